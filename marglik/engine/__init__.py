@@ -1,0 +1,1 @@
+"""Numerical machinery that estimators share: mode search, proposals, moves and their checks."""

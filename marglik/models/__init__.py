@@ -1,0 +1,1 @@
+"""Model families: functions from data and settings to a PyMC model."""

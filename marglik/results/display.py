@@ -1,0 +1,74 @@
+"""An estimate as plain text and as HTML."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from jinja2 import Template
+
+if TYPE_CHECKING:
+    from marglik.results.estimate import Check, Estimate
+
+_HTML = """\
+<div>
+<p><strong>{{ headline }}</strong><br>{{ standing }}</p>
+{% if checks %}<table>
+<tr><th>Check</th><th>Value</th><th>Threshold</th><th>Result</th></tr>
+{% for check in checks %}<tr><td>{{ check.name }}</td><td>{{ "%.4g" % check.value }}</td>\
+<td>{{ "%.4g" % check.threshold }}</td><td style="text-align:left">\
+{% if check.passed %}passed{% else %}<strong>failed.</strong> {{ check.advice }}{% endif %}\
+</td></tr>
+{% endfor %}</table>{% endif %}
+{% for note in notes %}<p>Note: {{ note }}</p>{% endfor %}
+</div>"""
+
+
+def with_error(value: float, se: float | None) -> str:
+    """Write a value to the digits that its error supports, four decimals at most."""
+    if se is None:
+        return f"{value:.4f}"
+    digits = 1 - math.floor(math.log10(se)) if 0 < se < math.inf else 4
+    digits = min(max(digits, 0), 4)
+    return f"{value:.{digits}f} ± {max(se, 1e-4):.{digits}f}"
+
+
+def failure(check: Check) -> str:
+    """A failed check's value, threshold and remedy."""
+    return f"{check.name} is {check.value:.4g} (threshold {check.threshold:.4g}). {check.advice}"
+
+
+def _headline(result: Estimate) -> str:
+    if result.kind == "code length":
+        bits = with_error(-result.value / math.log(2), result.se and result.se / math.log(2))
+        return f"Code length: {with_error(-result.value, result.se)} nats ({bits} bits)"
+    titles = {"lower bound": "Lower bound on log evidence", "predictive score": "Predictive score"}
+    return f"{titles.get(result.kind, 'Log evidence')}: {with_error(result.value, result.se)} nats"
+
+
+def _standing(result: Estimate) -> str:
+    total = len(result.checks)
+    failed = sum(not check.passed for check in result.checks)
+    if failed:
+        verdict = f"NOT RELIABLE: {failed} of {total} checks failed."
+    else:
+        verdict = f"Reliable: {total} of {total} checks passed." if total else "No checks apply."
+    return f"Method: {result.method}. Kind: {result.kind}. {verdict}"
+
+
+def as_text(result: Estimate) -> str:
+    """A few lines: the value, its standing, each failed check and each note."""
+    lines = [_headline(result), _standing(result)]
+    lines += [f"Failed: {failure(check)}" for check in result.checks if not check.passed]
+    lines += [f"Note: {note}" for note in result.notes]
+    return "\n".join(lines)
+
+
+def as_html(result: Estimate) -> str:
+    """The notebook view, which lists every check."""
+    return Template(_HTML, autoescape=True).render(
+        headline=_headline(result),
+        standing=_standing(result),
+        checks=result.checks,
+        notes=result.notes,
+    )

@@ -1,0 +1,54 @@
+"""Closed forms that a model family attaches to its models.
+
+Every method takes ``data``, the model's current ``pm.Data`` by name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import pymc as pm
+
+from marglik.compat import Array
+from marglik.target.signature import graph_signature
+
+_ATTRIBUTE = "_marglik_closed_form"
+
+
+class ClosedForm(Protocol):
+    """The least that a closed form offers."""
+
+    def log_evidence(self, data: Mapping[str, Array]) -> float:
+        """The exact log evidence."""
+
+
+@runtime_checkable
+class HasLoo(Protocol):
+    """A closed form that knows its leave-one-out scores."""
+
+    def loo(self, data: Mapping[str, Array]) -> Array:
+        """The log predictive density of each observation, given all the others."""
+
+
+@runtime_checkable
+class HasPosterior(Protocol):
+    """A closed form that can draw from its posterior."""
+
+    def draw_posterior(
+        self, data: Mapping[str, Array], n_draws: int, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Independent draws of every free variable by name, along the first axis."""
+
+
+def attach(model: pm.Model, form: ClosedForm) -> pm.Model:
+    """Declare that `form` describes the model as it stands now, and return the model."""
+    setattr(model, _ATTRIBUTE, (graph_signature(model), form))
+    return model
+
+
+def attached(model: pm.Model) -> ClosedForm | None:
+    """The model's closed form, or None if it has none or has changed since."""
+    signature, form = getattr(model, _ATTRIBUTE, (None, None))
+    return form if signature == graph_signature(model) else None

@@ -1,0 +1,153 @@
+"""A model's log density terms as PyTensor graphs of one flat vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import CircularTransform
+from pytensor.compile import SharedVariable
+from pytensor.graph import clone_replace
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.random.type import RandomType
+
+from marglik.errors import EvidenceError, quoted
+from marglik.target import indicators
+
+Tensor: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Block:
+    """The coordinates of one free variable.
+
+    A discrete variable is the nearest integer to its coordinate, which turns the sum over it
+    into an integral of a step function. A circular one is stretched from one period to the line.
+    """
+
+    name: str
+    span: slice
+    shape: tuple[int, ...]
+    discrete: bool
+    circular: bool
+    transformed: bool
+
+    def value(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """What PyMC's value variable is at `point`, and the log Jacobian of getting there."""
+        part = point[self.span].reshape(self.shape) if self.shape else point[self.span.start]
+        if self.discrete:
+            return pt.floor(pt.clip(part, -1e15, 1e15) + 0.5), 0.0
+        if self.circular:
+            log_slope = np.log(2 * np.pi) - pt.softplus(part) - pt.softplus(-part)
+            return np.pi * pt.tanh(part / 2), log_slope.sum()
+        return part, 0.0
+
+    def coordinates(self, value: Tensor) -> Tensor:
+        """The inverse of `value`."""
+        flat = pt.cast(value, "float64").ravel()
+        return 2 * pt.arctanh(flat / np.pi) if self.circular else flat
+
+
+class Graph:
+    """Prior and likelihood terms by variable name, all functions of `point`.
+
+    With `only`, the graph is the prior of those free variables alone, which must include
+    their own parents, and its likelihood is 1.
+    """
+
+    def __init__(
+        self, model: pm.Model, prior_potentials: Sequence[str], only: Sequence[str] | None = None
+    ) -> None:
+        free = [rv for rv in model.free_RVs if only is None or rv.name in only]
+        observed = model.observed_RVs if only is None else []
+        potentials = [p for p in model.potentials if only is None or p.name in prior_potentials]
+        sources = [*free, *observed, *potentials]
+        terms = dict(zip(names(sources), model.logp(sources, sum=False), strict=True))
+        _refuse_random(terms)
+        shapes = model.eval_rv_shapes()
+
+        likelihood = {name: terms[name] for name in names(observed)}
+        self.summed_out: list[str] = []
+        for rv in free:
+            merged = indicators.sum_out(model, rv, shapes, terms, likelihood)
+            if merged is not None:
+                terms, likelihood = merged
+                self.summed_out.append(rv.name)
+        free = [rv for rv in free if rv.name not in self.summed_out]
+
+        self.blocks = _lay_out(model, free, shapes)
+        self.dim = self.blocks[-1].span.stop if self.blocks else 0
+        self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
+        self._values, self.prior = {}, {}
+        for rv, block in zip(free, self.blocks, strict=True):
+            variable = model.rvs_to_values[rv]
+            value, log_jacobian = block.value(self.point)
+            self._values[variable] = variable.type.filter_variable(value.astype(variable.dtype))
+            self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
+
+        self.potentials = {}
+        for name in names(potentials):
+            (self.prior if name in prior_potentials else self.potentials)[name] = _total(terms[name])
+        self.pointwise = {name: pt.cast(term, "float64").ravel() for name, term in likelihood.items()}
+
+    def at_point(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Rewrite graphs of PyMC's value variables as graphs of `point`."""
+        return clone_replace(list(outputs), self._values)
+
+    def parts(self) -> list[Tensor]:
+        """Log prior, pointwise log likelihood, and the Potentials that count as likelihood."""
+        zero = pt.constant(0.0, dtype="float64")
+        pointwise = list(self.pointwise.values()) or [pt.zeros(0, dtype="float64")]
+        return self.at_point(
+            [
+                sum(self.prior.values(), zero),
+                pt.concatenate(pointwise),
+                sum(self.potentials.values(), zero),
+            ]
+        )
+
+
+def names(variables: Iterable[Tensor]) -> list[str]:
+    """The variables' names."""
+    return [variable.name for variable in variables]
+
+
+def shared_inputs(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The ``pm.Data`` and dimension lengths that graphs depend on."""
+    found = (v for v in graph_inputs(outputs) if isinstance(v, SharedVariable))
+    return [v for v in found if isinstance(v.type, pt.TensorType)]
+
+
+def _total(term: Tensor) -> Tensor:
+    return pt.cast(term, "float64").sum()
+
+
+def _refuse_random(terms: dict[str, Tensor]) -> None:
+    random = [
+        name
+        for name, term in terms.items()
+        if any(isinstance(v.type, RandomType) for v in ancestors([term]))
+    ]
+    if random:
+        raise EvidenceError(
+            f"The log density of {quoted(random)} is random (pm.Minibatch or pm.Simulator); "
+            "give it all the data and an explicit likelihood."
+        )
+
+
+def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) -> list[Block]:
+    blocks, start = [], 0
+    for rv in free:
+        transform = model.rvs_to_transforms[rv]
+        outermost = getattr(transform, "transform_list", [transform])[-1]
+        shape = tuple(int(n) for n in shapes[model.rvs_to_values[rv].name])
+        span = slice(start, start := start + math.prod(shape))
+        discrete = not rv.dtype.startswith("float")
+        circular = isinstance(outermost, CircularTransform)
+        blocks.append(Block(rv.name, span, shape, discrete, circular, transform is not None))
+    return blocks

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
 from pytensor.compile import SharedVariable
@@ -16,8 +18,10 @@ from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
+from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.target import indicators
+from marglik.target.numpy_mode import MODE
 
 Tensor: TypeAlias = Any
 
@@ -69,7 +73,7 @@ class Graph:
         sources = [*free, *observed, *potentials]
         terms = dict(zip(names(sources), model.logp(sources, sum=False), strict=True))
         _refuse_random(terms)
-        shapes = model.eval_rv_shapes()
+        shapes = self.shapes = variable_shapes(model)
 
         likelihood = {name: terms[name] for name in names(observed)}
         self.summed_out: list[str] = []
@@ -92,8 +96,33 @@ class Graph:
 
         self.potentials = {}
         for name in names(potentials):
-            (self.prior if name in prior_potentials else self.potentials)[name] = _total(terms[name])
-        self.pointwise = {name: pt.cast(term, "float64").ravel() for name, term in likelihood.items()}
+            (self.prior if name in prior_potentials else self.potentials)[name] = _total(
+                terms[name]
+            )
+        self.pointwise = {name: pt.cast(term, "float64") for name, term in likelihood.items()}
+
+    @cached_property
+    def row_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each observed variable's pointwise log likelihood."""
+        outputs = self.at_point([term.shape for term in self.pointwise.values()])
+        mode = MODE.including("ShapeOpt", "canonicalize", "local_remove_check_parameter")
+        function = pytensor.function([self.point], outputs, mode=mode, on_unused_input="ignore")
+        shapes = function(np.zeros(self.dim))
+        return {name: tuple(map(int, s)) for name, s in zip(self.pointwise, shapes, strict=True)}
+
+    @property
+    def n_rows(self) -> int:
+        """The number of observations, over all observed variables."""
+        return sum(map(math.prod, self.row_shapes.values()))
+
+    def initial_point(self, model: pm.Model) -> Array:
+        """PyMC's initial point."""
+        start = model.initial_point(random_seed=0)
+        values = (start[variable.name] for variable in self._values)
+        parts = (
+            block.coordinates(pt.as_tensor(x)) for block, x in zip(self.blocks, values, strict=True)
+        )
+        return pt.concatenate(list(parts)).eval(mode=MODE)
 
     def at_point(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Rewrite graphs of PyMC's value variables as graphs of `point`."""
@@ -102,11 +131,11 @@ class Graph:
     def parts(self) -> list[Tensor]:
         """Log prior, pointwise log likelihood, and the Potentials that count as likelihood."""
         zero = pt.constant(0.0, dtype="float64")
-        pointwise = list(self.pointwise.values()) or [pt.zeros(0, dtype="float64")]
+        pointwise = [term.ravel() for term in self.pointwise.values()]
         return self.at_point(
             [
                 sum(self.prior.values(), zero),
-                pt.concatenate(pointwise),
+                pt.concatenate(pointwise) if pointwise else pt.zeros(0, dtype="float64"),
                 sum(self.potentials.values(), zero),
             ]
         )
@@ -123,16 +152,26 @@ def shared_inputs(outputs: Sequence[Tensor]) -> list[Tensor]:
     return [v for v in found if isinstance(v.type, pt.TensorType)]
 
 
+def is_random(output: Tensor) -> bool:
+    """Whether a graph draws random numbers."""
+    return any(isinstance(v.type, RandomType) for v in ancestors([output]))
+
+
+def variable_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:
+    """The shape of each free variable and of its transformed value, by name."""
+    variables = [*model.free_RVs, *model.value_vars]
+    shapes = {variable.name: variable.type.shape for variable in variables}
+    if any(None in shape for shape in shapes.values()):
+        shapes = model.eval_rv_shapes()
+    return {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+
+
 def _total(term: Tensor) -> Tensor:
     return pt.cast(term, "float64").sum()
 
 
 def _refuse_random(terms: dict[str, Tensor]) -> None:
-    random = [
-        name
-        for name, term in terms.items()
-        if any(isinstance(v.type, RandomType) for v in ancestors([term]))
-    ]
+    random = [name for name, term in terms.items() if is_random(term)]
     if random:
         raise EvidenceError(
             f"The log density of {quoted(random)} is random (pm.Minibatch or pm.Simulator); "
@@ -145,7 +184,7 @@ def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) ->
     for rv in free:
         transform = model.rvs_to_transforms[rv]
         outermost = getattr(transform, "transform_list", [transform])[-1]
-        shape = tuple(int(n) for n in shapes[model.rvs_to_values[rv].name])
+        shape = shapes[model.rvs_to_values[rv].name]
         span = slice(start, start := start + math.prod(shape))
         discrete = not rv.dtype.startswith("float")
         circular = isinstance(outermost, CircularTransform)

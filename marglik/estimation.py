@@ -1,0 +1,196 @@
+"""`estimate`: one model, one method, one result with its checks."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import pkgutil
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pymc as pm
+from threadpoolctl import ThreadpoolController
+
+from marglik import estimators
+from marglik.compat import InferenceData
+from marglik.engine.budget import Budget, progress_bar
+from marglik.engine.prior_mass import Normalisation, normalise
+from marglik.errors import EvidenceError, UnreliableWarning, quoted
+from marglik.results import EVIDENCE_KINDS, Estimate
+from marglik.results.display import failure
+from marglik.target import Target
+from marglik.target.caveats import caveats
+
+Method: TypeAlias = str | Callable[..., Estimate]
+Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
+
+_SUPPLIED = ("rng", "budget")
+
+
+def estimate(
+    model: pm.Model | Target,
+    method: Method = "auto",
+    *,
+    idata: InferenceData | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    target_se: float = 0.01,
+    max_seconds: float = 120,
+    prior_potentials: Iterable[str] = (),
+    allow_improper: Iterable[str] = (),
+    **options: Any,
+) -> Estimate:
+    """Estimate a model's log evidence, or another score, and check the answer.
+
+    The evidence is that of the normalised prior: where PyMC's prior does not integrate to 1,
+    its mass is computed and divided out.
+
+    Parameters
+    ----------
+    model
+        Any PyMC model with observed data or a likelihood Potential.
+    method
+        A method's name, or a function ``f(target, **options) -> Estimate``. The function is
+        also given ``rng``, a NumPy Generator, if it has a parameter of that name.
+    idata
+        Posterior draws that you already have, for ``auto``, ``bridge`` and ``loo``.
+    random_seed
+        The same seed gives the same result, unless `max_seconds` cuts the run short.
+    progressbar
+        Show a bar on stderr for work that takes more than a moment.
+    target_se
+        The Monte Carlo standard error to aim for, in nats.
+    max_seconds
+        When to stop sampling and return what there is, flagged if need be.
+    prior_potentials
+        Names of the Potentials that belong to the prior. The others are likelihood.
+    allow_improper
+        Names of variables whose improper priors are meant. The evidence then has an arbitrary
+        constant, which cancels only between models that share those priors.
+    **options
+        The method's own options.
+
+    Raises
+    ------
+    EvidenceError
+        If the model or method is refused. The message names the cause and the way out.
+
+    Warns
+    -----
+    UnreliableWarning
+        Once, if any check failed.
+
+    Examples
+    --------
+    >>> import marglik, pymc as pm
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.0, 1.5])
+    >>> round(marglik.estimate(model, random_seed=0).log_evidence, 1)
+    -4.1
+    """
+    function = _resolve(method)
+    for name, limit in (("target_se", target_se), ("max_seconds", max_seconds)):
+        if not (isinstance(limit, Real) and limit > 0):
+            raise EvidenceError(f"{name} must be a positive number, but is {limit!r}.")
+    if idata is not None:
+        options["idata"] = idata
+    supplied = _check_options(function, options)
+    improper = _names(allow_improper)
+    target = _target(model, _names(prior_potentials))
+    rng = np.random.default_rng(random_seed)
+
+    # The matrices here are small, and BLAS threads that spin between them starve XLA's.
+    with progress_bar(progressbar) as report, _threadpools().limit(limits=1, user_api="blas"):
+        budget = Budget(target_se, time.monotonic() + max_seconds, report)
+        mass = Normalisation()
+        if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
+            mass = normalise(target, improper, rng, budget)
+        target.log_prior_mass = mass.log_mass
+        if mass.se:
+            budget = budget.with_target(math.sqrt(max(target_se**2 - mass.se**2, target_se**2 / 2)))
+        context = {"rng": rng, "budget": budget}
+        result = function(target, **{name: context[name] for name in supplied}, **options)
+
+    if not isinstance(result, Estimate):
+        raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
+    result = _complete(result, target, mass, improper)
+    if not result.reliable:
+        failures = " ".join(failure(check) for check in result.checks if not check.passed)
+        warnings.warn(f"{result.method} is not reliable: {failures}", UnreliableWarning, 2)
+    return result
+
+
+def method_names() -> list[str]:
+    """The built-in methods."""
+    return [module.name for module in pkgutil.iter_modules(estimators.__path__)]
+
+
+def _resolve(method: Method) -> Callable[..., Estimate]:
+    if callable(method):
+        return method
+    if method not in method_names():
+        raise EvidenceError(f"Unknown method {method!r}; choose one of {quoted(method_names())}.")
+    return getattr(import_module(f"{estimators.__name__}.{method}"), method)
+
+
+def _check_options(function: Callable[..., Estimate], options: dict[str, Any]) -> list[str]:
+    """Refuse options that the method lacks, and return which of ours it wants."""
+    _, *parameters = inspect.signature(function).parameters.values()
+    accepted = [p.name for p in parameters if p.name not in _SUPPLIED]
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    unknown = [name for name in options if name in _SUPPLIED or not (takes_any or name in accepted)]
+    if unknown:
+        raise EvidenceError(
+            f"Method {getattr(function, '__name__', function)!r} does not take {quoted(unknown)}; "
+            f"its options are: {quoted(accepted) or 'none'}."
+        )
+    return [p.name for p in parameters if p.name in _SUPPLIED]
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(sorted(set(names), key=str))
+
+
+def _target(model: pm.Model | Target, prior_potentials: tuple[str, ...]) -> Target:
+    target = model if isinstance(model, Target) else Target(model, prior_potentials)
+    if prior_potentials and prior_potentials != target.prior_potentials:
+        raise EvidenceError("A Target has its own prior_potentials; pass them when you make it.")
+    if not target.model.observed_RVs and len(target.model.potentials) == len(
+        target.prior_potentials
+    ):
+        raise EvidenceError(
+            "The model has neither observed data nor a likelihood Potential, so it has no "
+            "evidence; pass observed= to the variable that describes the data."
+        )
+    target.log_prior_mass = 0.0
+    return target
+
+
+def _complete(
+    result: Estimate, target: Target, mass: Normalisation, improper: tuple[str, ...]
+) -> Estimate:
+    """Add what concerns the model and not the method."""
+    checks, notes = caveats(target)
+    se = result.se
+    if mass.se and result.kind in EVIDENCE_KINDS:
+        se = math.hypot(se or 0.0, mass.se)
+    return replace(
+        result,
+        se=se,
+        checks=(*result.checks, *mass.checks, *checks),
+        notes=(*result.notes, *mass.notes, *notes),
+        data_id=target.data_id,
+        allow_improper=improper,
+    )
+
+
+@cache
+def _threadpools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,23 @@
+"""The ``marglik`` command. Slow imports wait until a subcommand needs them."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from marglik.cli import study
+from marglik.command import exit_status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    parser = ArgumentParser(
+        prog="marglik", description="Which model do the data support, and can you trust the answer?"
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in {"study": study}.items():
+        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    return exit_status(lambda: options.run(options))

@@ -1,0 +1,55 @@
+"""What every command shares. It imports nothing slow, so that ``--help`` answers at once."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+
+from marglik.errors import EvidenceError
+
+
+def whole_number(text: str) -> int:
+    """An argument that is 0 or more."""
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"expected a whole number, 0 or more, but got {text!r}")
+    return int(text)
+
+
+def add_study_options(parser: ArgumentParser) -> None:
+    """The options of ``marglik study`` and of ``python -m marglik.studies.NAME``."""
+    add = parser.add_argument
+    add("--quick", action="store_true", help="a smaller run, for a first look")
+    add(
+        "--out",
+        type=Path,
+        default="results",
+        metavar="DIR",
+        help="write DIR/NAME/ (default: results)",
+    )
+    add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
+    add("--redraw", action="store_true", help="draw again from the results saved in DIR/NAME/")
+
+
+def say(message: str) -> None:
+    """Tell the user something on stderr, which leaves stdout to the tables."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def exit_status(action: Callable[[], object]) -> int:
+    """Run a command: 0 on success, 2 with one sentence on a refusal, 130 on Ctrl-C."""
+    try:
+        action()
+        sys.stdout.flush()
+    except EvidenceError as error:
+        say(f"marglik: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say("marglik: interrupted.")
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

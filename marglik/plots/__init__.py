@@ -1,0 +1,1 @@
+"""Figures of comparisons and sweeps, and the style that every figure shares."""

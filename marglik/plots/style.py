@@ -1,0 +1,128 @@
+"""One look for every figure, and one colour and marker for each method.
+
+The colours are Okabe and Ito's and Paul Tol's, which colour-blind readers can tell apart. No
+two methods share a marker, so that a figure also survives greyscale printing.
+"""
+
+from __future__ import annotations
+
+import re
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+WIDTH = 7.2  # inches: the text width of a two-column paper
+INK, GREY, PALE = "#1A1A1A", "#777777", "#D9D9D9"
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
+"""Colours for what is not a method, such as models or sample sizes."""
+
+# Estimates of the evidence are solid, approximations dash-dotted, bounds dashed, the rest dotted.
+_METHODS = {
+    "exact": (INK, "", "-"),
+    "auto": ("#0072B2", "o", "-"),
+    "importance": ("#56B4E9", "h", "-"),
+    "bridge": ("#332288", "p", "-"),
+    "smc": ("#44AA99", "8", "-"),
+    "prior_mc": ("#999933", "X", "-"),
+    "annealed_langevin": ("#117733", "*", "-"),
+    "laplace": ("#E69F00", "s", "-."),
+    "bic": ("#8C510A", "P", "-."),
+    "advi": ("#CC79A7", "v", "--"),
+    "advi fullrank": ("#882255", "^", "--"),
+    "gd": ("#6699CC", "<", "--"),
+    "sgld": ("#D55E00", ">", "--"),
+    "mdl": ("#7B3294", "d", ":"),
+    "loo": ("#009E73", "D", ":"),
+    "kfold": ("#5AAE61", "H", ":"),
+}
+_CODES = {
+    "rnml": "1",
+    "luckiness": "2",
+    "fia": "3",
+    "jeffreys": "4",
+    "two_part": "+",
+    "prequential": "x",
+}
+
+_RC: dict[Any, Any] = {
+    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 9.5,
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4.5,
+    "savefig.dpi": 170,
+    "svg.hashsalt": "marglik",  # the same results give the same file
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+}
+
+
+def paper() -> AbstractContextManager[None]:
+    """The style of the reports, for the length of a ``with`` block."""
+    return matplotlib.style.context(["default", _RC])
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, *, height: float = 3.0, width: float = WIDTH, **subplots: Any
+) -> tuple[Figure, Any]:
+    """As ``plt.subplots``, sized in inches, but unknown to pyplot and so needing no display."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, **subplots)
+
+
+def method_style(method: str) -> dict[str, Any]:
+    """The ``color``, ``marker`` and ``linestyle`` of a method, as keywords for Matplotlib.
+
+    The first word names the method, so ``"sgld"``, ``"SGLD, whitened"`` and ``"auto (smc)"``
+    all work. Later words tell ``"advi (fullrank)"`` from mean-field, and one code of ``mdl`` from
+    another. Any other name gets no keywords, and so the next colour of the axes.
+    """
+    first, *rest = re.findall(r"\w+", method.lower().replace("full-rank", "fullrank")) or [""]
+    if first not in _METHODS:
+        return {}
+    fullrank = first == "advi" and "fullrank" in rest
+    color, marker, linestyle = _METHODS["advi fullrank" if fullrank else first]
+    if first == "mdl":
+        marker = next((_CODES[word] for word in rest if word in _CODES), marker)
+    return {"color": color, "marker": marker, "linestyle": linestyle}
+
+
+def plot_method(
+    ax: Axes,
+    x: ArrayLike,
+    value: ArrayLike,
+    method: str,
+    *,
+    se: ArrayLike | None = None,
+    reliable: ArrayLike = True,
+    **style: Any,
+) -> Any:
+    """Draw one method's curve with bars of ±2 se, and hollow markers where a check failed.
+
+    Returns the legend's handle. `style` overrides `method_style` and the label.
+    """
+    style = {"marker": "o", "label": literal(method), **method_style(method), **style}
+    error = None if se is None else 2 * np.asarray(se, dtype=float)
+    handle = ax.errorbar(x, value, error, elinewidth=0.8, **style)
+    flagged = np.where(np.asarray(reliable, dtype=bool), np.nan, value)
+    line = handle.lines[0]
+    hollow = {"linestyle": "", "markerfacecolor": "white", "zorder": line.get_zorder() + 0.01}
+    marks = {"marker": style["marker"] or "o", "markersize": line.get_markersize()}
+    ax.plot(x, flagged, color=line.get_color(), **marks, **hollow)
+    return handle
+
+
+def literal(text: object) -> str:
+    """A user's text, in a form that Matplotlib does not read as mathematics."""
+    return str(text).replace("$", r"\$")

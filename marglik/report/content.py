@@ -1,0 +1,49 @@
+"""What a report holds. All its text is plain, never markup."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure, saved as ``name.png`` and ``name.svg``, and how to read it."""
+
+    name: str
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table, saved as ``name.csv``. Its index is shown if it has a name."""
+
+    name: str
+    frame: pd.DataFrame
+    caption: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """The answer to a question.
+
+    Attributes
+    ----------
+    finding
+        A few sentences computed from the results. A blank line starts a new paragraph.
+    plots
+        The figures, in reading order.
+    tables
+        Also printed. The first is the main one, and is saved as ``results.csv``.
+    diagnostics
+        Figures, tables and sentences that show whether the computation can be trusted.
+    """
+
+    finding: str
+    plots: Sequence[Plot] = ()
+    tables: Sequence[Table] = ()
+    diagnostics: Sequence[Plot | Table | str] = ()

@@ -1,0 +1,91 @@
+"""Write a report's files, and the index of several reports."""
+
+from __future__ import annotations
+
+import platform
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from marglik.errors import EvidenceError
+from marglik.report import tables
+from marglik.report.content import Plot, Report, Table
+
+_PACKAGES = ("marglik", "pymc", "pytensor", "arviz", "jax", "numpy", "scipy", "matplotlib")
+_PAGES = Environment(
+    loader=PackageLoader("marglik.report"), autoescape=True, undefined=StrictUndefined
+)
+
+
+def versions() -> str:
+    """Python and the packages that decide the numbers."""
+
+    def installed(name: str) -> str:
+        try:
+            return version(name)
+        except PackageNotFoundError:
+            return "(from source)"
+
+    packages = ", ".join(f"{name} {installed(name)}" for name in _PACKAGES)
+    return f"Python {platform.python_version()}, {packages}"
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Make the folder, and turn a failure to write there into a refusal."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise EvidenceError(
+            f"Cannot write to {folder} ({error.strerror}); choose another folder with --out."
+        ) from error
+
+
+def write_report(
+    folder: Path, question: str, report: Report, provenance: Mapping[str, object]
+) -> Path:
+    """Write the figures, the tables and ``report.html``, which needs neither, and return it."""
+
+    def saved(item: Plot | Table | str) -> dict[str, Any]:
+        if isinstance(item, str):
+            return {"text": item}
+        if isinstance(item, Table):
+            name = "results" if report.tables and item is report.tables[0] else item.name
+            (folder / f"{name}.csv").write_text(tables.as_csv(item.frame), encoding="utf-8")
+            return {"caption": item.caption, "cells": tables.cells(item.frame)}
+        png = folder / f"{item.name}.png"
+        item.figure.savefig(png)
+        item.figure.savefig(folder / f"{item.name}.svg", metadata={"Date": None})
+        return {"caption": item.caption, "png": b64encode(png.read_bytes()).decode()}
+
+    parts: dict[str, Sequence[Plot | Table | str]] = {
+        "Figures": report.plots,
+        "Tables": report.tables,
+        "Diagnostics": report.diagnostics,
+    }
+    with writing_to(folder):
+        sections = {title: [saved(item) for item in part] for title, part in parts.items() if part}
+        return _render(
+            folder / "report.html",
+            title=question,
+            finding=report.finding,
+            sections=sections,
+            provenance=provenance,
+        )
+
+
+def write_index(folder: Path, entries: Sequence[Mapping[str, object]]) -> Path:
+    """Write ``index.html`` from each study's ``name``, ``question``, ``text`` and ``finished``."""
+    with writing_to(folder):
+        return _render(folder / "index.html", title="marglik studies", entries=entries)
+
+
+def _render(path: Path, **context: Any) -> Path:
+    path.write_text(_PAGES.get_template(path.name).render(context), encoding="utf-8")
+    return path

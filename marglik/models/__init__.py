@@ -1,1 +1,20 @@
-"""Model families: functions from data and settings to a PyMC model."""
+"""Model families: functions from data and settings to a PyMC model.
+
+Data and prior settings are ``pm.Data``, so ``pm.set_data`` changes them without a new model.
+Conjugate families carry closed forms, which ``method="exact"``, ``"loo"`` and ``"mdl"`` use.
+"""
+
+from marglik.models.beta_bernoulli import beta_bernoulli
+from marglik.models.dirichlet_categorical import dirichlet_categorical
+from marglik.models.gamma_poisson import gamma_poisson
+from marglik.models.linear_gaussian import linear_gaussian
+from marglik.models.polynomial import polynomial, polynomial_curve
+
+__all__ = [
+    "beta_bernoulli",
+    "dirichlet_categorical",
+    "gamma_poisson",
+    "linear_gaussian",
+    "polynomial",
+    "polynomial_curve",
+]

@@ -52,3 +52,8 @@ def attached(model: pm.Model) -> ClosedForm | None:
     """The model's closed form, or None if it has none or has changed since."""
     signature, form = getattr(model, _ATTRIBUTE, (None, None))
     return form if signature == graph_signature(model) else None
+
+
+def was_attached(model: pm.Model) -> bool:
+    """Whether the model ever had a closed form."""
+    return hasattr(model, _ATTRIBUTE)

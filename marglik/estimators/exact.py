@@ -1,0 +1,47 @@
+"""The evidence of a conjugate family, from its closed form."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from marglik.engine import inputs
+from marglik.errors import EvidenceError
+from marglik.results import Estimate
+from marglik.target import Target
+from marglik.target.closed_form import HasPosterior, was_attached
+
+NEEDS_PRIOR_MASS = False  # the families' priors are normalised
+
+
+def exact(target: Target, *, rng: np.random.Generator, n_draws: int = 4000) -> Estimate:
+    """The log evidence with no Monte Carlo error, for a conjugate model from `marglik.models`.
+
+    It is computed from the model's current ``pm.Data``, and compiles nothing. The closed form
+    holds only for the model as it was built: one that has gained a variable, a Potential or a
+    transform is refused.
+
+    Parameters
+    ----------
+    n_draws
+        How many independent posterior draws to put in ``idata``; 0 for none.
+    """
+    n_draws = inputs.whole("n_draws", n_draws, 0)
+    form, data = target.closed_form, target.data
+    if form is None:
+        cause = (
+            "The model has changed since its family built it, so its closed form no longer holds"
+            if was_attached(target.model)
+            else "The model has no closed form, as only the conjugate ones of marglik.models do"
+        )
+        raise EvidenceError(f"{cause}; use method='auto'.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        value = form.log_evidence(data)
+    if not math.isfinite(value):
+        raise EvidenceError("The evidence overflows float64; rescale the data and the prior.")
+    idata = None
+    if n_draws and isinstance(form, HasPosterior):
+        draws = form.draw_posterior(data, n_draws, rng)
+        idata = target.named_to_idata({name: x[None] for name, x in draws.items()}, "independent")
+    return Estimate(value=value, kind="exact", method="exact", idata=idata)

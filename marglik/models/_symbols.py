@@ -1,0 +1,25 @@
+"""The closed forms that the Bernoulli and categorical families share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from marglik.compat import Array
+from marglik.engine.urn import Urn
+
+
+class SymbolsForm(ABC):
+    """A family says how its data make an urn."""
+
+    @abstractmethod
+    def urn(self, data: Mapping[str, Array]) -> Urn:
+        """The current data and prior, checked."""
+
+    def log_evidence(self, data: Mapping[str, Array]) -> float:
+        """The exact log evidence."""
+        return self.urn(data).log_evidence
+
+    def loo(self, data: Mapping[str, Array]) -> Array:
+        """The log probability of each observation, given all the others."""
+        return self.urn(data).loo()

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 from marglik.errors import EvidenceError, UnreliableWarning
 
 if TYPE_CHECKING:
+    from marglik.comparison import compare
     from marglik.estimation import estimate
+    from marglik.plots.results import plot_compare, plot_sweep
     from marglik.results import Check, Estimate, load
+    from marglik.sweeps import sweep
     from marglik.target import Target
 
 __all__ = [
@@ -16,8 +19,12 @@ __all__ = [
     "EvidenceError",
     "Target",
     "UnreliableWarning",
+    "compare",
     "estimate",
     "load",
+    "plot_compare",
+    "plot_sweep",
+    "sweep",
 ]
 
 # PyMC and JAX take seconds to import, which `marglik --help` should not pay.
@@ -25,8 +32,12 @@ _HOMES = {
     "Check": "results",
     "Estimate": "results",
     "Target": "target",
+    "compare": "comparison",
     "estimate": "estimation",
     "load": "results",
+    "plot_compare": "plots.results",
+    "plot_sweep": "plots.results",
+    "sweep": "sweeps",
 }
 
 

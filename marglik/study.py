@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 import time
 import warnings
-import zlib
 from argparse import ArgumentParser
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,6 +26,7 @@ from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.plots.style import paper
 from marglik.report import Plot, Report, Table, tables
 from marglik.report.pages import versions, write_report, writing_to
+from marglik.seeds import keyed_rng
 
 __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
 
@@ -43,7 +43,7 @@ class Settings:
 
     def rng(self, *key: object) -> np.random.Generator:
         """A generator for the cell named by `key`, whatever was drawn before it."""
-        return np.random.default_rng([self.seed, *(zlib.crc32(str(k).encode()) for k in key)])
+        return keyed_rng(self.seed, *key)
 
     def progress(self, message: str) -> None:
         """Say on stderr which step is starting."""

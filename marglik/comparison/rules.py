@@ -1,0 +1,105 @@
+"""Which results may be ranked together, and which rankings become probabilities."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from marglik import compat
+from marglik.errors import EvidenceError, quoted
+from marglik.results import EVIDENCE_KINDS, Estimate
+
+# When its conditions fail, a bound is relabelled an approximation, but it comes no closer.
+_BOUND_METHODS = ("advi", "gd", "sgld")
+
+
+def family(result: Estimate) -> str:
+    """The method without its route or variant: ``"advi"`` for ``"advi (fullrank)"``."""
+    return result.method.partition(" ")[0]
+
+
+def gives_probabilities(result: Estimate) -> bool:
+    """Whether differences of such values estimate log Bayes factors."""
+    return result.kind in ("exact", "consistent") or (
+        result.kind == "approximation" and family(result) not in _BOUND_METHODS
+    )
+
+
+def refuse_different_data(data_ids: Mapping[Any, str | None]) -> None:
+    """Refuse models that observe different values; None stands for values unknown."""
+    if split := _split({name: key for name, key in data_ids.items() if key is not None}):
+        raise EvidenceError(
+            f"{split[0]!r} and {split[1]!r} observe different data, so their scores cannot be "
+            "compared; give every model the same observed values, on the same scale."
+        )
+
+
+def refuse_different_improper(improper: Mapping[Any, Mapping[str, Hashable]]) -> None:
+    """Refuse unless every model has the same improper variables, with the same shapes."""
+    if split := _split({name: frozenset(shapes.items()) for name, shapes in improper.items()}):
+        first, second = (set(improper[name].items()) for name in split)
+        raise EvidenceError(
+            f"{split[0]!r} and {split[1]!r} do not share the improper prior of "
+            f"{quoted(sorted(dict(first ^ second)))}, so its arbitrary constant does not cancel; "
+            "use a proper prior, or the same allow_improper variables, of one shape, in both."
+        )
+
+
+def refuse_incomparable(results: Mapping[Any, Estimate]) -> None:
+    """Refuse finished results that cannot share a ranking."""
+    refuse_different_data({name: result.data_id for name, result in results.items()})
+    quantities = {name: _quantity(result) for name, result in results.items()}
+    if split := _split(quantities):
+        first, second = split
+        raise EvidenceError(
+            f"{first!r} has {quantities[first]} and {second!r} has {quantities[second]}, which "
+            "cannot be ranked together; score every model by one method."
+        )
+    for name, result in results.items():
+        if not result.value < math.inf:
+            raise EvidenceError(f"{name!r} scores {result.value}; leave it out or score it again.")
+    if all(result.value == -math.inf for result in results.values()):
+        raise EvidenceError("Every model gives the data probability 0; check their supports.")
+    if next(iter(results.values())).kind != "predictive score":
+        refuse_different_improper(_improper(results))
+    elif not same_observations(results):
+        raise EvidenceError(
+            "The models split the data into different numbers of observations, so their "
+            "predictive scores cannot be compared; rank them by evidence."
+        )
+
+
+def same_observations(results: Mapping[Any, Estimate]) -> bool:
+    """Whether predictive scores left out equally many pieces, as far as can be told."""
+    details = (result.details for result in results.values())
+    return len({each["pointwise"].size for each in details if "pointwise" in each}) <= 1
+
+
+def _quantity(result: Estimate) -> str:
+    if result.kind in EVIDENCE_KINDS:
+        return "an evidence"
+    # Codes omit different constants, and k-fold trains on fewer data than LOO.
+    variant = result.method if result.kind == "code length" else family(result)
+    return f"a {result.kind} by {variant}"
+
+
+def _improper(results: Mapping[Any, Estimate]) -> dict[Any, dict[str, Hashable]]:
+    """Each result's improper variables, with their shapes where every result has draws of them."""
+    draws = {
+        name: {} if result.idata is None else compat.groups(result.idata).get("posterior", {})
+        for name, result in results.items()
+    }
+    return {
+        name: {
+            v: draws[name][v].shape[2:] if all(v in each for each in draws.values()) else None
+            for v in result.allow_improper
+        }
+        for name, result in results.items()
+    }
+
+
+def _split(values: Mapping[Any, Hashable]) -> tuple[Any, Any] | None:
+    """Two names whose values differ, if there are any."""
+    names = list(values)
+    return next(((names[0], name) for name in names if values[name] != values[names[0]]), None)

@@ -1,0 +1,187 @@
+"""From scores to a ranked table, with the notes that its reader needs."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from html import escape
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from marglik.comparison import rules
+from marglik.comparison.scoring import Score
+from marglik.compat import Array
+from marglik.errors import EvidenceError, quoted
+from marglik.results import Estimate
+from marglik.results.display import failure
+
+
+class _Table(pd.DataFrame):
+    """A DataFrame that prints its notes. Whatever is derived from it is a plain DataFrame."""
+
+    def __repr__(self) -> str:
+        notes = (f"Note: {note}" for note in self.attrs.get("notes", ()))
+        return "\n".join([self.to_string(max_rows=pd.get_option("display.max_rows")), *notes])
+
+    def _repr_html_(self) -> str:
+        notes = (f"<p>Note: {escape(note)}</p>" for note in self.attrs.get("notes", ()))
+        return "".join([super()._repr_html_() or self.to_html(), *notes])
+
+
+def log_prior(names: Sequence[Any], weights: Mapping[Any, float] | None) -> Array:
+    """The log prior probabilities of the named models, up to a constant."""
+    if weights is None:
+        return np.zeros(len(names))
+    if not isinstance(weights, Mapping | pd.Series) or set(weights.keys()) != set(names):
+        raise EvidenceError(f"prior_probabilities must map exactly {quoted(names)} to weights.")
+    for name in names:
+        if not (isinstance(weights[name], Real) and 0 < weights[name] < math.inf):
+            raise EvidenceError(
+                f"The prior probability of {name!r} is {weights[name]!r}; "
+                "pass a positive number, or leave the model out."
+            )
+    return np.log([weights[name] for name in names])
+
+
+def tabulate(
+    scores: Mapping[Any, Score], prior_probabilities: Mapping[Any, float] | None = None
+) -> pd.DataFrame:
+    """The table that `compare` documents."""
+    rules.refuse_incomparable({name: score.result for name, score in scores.items()})
+    bayesian = all(rules.gives_probabilities(score.result) for score in scores.values())
+    if prior_probabilities is not None and not bayesian:
+        raise EvidenceError(
+            "These scores give no model probabilities; drop prior_probabilities, "
+            "or use method='auto'."
+        )
+    names = list(scores)
+    merit = log_prior(names, prior_probabilities) + [scores[n].result.value for n in names]
+    order = np.argsort(-merit, kind="stable")
+    scores, merit = {names[i]: scores[names[i]] for i in order}, merit[order]
+    results = {name: score.result for name, score in scores.items()}
+    loos = {name: score.loo for name, score in scores.items() if score.loo}
+
+    value = np.array([result.value for result in results.values()])
+    se = np.array([result.se for result in results.values()], dtype=float)
+    columns: dict[str, Any] = {"rank": np.arange(len(names))}
+    if bayesian:
+        columns |= {"log_evidence": value, "se": se, "log_bf": value - value[0]}
+        columns |= {"log_bf_se": _against_first(se), "probability": softmax(merit)}
+    else:
+        columns |= {"value": value, "se": se}
+    shown = loos if rules.same_observations(loos) else {}
+    columns["elpd_loo"] = [shown[n].value if n in shown else np.nan for n in scores]
+    columns["elpd_se"] = [
+        float(shown[n].details.get("elpd_se", np.nan)) if n in shown else np.nan for n in scores
+    ]
+    columns["reliable"] = [result.reliable for result in results.values()]
+
+    table = _Table(columns, index=pd.Index(list(scores), tupleize_cols=False))
+    notes = [
+        *failures(scores),
+        *_on_kinds(results, bayesian),
+        *_on_ties(results, merit),
+        *_on_models(scores),
+    ]
+    if loos and not shown:
+        notes.append("No LOO: the models split the data into different numbers of observations.")
+    if prior_probabilities is not None:
+        notes.append("Rank and probability include the prior probabilities; log_bf does not.")
+    table.attrs = {
+        "notes": notes,
+        "method": {name: result.method for name, result in results.items()},
+        "kind": {name: result.kind for name, result in results.items()},
+        "loo_reliable": {name: result.reliable for name, result in shown.items()},
+    }
+    return table
+
+
+def failures(scores: Mapping[Any, Score]) -> list[str]:
+    """A sentence for each result that failed a check, with the advice."""
+    subjects = [(f"The score of {name!r}", score.result) for name, score in scores.items()]
+    subjects += [
+        (f"The LOO of {name!r}", score.loo)
+        for name, score in scores.items()
+        if score.loo and score.loo is not score.result
+    ]
+    return [
+        f"{subject} is not reliable: {' '.join(failure(c) for c in result.checks if not c.passed)}"
+        for subject, result in subjects
+        if not result.reliable
+    ]
+
+
+def _against_first(se: Array) -> Array:
+    """Errors of differences from the first of several independent results; NaN if none is known."""
+    known = np.nan_to_num(se, posinf=np.inf)
+    error = np.where(np.isnan(se) & np.isnan(se[0]), np.nan, np.hypot(known, known[0]))
+    error[0] = np.nan if np.isnan(se).all() else 0.0
+    return error
+
+
+def _on_kinds(results: Mapping[Any, Estimate], bayesian: bool) -> Iterator[str]:
+    best = next(iter(results.values()))
+    if best.kind == "code length":
+        yield f"value is minus the code length of {best.method}, in nats; it is not an evidence."
+    elif best.kind == "predictive score":
+        yield f"value is the predictive score of {rules.family(best)}; it is not an evidence."
+    elif not bayesian:
+        bounds = [name for name, r in results.items() if not rules.gives_probabilities(r)]
+        yield (
+            f"The value of {quoted(bounds)} is at best a lower bound, and gaps differ between "
+            "models, so the order may mislead; use method='auto' for Bayes factors."
+        )
+    elif rough := [name for name, r in results.items() if r.kind == "approximation"]:
+        yield (
+            f"The evidence of {quoted(rough)} is an approximation of unknown error, and so are "
+            "the Bayes factors and probabilities; confirm them with method='auto'."
+        )
+    if bayesian and not all(result.reliable for result in results.values()):
+        yield "Every probability depends on every row, so none of them is reliable."
+
+
+def _on_ties(results: Mapping[Any, Estimate], merit: Array) -> Iterator[str]:
+    """Name the neighbours whose order is within two standard errors."""
+    for (upper, lower), (high, low) in zip(pairwise(results), pairwise(merit), strict=True):
+        if low == -np.inf:
+            return
+        first, second = results[upper], results[lower]
+        error, source = math.hypot(first.se or 0, second.se or 0), "Monte Carlo error"
+        if first.kind == "predictive score" and all(
+            "pointwise" in r.details for r in (first, second)
+        ):
+            paired = first.details["pointwise"].values - second.details["pointwise"].values
+            error = math.hypot(error, math.sqrt(paired.size * paired.var()))
+            source = "sampling error"
+        if high - low <= 2 * error:
+            yield (
+                f"The order of {upper!r} and {lower!r} is within its {source}: "
+                f"they differ by {high - low:.2g} ± {error:.2g} nats."
+            )
+
+
+def _on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
+    if unseen := [name for name, score in scores.items() if score.result.data_id is None]:
+        yield (
+            f"The data of {quoted(unseen)} are in no observed variable, so they could not be "
+            "compared with the other models'; check that they are the same."
+        )
+    reasons = ((name, score.no_loo) for name, score in scores.items() if score.no_loo)
+    for reason, names in _grouped(reasons).items():
+        yield f"No LOO for {quoted(names)}. {reason}"
+    notes = ((name, note) for name, score in scores.items() for note in score.result.notes)
+    for note, names in _grouped(notes).items():
+        yield f"{'Every model' if len(names) == len(scores) else quoted(names)}: {note}"
+
+
+def _grouped(remarks: Iterable[tuple[Any, str]]) -> dict[str, list[Any]]:
+    names = defaultdict(list)
+    for name, remark in remarks:
+        names[remark].append(name)
+    return names

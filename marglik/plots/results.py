@@ -1,0 +1,154 @@
+"""Pictures of what `compare` and `sweep` return."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from marglik.errors import EvidenceError, quoted
+from marglik.plots.style import PALE, PALETTE, literal, method_style, plot_method
+
+_QUANTITIES = {
+    "exact": "Log evidence",
+    "consistent": "Log evidence",
+    "approximation": "Log evidence",
+    "lower bound": "Lower bound on log evidence",
+    "code length": "Minus code length",
+    "predictive score": "Predictive score",
+}
+
+
+def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = True) -> Axes:
+    """Draw each model's distance from the best, with its probability.
+
+    Bars are ±2 Monte Carlo standard errors, and a hollow marker has failed a check.
+
+    Parameters
+    ----------
+    table
+        What `compare` returned, or some of its rows.
+    ax
+        Where to draw. The default is a new pyplot figure.
+    loo
+        Whether to add each model's LOO score, less that of the first row.
+    """
+    if not isinstance(table, pd.DataFrame) or not {"rank", "se"} <= set(table) or table.empty:
+        raise EvidenceError("plot_compare draws the table that compare returns; pass that.")
+    ax = ax or _new_axes(6.4, 1.4 + 0.4 * len(table))
+    rows, names = np.arange(len(table)), list(table.index)
+    methods = {table.attrs.get("method", {}).get(name, "").partition(" ")[0] for name in names}
+    style = method_style(table.attrs["method"][names[0]]) if len(methods - {""}) == 1 else {}
+    if "log_bf" in table:
+        label, gap, error = "Log Bayes factor", table["log_bf"], table["log_bf_se"]
+        side = ax.secondary_yaxis("right")
+        side.set_yticks(
+            rows, [f"{p:.3f}" if p >= 0.001 else "< 0.001" for p in table["probability"]]
+        )
+        side.set_ylabel("Probability")
+        side.tick_params(length=0)
+        side.spines["right"].set_visible(False)
+    else:
+        kinds = table.attrs.get("kind", {})
+        label = _quantity({kinds.get(name, "") for name in names})
+        gap, error = table["value"] - table["value"].max(), table["se"]
+
+    ax.axvline(0, color=PALE, linewidth=1, zorder=0)
+    beside = loo and methods != {"loo"} and pd.notna(table["elpd_loo"].iloc[0])
+    shift = 0.14 if beside else 0
+    _dots(ax, gap, rows - shift, error, table["reliable"], label, style)
+    if beside:
+        passed = [table.attrs.get("loo_reliable", {}).get(name, True) for name in names]
+        gap = table["elpd_loo"] - table["elpd_loo"].iloc[0]
+        _dots(ax, gap, rows + shift, None, passed, "LOO score", method_style("loo"))
+    ax.set_yticks(rows, [literal(name) for name in names])
+    ax.set(ylim=(len(table) - 0.5, -0.5), xlabel="Difference from the best model (nats)")
+    ax.grid(axis="y", color=PALE, linewidth=0.5)
+    ax.legend()
+    return ax
+
+
+def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = None) -> Axes:
+    """Draw each method's curve over the grid.
+
+    Bars are ±2 Monte Carlo standard errors. A hollow marker has failed a check, and a cell
+    without a result leaves a gap.
+
+    Parameters
+    ----------
+    curves
+        What `sweep` returned, or a selection from it.
+    ax
+        Where to draw. The default is a new pyplot figure.
+    x
+        The grid's name for the horizontal axis; by default the first that has several values.
+        Any other name gives one curve for each of its values.
+    """
+    needed = {"value", "se", "reliable", "kind", "method"}
+    if not isinstance(curves, xr.Dataset) or not needed <= set(curves.variables):
+        raise EvidenceError("plot_sweep draws the Dataset that sweep returns; pass that.")
+    if "method" not in curves.dims:
+        curves = curves.expand_dims("method")
+    dims = [str(dim) for dim in curves["value"].dims if dim != "method"]
+    x = x or min(dims, key=lambda dim: curves.sizes[dim] == 1, default=None)
+    if x is None or x not in dims:
+        raise EvidenceError(f"x must be one of the grid's names: {quoted(dims) or 'none is left'}.")
+    curves = curves.squeeze([dim for dim in dims if dim != x and curves.sizes[dim] == 1])
+    others = [dim for dim in dims if dim != x and dim in curves.dims]
+    numeric = curves[x].dtype.kind in "iuf"
+    curves = curves.sortby(x) if numeric else curves
+    position = curves[x].values if numeric else [literal(v) for v in curves[x].values]
+
+    ax = ax or _new_axes(6.4, 4.0)
+    handles = []
+    for number, values in enumerate(itertools.product(*(curves[dim].values for dim in others))):
+        point = dict(zip(others, values, strict=True))
+        for method in curves["method"].values:
+            curve = curves.sel(point).sel(method=method)
+            if curve["value"].isnull().all():
+                continue
+            label = ", ".join([method, *(f"{name} = {value}" for name, value in point.items())])
+            style: dict[str, Any] = {"color": PALETTE[number % len(PALETTE)]} if point else {}
+            errors = {"se": curve["se"].values, "reliable": curve["reliable"].values}
+            style |= {"label": literal(label), **errors}
+            handles.append(
+                plot_method(ax, position, curve["value"].values, _styled_as(curve), **style)
+            )
+    if curves[x].dtype.kind in "iu":
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    kinds = set(curves["kind"].values.flat) - {""}
+    ax.set(xlabel=literal(x), ylabel=f"{_quantity(kinds)} (nats)")
+    ax.legend(handles=handles)
+    return ax
+
+
+def _styled_as(curve: xr.Dataset) -> str:
+    """The method that ran, since a label may be any text."""
+    routes = curve["route"].values if "route" in curve else ()
+    return str(next((route for route in routes if route), curve["method"].item()))
+
+
+def _quantity(kinds: set[str]) -> str:
+    quantities = {_QUANTITIES.get(kind, "Score") for kind in kinds}
+    return quantities.pop() if len(quantities) == 1 else "Score"
+
+
+def _dots(
+    ax: Axes, x: pd.Series, y: Any, se: Any, reliable: Any, label: str, style: dict[str, Any]
+) -> None:
+    color, marker = style.get("color", PALETTE[0]), style.get("marker") or "o"
+    error = None if se is None else 2 * se.to_numpy()
+    ax.errorbar(x.to_numpy(), y, xerr=error, color=color, marker=marker, linestyle="", label=label)
+    flagged = ~np.asarray(reliable)
+    ax.plot(x[flagged], y[flagged], color=color, marker=marker, linestyle="", mfc="white", zorder=3)
+
+
+def _new_axes(width: float, height: float) -> Axes:
+    import matplotlib.pyplot as plt  # choosing a backend is slow, and needless with an `ax`
+
+    return plt.subplots(figsize=(width, height), layout="constrained")[1]

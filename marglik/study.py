@@ -25,7 +25,7 @@ from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.plots.style import paper
 from marglik.report import Plot, Report, Table, tables
-from marglik.report.pages import versions, write_report, writing_to
+from marglik.report.pages import require_writable, versions, write_report, writing_to
 from marglik.seeds import keyed_rng
 
 __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
@@ -87,8 +87,8 @@ class Study:
         """Write ``out/name/`` and print the tables. With `redraw`, use the results saved there."""
         folder = Path(out, self.name)
         if not redraw:
-            with writing_to(folder), TemporaryDirectory(dir=folder):
-                say(f"{self.name}: {self.question}")  # and the folder has proved writable
+            require_writable(folder)
+            say(f"{self.name}: {self.question}")
             _save(self._computed(Settings(quick, seed)), folder)
         results = _load(folder)
         with paper():

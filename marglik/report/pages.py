@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -45,6 +46,12 @@ def writing_to(folder: Path) -> Iterator[None]:
         raise EvidenceError(
             f"Cannot write to {folder} ({error.strerror}); choose another folder with --out."
         ) from error
+
+
+def require_writable(folder: Path) -> None:
+    """Refuse a folder before the slow work, whose results would be lost after it."""
+    with writing_to(folder), TemporaryDirectory(dir=folder):
+        pass
 
 
 def write_report(

@@ -1,0 +1,172 @@
+"""Polynomial degrees for a user's data, under priors that have no units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from marglik.cli.reading import Columns
+from marglik.command import say
+from marglik.comparison.scoring import Score, score_all
+from marglik.comparison.table import tabulate
+from marglik.compat import Array
+from marglik.errors import EvidenceError
+from marglik.estimation import estimate
+from marglik.models import polynomial, polynomial_curve
+from marglik.plots.fits import plot_fit
+from marglik.plots.results import plot_compare
+from marglik.plots.style import literal, new_figure
+from marglik.report import Plot, Report, Table
+from marglik.results.display import with_error
+
+PILOT_DEGREE = 10
+LEAST_NOISE = 1e-6  # of sd(y); data that lie exactly on a polynomial would give 0
+MAX_POINTS_DRAWN = 2000
+
+
+class Ranking:
+    """The comparison of the `degrees`, by ``auto`` and by the closed form.
+
+    The conjugate prior ties the coefficients' spread to the noise. With a fixed ratio between
+    them, precise data would be explained as noisy, and small terms missed. So the ratio comes
+    from a pilot estimate of the noise, which is the same whichever degrees are compared.
+    """
+
+    def __init__(self, columns: Columns, degrees: Sequence[int], seed: int) -> None:
+        _refuse_too_few(columns, max(degrees))
+        self.columns = columns
+        self.x, self.y = _standardised(columns.x), _standardised(columns.y)
+        self.noise = max(pilot_noise(self.x, self.y), LEAST_NOISE)
+        prior = {"prior_sd": 1 / self.noise, "noise_shape": 1.0, "noise_scale": self.noise**2}
+        self.models = {
+            degree: polynomial(self.x, self.y, degree, basis="orthogonal", noise="unknown", **prior)
+            for degree in degrees
+        }
+        self.scores: dict[int, Score] = {}
+        for degree, model in self.models.items():
+            say(f"Scoring degree {degree}")
+            self.scores |= score_all({degree: model}, random_seed=seed)
+        self.table = tabulate(self.scores).rename_axis("degree")
+        self.table["exact"] = [
+            estimate(self.models[degree], "exact", n_draws=0).value for degree in self.table.index
+        ]
+
+    @property
+    def question(self) -> str:
+        """The report's title."""
+        return f"Which polynomial in {self.columns.x.name} describes {self.columns.y.name}?"
+
+    @property
+    def finding(self) -> str:
+        """The best degree, its margin, and what LOO says."""
+        table = self.table
+        best = table.index[0]
+        if len(table) == 1:
+            return f"Only degree {best} was scored, so there is nothing to compare it with."
+        margin = with_error(-table["log_bf"].iloc[1], table["log_bf_se"].iloc[1])
+        sentences = [
+            f"Degree {best} has the highest evidence, with probability "
+            f"{table['probability'].iloc[0]:.2f} among these degrees; its log Bayes factor "
+            f"against degree {table.index[1]} is {margin}."
+        ]
+        if table["elpd_loo"].notna().all():
+            sentences.append(
+                f"Leave-one-out prediction favours degree {table['elpd_loo'].idxmax()}."
+            )
+        if best == max(table.index):
+            sentences.append("The best degree is the highest tried, so try higher ones.")
+        if not table["reliable"].all():
+            sentences.append("Some estimates failed a check: see the notes.")
+        return " ".join(sentences)
+
+    @property
+    def notes(self) -> list[str]:
+        """The rows left out, the priors, and the comparison's own notes."""
+        notes, skipped = [], self.columns.incomplete
+        if skipped:
+            listed = ", ".join(map(str, skipped[:10])) + ", …" * (len(skipped) > 10)
+            notes.append(
+                f"Left out {len(skipped)} of {len(skipped) + len(self.y)} rows for a missing "
+                f"value (data rows: {listed})."
+            )
+        notes.append(
+            f"Scores are in nats, for {len(self.y)} values of y standardised to mean 0 and sd 1. "
+            "exact is the closed form of log_evidence."
+        )
+        notes.append(
+            "Priors: noise variance σ² ~ InverseGamma(1, s²), and each coefficient of the "
+            f"orthonormal polynomials ~ Normal(0, sd σ/s), where s = {self.noise:.6g} is a pilot "
+            "estimate of σ from these data. Other priors give other Bayes factors."
+        )
+        if self.noise == LEAST_NOISE:
+            notes.append("The data lie on a polynomial all but exactly, so s is at its floor.")
+        return [*notes, *self.table.attrs["notes"]]
+
+    def report(self) -> Report:
+        """The ranking, the leading fits and every check."""
+        ranking, ax = new_figure(height=1.0 + 0.3 * len(self.table))
+        plot_compare(self.table, ax).set_ylabel("Degree")
+        checks = pd.DataFrame(
+            (degree, score.result.method, check.name, check.value, check.threshold, check.passed)
+            for degree, score in self.scores.items()
+            for check in score.result.checks
+        ).set_axis(["degree", "method", "check", "value", "threshold", "passed"], axis=1)
+        how = "Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
+        return Report(
+            finding="\n\n".join([self.finding, *self.notes]),
+            plots=[Plot("ranking", ranking, f"Each degree against the best. {how}"), self._fits()],
+            tables=[Table("ranking", self.table, "The degrees, best first.")],
+            diagnostics=[Table("checks", checks, "The checks on each estimate of the evidence.")],
+        )
+
+    def _fits(self) -> Plot:
+        x, y, leaders = self.columns.x.to_numpy(), self.columns.y.to_numpy(), self.table.index[:3]
+        figure, axes = new_figure(1, len(leaders), sharey=True, squeeze=False)
+        grid = np.linspace(self.x.min(), self.x.max(), 200)
+        shown = np.linspace(0, len(x) - 1, min(len(x), MAX_POINTS_DRAWN)).astype(int)
+        for ax, degree in zip(axes[0], leaders, strict=True):
+            curves = polynomial_curve(self.models[degree], self.scores[degree].result.idata, grid)
+            # Standardising is linear, so two points undo it.
+            curves = y.min() + (curves - self.y.min()) * (np.ptp(y) / np.ptp(self.y))
+            plot_fit(
+                ax,
+                x[shown],
+                y[shown],
+                curves.assign_coords(x=np.linspace(x.min(), x.max(), len(grid))),
+            )
+            title = f"Degree {degree}, probability {self.table.loc[degree, 'probability']:.2f}"
+            ax.set(title=title, xlabel=literal(self.columns.x.name))
+        axes[0, 0].set_ylabel(literal(self.columns.y.name))
+        caption = "The leading degrees: the posterior mean of the curve, with 50% and 95% bands."
+        if len(shown) < len(x):
+            caption += f" The points are {len(shown):,} of the {len(x):,} rows."
+        return Plot("fits", figure, caption)
+
+
+def pilot_noise(x: Array, y: Array) -> float:
+    """The residual sd of a generous least-squares polynomial, of degree n/3 or 10 at most."""
+    degree = min(PILOT_DEGREE, len(x) // 3, len(np.unique(x)) - 1)
+    curve, _ = np.polynomial.Legendre.fit(x, y, degree, full=True)
+    return float(np.sqrt(np.sum((y - curve(x)) ** 2) / (len(x) - degree - 1)))
+
+
+def _standardised(column: pd.Series) -> Array:
+    values = column.to_numpy() / column.abs().max()  # so that no square overflows
+    return (values - values.mean()) / values.std()
+
+
+def _refuse_too_few(columns: Columns, degree: int) -> None:
+    rows, distinct = len(columns.y), columns.x.nunique()
+    lacking = f" ({len(columns.incomplete)} more lack a value)" if columns.incomplete else ""
+    if rows < 3:
+        raise EvidenceError(f"There are too few rows: {rows}{lacking}; at least 3 are needed.")
+    for column in (columns.x, columns.y):
+        if column.nunique() == 1:
+            raise EvidenceError(f"Column {column.name!r} is constant; choose one that varies.")
+    if degree > (highest := min(rows - 2, distinct - 1)):
+        raise EvidenceError(
+            f"There are too few rows for degree {degree}: {rows}{lacking}, with {distinct} "
+            f"distinct values of {columns.x.name!r}; pass --degrees 0:{highest}."
+        )

@@ -44,6 +44,7 @@ class Compiled:
         observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         self._shared = shared_inputs([*model.basic_RVs, *model.potentials, *observations])
         self._data = [current(shared) for shared in self._shared]
+        self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.Density` keeps here
 
     def is_current(self) -> bool:
         """Whether the pieces still describe the model."""
@@ -93,6 +94,11 @@ class Compiled:
     def audit(self) -> Audit:
         """What the model's structure says about its prior."""
         return audit(self._model, self._prior_potentials)
+
+    @cached_property
+    def initial_point(self) -> Array:
+        """PyMC's initial point."""
+        return self.graph.initial_point(self._model)
 
     @cached_property
     def naming(self) -> Naming:

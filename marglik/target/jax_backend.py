@@ -46,7 +46,7 @@ class JaxBackend:
         jax.config.update("jax_enable_x64", True)
         mode = get_mode("JAX").excluding("fusion")  # XLA fuses by itself
         rewritten, self._shared = detach(graph.point, graph.parts(), mode)
-        self._constants = [jax.device_put(value) for value in _lift_constants(rewritten)]
+        self._constants = [jax.device_put(value) for value in lift_constants(rewritten)]
         self._seen: list[Array] = []
         self._on_device: list[jax.Array] = []
         function = jax_funcify(rewritten)
@@ -70,8 +70,8 @@ class JaxBackend:
         self._pointwise = jax.jit(jax.vmap(lambda x, data: parts(x, data)[1], (0, None)))
 
         origin = np.zeros((1, graph.dim))
-        per_point = max(_sizes(parts.trace(origin[0], self._data()).jaxpr))
-        self._limit = max(4, BATCH_ELEMENTS // max(per_point, graph.dim, 1))
+        self.cost = max(_sizes(parts.trace(origin[0], self._data()).jaxpr))
+        self._limit = max(4, BATCH_ELEMENTS // max(self.cost, graph.dim, 1))
         self.gradients(origin, (1.0, 1.0), None)  # some Ops fail only when differentiated
 
     def traceable(self) -> Traceable:
@@ -107,7 +107,7 @@ class JaxBackend:
         return np.concatenate(pending)[:count]
 
 
-def _lift_constants(graph: FunctionGraph) -> list[Array]:
+def lift_constants(graph: FunctionGraph) -> list[Array]:
     """Turn large constants into further inputs of the graph, and return their values."""
     used = dict.fromkeys(variable for node in graph.toposort() for variable in node.inputs)
     large = [v for v in used if isinstance(v, Constant) and isinstance(v.data, np.ndarray)]

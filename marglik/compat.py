@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor
@@ -27,6 +28,11 @@ def container(groups: Mapping[str, xr.Dataset]) -> InferenceData:
     return az.InferenceData(**groups) if ARVIZ_0 else xr.DataTree.from_dict(dict(groups))
 
 
+def is_container(idata: object) -> bool:
+    """Whether `groups` can open it."""
+    return isinstance(idata, xr.DataTree) or (ARVIZ_0 and isinstance(idata, az.InferenceData))
+
+
 def groups(idata: InferenceData) -> dict[str, xr.Dataset]:
     """Take the groups out of either container."""
     if isinstance(idata, xr.DataTree):
@@ -35,15 +41,25 @@ def groups(idata: InferenceData) -> dict[str, xr.Dataset]:
 
 
 def psis(log_weights: Array) -> tuple[Array, Array]:
-    """Pareto-smooth log weights along the last axis; return them normalised, and Pareto k."""
+    """Pareto-smooth each row of log weights; return them normalised, and Pareto k.
+
+    Where the largest weights are all equal there is no tail to fit: k is then -inf.
+    """
+    smoothed = log_softmax(log_weights, axis=1)
+    k = np.full(len(smoothed), -np.inf)
+    n_top = max(2, int(np.sqrt(smoothed.shape[1])))
+    fitted = np.partition(smoothed, -n_top, axis=1)[:, -n_top] < smoothed.max(axis=1) - 1e-9
+    if not fitted.any():
+        return smoothed, k
     with np.errstate(all="ignore"):
         if ARVIZ_0:
-            smoothed, k = az.psislw(log_weights)
+            smoothed[fitted], k[fitted] = az.psislw(smoothed[fitted])
         else:
             from arviz_stats.base import array_stats
 
-            smoothed, k = array_stats.psislw(-log_weights)  # it expects log likelihoods
-    return np.asarray(smoothed), np.asarray(k)
+            # It expects log likelihoods, which are the log weights negated.
+            smoothed[fitted], k[fitted] = array_stats.psislw(-smoothed[fitted])
+    return smoothed, k
 
 
 def ess(draws: Array, method: str = "bulk") -> float:

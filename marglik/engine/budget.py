@@ -26,6 +26,11 @@ class Budget:
         """Whether the time is up."""
         return time.monotonic() > self.deadline
 
+    def share(self, fraction: float) -> Budget:
+        """A budget for one part of the work, with that fraction of the time that is left."""
+        now = time.monotonic()
+        return replace(self, deadline=now + fraction * (self.deadline - now))
+
     def with_target(self, target_se: float) -> Budget:
         """The same clock and bar, with another precision."""
         return replace(self, target_se=target_se)

@@ -33,49 +33,56 @@ class Audit:
     improper
         Variables whose prior has infinite mass.
     suspects
-        Variables and prior Potentials whose mass need not be 1.
-    block
-        The suspects' variables and their ancestors: the prior's mass is that of this block.
-    tilted
-        Suspects whose lost constant may depend on a parent.
-    draws_follow_prior
-        Whether forward sampling follows the density that the estimators integrate.
+        Variables and prior Potentials whose mass need not be 1, each with its `lineage`.
+    imputed
+        Missing values, whose density PyMC may count with the observed ones.
+    lineage
+        For each free variable and prior Potential, the free variables that it needs.
     unnormalised_observed
         Observed variables whose density lacks a constant.
     """
 
     improper: tuple[str, ...]
-    suspects: tuple[str, ...]
-    block: tuple[str, ...]
-    tilted: tuple[str, ...]
-    draws_follow_prior: bool
+    suspects: dict[str, tuple[str, ...]]
+    imputed: tuple[str, ...]
+    lineage: dict[str, tuple[str, ...]]
     unnormalised_observed: tuple[str, ...]
+
+    @property
+    def draws_follow_prior(self) -> bool:
+        """Whether forward sampling follows the density that the estimators integrate."""
+        return not (self.improper or self.suspects or self.imputed)
+
+    @property
+    def tilted(self) -> list[str]:
+        """Suspect variables whose lost constant may depend on a parent."""
+        return [name for name, above in self.suspects.items() if name in above and len(above) > 1]
 
 
 def audit(model: pm.Model, prior_potentials: Sequence[str]) -> Audit:
     """Classify every prior by its distribution and transform."""
     potentials = [p for p in model.potentials if p.name in prior_potentials]
-    shaped = set(ancestors(potentials))  # a Potential can make a flat prior proper
-    improper, suspects, imputed = [], [], False
+    lineage = {}
+    for variable in (*model.free_RVs, *potentials):
+        above = set(ancestors([variable], blockers=model.observed_RVs))
+        lineage[variable.name] = tuple(rv.name for rv in model.free_RVs if rv in above)
+    shaped = {name for p in potentials for name in lineage[p.name]}  # so perhaps proper after all
+
+    improper, suspects, imputed = [], names(potentials), []
     for rv in model.free_RVs:
         parts = list(_distributions(model, rv))
         kinds = set().union(*map(_kinds, parts))
-        imputed |= "PartialObservedRV" in kinds
-        if (kinds & _FLAT or any(map(_is_disconnected, parts))) and rv not in shaped:
-            improper.append(rv)
-        elif kinds & _FLAT or not all(map(_is_normalised, parts)) or not _keeps_support(model, rv):
-            suspects.append(rv)
-
-    above = set(ancestors(suspects + potentials))
-    tilted = [
-        rv for rv in suspects if not set(model.free_RVs).isdisjoint(ancestors(rv.owner.inputs))
-    ]
+        if (kinds & _FLAT or any(map(_is_disconnected, parts))) and rv.name not in shaped:
+            improper.append(rv.name)
+        elif "PartialObservedRV" in kinds:
+            imputed.append(rv.name)
+        elif not all(map(_is_normalised, parts)) or not _keeps_support(model, rv):
+            suspects.append(rv.name)
     return Audit(
-        improper=tuple(names(improper)),
-        suspects=tuple(names(suspects + potentials)),
-        block=tuple(rv.name for rv in model.free_RVs if rv in above),
-        tilted=tuple(names(tilted)),
-        draws_follow_prior=not (improper or suspects or potentials or imputed),
+        improper=tuple(improper),
+        suspects={name: lineage[name] for name in suspects},
+        imputed=tuple(imputed),
+        lineage=lineage,
         unnormalised_observed=tuple(
             rv.name for rv in model.observed_RVs if _kinds(rv.owner) & _WRONG_CONSTANT
         ),
@@ -138,7 +145,7 @@ def _is_normalised(node: Any) -> bool:
     kinds = _kinds(node)
     if "CustomSymbolicDistRV" in kinds:
         return bool(node.op.inline_logprob)  # PyMC derived the density; nobody wrote it
-    if kinds & _WRONG_CONSTANT or "CustomDistRV" in kinds:
+    if kinds & (_WRONG_CONSTANT | _FLAT | {"CustomDistRV"}):
         return False
     if "_LKJCholeskyCovRV" in kinds:  # its standard deviations lose any negative support
         sd = node.inputs[-1]

@@ -20,6 +20,7 @@ class Backend(Protocol):
     """
 
     has_gradient: bool
+    cost: int  # the size of the largest array that one point needs
 
     def values(self, points: Array, rows: Array | None) -> Array:
         """Columns: log prior, log likelihood."""

@@ -14,14 +14,14 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
 from pytensor.compile import SharedVariable
-from pytensor.graph import clone_replace
+from pytensor.graph import FunctionGraph, clone_replace
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.target import indicators
-from marglik.target.numpy_mode import MODE
+from marglik.target.numpy_mode import MODE, Batched
 
 Tensor: TypeAlias = Any
 
@@ -40,6 +40,7 @@ class Block:
     discrete: bool
     circular: bool
     transformed: bool
+    positive: bool
 
     def value(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """What PyMC's value variable is at `point`, and the log Jacobian of getting there."""
@@ -60,8 +61,8 @@ class Block:
 class Graph:
     """Prior and likelihood terms by variable name, all functions of `point`.
 
-    With `only`, the graph is the prior of those free variables alone, which must include
-    their own parents, and its likelihood is 1.
+    With `only`, the graph is the prior of those free variables and Potentials alone, which
+    must include their own parents, and its likelihood is 1.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class Graph:
     ) -> None:
         free = [rv for rv in model.free_RVs if only is None or rv.name in only]
         observed = model.observed_RVs if only is None else []
-        potentials = [p for p in model.potentials if only is None or p.name in prior_potentials]
+        potentials = [p for p in model.potentials if only is None or p.name in only]
         sources = [*free, *observed, *potentials]
         terms = dict(zip(names(sources), model.logp(sources, sum=False), strict=True))
         _refuse_random(terms)
@@ -127,6 +128,17 @@ class Graph:
     def at_point(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Rewrite graphs of PyMC's value variables as graphs of `point`."""
         return clone_replace(list(outputs), self._values)
+
+    def terms_at(self, points: Array) -> dict[str, Array]:
+        """Each variable's own log density at some points, to tell which one is at fault."""
+        terms = self.prior | self.pointwise | self.potentials
+        graph = FunctionGraph(
+            outputs=self.at_point([term.sum() for term in terms.values()]), copy_inputs=False
+        )
+        MODE.including("canonicalize", "local_check_parameter_to_ninf_switch").optimizer.rewrite(
+            graph
+        )
+        return dict(zip(terms, Batched([self.point], graph.outputs)(points), strict=True))
 
     def parts(self) -> list[Tensor]:
         """Log prior, pointwise log likelihood, and the Potentials that count as likelihood."""
@@ -188,5 +200,8 @@ def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) ->
         span = slice(start, start := start + math.prod(shape))
         discrete = not rv.dtype.startswith("float")
         circular = isinstance(outermost, CircularTransform)
-        blocks.append(Block(rv.name, span, shape, discrete, circular, transform is not None))
+        positive = getattr(transform, "name", None) in ("log", "logodds", "simplex")
+        blocks.append(
+            Block(rv.name, span, shape, discrete, circular, transform is not None, positive)
+        )
     return blocks

@@ -33,6 +33,7 @@ class PyTensorBackend:
         self._pointwise = Batched([point], [pointwise], data)
         self._values = Batched([point], [both], [*data, rows])
         self._n_rows = graph.n_rows
+        self.cost = 10 * self._n_rows  # as NumPy is about that much slower
         self._size = max(4, BATCH_ELEMENTS // max(self._n_rows, graph.dim, 1))
         try:
             slope = pytensor.grad(

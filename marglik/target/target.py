@@ -134,13 +134,9 @@ class Target:
         if not audit.draws_follow_prior:
             raise EvidenceError(
                 "PyMC's draws do not follow the prior of "
-                f"{quoted(audit.improper + audit.suspects) or 'the imputed values'}; "
+                f"{quoted([*audit.improper, *audit.suspects, *audit.imputed])}; "
                 "use method='auto', which needs none."
             )
-        return self.draw_forward(n, rng)
-
-    def draw_forward(self, n: int, rng: np.random.Generator) -> Array:
-        """PyMC's forward draws, whether or not they follow the prior; NaN where it has none."""
         if self.dim == 0:
             return np.empty((n, 0))
         return self.from_named(self.compiled.sampler(n, rng), rng)

@@ -1,0 +1,40 @@
+"""What the Laplace approximation and the BIC share: a smooth maximum, and a test of the result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from marglik.engine import adaptive, blind_spots
+from marglik.engine.budget import Budget
+from marglik.engine.modes import ModeSearch
+from marglik.errors import EvidenceError, quoted
+from marglik.results import Check
+from marglik.target import Target
+
+TOLERANCE = 0.25  # nats, or a factor of 1.3 in a Bayes factor
+
+
+def refuse_discrete(target: Target, method: str) -> None:
+    """Refuse variables that have no curvature."""
+    discrete = [block.name for block in target.compiled.graph.blocks if block.discrete]
+    if discrete:
+        raise EvidenceError(
+            f"{method!r} needs continuous variables, and {quoted(discrete)} is discrete; "
+            "use method='auto'."
+        )
+
+
+@np.errstate(all="ignore")
+def accuracy_checks(
+    target: Target, search: ModeSearch, value: float, rng: np.random.Generator, budget: Budget
+) -> list[Check]:
+    """Test an approximate log evidence against a short run of importance sampling."""
+    budget = budget.with_target(TOLERANCE / 5)
+    proposal, _ = adaptive.adapt(target, search, rng, budget)
+    sampled = adaptive.sample(target, search, proposal, rng, budget)
+    sampled = blind_spots.inspect(target, search.survey, sampled, rng)
+    advice = "The approximation is poor for this posterior; use method='auto'."
+    error = Check.at_most(
+        "gap to importance sampling", abs(value - sampled.value), TOLERANCE, advice
+    )
+    return [error, *sampled.checks]

@@ -1,0 +1,85 @@
+"""The default route to an integral: the cheap way if its checks pass, and otherwise two others."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.engine import adaptive, blind_spots
+from marglik.engine.budget import Budget
+from marglik.engine.chains import bridge_particles
+from marglik.engine.integral import Integral, agreement
+from marglik.engine.modes import ModeSearch, find_modes
+from marglik.engine.paths import choose_path
+from marglik.engine.survey import survey
+from marglik.engine.tempering import pooled, temper
+from marglik.target import Target
+
+DISAGREE = (
+    "Two independent routes disagree, so at least one has missed part of the posterior; "
+    "reparametrise the model (non-centre it, or order a mixture's components)."
+)
+
+
+@np.errstate(all="ignore")
+def integrate(target: Target, rng: np.random.Generator, budget: Budget) -> Integral:
+    """Integrate the joint density, and draw from the posterior on the way."""
+    if target.dim == 0:
+        return without_parameters(target, rng)
+    search = find_modes(target, rng, budget)
+    result = by_importance(target, search, rng, budget)
+    if result is None or not (result.reliable or budget.expired):
+        climbed = by_tempering(target, search, rng, budget)
+        if result is None or climbed.reliable or not budget.expired:
+            result = climbed
+    return finished(target, search, result, rng, budget)
+
+
+def without_parameters(target: Target, rng: np.random.Generator) -> Integral:
+    """With nothing to integrate over, the evidence is the likelihood."""
+    return Integral(
+        survey(target, rng).log_joint[0], None, "no parameters", np.empty((1, 0)), np.inf
+    )
+
+
+def by_importance(
+    target: Target, search: ModeSearch, rng: np.random.Generator, budget: Budget
+) -> Integral | None:
+    """The first rung, or None if it is plain beforehand that its checks would fail."""
+    if not search.check.passed and not (search.modes and budget.expired):
+        return None
+    proposal, efficiency = adaptive.adapt(target, search, rng, budget)
+    if efficiency < adaptive.MIN_EFFICIENCY and not budget.expired:
+        return None
+    return adaptive.sample(target, search, proposal, rng, budget)
+
+
+def by_tempering(
+    target: Target, search: ModeSearch, rng: np.random.Generator, budget: Budget
+) -> Integral:
+    """Tempering, then a bridge from its particles. The bridge answers, and tempering checks it."""
+    run = temper(choose_path(target, search, rng), rng, budget)
+    smc = pooled([run], rng)
+    if run.beta < 1:
+        return smc
+    bridge = bridge_particles(target, run, search, rng, budget)
+    check = agreement(
+        "gap between tempering and bridge",
+        abs(smc.value - bridge.value),
+        (smc.se, bridge.se),
+        DISAGREE,
+    )
+    return replace(bridge, route="smc + bridge", checks=(*smc.checks, *bridge.checks, check))
+
+
+def finished(
+    target: Target,
+    search: ModeSearch,
+    result: Integral,
+    rng: np.random.Generator,
+    budget: Budget,
+    limit: str = "further draws were gaining little",
+) -> Integral:
+    """With the checks that every route needs. `limit` says why the se may miss its target."""
+    return blind_spots.inspect(target, search.survey, result.with_precision(budget, limit), rng)

@@ -1,0 +1,101 @@
+"""The proposal distribution: a mixture of heavy-tailed ellipsoids."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import gammaln
+
+from marglik.compat import Array
+from marglik.engine.frame import Frame
+
+TAIL_SHARE, TAIL_DF = 0.05, 3.0
+DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Student-t components with unit covariance in their frames.
+
+    A small share of each has 3 degrees of freedom whatever `df` is, which keeps importance
+    weights bounded wherever the posterior's tails are lighter than that.
+    """
+
+    frames: tuple[Frame, ...]
+    weights: Array
+    df: float = DFS[-1]
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent draws."""
+        z = rng.standard_normal((n, len(self.frames[0].center)))
+        in_tail = rng.random(n) < TAIL_SHARE
+        chi_square = rng.chisquare(np.where(in_tail, TAIL_DF, self.df))
+        z *= np.sqrt(np.where(in_tail, TAIL_DF, self.df - 2) / chi_square)[:, None]
+        if len(self.frames) == 1:
+            return self.frames[0].to_x(z)
+        labels = rng.choice(len(self.frames), n, p=self.weights)
+        for label, frame in enumerate(self.frames):
+            z[labels == label] = frame.to_x(z[labels == label])
+        return z
+
+    def log_density(self, points: Array) -> Array:
+        """The log density at each point."""
+        return log_sum(self.by_component(self.radii(points)))
+
+    def radii(self, points: Array) -> Array:
+        """Squared distances from each component's centre, shaped (component, point)."""
+        return np.array([np.einsum("ij,ij->i", z := f.to_z(points), z) for f in self.frames])
+
+    def by_component(self, radii: Array) -> Array:
+        """Each component's weighted log density, from `radii`."""
+        dim = len(self.frames[0].center)
+
+        def student(df: float, spread: float) -> Array:
+            constant = gammaln((df + dim) / 2) - gammaln(df / 2) - dim / 2 * np.log(spread * np.pi)
+            return constant - (df + dim) / 2 * np.log1p(radii / spread)
+
+        body = np.log1p(-TAIL_SHARE) + student(self.df, self.df - 2)
+        tail = np.log(TAIL_SHARE) + student(TAIL_DF, TAIL_DF)
+        offsets = np.log(self.weights) - [frame.log_det for frame in self.frames]
+        return log_sum(np.array([body, tail])) + offsets[:, None]
+
+    def adapted(self, points: Array, log_joint: Array, log_weights: Array) -> Mixture:
+        """One expectation-maximisation step towards the posterior, from weighted draws."""
+        n = len(points)
+        # Capping the largest weights keeps a poor first proposal from collapsing on them.
+        cap = np.sort(log_weights)[
+            -max(1, min(int(np.sqrt(n) / 4), np.isfinite(log_weights).sum()))
+        ]
+        weights = np.exp(np.minimum(log_weights - cap, 0))
+        parts = self.by_component(self.radii(points))
+        owned = np.exp(parts - log_sum(parts)) * weights
+        frames = tuple(
+            frame.matched(points, own) if own.sum() > 0 else frame
+            for frame, own in zip(self.frames, owned, strict=True)
+        )
+        shares = 0.97 * owned.sum(axis=1) / owned.sum() + 0.03 / len(frames)
+        moved = Mixture(frames, shares)
+
+        radii = moved.radii(points)
+        candidates = [replace(moved, df=df) for df in DFS]
+        log_products = np.log(weights) + log_joint
+        second_moments = [
+            log_sum(log_products - log_sum(candidate.by_component(radii)))
+            for candidate in candidates
+        ]
+        return candidates[int(np.argmin(second_moments))]
+
+    def joined(self, frames: list[Frame], share: float) -> Mixture:
+        """With more components, which take `share` of the weight between them."""
+        weights = np.append(self.weights * (1 - share), [share / len(frames)] * len(frames))
+        return Mixture((*self.frames, *frames), weights, self.df)
+
+
+def log_sum(logs: Array) -> Array:
+    """Log-sum-exp over the first axis; SciPy's takes ten times as long on arrays this small."""
+    if len(logs) == 1:
+        return logs[0]
+    top = logs.max(axis=0)
+    top = np.where(np.isfinite(top), top, 0.0)
+    return top + np.log(np.exp(logs - top).sum(axis=0))

@@ -1,0 +1,58 @@
+"""Scoring observations with posterior draws, as cross-validation does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from marglik.compat import Array
+from marglik.engine.density import or_zero_density
+from marglik.engine.weights import effective_size
+from marglik.errors import EvidenceError
+from marglik.target import Target
+
+MAX_ELEMENTS = 2**25  # draws times observations held at once
+FEWEST_DRAWS = 500
+
+
+def refuse_without_observations(target: Target, method: str) -> None:
+    """Refuse a model whose data cannot be left out one by one."""
+    if not target.model.observed_RVs:
+        raise EvidenceError(
+            f"{method!r} needs observed variables, and this model's data enter only through "
+            "Potentials; use pm.CustomDist with observed=, or compare by evidence."
+        )
+
+
+def pointwise(target: Target, draws: Array) -> Array:
+    """The log likelihood shaped (draw, observation), thinned if it would fill the memory."""
+    most = max(FEWEST_DRAWS, MAX_ELEMENTS // target.n_observations)
+    return or_zero_density(target.pointwise_log_likelihood(draws[:: -(-len(draws) // most)]))
+
+
+def log_predictive(log_likelihood: Array, n_effective: float) -> tuple[Array, float]:
+    """The log of each observation's mean likelihood, and the Monte Carlo error of their sum."""
+    scores = logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood))
+    return scores, error_of_sum(log_likelihood - scores, n_effective)
+
+
+def fewest_carrying(log_likelihood: Array) -> float:
+    """The smallest effective number of draws behind any observation's mean likelihood."""
+    return min(map(effective_size, log_likelihood.T))
+
+
+def error_of_sum(log_shares: Array, n_effective: float) -> float:
+    """The delta-method error of a sum of log means, from each draw's terms over their mean."""
+    with np.errstate(invalid="ignore"):
+        influence = np.exp(log_shares).sum(axis=1)
+        return float(influence.std() / np.sqrt(min(n_effective, len(influence))))
+
+
+def details(scores: Array, extra: Sequence[tuple[str, Array]] = ()) -> xr.Dataset:
+    """Pointwise scores, and the standard error of their sum over possible data sets."""
+    columns = {name: ("observation", values) for name, values in (("pointwise", scores), *extra)}
+    with np.errstate(invalid="ignore"):
+        return xr.Dataset(columns).assign(elpd_se=np.sqrt(len(scores) * np.var(scores)))

@@ -1,0 +1,27 @@
+"""The default method, which needs no tuning."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from marglik.compat import InferenceData
+from marglik.engine.budget import Budget
+from marglik.engine.ladder import integrate
+from marglik.engine.trace import estimate_from_trace
+from marglik.results import Estimate
+from marglik.target import Target
+
+
+def auto(
+    target: Target, *, rng: np.random.Generator, budget: Budget, idata: InferenceData | None = None
+) -> Estimate:
+    """Log evidence by the cheapest route whose checks pass.
+
+    It searches for modes from dispersed starts and tries adaptive importance sampling. If that
+    fails a check it tempers from the prior, builds a bridge from the particles, and requires the
+    two to agree. With `idata` it bridges from those draws. It never uses a closed form.
+    """
+    if idata is not None and target.dim:
+        return estimate_from_trace(target, idata, "auto (bridge from idata)", rng, budget)
+    result = integrate(target, rng, budget)
+    return result.as_estimate(target, f"auto ({result.route})")

@@ -1,0 +1,48 @@
+"""The Bayesian information criterion, on the scale of a log evidence."""
+
+from __future__ import annotations
+
+import numpy as np
+import xarray as xr
+
+from marglik.engine.approximation import accuracy_checks, refuse_discrete
+from marglik.engine.budget import Budget
+from marglik.engine.ladder import without_parameters
+from marglik.engine.modes import find_modes
+from marglik.engine.predictive import refuse_without_observations
+from marglik.results import Check, Estimate
+from marglik.target import Target
+
+
+def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:
+    """The maximised log likelihood less ``(d/2) log n``, which is −BIC/2.
+
+    It ignores the prior, and so differs from the log evidence by a constant that more data do
+    not remove; a check measures it. Where parameters are not identified, as in mixtures and
+    networks, it is only a heuristic. ``details`` holds ``max_log_likelihood``.
+
+    References
+    ----------
+    Schwarz (1978), Estimating the dimension of a model.
+    """
+    refuse_without_observations(target, "bic")
+    if target.dim == 0:
+        return without_parameters(target, rng).as_estimate(target, "bic")
+    refuse_discrete(target, "bic")
+    fits = find_modes(target, rng, budget, prior=0.0)
+    best = max((fits.best, *fits.modes), key=lambda mode: mode.log_density)
+    value = best.log_density - target.dim / 2 * np.log(target.n_observations)
+    regular = Check.at_least(
+        "regular maximum",
+        best.regular,
+        1,
+        "The likelihood has no smooth interior maximum, so BIC is a heuristic; use method='auto'.",
+    )
+    search = find_modes(target, rng, budget)
+    return Estimate(
+        value=value,
+        kind="approximation",
+        method="bic",
+        checks=(regular, *accuracy_checks(target, search, value, rng, budget)),
+        details=xr.Dataset({"max_log_likelihood": best.log_density}),
+    )

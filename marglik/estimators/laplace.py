@@ -1,0 +1,48 @@
+"""The Laplace approximation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from marglik.engine.approximation import accuracy_checks, refuse_discrete
+from marglik.engine.budget import Budget
+from marglik.engine.integral import N_DRAWS
+from marglik.engine.ladder import without_parameters
+from marglik.engine.modes import find_modes
+from marglik.errors import EvidenceError
+from marglik.results import Estimate
+from marglik.target import Target
+
+
+def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:
+    """Log evidence of the Gaussian that matches the posterior at its heaviest mode.
+
+    ``log Z ≈ log p(D, w) + (d/2) log 2π − ½ log det H``, with the true Hessian H in
+    unconstrained coordinates, Jacobians included. It is exact for a Gaussian posterior, and
+    misses skew, heavy tails and every other mode; a check measures by how much.
+
+    References
+    ----------
+    MacKay (1992), Bayesian interpolation.
+    """
+    if target.dim == 0:
+        return without_parameters(target, rng).as_estimate(target, "laplace")
+    refuse_discrete(target, "laplace")
+    search = find_modes(target, rng, budget)
+    mode = search.best
+    if not mode.regular:
+        raise EvidenceError(
+            "The Hessian at the highest point found is not positive definite or does not settle "
+            "(a saddle, ridge, edge or funnel), so there is no Laplace approximation; "
+            "use method='auto'."
+        )
+    draws = mode.frame.to_x(rng.standard_normal((1, N_DRAWS, target.dim)))
+    others = len(search.modes) - 1
+    return Estimate(
+        value=mode.log_mass,
+        kind="approximation",
+        method="laplace",
+        checks=tuple(accuracy_checks(target, search, mode.log_mass, rng, budget)),
+        notes=(f"Only the heaviest of {others + 1} modes is counted.",) if others else (),
+        idata=target.to_idata(draws, "approximate"),
+    )

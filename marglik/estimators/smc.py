@@ -1,0 +1,54 @@
+"""Sequential Monte Carlo alone."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from marglik.engine import ladder
+from marglik.engine.budget import Budget
+from marglik.engine.chains import bridge_particles
+from marglik.engine.integral import agreement
+from marglik.engine.modes import find_modes
+from marglik.engine.paths import choose_path
+from marglik.engine.tempering import pooled, temper
+from marglik.errors import EvidenceError
+from marglik.results import Estimate
+from marglik.target import Target
+
+
+@np.errstate(all="ignore")
+def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: int = 4) -> Estimate:
+    """Log evidence by tempering particles from the prior to the posterior.
+
+    Moves are Hamiltonian where there is a gradient, and differential evolution otherwise. The
+    run is repeated until the error meets ``target_se``, at most `max_runs` times. It falls short
+    when the moves mix badly or a narrow mode is never found, so it is checked against a bridge.
+
+    References
+    ----------
+    Del Moral, Doucet and Jasra (2006), Sequential Monte Carlo samplers.
+    """
+    if not (isinstance(max_runs, int) and max_runs > 0):
+        raise EvidenceError(f"max_runs must be a positive whole number, but is {max_runs!r}.")
+    if target.dim == 0:
+        return ladder.without_parameters(target, rng).as_estimate(target, "smc")
+    search = find_modes(target, rng, budget)
+    path = choose_path(target, search, rng)
+    runs = [temper(path, rng, budget)]
+    result = pooled(runs, rng)
+    if runs[0].beta == 1:
+        rough = bridge_particles(target, runs[0], search, rng, budget.with_target(0.05))
+        while len(runs) < max_runs and (result.se or 0) > budget.target_se:
+            run = temper(path, rng, budget)
+            if run.beta < 1:
+                break
+            runs.append(run)
+            result = pooled(runs, rng)
+        gap = abs(result.value - rough.value)
+        result = result.checked(
+            agreement(
+                "gap between tempering and bridge", gap, (result.se, rough.se), ladder.DISAGREE
+            )
+        )
+    result = ladder.finished(target, search, result, rng, budget, "max_runs was reached")
+    return result.as_estimate(target, "smc")

@@ -70,3 +70,28 @@ def ess(draws: Array, method: str = "bulk") -> float:
 def rhat(draws: Array) -> float:
     """Rank-normalised split R-hat of one quantity, from draws shaped (chain, draw)."""
     return float(az.rhat(draws))
+
+
+def pareto_k(idata: InferenceData) -> Array:
+    """The Pareto k of each observation under PSIS-LOO, from the ``log_likelihood`` group."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # about large k, which the caller shows
+        return np.ravel(az.loo(idata, pointwise=True).pareto_k)
+
+
+def rank_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
+    """ArviZ's rank plots, as a pyplot figure of `size` inches."""
+    if ARVIZ_0:
+        return np.ravel(az.plot_rank(idata, figsize=size))[0].figure
+    options = {"col_wrap": 3, "figure_kwargs": {"figsize": size}}
+    return az.plot_rank(idata, backend="matplotlib", **options).viz["figure"].item()
+
+
+def predictive_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
+    """ArviZ's posterior predictive check, as a pyplot figure of `size` inches."""
+    if ARVIZ_0:
+        # ArviZ would pick its draws with NumPy's global generator, so hand it only those to draw.
+        few = idata.isel(draw=slice(12))
+        return np.ravel(az.plot_ppc(few, figsize=size, mean=False))[0].figure
+    options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
+    return az.plot_ppc_dist(idata, kind="kde", **options).viz["figure"].item()

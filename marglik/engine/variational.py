@@ -1,0 +1,247 @@
+"""Fitting a Gaussian to the posterior by maximising the evidence lower bound."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from marglik.compat import Array
+from marglik.engine.budget import Budget
+from marglik.engine.density import log_joint
+from marglik.engine.whitening import LARGEST_DENSE, Gaussian, prior_fit
+from marglik.errors import EvidenceError
+from marglik.target import Target
+from marglik.target.minibatch import Density, Terms
+
+CHUNK = 25  # steps in one call of the compiled loop
+RATES = (0.1, 0.03, 0.01, 0.003)  # Adam's steps, in standard deviations of the current Gaussian
+SCORING_ELEMENTS = 2**30  # bound on draws times coordinates times rows in one score
+_ADAM = optax.scale_by_adam()
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The evidence lower bound of a Gaussian, from its draws.
+
+    Where the model's density is zero or NaN, the bound of the whole Gaussian would be −inf.
+    This is the bound of the Gaussian restricted to the rest: `outside` is the share cut off.
+    """
+
+    value: float
+    se: float
+    log_joint: float
+    outside: float
+
+    @classmethod
+    def of(cls, log_joint: Array, log_q: Array) -> Bound:
+        """From the two log densities at independent draws."""
+        inside = np.isfinite(log_joint)
+        count, share = inside.sum(), inside.mean()
+        if count < 2:
+            return cls(-math.inf, math.inf, -math.inf, 1 - share)
+        ratios = log_joint[inside] - log_q[inside]
+        with np.errstate(over="ignore"):
+            se = math.sqrt((ratios.var(ddof=1) + 1 - share) / count)
+            return cls(ratios.mean() + math.log(share), se, log_joint[inside].mean(), 1 - share)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fitted Gaussian, and the bound after each stage of the search.
+
+    `gain` is what the last stage added to the bound; it is inf if the search failed, or was
+    cut short before that could be judged.
+    """
+
+    gaussian: Gaussian
+    steps: list[int]
+    bounds: list[Bound]
+    gain: float
+    tolerance: float
+
+
+def log_densities(target: Target, gaussian: Gaussian, z: Array) -> tuple[Array, Array]:
+    """The log joint on all the data, in float64, and the Gaussian's own log density."""
+    return log_joint(target, gaussian.place(z)), gaussian.log_density(z)
+
+
+def affordable_draws(target: Target, most: int, least: int) -> int:
+    """How many draws one score may take."""
+    cost = target.dim * max(target.n_observations, 1)
+    return int(np.clip(SCORING_ELEMENTS // cost, least, most))
+
+
+def fit(
+    density: Density,
+    starts: list[Gaussian],
+    fullrank: bool,
+    max_steps: int,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Fit:
+    """Run Adam in stages, lowering its rate whenever a stage gains nothing.
+
+    Each stage works in the coordinates of the Gaussian that the last one ended with, so the
+    model's units do not matter, and ends with the average of its second half. Stages are scored
+    on one fixed set of draws, which makes their differences precise.
+    """
+    target, dim = density.target, density.target.dim
+    large = dim > LARGEST_DENSE
+    half = rng.standard_normal((affordable_draws(target, 512, 4) // (8 if large else 1) + 2, dim))
+    fixed = np.concatenate([half, -half])
+
+    def score(gaussian: Gaussian) -> Bound:
+        return Bound.of(*log_densities(target, gaussian, fixed))
+
+    candidates = [_in_family(start, fullrank) for start in starts]
+    scored = [(score(gaussian), gaussian, shape) for gaussian, shape in candidates]
+    bound, gaussian, shape = max(scored, key=lambda entry: entry[0].value)
+    if bound.value == -math.inf:
+        raise EvidenceError(
+            "The log density is NaN or infinite around every starting point; check the data "
+            "and the priors, or pass initvals."
+        )
+
+    tolerance = 0.01 + 1e-4 * dim
+    epoch = density.n_rows // density.batch_size if density.batch_size else 1
+    length = max(500 if large else 200, 4 * epoch)
+    steps, bounds, best = [0], [bound], bound.value
+    rates, gain = list(RATES[large:]), math.inf
+    while rates and steps[-1] < max_steps and not budget.expired:
+        budget.report("Fitting a Gaussian", 1 - len(rates) / (len(RATES) + 1))
+        planned = min(length, max_steps - steps[-1])
+        proposal, taken = _stage(density, gaussian, shape, rates[0], planned, rng, budget)
+        trial = score(proposal)
+        change = trial.value - bound.value
+        if accepted := trial.value >= best - 10 * tolerance:
+            gaussian, bound, best = proposal, trial, max(best, trial.value)
+        steps.append(steps[-1] + taken)
+        bounds.append(bound)
+        complete = taken >= length
+        judged = complete and accepted and (len(rates) == 1 or change > tolerance)
+        gain = max(change, 0) if judged else math.inf
+        if complete and not change > tolerance:
+            rates.pop(0)
+            length += length // 2
+    return Fit(gaussian, steps, bounds, gain, tolerance)
+
+
+def starts_from(
+    target: Target, laplace: list[Gaussian], rng: np.random.Generator
+) -> list[Gaussian]:
+    """Gaussians to start from. Narrowed copies serve where a mode is flat or has a steep side."""
+    if laplace:
+        return [
+            Gaussian(f.center, f.scale * shrink) for f in laplace[:8] for shrink in (1, 0.3, 0.03)
+        ]
+    center, spread = prior_fit(target, rng, 16)
+    if target.dim > LARGEST_DENSE:
+        return [Gaussian(center, 0.1 * spread)]
+    initial = target.compiled.initial_point
+    return [Gaussian(c, s * spread) for c in (center, initial) for s in (1, 0.1, 0.01, 0.001)]
+
+
+def _in_family(start: Gaussian, fullrank: bool) -> tuple[Gaussian, Array | None]:
+    """The member of the family nearest to `start`, and the correlations that it had to drop.
+
+    A mean-field fit still uses those to move its mean along the posterior's ridges.
+    """
+    center, scale = start
+    if fullrank:
+        return Gaussian(center, np.diag(scale) if scale.ndim == 1 else scale), None
+    if scale.ndim == 1:
+        return start, None
+    sd = 1 / np.linalg.norm(np.linalg.inv(scale), axis=0)
+    return Gaussian(center, sd), scale / sd[:, None]
+
+
+def _stage(
+    density: Density,
+    gaussian: Gaussian,
+    shape: Array | None,
+    rate: float,
+    n_steps: int,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> tuple[Gaussian, int]:
+    """The Gaussian after about `n_steps` at one rate, and the number of steps taken."""
+    dim = len(gaussian.center)
+    pairs = 0 if dim > LARGEST_DENSE else 8  # of opposite draws; a large model takes one draw
+    steering = gaussian.scale if shape is None else gaussian.scale[:, None] * shape
+    frames = jax.tree.map(
+        lambda x: jnp.asarray(x.astype(density.dtype)),
+        (gaussian, Gaussian(gaussian.center, steering)),
+    )
+    zero = (np.zeros(dim, density.dtype), np.zeros(gaussian.scale.shape, density.dtype))
+    state = (zero, optax.ScaleByAdamState(np.int32(0), zero, zero), zero)
+    chunks = math.ceil(n_steps / CHUNK)
+    for done in range(1, chunks + 1):
+        noise = rng.standard_normal((CHUNK, pairs or 1, dim), dtype=density.dtype)  # type: ignore[call-overload]
+        noise = np.concatenate([noise, -noise], axis=1) if pairs else noise
+        weight = 1 / max(done - chunks // 2, 1)
+        rows = density.draw_rows(rng, (CHUNK,))
+        jax.block_until_ready(state)  # or the clock would not see the work that is queued
+        state = density.run(_ascend, frames, state, noise, rows, rate, weight)
+        density.count(CHUNK * noise.shape[1])
+        if budget.expired:
+            break
+    shift, spread = (np.asarray(x, dtype=float) for x in state[2])
+    with np.errstate(over="ignore", invalid="ignore"):
+        factor = _factor(spread, np)
+        scale = gaussian.scale * factor if factor.ndim == 1 else gaussian.scale @ factor
+        return Gaussian(Gaussian(gaussian.center, steering).place(shift), scale), done * CHUNK
+
+
+def _factor(spread: Any, xp: Any = jnp) -> Any:
+    """A positive diagonal, or a triangular matrix with one, from free parameters."""
+    if spread.ndim == 1:
+        return xp.exp(spread)
+    # Dividing keeps Adam's jitter in the d²/2 entries from adding up to more than the diagonal's.
+    return xp.diag(xp.exp(xp.diag(spread))) + xp.tril(spread, -1) / math.sqrt(len(spread))
+
+
+def _ascend(
+    terms: Terms,
+    data: Any,
+    frames: tuple[Gaussian, Gaussian],
+    state: Any,
+    noise: jax.Array,
+    rows: jax.Array | None,
+    rate: float,
+    weight: float,
+) -> Any:
+    """A chunk of Adam steps. Its mean parameters enter the running average with `weight`."""
+    gaussian, steering = frames
+
+    def loss(parameters: Any, z: jax.Array, batch: jax.Array | None) -> jax.Array:
+        shift, factor = parameters[0], _factor(parameters[1])
+        offsets = Gaussian(0, factor).stretch(z)
+        points = steering.place(shift) + gaussian.stretch(offsets)
+        slope = jax.vmap(jax.grad(lambda x: jnp.add(*terms(x, data, batch))))
+        slopes = slope(jax.lax.stop_gradient(points))
+        # The path derivative of −log q: with it the gradient has no noise at a perfect fit.
+        if factor.ndim == 1:
+            push = z / factor
+        else:
+            push = jax.scipy.linalg.solve_triangular(factor, z.T, trans="T", lower=True).T
+        usable = jnp.isfinite(slopes).all(axis=1, keepdims=True)
+        slopes, push = (jax.lax.stop_gradient(jnp.where(usable, x, 0)) for x in (slopes, push))
+        return -(slopes * points + push * offsets).sum() / len(z)
+
+    def step(carry: Any, inputs: Any) -> Any:
+        parameters, adam, total = carry
+        updates, adam = _ADAM.update(jax.grad(loss)(parameters, *inputs), adam)
+        parameters = jax.tree.map(lambda x, update: x - rate * update, parameters, updates)
+        return (parameters, adam, jax.tree.map(jnp.add, total, parameters)), None
+
+    parameters, adam, average = state
+    start = (parameters, adam, jax.tree.map(jnp.zeros_like, parameters))
+    (parameters, adam, total), _ = jax.lax.scan(step, start, (noise, rows))
+    average = jax.tree.map(lambda old, x: old + weight * (x / len(noise) - old), average, total)
+    return parameters, adam, average

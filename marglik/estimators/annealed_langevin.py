@@ -1,0 +1,167 @@
+"""The evidence from unadjusted Langevin steps, annealed from prior to posterior."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import xarray as xr
+
+from marglik.engine import inputs, variational, weights
+from marglik.engine.annealing import PARTICLES, Annealer, Sweep, temperatures
+from marglik.engine.budget import Budget
+from marglik.engine.whitening import LARGEST_DENSE, Gaussian, laplace_fits, refuse_unless_continuous
+from marglik.errors import EvidenceError
+from marglik.results import Check, Estimate
+from marglik.target import Target
+from marglik.target.minibatch import Density
+
+STEP_SCALES = (0.5, 0.15, 0.05)  # step size times curvature; tried in turn while the bound rises
+LENGTHS = (1000, 4000)  # the longer is used if the log weights of the shorter spread by over 1.5
+LEAST_ESS = 100
+
+
+def annealed_langevin(
+    target: Target,
+    *,
+    rng: np.random.Generator,
+    budget: Budget,
+    n_steps: int | None = None,
+    max_particles: int = 4096,
+    step_scale: float | None = None,
+    whiten: bool = True,
+) -> Estimate:
+    """Estimate the log evidence by annealed importance sampling with Langevin steps.
+
+    Particles start from the prior and take one step of the Langevin kernel F at each temperature
+    β = (k/K)⁴. No step is ever rejected; instead the weight of a path,
+    ``p(data, w_K) / p(w₀) · ∏ F(w_{k−1} | w_k) / F(w_k | w_{k−1})``, corrects for the kernels.
+    Its mean is the evidence for any step size, smooth density or not. The mean log weight, a
+    lower bound, is ``details["bound"]`` at the last step.
+
+    The weights degenerate when there are too few temperatures for the dimension, and with
+    minibatch gradients, which are therefore not offered.
+
+    Parameters
+    ----------
+    n_steps
+        K. By default 1,000, or 4,000 if a trial run's weights are uneven.
+    max_particles
+        Sweeps of 256 particles are added until ``target_se`` is met or this many have run.
+    step_scale
+        Step size times the largest curvature. By default trial runs choose it, from 0.5 down.
+    whiten
+        Scale the steps at each temperature, using the prior and the Laplace approximation.
+        Has no effect beyond 500 coordinates.
+
+    References
+    ----------
+    Neal (2001), Annealed importance sampling. Thin, Kotelevskii, Doucet, Durmus, Moulines and
+    Panov (2021), Monte Carlo variational auto-encoders.
+    """
+    refuse_unless_continuous(target, "annealed_langevin")
+    lengths = LENGTHS if n_steps is None else (inputs.whole("n_steps", n_steps, 1),)
+    scales = STEP_SCALES
+    if step_scale is not None:
+        scales = (float(inputs.positive("step_scale", step_scale)),)  # type: ignore[assignment]
+    most = math.ceil(inputs.whole("max_particles", max_particles, PARTICLES) / PARTICLES)
+    if whiten not in (True, False):
+        raise EvidenceError(f"whiten is {whiten!r}; pass True or False.")
+    if target.dim > 10 * LARGEST_DENSE:
+        raise EvidenceError(
+            f"'annealed_langevin' is limited to {10 * LARGEST_DENSE} coordinates, and the model "
+            f"has {target.dim}; use method='advi' or 'sgld'."
+        )
+
+    density = Density(target)
+    target.draw_prior(1, rng)  # refuses before the search for modes
+    laplace = laplace_fits(target, rng, budget)
+    annealer = Annealer(density, laplace[0] if laplace and whiten else None, rng)
+    length, scale = _tune(annealer, lengths, scales, budget)
+
+    sweeps: list[Sweep] = []
+    while len(sweeps) < most:
+        sweeps.append(annealer.sweep(length, scale))
+        log_weights = np.concatenate([sweep.log_weights for sweep in sweeps])
+        value, se = weights.log_mean(log_weights)
+        budget.report("Annealing", max(len(sweeps) / most, (budget.target_se / (se or 1)) ** 2))
+        if budget.expired or (len(sweeps) >= 4 and se <= budget.target_se):
+            break
+    if value == -math.inf:
+        raise EvidenceError(
+            "Every path ended where the density is zero or NaN; lower step_scale, or use "
+            "method='auto'."
+        )
+
+    points = np.concatenate([sweep.points for sweep in sweeps])
+    draws = points[rng.permutation(weights.resample(log_weights, 1000, rng))][None]
+    bound, log_joint, tempered = np.mean([sweep.by_step for sweep in sweeps], axis=0).T
+    betas, mass = temperatures(length), target.log_prior_mass
+    ess = weights.effective_size(log_weights)
+    advice = "A few paths carry the sum; raise n_steps or max_particles, or use method='auto'."
+    return Estimate(
+        value=value,
+        se=se,
+        kind="consistent",
+        method="annealed_langevin",
+        checks=(
+            Check.at_least("effective sample size", ess, LEAST_ESS, advice),
+            weights.tail_check(log_weights, advice),
+            Check.at_most(
+                "share of paths outside the prior",
+                np.mean([sweep.strayed for sweep in sweeps]),
+                0.005,
+                "Paths cross an edge of the prior, which biases the value down; keep the "
+                "variable's default transform, or use method='auto'.",
+            ),
+            *_shortfall(target, laplace, value + 4 * se, rng),
+        ),
+        idata=target.to_idata(draws, "resampled"),
+        details=xr.Dataset(
+            {
+                "bound": ("step", bound),
+                "entropy": ("step", bound - tempered + mass),
+                "log_joint": ("step", log_joint - mass),
+                "log_weight": ("particle", log_weights),
+                "replicate": (
+                    "sweep",
+                    [weights.log_mean(sweep.log_weights)[0] for sweep in sweeps],
+                ),
+                "step_scale": scale,
+                "ess": ess,
+            },
+            {"step": np.arange(1, length + 1), "beta": ("step", betas)},
+        ),
+    )
+
+
+def _tune(
+    annealer: Annealer, lengths: tuple[int, ...], scales: tuple[float, ...], budget: Budget
+) -> tuple[int, float]:
+    """The number of steps and their scale, from trial sweeps that are then thrown away."""
+    if len(lengths) == len(scales) == 1:
+        return lengths[0], scales[0]
+    best, spread, chosen = -math.inf, math.inf, scales[0]
+    for scale in scales:
+        if budget.expired or spread < 1:
+            break
+        budget.report("Choosing the step size", 0)
+        log_weights = np.maximum(annealer.sweep(lengths[0], scale).log_weights, -1e300)
+        low, middle, high = np.quantile(log_weights, [0.16, 0.5, 0.84])
+        if middle < best:
+            break
+        best, spread, chosen = middle, (high - low) / 2, scale
+    return lengths[-1 if spread > 1.5 and not budget.expired else 0], chosen
+
+
+def _shortfall(
+    target: Target, laplace: list[Gaussian], ceiling: float, rng: np.random.Generator
+) -> list[Check]:
+    """Even weights can hide a mode that no path found, but a bound from the modes cannot."""
+    if not laplace:
+        return []
+    z = rng.standard_normal((1024, target.dim))
+    bound = variational.Bound.of(*variational.log_densities(target, laplace[0], z))
+    excess = bound.value - 4 * bound.se - ceiling
+    advice = "The paths missed mass that a search for modes found; use method='auto'."
+    return [Check.at_most("shortfall from a lower bound", max(excess, 0), 0.01, advice)]

@@ -1,0 +1,91 @@
+"""A lower bound from gradient descent, stopped early, from many starts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.engine import inputs
+from marglik.engine.budget import Budget
+from marglik.engine.entropy_bound import Ensemble, Run
+from marglik.engine.whitening import refuse_unless_continuous
+from marglik.results import Check, Estimate
+from marglik.target import Target
+
+LENGTHS = (200, 800, 3200)  # tried in turn, until the bound has peaked
+
+
+def gd(
+    target: Target,
+    *,
+    rng: np.random.Generator,
+    budget: Budget,
+    n_steps: int | None = None,
+    n_chains: int | None = None,
+    step_size: float | None = None,
+    whiten: bool = False,
+    start: str | float | None = None,
+    entropy: str | None = None,
+    batch_size: int | None = None,
+    dtype: str = "float64",
+    keep_path: bool = False,
+) -> Estimate:
+    """Bound the log evidence from below by the distribution of unfinished gradient descent.
+
+    With U the negative log joint, each step ``w ← w − α∇U`` from random starts changes their
+    entropy S by E log det(I − αH), and ``−E U + S`` is a lower bound at every step. It rises
+    while the fit improves and falls as the starts collapse together. One set of starts finds
+    the peak and another gives the value there, since the maximum of a noisy curve is too high.
+
+    Stiff directions collapse before the others have moved, so the gap is large unless all
+    curvatures are alike: 14 nats for a quadratic regression. The conditions are those of `sgld`.
+
+    Parameters
+    ----------
+    n_steps
+        How far to look for the peak. By default 200, and up to 3,200 if the bound still rises.
+    n_chains
+        The number of starts in each of the two sets.
+    step_size, whiten, start, entropy, batch_size, dtype, keep_path
+        As in `sgld`, but without whitening by default, and so starting from the prior.
+
+    References
+    ----------
+    Maclaurin, Duvenaud and Adams (2015), Early stopping is nonparametric variational inference.
+    """
+    refuse_unless_continuous(target, "gd")
+    lengths = LENGTHS if n_steps is None else (inputs.whole("n_steps", n_steps, 1),)
+    ensemble = Ensemble(
+        target, rng, budget, False, n_chains, step_size, entropy, whiten, start, batch_size, dtype
+    )
+    count = 20 if ensemble.large else 50
+    for length in lengths:
+        pilot = ensemble.safe_run(np.ones(length), _checkpoints(length, count), _past_peak)
+        peak, reached = _peak(pilot), len(pilot.path.step_sizes)
+        if peak < reached or budget.expired:
+            break
+
+    run = ensemble.run(pilot.path.step_sizes, np.union1d(_checkpoints(reached, count), peak or 1))
+    stop = min(peak, len(run.path.step_sizes))
+    peaked = Check.at_least(
+        "steps seen beyond the peak",
+        reached - peak if stop == peak else 0,
+        1,
+        "The bound was still rising, so it is loose; raise n_steps or max_seconds, or whiten.",
+    )
+    return ensemble.result("gd", run, slice(stop, stop), peaked, keep_path)
+
+
+def _checkpoints(n_steps: int, count: int) -> Array:
+    """Evenly spaced in the logarithm, since the peak may come early or late."""
+    return np.unique(np.append(np.geomspace(1, n_steps, count).round(), n_steps))
+
+
+def _peak(run: Run) -> int:
+    bound = run.curves()["bound"].mean("chain", skipna=False)
+    return int(bound.where(np.isfinite(bound), -np.inf).idxmax())
+
+
+def _past_peak(run: Run) -> int:
+    """The condition must hold well beyond the peak, or a run that broke it could fake one."""
+    return 2 * _peak(run) + 10

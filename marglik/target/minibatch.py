@@ -1,0 +1,239 @@
+"""The density for jitted loops: on all rows or a minibatch, in float64 or float32."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable, get_mode
+from pytensor.graph import Constant, clone_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.link.jax.dispatch import jax_funcify
+
+from marglik.compat import Array
+from marglik.errors import EvidenceError, quoted
+from marglik.target.backend import current, detach
+from marglik.target.graph import Graph, Tensor
+from marglik.target.jax_backend import lift_constants
+from marglik.target.numpy_mode import MODE
+from marglik.target.target import Target
+
+Terms: TypeAlias = Callable[[jax.Array, Any, Any], tuple[jax.Array, jax.Array]]
+
+_WAY_OUT = (
+    "give the observed variable dims, and make each per-row input a pm.Data with the same first "
+    "dim; or leave batch_size out"
+)
+
+
+class Density:
+    """The target's density as a JAX function, with its data and a source of minibatches.
+
+    A loop is a function whose first argument is ``terms(point, data, rows)``, which returns
+    the log prior and the log likelihood; with a minibatch, the latter is scaled up to be unbiased
+    for all the data. `Target.rows` is respected, and `Target.log_prior_mass` is left out.
+
+    Parameters
+    ----------
+    target
+        A target that JAX can run.
+    batch_size
+        Rows in a minibatch. None, or as many as there are, means all of them.
+    dtype
+        The precision in which loops run.
+
+    Attributes
+    ----------
+    n_rows
+        How many rows a minibatch is drawn from.
+    """
+
+    def __init__(self, target: Target, batch_size: int | None = None, dtype: str = "float64"):
+        if dtype not in ("float64", "float32"):
+            raise EvidenceError(f"dtype is {dtype!r}; choose 'float64' or 'float32'.")
+        whole, graph = target.traceable(), target.compiled.graph
+        self.target, self.dtype = target, dtype
+        kept, self.n_rows = target.rows, graph.n_rows
+        if batch_size is not None:
+            layout = _layout(target.model, graph)
+            by_row = np.ones(layout.shape, dtype=bool) if kept is None else kept[layout]
+            self._pool = np.flatnonzero(by_row.any(axis=1))
+            self.n_rows, self._until_shuffle = len(self._pool), 0
+        self.batch_size = batch_size if batch_size and batch_size < self.n_rows else None
+
+        # Kept with the model, so that a later call reuses the loops and a dropped model frees them.
+        kernels, key = target.compiled.kernels, (self.batch_size, dtype)
+        with self._precision():
+            if key not in kernels:
+                kernels[key] = (
+                    _Kernel(whole.parts, None)
+                    if self.is_exact
+                    else _convert(target.model, graph, self.batch_size)
+                )
+            self._kernel: _Kernel = kernels[key]
+            arrays = whole.data if self._kernel.arrays is None else self._kernel.arrays()
+            self._data = jax.device_put((arrays, by_row if self.batch_size else kept, self.n_rows))
+        if self.batch_size:
+            self._refuse_mixed_rows(layout)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether loops see all the data, in float64."""
+        return self.batch_size is None and self.dtype == "float64"
+
+    def run(self, loop: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """Return ``loop(terms, data, *arguments, **static)``, compiled on first use."""
+        loops = self._kernel.loops
+        if loop not in loops:
+            loops[loop] = jax.jit(partial(loop, self._kernel.terms), static_argnames=tuple(static))
+        with self._precision():
+            return loops[loop](self._data, *arguments, **static)
+
+    def draw_rows(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array | None:
+        """Independent minibatches without repeated rows, or None if all the data are used.
+
+        Each is a window on the shuffled rows. They are reshuffled about once an epoch, so the
+        cost of a minibatch does not grow with the data.
+        """
+        if self.batch_size is None:
+            return None
+        if self._until_shuffle <= 0:
+            self._pool, self._until_shuffle = rng.permutation(self._pool), self.n_rows
+        places = rng.integers(self.n_rows, size=(*shape, 1)) + np.arange(self.batch_size)
+        self._until_shuffle -= places.size
+        return self._pool.take(places, mode="wrap").astype(np.int32)
+
+    def count(self, gradients: int) -> None:
+        """Add to the target's work, counting a minibatch as its share of the data."""
+        share = (self.batch_size or 1) / (self.n_rows if self.batch_size else 1)
+        self.target.work["gradients"] += round(gradients * share)
+
+    @contextmanager
+    def _precision(self) -> Iterator[None]:
+        """With 64-bit types off, JAX reads every float64 in the graph as float32."""
+        with jax.enable_x64(self.dtype == "float64"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Explicitly requested dtype")
+            yield
+
+    def _refuse_mixed_rows(self, layout: Array) -> None:
+        """Compare one minibatch with the same rows of the whole likelihood."""
+        rng, whole = np.random.default_rng(0), self.target.traceable()
+        point = rng.normal(0, 0.1, self.target.dim)
+        rows = rng.choice(len(layout), self.batch_size, replace=False).astype(np.int32)
+        expected = np.asarray(whole.parts(jnp.asarray(point), whole.data)[1])[layout[rows]]
+        tolerance = 1e-7 if self.dtype == "float64" else 1e-3
+        try:
+            with self._precision():
+                found = self._kernel.parts(point, [rows, *self._data[0]])[1]
+            np.testing.assert_allclose(found, expected, tolerance, tolerance)
+        except Exception as error:  # shapes that do not fit fail in each Op's own way
+            raise _not_by_rows() from error
+
+
+class _Kernel:
+    """One compiled form of the density, and the loops that have been compiled over it."""
+
+    def __init__(self, parts: Callable[..., Any], arrays: Callable[[], list[Array]] | None) -> None:
+        def terms(point: jax.Array, data: Any, rows: jax.Array | None) -> Any:
+            values, kept, n_rows = data
+            log_prior, pointwise, potentials = parts(
+                point, values if rows is None else [rows, *values]
+            )
+            if kept is not None:
+                pointwise = jnp.where(kept if rows is None else kept[rows], pointwise, 0)
+            scale = 1 if rows is None else n_rows / len(rows)
+            return log_prior, scale * pointwise.sum() + potentials
+
+        self.parts, self.arrays, self.terms = parts, arrays, terms
+        self.loops: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def _convert(model: pm.Model, graph: Graph, batch_size: int | None) -> _Kernel:
+    """The graph in JAX. With a minibatch, its rows come first among the data."""
+    outputs, rows = graph.parts(), None
+    mode = get_mode("JAX").excluding("fusion")
+    if batch_size is not None:
+        rows = pytensor.shared(np.zeros(batch_size, dtype=np.int32), shape=(batch_size,))
+        outputs[1] = _cut(model, graph, rows)
+    rewritten, shared = detach(graph.point, outputs, mode)
+    if rows is not None and rows not in shared:
+        raise _not_by_rows()
+    constants = lift_constants(rewritten)
+    function = jax_funcify(rewritten)
+    others = [variable for variable in shared if variable is not rows]
+    place = None if rows is None else shared.index(rows)
+
+    @jax.jit
+    def parts(point: jax.Array, data: list[Any]) -> Any:
+        if place is not None:
+            data = [*data[1 : place + 1], data[0], *data[place + 1 :]]
+        return tuple(function(point, *data))
+
+    return _Kernel(parts, lambda: [*map(current, others), *constants])
+
+
+def _cut(model: pm.Model, graph: Graph, rows: Tensor) -> Tensor:
+    """The pointwise log likelihood of `rows`, shaped (row, term)."""
+    dim, size = _row_dim(model), len(current(rows))
+    inputs = [v for v in model.data_vars if _first_dim(model, v) == dim]
+    inputs += [
+        v for v in map(model.rvs_to_values.get, model.observed_RVs) if isinstance(v, Constant)
+    ]
+    replacements = {variable: variable[rows] for variable in inputs}
+    if isinstance(length := model.dim_lengths[dim], SharedVariable):
+        replacements[length] = pt.constant(size, dtype=length.dtype)
+    terms = list(graph.pointwise.values())
+    used = set(ancestors(terms))
+    try:
+        cut = clone_replace(
+            terms,
+            {old: new for old, new in replacements.items() if old in used},
+            rebuild_strict=False,
+        )
+        return graph.at_point([pt.concatenate([t.reshape((size, -1)) for t in cut], axis=1)])[0]
+    except (TypeError, ValueError, AssertionError) as error:
+        raise _not_by_rows() from error
+
+
+def _layout(model: pm.Model, graph: Graph) -> Array:
+    """Where each row's terms are in the pointwise log likelihood, shaped (row, term)."""
+    n = int(model.dim_lengths[_row_dim(model)].eval(mode=MODE))
+    blocks, start = [], 0
+    for shape in graph.row_shapes.values():
+        if shape[:1] != (n,):
+            raise _not_by_rows()
+        blocks.append(np.arange(start, start := start + int(np.prod(shape))).reshape(n, -1))
+    return np.concatenate(blocks, axis=1)
+
+
+def _row_dim(model: pm.Model) -> str:
+    dims = {_first_dim(model, rv) for rv in model.observed_RVs}
+    if len(dims) != 1 or (dim := dims.pop()) is None:
+        raise EvidenceError(
+            f"Minibatches need observed variables that share a named first dim; {_WAY_OUT}."
+        )
+    if per_row := [rv.name for rv in model.free_RVs if _first_dim(model, rv) == dim]:
+        raise EvidenceError(
+            f"{quoted(per_row)} has a value per row, so it cannot be cut into minibatches; "
+            "leave batch_size out."
+        )
+    return dim
+
+
+def _first_dim(model: pm.Model, variable: Tensor) -> str | None:
+    return next(iter(model.named_vars_to_dims.get(variable.name, ())), None)
+
+
+def _not_by_rows() -> EvidenceError:
+    return EvidenceError(
+        f"The likelihood of a row depends on more than that row's pm.Data; {_WAY_OUT}."
+    )

@@ -90,8 +90,11 @@ def rank_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
 def predictive_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
     """ArviZ's posterior predictive check, as a pyplot figure of `size` inches."""
     if ARVIZ_0:
-        # ArviZ would pick its draws with NumPy's global generator, so hand it only those to draw.
-        few = idata.isel(draw=slice(12))
-        return np.ravel(az.plot_ppc(few, figsize=size, mean=False))[0].figure
+        state = np.random.get_state()  # noqa: NPY002 (ArviZ seeds NumPy's global generator)
+        try:
+            ax = az.plot_ppc(idata, num_pp_samples=50, random_seed=0, mean=False, figsize=size)
+        finally:
+            np.random.set_state(state)  # noqa: NPY002
+        return np.ravel(ax)[0].figure
     options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
     return az.plot_ppc_dist(idata, kind="kde", **options).viz["figure"].item()

@@ -11,9 +11,10 @@ import pymc as pm
 
 from marglik.compat import Array
 from marglik.engine import inputs
+from marglik.engine.codes import gaussian
 from marglik.engine.ridge import InverseGamma, KnownVariance, Ridge
 from marglik.errors import EvidenceError
-from marglik.target.closed_form import attach
+from marglik.target.closed_form import Codes, attach
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class RegressionForm:
         deviation, variance = self._fit(data).draw(n_draws, rng)
         beta = {"beta": data["prior_mean"] + deviation}
         return beta if "noise_sd" in data else {"variance": variance, **beta}
+
+    def codes(self, data: Mapping[str, Array]) -> Codes:
+        """The codes for a linear regression."""
+        return gaussian.codes(self._fit(data), data["y_obs"])
 
     def _fit(self, data: Mapping[str, Array]) -> Ridge:
         y = inputs.rows("y", data["y_obs"])

@@ -6,7 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from marglik.compat import Array
+from marglik.engine.codes import symbols
 from marglik.engine.urn import Urn
+from marglik.target.closed_form import Codes
 
 
 class SymbolsForm(ABC):
@@ -23,3 +25,7 @@ class SymbolsForm(ABC):
     def loo(self, data: Mapping[str, Array]) -> Array:
         """The log probability of each observation, given all the others."""
         return self.urn(data).loo()
+
+    def codes(self, data: Mapping[str, Array]) -> Codes:
+        """The codes for a sequence of symbols."""
+        return symbols.codes(self.urn(data))

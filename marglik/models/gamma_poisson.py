@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from marglik.compat import Array
 from marglik.engine import inputs
+from marglik.engine.codes import poisson
 from marglik.engine.rates import Counts
-from marglik.target.closed_form import attach
+from marglik.target.closed_form import Codes, attach
 
 
 class _Form:
@@ -26,6 +27,9 @@ class _Form:
     ) -> dict[str, Array]:
         shape, rate = _counts(data).posterior
         return {"rate": rng.gamma(shape, 1 / rate, n_draws)}
+
+    def codes(self, data: Mapping[str, Array]) -> Codes:
+        return poisson.codes(_counts(data))
 
 
 def _counts(data: Mapping[str, Array]) -> Counts:

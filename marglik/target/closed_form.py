@@ -5,13 +5,15 @@ Every method takes ``data``, the model's current ``pm.Data`` by name.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pymc as pm
 
 from marglik.compat import Array
+from marglik.results import Check
 from marglik.target.signature import graph_signature
 
 _ATTRIBUTE = "_marglik_closed_form"
@@ -40,6 +42,39 @@ class HasPosterior(Protocol):
         self, data: Mapping[str, Array], n_draws: int, rng: np.random.Generator
     ) -> dict[str, Array]:
         """Independent draws of every free variable by name, along the first axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class CodeLength:
+    """The nats that a code spends on the data.
+
+    Attributes
+    ----------
+    total
+        The whole length.
+    data
+        The part spent on the data given the parameters. The rest is the parameters' cost.
+    pointwise
+        What each observation costs in turn, for a sequential code.
+    """
+
+    total: float
+    data: float
+    se: float | None = None
+    pointwise: Array | None = None
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+Codes: TypeAlias = Mapping[str, Callable[..., CodeLength]]
+
+
+@runtime_checkable
+class HasCodes(Protocol):
+    """A closed form that knows some of its code lengths."""
+
+    def codes(self, data: Mapping[str, Array]) -> Codes:
+        """A function for each code, by name. Its keyword-only parameters are the code's options."""
 
 
 def attach(model: pm.Model, form: ClosedForm) -> pm.Model:

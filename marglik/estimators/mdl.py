@@ -1,0 +1,143 @@
+"""Minimum description length: how briefly a model lets the data be written down."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from marglik.engine.budget import Budget
+from marglik.engine.codes import bayesian, enumeration, fisher
+from marglik.errors import EvidenceError, quoted
+from marglik.results import Estimate
+from marglik.target import Target
+from marglik.target.closed_form import CodeLength, Codes, HasCodes
+
+NEEDS_PRIOR_MASS = False  # only the prequential code uses the prior, and it audits it itself
+
+CODES = ("nml", "rnml", "luckiness", "fia", "jeffreys", "two_part", "prequential")
+
+
+def mdl(
+    target: Target,
+    *,
+    rng: np.random.Generator,
+    budget: Budget,
+    code: str = "nml",
+    max_signal: float | None = None,
+    min_variance: float | None = None,
+    max_rate: float | None = None,
+    region: Mapping[str, tuple[Any, Any]] | None = None,
+) -> Estimate:
+    """The length of the data under a universal code for the model, negated, in nats.
+
+    Normalised maximum likelihood (NML) charges the best fit to these data, plus the log of the
+    sum of the best fits to all data sets. It needs no prior, but that sum is infinite for most
+    models and intractable for most of the rest; the other codes are the ways round. Compare a
+    code only with itself, and fix any limits before seeing the data.
+
+    ``details`` splits the length into ``parameter_cost`` and ``data_cost``. For a conjugate
+    family's prequential code it also has ``pointwise_cost``, for each observation in turn.
+
+    Parameters
+    ----------
+    code
+        ``"nml"``
+            Exact, for the conjugate families and for small logistic or softmax models.
+        ``"rnml"``
+            Renormalised NML, for regression with unknown noise. It needs no limits.
+        ``"luckiness"``
+            NML weighted by the prior density, for the regression and Poisson families.
+        ``"fia"``, ``"jeffreys"``
+            The Fisher approximation to NML, and the Bayesian code under Jeffreys' prior. For
+            the Bernoulli and categorical families, and for regular models with a `region`.
+        ``"two_part"``
+            Parameters on a grid, then the data. For the Bernoulli and categorical families,
+            and regression with known noise.
+        ``"prequential"``
+            Minus the log evidence. For any model with proper priors, singular ones included.
+    max_signal
+        For regression: the largest mean square that the fitted values may have.
+    min_variance
+        For regression with unknown noise: the smallest that the fitted variance may be.
+    max_rate
+        For Poisson counts: the largest that the fitted rate may be.
+    region
+        ``(low, high)`` for every free variable, by name. Either end may be an array.
+
+    References
+    ----------
+    Grünwald (2007), The Minimum Description Length Principle.
+
+    Examples
+    --------
+    >>> import marglik
+    >>> from marglik.models import beta_bernoulli
+    >>> round(marglik.estimate(beta_bernoulli([1] * 3 + [0] * 7), "mdl").value, 4)
+    -7.6477
+    """
+    if code not in CODES:
+        raise EvidenceError(f"Unknown code {code!r}; choose one of {quoted(CODES)}.")
+    limits = {
+        "max_signal": max_signal,
+        "min_variance": min_variance,
+        "max_rate": max_rate,
+        "region": region,
+    }
+    limits = {name: limit for name, limit in limits.items() if limit is not None}
+    function = _choose(target, code, region is not None, rng, budget)
+    if unused := [name for name in limits if name not in inspect.signature(function).parameters]:
+        raise EvidenceError(f"code={code!r} has no use for {quoted(unused)} here; leave it out.")
+    with np.errstate(all="ignore"):
+        length = function(**limits)
+    if not math.isfinite(length.total):
+        raise EvidenceError("The code length overflows float64; rescale the data and the limits.")
+
+    details = xr.Dataset({"parameter_cost": length.total - length.data, "data_cost": length.data})
+    if length.pointwise is not None:
+        details["pointwise_cost"] = "observation", length.pointwise
+    return Estimate(
+        value=-length.total,
+        se=length.se,
+        kind="code length",
+        method=f"mdl ({code})",
+        checks=length.checks,
+        notes=length.notes,
+        details=details,
+    )
+
+
+def _choose(
+    target: Target, code: str, bounded: bool, rng: np.random.Generator, budget: Budget
+) -> Callable[..., CodeLength]:
+    """What computes this code for this model, or a refusal that names the codes that apply."""
+    form = target.closed_form
+    family: Codes = form.codes(target.data) if isinstance(form, HasCodes) else {}
+    on_region = {"fia": fisher.fia, "jeffreys": fisher.jeffreys}
+    general = {"nml": enumeration.nml, "prequential": bayesian.by_evidence}
+    if bounded and code in on_region:
+        return partial(on_region[code], target, rng, budget)
+    if code in family:
+        return family[code]
+    if code in general:
+        return partial(general[code], target, rng, budget)
+    others = quoted(family or ["prequential"])
+    if code in on_region:
+        raise EvidenceError(
+            f"code={code!r} needs a regular model and bounds on its parameters; pass "
+            f"region={{name: (low, high), ...}}, or use a code that needs neither: {others}."
+        )
+    homes = {
+        "rnml": "regression with unknown Gaussian noise",
+        "luckiness": "Gaussian regression and Poisson counts",
+        "two_part": "Bernoulli and categorical data and regression with known noise",
+    }
+    raise EvidenceError(
+        f"code={code!r} is for {homes[code]}, as built by marglik.models; for this model use: "
+        f"{others}."
+    )

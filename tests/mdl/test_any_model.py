@@ -38,6 +38,13 @@ def test_enumeration_joins_observed_variables_of_different_supports():
     assert -mdl(model).value == pytest.approx(7.647705 - math.log(3 * 5), abs=1e-6)
 
 
+def test_enumeration_keeps_outcomes_whose_probability_underflows():
+    with pm.Model() as model:
+        pm.Binomial("y", 1200, pm.Beta("p", 1, 1), observed=500)
+    expected = mdl(beta_bernoulli(coin(1200, 500))).details["parameter_cost"]
+    assert float(mdl(model).details["parameter_cost"]) == pytest.approx(float(expected), abs=1e-7)
+
+
 def test_enumeration_of_a_logistic_regression_matches_scipy():
     x, y = np.array([-2, -1, 0.5, 0.5, 1, 3]), (0, 1, 0, 1, 1, 1)
 
@@ -64,6 +71,7 @@ def test_enumeration_of_a_logistic_regression_matches_scipy():
         (lambda x: pm.Normal("a") * pm.math.tanh(pm.Normal("b") * x), 5, "global maximum"),
         (lambda x: pm.HalfNormal("a") * x, 5, "global maximum"),
         (lambda x: pm.math.clip(pm.Normal("a"), -9, 9) + 0 * x, 5, "global maximum"),
+        (lambda x: pm.Normal("a") + 900 * (x > 0), 5, "global maximum"),
         (lambda x: pm.Normal("a") * x, 15, "too large.*'fia'"),
         (lambda x: pm.Bernoulli("on", 0.5) * x, 5, "discrete parameter.*'on'"),
         (lambda x: pm.Bernoulli("z", logit_p=pm.Normal("a"), observed=1) * x, 5, "independent"),
@@ -115,9 +123,9 @@ def test_fia_of_a_regression_with_unknown_noise():
 def test_an_infinite_fisher_volume_is_flagged():
     with pm.Model() as model:
         pm.Normal("y", 0, pm.HalfNormal("sd"), observed=Y)
-    assert mdl(model, "fia", region={"sd": (0.01, 5)}).reliable
+    assert mdl(model, "fia", region={"sd": (0.001, 5)}).reliable
     failed = [c.name for c in mdl(model, "fia", region={"sd": (0, 5)}).checks if not c.passed]
-    assert "share of the volume at an edge" in failed
+    assert "volume at an edge" in failed
 
 
 @pytest.mark.parametrize(

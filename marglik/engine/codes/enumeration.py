@@ -8,6 +8,7 @@ concave for every data set, and Newton's method finds the supremum even where th
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy import linalg, special, stats
@@ -21,6 +22,7 @@ from marglik.target import Target
 from marglik.target.closed_form import CodeLength
 
 MOST_DATA_SETS = 2**14
+MOST_PARAMETERS = 200
 MOST_WORK = 2e8  # data sets × outcomes × rank², which is the cost of one Newton step
 CHUNK = 1024
 NEWTON_STEPS = 300
@@ -37,15 +39,15 @@ def nml(target: Target, rng: np.random.Generator, budget: Budget) -> CodeLength:
                 f"NML sums over all data sets, and {v.name!r} is not Bernoulli, Binomial or "
                 f"Categorical, nor is the model a family of marglik.models as built; {_OTHERS}."
             )
-    sizes = _support_sizes(observations, target.dim)
+    _refuse_large(target.dim > MOST_PARAMETERS)
+    sizes, trials = _supports(observations, target.dim)
     _refuse_large(np.log(sizes).sum() > math.log(MOST_DATA_SETS) + 1e-9)
-    offsets, features = _exponential_family(observations, target.dim, sizes.max(), rng)
+    offsets, features = _exponential_family(observations, target.dim, sizes, trials, rng)
     _refuse_large(sizes.prod() * offsets.size * features.shape[-1] ** 2 > MOST_WORK)
 
-    data_sets = np.indices(sizes[sizes > 1]).reshape(np.sum(sizes > 1), sizes.prod()).T
+    data_sets = np.indices(list(sizes[sizes > 1])).reshape(np.sum(sizes > 1), sizes.prod()).T
     every = np.zeros((len(data_sets), len(sizes)), dtype=int)
     every[:, sizes > 1] = data_sets
-    every = every[np.isfinite(offsets[np.arange(len(sizes)), every]).all(axis=1)]
     seen = np.concatenate([v.values.ravel() for v in observations.variables])
     if not (ours := (every == seen).all(axis=1)).any():
         raise EvidenceError("The data are impossible at any parameters; check the observed values.")
@@ -74,60 +76,63 @@ def _refuse_large(large: bool) -> None:
         )
 
 
-def _support_sizes(observations: Observations, dim: int) -> Array:
-    sizes = []
+def _supports(observations: Observations, dim: int) -> tuple[Array, Array]:
+    """For each observation, how many outcomes it has and how many trials it counts."""
+    columns = []
     at_origin = observations.parameters(np.zeros((1, dim)))
     for v, (first, *_) in zip(observations.variables, at_origin, strict=True):
-        size = {"Bernoulli": 2, "Binomial": first[0, :, 0] + 1, "Categorical": first.shape[-1]}
-        sizes.append(np.broadcast_to(size[v.distribution], v.values.size))
-    return np.concatenate(sizes).astype(int)
+        trials = first[0, :, 0] if v.distribution == "Binomial" else np.ones(v.values.size)
+        sizes = (
+            np.full_like(trials, first.shape[-1]) if v.distribution == "Categorical" else trials + 1
+        )
+        columns.append([sizes, trials])
+    sizes, trials = np.concatenate(columns, axis=1).astype(int)
+    return sizes, trials
 
 
-def _probabilities(observations: Observations, points: Array, width: int) -> Array:
-    """Of every outcome, shaped (point, observation, `width`), with 0 for those it cannot have."""
+def _log_probabilities(observations: Observations, points: Array, width: int) -> Array:
+    """Of every outcome, shaped (point, observation, `width`), and −∞ beyond its support."""
     tables = []
     for v, given in zip(observations.variables, observations.parameters(points), strict=True):
         if v.distribution == "Categorical":
-            tables.append(np.pad(given[0], [(0, 0), (0, 0), (0, width - given[0].shape[-1])]))
+            padding = [(0, 0), (0, 0), (0, width - given[0].shape[-1])]
+            tables.append(np.log(np.pad(given[0], padding)))
         else:
             trials = given[0] if v.distribution == "Binomial" else 1
-            tables.append(np.exp(stats.binom.logpmf(np.arange(width), trials, given[-1])))
+            tables.append(stats.binom.logpmf(np.arange(width), trials, given[-1]))
     return np.concatenate(tables, axis=1)
 
 
 def _exponential_family(
-    observations: Observations, dim: int, width: int, rng: np.random.Generator
+    observations: Observations, dim: int, sizes: Array, trials: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Write each observation's probabilities as softmax(offsets + features @ w), or refuse.
 
     The features are secants of the log probabilities, each over a step that changes them by
-    about 1. The result must reproduce the model at random points up to 100 steps away.
+    about 1 a trial. The result must reproduce the model at random points up to 100 steps away.
     """
-
-    def log_table(points: Array) -> Array:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(_probabilities(observations, points, width))
-
-    offsets = log_table(np.zeros((1, dim)))[0]
-    possible = offsets > -np.inf
+    table = partial(_log_probabilities, observations, width=sizes.max())
+    offsets = table(np.zeros((1, dim)))[0]
+    possible = np.arange(sizes.max()) < sizes[:, None]
     steps, slopes = np.empty(dim), np.zeros((*offsets.shape, dim))
     lengths = 2.0 ** np.arange(-40, 41)
     for j, axis in enumerate(np.eye(dim)):
-        changes = log_table(np.outer(lengths, axis))[:, possible] - offsets[possible]
-        small = np.logical_and.accumulate(np.abs(changes).max(axis=1, initial=0) <= 1)
-        chosen = max(small.sum() - 1, 0)
-        steps[j], slopes[possible, j] = lengths[chosen], changes[chosen]
+        changes = np.where(possible, table(np.outer(lengths, axis)) - offsets, 0)
+        small = (np.abs(changes) <= trials[:, None]).all(axis=(1, 2))
+        chosen = max(np.logical_and.accumulate(small).sum() - 1, 0)
+        steps[j], slopes[..., j] = lengths[chosen], changes[chosen]
 
     probes = np.geomspace(0.01, 100, 256)[:, None] * rng.uniform(-1, 1, (256, dim))
-    with np.errstate(invalid="ignore"):
-        expected = special.softmax(offsets + np.einsum("ikj,pj->pik", slopes, probes), axis=-1)
-    if not np.allclose(_probabilities(observations, probes * steps, width), expected, 0, 1e-7):
+    expected = special.softmax(offsets + np.einsum("ikj,pj->pik", slopes, probes), axis=-1)
+    linear = np.allclose(np.exp(table(probes * steps)), expected, rtol=0, atol=1e-7)
+    if not (linear and np.isfinite(offsets[possible]).all()):
         raise EvidenceError(
             "NML needs the global maximum for every data set, which is certain only if the logits "
-            f"are linear in the unconstrained parameters, and here they are not; {_OTHERS}."
+            "are finite and linear in the unconstrained parameters, and here they are not; "
+            f"{_OTHERS}."
         )
     # A shift of all of an observation's logits changes nothing, and nor do redundant parameters.
-    slopes -= slopes.sum(axis=1, keepdims=True) / possible.sum(axis=1)[:, None, None]
+    slopes -= slopes.sum(axis=1, keepdims=True) / sizes[:, None, None]
     basis = linalg.orth(slopes[possible], rcond=1e-10)
     features = np.zeros((*offsets.shape, basis.shape[1]))
     features[possible] = basis

@@ -110,27 +110,37 @@ def _log_volume(
 ) -> tuple[float, float, tuple[Check, ...]]:
     """log V, by independently scrambled Sobol' sequences whose spread gives the error."""
     sequences = [stats.qmc.Sobol(box.dim, seed=rng) for _ in range(REPLICATES)]
-    uniform, terms = np.empty((REPLICATES, 0, box.dim)), np.empty((REPLICATES, 0))
+    terms = np.empty((REPLICATES, 0))
     while True:
         fresh = np.stack([sequence.random(max(terms.shape[1], 128)) for sequence in sequences])
         cube, log_jacobian = _towards_edges(fresh.reshape(-1, box.dim))
         values = (box.log_volume_element(cube) + log_jacobian).reshape(REPLICATES, -1)
-        uniform, terms = np.hstack([uniform, fresh]), np.hstack([terms, values])
-        shares = special.softmax(terms)
-        se = shares.sum(axis=1).std(ddof=1) * math.sqrt(REPLICATES)
+        terms = np.hstack([terms, values])
+        se = special.softmax(terms).sum(axis=1).std(ddof=1) * math.sqrt(REPLICATES)
         budget.report("Integrating the Fisher information", terms.size / MOST_POINTS)
         if se <= budget.target_se or terms.size >= MOST_POINTS or budget.expired:
             break
-    at_faces = np.tensordot(shares, np.minimum(uniform, 1 - uniform) < 1 / 128, 2)
-    piled = (
-        f"The Fisher volume piles up at a limit of {box.name(int(at_faces.argmax()))!r} and may "
-        "be infinite; move that limit inwards."
-    )
     checks = (
-        Check.at_most("share of the volume at an edge", at_faces.max(), 0.15, piled),
+        _check_faces(box, cube[values.argmax()]),
         Check.at_most("error of the volume", se, max(0.1, budget.target_se), "Narrow region."),
     )
     return special.logsumexp(terms) - math.log(terms.size), se, checks
+
+
+def _check_faces(box: Region, at: Array) -> Check:
+    """V is finite only if distance × √det I dies away towards each face. Look along each axis."""
+    distances = np.tile(np.geomspace(0.5, 1e-7, 15), (2, 1))
+    places = np.concatenate([distances[0], 1 - distances[1]])
+    ratios = []
+    for axis in np.eye(box.dim, dtype=bool):
+        line = box.log_volume_element(np.where(axis, places[:, None], at))
+        per_decade = line.reshape(2, -1) + np.log(distances)
+        ratios.append(math.exp(per_decade[:, -1].max() - per_decade.max()))
+    advice = (
+        f"The Fisher volume piles up at a limit of {box.name(int(np.argmax(ratios)))!r} and may "
+        "be infinite; move that limit inwards."
+    )
+    return Check.at_most("volume at an edge", np.max(ratios), 0.1, advice)
 
 
 def _regular_peak(box: Region, rng: np.random.Generator) -> _Peak:

@@ -11,7 +11,7 @@ from pytensor.graph.traversal import ancestors
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.target import Target
-from marglik.target.graph import names
+from marglik.target.graph import Tensor, names
 from marglik.target.numpy_mode import Batched
 
 WAY_OUT = "use code='prequential'"
@@ -40,7 +40,7 @@ class Observations:
         data = {model.rvs_to_values[rv] for rv in model.observed_RVs}
         outcomes = {*model.observed_RVs, *(v for v in data if isinstance(v, SharedVariable))}
         self.variables: list[Observed] = []
-        self._tensors = []
+        self._tensors: list[Tensor] = []
         for rv in model.observed_RVs:
             op = rv.owner.op
             parameters = op.dist_params(rv.owner) if hasattr(op, "dist_params") else []

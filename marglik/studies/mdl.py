@@ -1,0 +1,218 @@
+"""What a description is spent on, and how close NML is to an evidence."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from marglik.estimation import estimate
+from marglik.models import beta_bernoulli, polynomial
+from marglik.plots.style import GREY, INK, PALE, PALETTE, method_style, new_figure
+from marglik.study import Plot, Report, Results, Settings, Study, Table
+
+N, NOISE_SD, CUBIC = 60, 0.5, (0.5, -1.0, 1.5, 3.0)
+DEGREES = np.arange(10)
+MAX_SIGNAL = 4.0
+REGRESSION_CODES: dict[str, dict[str, Any]] = {
+    "nml": {"max_signal": MAX_SIGNAL},
+    "two_part": {"max_signal": MAX_SIGNAL},
+    "prequential": {},
+    "rnml": {},
+}
+COIN_CODES = ["nml", "jeffreys", "two_part"]
+TOSSES = 100
+NAMES = {
+    "nml": "NML",
+    "rnml": "RNML",
+    "jeffreys": "Jeffreys",
+    "two_part": "Two-part",
+    "prequential": "Prequential",
+}
+
+
+def compute(settings: Settings) -> Results:
+    settings.progress("coding data from a cubic")
+    by_degree = _by_degree(settings, replicates=10 if settings.quick else 200)
+    settings.progress("coding coin tosses")
+    coins = _coins(largest=4 if settings.quick else 6)
+    attrs = {"n": N, "noise_sd": NOISE_SD, "coefficients": CUBIC, "max_signal": MAX_SIGNAL}
+    return Results(by_degree.merge(coins).assign_attrs(attrs))
+
+
+def _costs(model: pm.Model, code: str, **limits: Any) -> tuple[float, float]:
+    details = estimate(model, "mdl", code=code, progressbar=False, **limits).details
+    return float(details["parameter_cost"]), float(details["data_cost"])
+
+
+def _by_degree(settings: Settings, replicates: int) -> xr.Dataset:
+    x = np.linspace(-1, 1, N)
+    noise = settings.rng("noise").normal(0, NOISE_SD, (replicates, N))
+    data_sets = np.polynomial.polynomial.polyval(x, CUBIC) + noise
+    costs = np.empty((2, replicates, len(REGRESSION_CODES), len(DEGREES)))
+    for degree in DEGREES.tolist():
+        known = polynomial(x, x, degree, basis="orthogonal", noise=NOISE_SD)
+        unknown = polynomial(x, x, degree, basis="orthogonal")
+        for i, y in enumerate(data_sets):
+            for j, (code, limits) in enumerate(REGRESSION_CODES.items()):
+                model = unknown if code == "rnml" else known
+                pm.set_data({"y_obs": y}, model=model)
+                costs[:, i, j, degree] = _costs(model, code, **limits)
+    dims = ("replicate", "code", "degree")
+    return xr.Dataset(
+        {
+            # The probabilities 1/((k + 1)(k + 2)) sum to 1 over all degrees k.
+            "model_cost": ("degree", np.log((DEGREES + 1) * (DEGREES + 2))),
+            "parameter_cost": (dims, costs[0]),
+            "data_cost": (dims, costs[1]),
+        },
+        {"code": list(REGRESSION_CODES), "degree": DEGREES},
+    )
+
+
+def _coins(largest: int) -> xr.Dataset:
+    model = beta_bernoulli([0])
+
+    def lengths(n: int, ones: int, codes: list[str]) -> list[float]:
+        pm.set_data({"y_obs": (np.arange(n) < ones).astype(int)}, model=model)
+        return [sum(_costs(model, code)) for code in codes]
+
+    sizes = [n for power in range(1, largest + 1) for n in (10**power, 3 * 10**power)][:-1]
+    cases = {"30% ones": lambda n: 3 * n // 10, "a single one": lambda n: 1, "no ones": lambda n: 0}
+    pairs = [[lengths(n, ones(n), ["nml", "jeffreys"]) for n in sizes] for ones in cases.values()]
+    regrets = [
+        np.array(lengths(TOSSES, ones, COIN_CODES)) - _costs(model, "nml")[1]
+        for ones in range(TOSSES + 1)
+    ]
+    return xr.Dataset(
+        {
+            "gap": (("sequence", "tosses"), np.diff(pairs)[..., 0]),
+            "regret": (("ones", "coin_code"), regrets),
+        },
+        {
+            "sequence": list(cases),
+            "tosses": sizes,
+            "ones": np.arange(TOSSES + 1),
+            "coin_code": COIN_CODES,
+        },
+    )
+
+
+def report(results: Results) -> Report:
+    data = results.data
+    data = data.assign(length=data["parameter_cost"] + data["data_cost"] + data["model_cost"])
+    first, choices = data.isel(replicate=0), _choices(data)
+    parts = first[["model_cost", "parameter_cost", "data_cost", "length"]]
+    gaps = data["gap"].to_pandas().T
+    worst = data["regret"].max("ones").to_series()
+    chosen = ", ".join(f"{k} by {code}" for code, k in choices["degree chosen"].items())
+    shares = choices["share choosing the cubic"]
+    finding = (
+        f"On {N} points from a cubic, the degree with the shortest description is {chosen}. Over "
+        f"{data.sizes['replicate']} data sets the codes choose the cubic {shares.min():.1%} to "
+        f"{shares.max():.1%} of the time.\n\n"
+        f"After {gaps.index[-1]:,} tosses, the Jeffreys code less NML is "
+        f"{gaps['30% ones'].iloc[-1]:+.4f} nats with 30% ones, and "
+        f"{gaps['no ones'].iloc[-1]:+.4f} with none, where ½ log 2 is {np.log(2) / 2:.4f}. In "
+        f"{TOSSES} tosses the worst regret is {worst['nml']:.2f} nats for NML, "
+        f"{worst['jeffreys']:.2f} for Jeffreys and {worst['two_part']:.2f} for the two-part code."
+    )
+    return Report(
+        finding=finding,
+        plots=[_plot_degrees(first), _plot_coins(data)],
+        tables=[
+            Table(
+                "lengths",
+                parts.to_dataframe(["code", "degree"]),
+                "Code lengths of the first data set, in nats. RNML omits a constant.",
+            ),
+            Table("choices", choices, "The degree that each code chooses."),
+            Table("gaps", gaps, "The Jeffreys code less NML, in nats."),
+        ],
+    )
+
+
+def _choices(data: xr.Dataset) -> pd.DataFrame:
+    best = data["length"].idxmin("degree").astype(int).to_series().unstack().rename(columns=NAMES)
+    right = best == len(CUBIC) - 1
+    return pd.DataFrame(
+        {
+            "degree chosen": best.iloc[0],
+            "share choosing the cubic": right.mean(),
+            "se of the share": right.astype(float).sem(),
+        }
+    )
+
+
+def _plot_degrees(first: xr.Dataset) -> Plot:
+    codes = [code for code in REGRESSION_CODES if code != "rnml"]
+    figure, axes = new_figure(1, len(codes), height=2.9, sharey=True)
+    layers = {
+        "data_cost": ("Data, given the parameters", PALE),
+        "parameter_cost": ("Parameters", PALETTE[0]),
+        "model_cost": ("Naming the degree", PALETTE[4]),
+    }
+    for ax, code in zip(axes, codes, strict=True):
+        costs, top = first.sel(code=code), np.zeros(len(DEGREES))
+        for name, (label, color) in layers.items():
+            ax.bar(DEGREES, costs[name], bottom=top, color=color, label=label)
+            top = top + costs[name].values
+        ax.axhline(top.min(), color=INK, linewidth=0.6, linestyle=":")
+        ax.annotate(
+            f"shortest: {top.min():.1f}",
+            (top.argmin(), top.min()),
+            (-4, 26),
+            textcoords="offset points",
+            arrowprops={"arrowstyle": "->", "linewidth": 0.8, "relpos": (0.07, 0)},
+            fontsize=8,
+        )
+        ax.set(title=NAMES[code], xlabel="Degree", xticks=DEGREES)
+    axes[0].set_ylabel("Code length (nats)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    caption = (
+        "What three codes spend on one data set from a cubic with known noise. Writing each value "
+        "to a finite precision would add the same amount to every bar."
+    )
+    return Plot("lengths", figure, caption)
+
+
+def _plot_coins(data: xr.Dataset) -> Plot:
+    figure, (left, right) = new_figure(1, 2)
+    for gap, color, marker in zip(data["gap"], PALETTE, "os^", strict=False):
+        left.plot(gap["tosses"], gap, color=color, marker=marker, label=gap["sequence"].item())
+    for level in (0, np.log(2) / 2):
+        left.axhline(level, color=GREY, linewidth=0.6, zorder=0)
+    left.text(10, np.log(2) / 2 + 0.005, "½ log 2", color=GREY, va="bottom", fontsize=8)
+    left.set(xscale="log", xlabel="Tosses", ylabel="Jeffreys code − NML (nats)")
+    left.set_title("They meet, except at the boundary")
+    left.legend(loc="lower right")
+    left.margins(y=0.1)
+
+    lines = {
+        "nml": (method_style("mdl")["color"], "-"),
+        "jeffreys": (INK, "--"),
+        "two_part": (GREY, ":"),
+    }
+    for code, (color, linestyle) in lines.items():
+        regret = data["regret"].sel(coin_code=code)
+        right.plot(data["ones"], regret, color=color, linestyle=linestyle, label=NAMES[code])
+    right.set(xlabel=f"Ones in {TOSSES} tosses", ylabel="Length − best fit's cost (nats)")
+    right.set_title("NML's regret is the same for all data")
+    right.set_ylim(top=float(data["regret"].max()) + 0.2)
+    right.legend(loc="upper center", ncols=3)
+    caption = (
+        "Left: minus the log evidence under Jeffreys' prior, less NML. Right: what each code "
+        "spends beyond the best-fitting coin. All values are exact."
+    )
+    return Plot("jeffreys", figure, caption)
+
+
+STUDY = Study(
+    "mdl", "What is a description spent on, and when is NML an evidence?", compute, report
+)
+
+if __name__ == "__main__":
+    STUDY.main()

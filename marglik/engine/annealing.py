@@ -9,10 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.interpolate import make_interp_spline
+from scipy.stats import median_abs_deviation
 
 from marglik.compat import Array
-from marglik.engine.density import or_zero_density
-from marglik.engine.weights import resample
+from marglik.engine.density import log_joint, or_flat, or_zero_density
+from marglik.engine.weights import effective_size, resample
 from marglik.engine.whitening import Gaussian, isotropic, prior_fit
 from marglik.errors import EvidenceError
 from marglik.target import Target
@@ -22,6 +24,7 @@ PARTICLES = 256  # in one sweep
 CHUNK = 50  # temperatures in one call of the compiled loop
 PILOT_STEPS = 400
 PILOT_KNOTS = 20  # temperatures at which the pilot measures the curvature
+FLATTEST = 0.5  # curvature assumed where there is none, in units of the particles' spread
 LONGEST_DRIFT = 4.0  # in units of the noise's typical length
 
 
@@ -38,6 +41,10 @@ class Sweep:
     strayed: Array
     by_step: Array
 
+    def draws(self, n: int, rng: np.random.Generator) -> Array:
+        """Points resampled by their weights."""
+        return self.points[rng.permutation(resample(self.log_weights, n, rng))]
+
 
 def temperatures(n_steps: int) -> Array:
     """β₁ … β_K, crowded near 0, where the tempered density changes fastest."""
@@ -48,76 +55,92 @@ class Annealer:
     """Langevin kernels for every temperature, fixed by a pilot before any path is scored.
 
     Given a Laplace approximation, there are axes along which both it and the prior are
-    uncorrelated. At temperature β the precision along each is then about (1 − β)·prior +
-    β·posterior, and steps are scaled by that. The pilot measures what curvature remains.
+    uncorrelated, and so, roughly, is every density between them. The pilot measures the
+    precision along each axis and the curvature that remains, at a few temperatures. Both are
+    interpolated linearly in β, which is exact for a Gaussian.
     """
 
     def __init__(
         self, density: Density, laplace: Gaussian | None, rng: np.random.Generator
     ) -> None:
         self._density, self._rng, target = density, rng, density.target
-        self._frame, self._prior_precision = isotropic(target.dim), np.ones(target.dim)
+        self._frame, self._whiten = isotropic(target.dim), laplace is not None
         if laplace is not None:
             relative = laplace.scale / prior_fit(target, rng, 2000).scale[:, None]
-            _, singular_values, axes = np.linalg.svd(relative)
-            self._frame = Gaussian(laplace.center, laplace.scale @ axes.T)
-            self._prior_precision = singular_values**2
-        self._knots: list[float] = []
-        self._curvatures: list[float] = []
+            self._frame = Gaussian(laplace.center, laplace.scale @ np.linalg.svd(relative)[2].T)
+        self._stiffness: dict[float, Array] = {}  # by β: the inverse step of each coordinate
         self._pilot()
 
     def sweep(self, n_steps: int, step_scale: float) -> Sweep:
         """Anneal fresh prior draws through `n_steps` temperatures."""
-        target = self._density.target
-        points, usable = _draw_prior(target, self._rng)
+        points, usable = _draw_prior(self._density.target, self._rng)
         betas = temperatures(n_steps)
         z, log_weights, strayed, by_step = self._move(self._frame.locate(points), betas, step_scale)
         log_weights = np.where(usable, log_weights, -np.inf)
         return Sweep(self._frame.place(z), log_weights, strayed, by_step)
 
+    def unstable_share(self, draws: Array, step_scale: float) -> float:
+        """The share of posterior draws at which the last step overshoots.
+
+        Paths cannot enter a region much stiffer than that, such as the neck of a funnel, and
+        their weights do not show it. Draws at its edge do.
+        """
+        sd = self._stiffness[1.0] ** -0.5
+        return float(np.mean(~(step_scale * self._curvature(draws, sd, 1.0) <= 1)))
+
     def _pilot(self) -> None:
-        rng = self._rng
-        z = self._frame.locate(_draw_prior(self._density.target, rng)[0])
-        self._measure(z, 0.0)
+        rng, target, previous = self._rng, self._density.target, 0.0
+        points = _draw_prior(target, rng)[0]
+        self._measure(points, 0.0)
         for betas in np.split(temperatures(PILOT_STEPS), PILOT_KNOTS):
-            previous = self._knots[-1]
-            self._measure(z, betas[-1])
-            z, log_weights, *_ = self._move(z, betas, 0.3, previous)
+            self._measure(points, betas[-1])  # too stiff, since the particles are still hot
+            z, log_weights, *_ = self._move(self._frame.locate(points), betas, 0.3, previous)
+            points, previous = self._frame.place(z), betas[-1]
+            log_weights = np.where(np.isfinite(log_joint(target, points)), log_weights, -np.inf)
             if not np.isfinite(log_weights).any():
                 raise EvidenceError(
                     "The log density is NaN or infinite at every particle; check the data and "
                     "the priors, or use method='auto'."
                 )
-            z = z[rng.permutation(resample(log_weights, len(z), rng))]
+            # Flattened weights keep the particles varied where a pilot this short lags behind.
+            while effective_size(log_weights) < np.isfinite(log_weights).sum() / 4:
+                log_weights = log_weights / 2
+            points = points[rng.permutation(resample(log_weights, len(points), rng))]
+            self._measure(points, previous)
 
-    def _measure(self, z: Array, beta: float) -> None:
-        """Record the largest curvature that most particles see, by the power method."""
-        points, sd = self._frame.place(z[:32]), self._precision(np.array(beta)) ** -0.5
-        probes = self._rng.standard_normal(points.shape)
-        width = 1e-4 / math.sqrt(self._curvatures[-1] if self._curvatures else 1)
-        with np.errstate(all="ignore"):
-            for _ in range(8):
-                probes /= np.linalg.norm(probes, axis=1, keepdims=True)
-                offsets = width * self._frame.stretch(sd * probes)
-                around = np.concatenate([points - offsets, points + offsets])
-                behind, ahead = np.split(self._density.target.gradients(around, 1.0, beta)[2], 2)
-                probes = sd * self._frame.pull(behind - ahead) / (2 * width)
-            curvature = np.linalg.norm(probes, axis=1)
-            spread = np.median(np.var(z / sd, axis=0))  # sets the step where there is no curvature
+    @np.errstate(all="ignore")
+    def _measure(self, points: Array, beta: float) -> None:
+        """Record the stiffness that nine in ten particles stay below."""
+        z = self._frame.locate(points)
+        spread = np.maximum(median_abs_deviation(z, scale="normal"), 1e-100)
+        precision = np.full(len(spread), np.median(spread) ** -2)
+        if self._whiten:
+            slopes = self._frame.pull(or_flat(self._density.target.gradients(points, 1.0, beta)[2]))
+            precision = median_abs_deviation(slopes, scale="normal") / spread
+            precision = np.where(precision > 0, precision, spread**-2)
+        curvature = self._curvature(points[:32], precision**-0.5, beta)
         curvature = curvature[np.isfinite(curvature)]
         typical = np.quantile(curvature, 0.9) if len(curvature) else 0.0
-        self._knots.append(beta)
-        self._curvatures.append(max(typical, min(0.5 / spread, 1.0) if spread > 0 else 1.0))
+        self._stiffness[beta] = precision * max(typical, FLATTEST)
 
-    def _precision(self, betas: Array) -> Array:
-        return (1 - betas[..., None]) * self._prior_precision + betas[..., None]
+    @np.errstate(all="ignore")
+    def _curvature(self, points: Array, sd: Array, beta: float) -> Array:
+        """The largest curvature at each point, in units of `sd`, by the power method."""
+        probes, width = self._rng.standard_normal(points.shape), 1e-4
+        for _ in range(8):
+            probes /= np.linalg.norm(probes, axis=1, keepdims=True) + 1e-300
+            offsets = width * self._frame.stretch(sd * probes)
+            around = np.concatenate([points - offsets, points + offsets])
+            behind, ahead = np.split(self._density.target.gradients(around, 1.0, beta)[2], 2)
+            probes = sd * self._frame.pull(behind - ahead) / (2 * width)
+        return np.linalg.norm(probes, axis=1)
 
     def _move(
         self, z: Array, betas: Array, step_scale: float, start: float = 0.0
     ) -> tuple[Array, Array, Array, Array]:
         """Positions, log weights, strays and means by step, after one step at each of `betas`."""
-        step_sizes = step_scale / np.interp(betas, self._knots, self._curvatures)
-        noise_sd = np.sqrt(2 * step_sizes[:, None] / self._precision(betas))
+        knots, stiffness = list(self._stiffness), np.array(list(self._stiffness.values()))
+        noise_sd = np.sqrt(2 * step_scale / make_interp_spline(knots, stiffness, k=1)(betas))
         state, records = (z, np.zeros(len(z)), np.zeros(len(z), dtype=bool)), []
         for first in range(0, len(betas), CHUNK):
             span = slice(first, first + CHUNK)

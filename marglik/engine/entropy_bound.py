@@ -95,6 +95,7 @@ class Ensemble:
 
     def __post_init__(self) -> None:
         dim = self.target.dim
+        self._last_step_size = 0.0
         self.large = dim > LARGEST_DENSE
         if self.whiten not in (None, True, False):
             raise EvidenceError(f"whiten is {self.whiten!r}; pass True or False.")
@@ -137,7 +138,7 @@ class Ensemble:
                 return laplace[0]
         starts = variational.starts_from(target, laplace, rng)
         return variational.fit(
-            self.density, starts, not self.large, 5000, rng, self.budget
+            self.density, starts, not self.large, 5000, rng, self.budget.share(0.5)
         ).gaussian
 
     def draw(self) -> tuple[Array, Array]:
@@ -154,27 +155,32 @@ class Ensemble:
         z = self.rng.standard_normal((self.size, target.dim))
         return gaussian.place(z), gaussian.log_density(z)
 
-    def run(self, step_sizes: Array, checkpoints: Array, give_up: bool = False) -> Run:
+    def _run(self, step_sizes: Array, checkpoints: Array, budget: Budget, give_up: bool) -> Run:
         """One run from fresh starts."""
         points, log_q = self.draw()
-        path = self.mover.run(points, step_sizes, checkpoints, self.rng, self.budget, give_up)
+        path = self.mover.run(points, step_sizes, checkpoints, self.rng, budget, give_up)
         return Run(path, -log_q - self.mover.frame.log_volume, self.mover)
 
     def safe_run(
-        self, schedule: Array, checkpoints: Array, needed: Callable[[Run], int] | None = None
+        self,
+        schedule: Array,
+        checkpoints: Array,
+        budget: Budget,
+        needed: Callable[[Run], int] | None = None,
     ) -> Run:
         """A run with steps in proportion to `schedule`, shortened until they meet the condition.
 
-        A step size that the user gave is kept. `needed` says up to which step the condition
-        matters, if not to the end.
+        A step size that the user gave is kept; otherwise the last run's is tried first. `needed`
+        says up to which step the condition matters, if not to the end.
         """
         if self.step_size is not None:
-            return self.run(self.step_size * schedule, checkpoints)
-        step_size = self._first_step_size()
+            return self._run(self.step_size * schedule, checkpoints, budget, give_up=False)
+        step_size = self._last_step_size or self._first_step_size()
         for remaining in reversed(range(ATTEMPTS)):
-            run = self.run(step_size * schedule, checkpoints, give_up=remaining > 0)
+            run = self._run(step_size * schedule, checkpoints, budget, give_up=remaining > 0)
+            self._last_step_size = step_size
             stiffness = run.stiffness(len(schedule) if needed is None else needed(run))
-            if stiffness < self.limit or self.budget.expired:
+            if stiffness < self.limit or budget.expired:
                 break
             step_size *= float(np.clip(0.5 * self.limit / stiffness, 0.1, 0.4))
         return run

@@ -84,7 +84,7 @@ def advi(
             notes.append(f"The posterior has {len(laplace)} or more modes; a Gaussian fits one.")
     else:
         starts = [Gaussian(_point_of(target, initvals), sd)]
-    fit = variational.fit(density, starts, family == "fullrank", max_steps, rng, budget)
+    fit = variational.fit(density, starts, family == "fullrank", max_steps, rng, budget.share(0.9))
     bound = _fresh_bound(target, fit.gaussian, rng, budget)
 
     n_draws = max(min(1000, DRAW_ELEMENTS // target.dim), 16)

@@ -18,7 +18,8 @@ from marglik.target.minibatch import Density
 
 STEP_SCALES = (0.5, 0.15, 0.05)  # step size times curvature; tried in turn while the bound rises
 LENGTHS = (1000, 4000)  # the longer is used if the log weights of the shorter spread by over 1.5
-LEAST_ESS = 100
+LEAST_ESS = 200
+UNSTABLE = 0.01  # share of the posterior draws
 
 
 def annealed_langevin(
@@ -77,7 +78,7 @@ def annealed_langevin(
     target.draw_prior(1, rng)  # refuses before the search for modes
     laplace = laplace_fits(target, rng, budget)
     annealer = Annealer(density, laplace[0] if laplace and whiten else None, rng)
-    length, scale = _tune(annealer, lengths, scales, budget)
+    length, scale = _tune(annealer, lengths, scales, rng, budget.share(0.5))
 
     sweeps: list[Sweep] = []
     while len(sweeps) < most:
@@ -97,6 +98,8 @@ def annealed_langevin(
     draws = points[rng.permutation(weights.resample(log_weights, 1000, rng))][None]
     bound, log_joint, tempered = np.mean([sweep.by_step for sweep in sweeps], axis=0).T
     betas, mass = temperatures(length), target.log_prior_mass
+    with np.errstate(invalid="ignore"):
+        entropy = bound - tempered + mass
     ess = weights.effective_size(log_weights)
     advice = "A few paths carry the sum; raise n_steps or max_particles, or use method='auto'."
     return Estimate(
@@ -108,19 +111,26 @@ def annealed_langevin(
             Check.at_least("effective sample size", ess, LEAST_ESS, advice),
             weights.tail_check(log_weights, advice),
             Check.at_most(
+                "share of draws with unstable steps",
+                annealer.unstable_share(draws[0, :512], scale),
+                UNSTABLE,
+                "Part of the posterior is too narrow for the steps, so its mass is missed; lower "
+                "step_scale, write the model non-centred, or use method='auto'.",
+            ),
+            Check.at_most(
                 "share of paths outside the prior",
                 np.mean([sweep.strayed for sweep in sweeps]),
                 0.005,
                 "Paths cross an edge of the prior, which biases the value down; keep the "
                 "variable's default transform, or use method='auto'.",
             ),
-            *_shortfall(target, laplace, value + 4 * se, rng),
+            *_shortfall(target, laplace, value, se, rng),
         ),
         idata=target.to_idata(draws, "resampled"),
         details=xr.Dataset(
             {
                 "bound": ("step", bound),
-                "entropy": ("step", bound - tempered + mass),
+                "entropy": ("step", entropy),
                 "log_joint": ("step", log_joint - mass),
                 "log_weight": ("particle", log_weights),
                 "replicate": (
@@ -136,32 +146,42 @@ def annealed_langevin(
 
 
 def _tune(
-    annealer: Annealer, lengths: tuple[int, ...], scales: tuple[float, ...], budget: Budget
+    annealer: Annealer,
+    lengths: tuple[int, ...],
+    scales: tuple[float, ...],
+    rng: np.random.Generator,
+    budget: Budget,
 ) -> tuple[int, float]:
     """The number of steps and their scale, from trial sweeps that are then thrown away."""
     if len(lengths) == len(scales) == 1:
         return lengths[0], scales[0]
     best, spread, chosen = -math.inf, math.inf, scales[0]
     for scale in scales:
-        if budget.expired or spread < 1:
-            break
         budget.report("Choosing the step size", 0)
-        log_weights = np.maximum(annealer.sweep(lengths[0], scale).log_weights, -1e300)
-        low, middle, high = np.quantile(log_weights, [0.16, 0.5, 0.84])
-        if middle < best:
+        sweep = annealer.sweep(lengths[0], scale)
+        low, middle, high = np.quantile(np.maximum(sweep.log_weights, -1e300), [0.16, 0.5, 0.84])
+        if middle < best or budget.expired:
             break
-        best, spread, chosen = middle, (high - low) / 2, scale
+        spread, chosen = (high - low) / 2, scale
+        if high > -1e300 and annealer.unstable_share(sweep.draws(128, rng), scale) < UNSTABLE:
+            best = middle
+            if spread < 1:
+                break
     return lengths[-1 if spread > 1.5 and not budget.expired else 0], chosen
 
 
 def _shortfall(
-    target: Target, laplace: list[Gaussian], ceiling: float, rng: np.random.Generator
+    target: Target, laplace: list[Gaussian], value: float, se: float, rng: np.random.Generator
 ) -> list[Check]:
-    """Even weights can hide a mode that no path found, but a bound from the modes cannot."""
+    """Even weights can hide mass that no path found.
+
+    The log mean importance weight from the heaviest mode is an independent lower bound.
+    """
     if not laplace:
         return []
-    z = rng.standard_normal((1024, target.dim))
-    bound = variational.Bound.of(*variational.log_densities(target, laplace[0], z))
-    excess = bound.value - 4 * bound.se - ceiling
+    z = rng.standard_normal((8192, target.dim))
+    ratios = np.subtract(*variational.log_densities(target, laplace[0], z))
+    bound, bound_se = weights.log_mean(ratios)
+    excess = (bound - value) / math.hypot(se, bound_se, 1e-3) if bound > value else 0
     advice = "The paths missed mass that a search for modes found; use method='auto'."
-    return [Check.at_most("shortfall from a lower bound", max(excess, 0), 0.01, advice)]
+    return [Check.at_most("shortfall from a lower bound, in se", excess, 3.5, advice)]

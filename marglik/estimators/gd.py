@@ -12,7 +12,7 @@ from marglik.engine.whitening import refuse_unless_continuous
 from marglik.results import Check, Estimate
 from marglik.target import Target
 
-LENGTHS = (200, 800, 3200)  # tried in turn, until the bound has peaked
+LENGTHS = (200, 1000)  # tried in turn, until the bound has peaked
 
 
 def gd(
@@ -43,7 +43,7 @@ def gd(
     Parameters
     ----------
     n_steps
-        How far to look for the peak. By default 200, and up to 3,200 if the bound still rises.
+        How far to look for the peak. By default 200, and 1,000 if the bound still rises.
     n_chains
         The number of starts in each of the two sets.
     step_size, whiten, start, entropy, batch_size, dtype, keep_path
@@ -58,14 +58,18 @@ def gd(
     ensemble = Ensemble(
         target, rng, budget, False, n_chains, step_size, entropy, whiten, start, batch_size, dtype
     )
+    piloting = budget.share(0.5)
     count = 20 if ensemble.large else 50
     for length in lengths:
-        pilot = ensemble.safe_run(np.ones(length), _checkpoints(length, count), _past_peak)
+        pilot = ensemble.safe_run(
+            np.ones(length), _checkpoints(length, count), piloting, _past_peak
+        )
         peak, reached = _peak(pilot), len(pilot.path.step_sizes)
-        if peak < reached or budget.expired:
+        if peak < reached or piloting.expired:
             break
 
-    run = ensemble.run(pilot.path.step_sizes, np.union1d(_checkpoints(reached, count), peak or 1))
+    checkpoints = np.union1d(_checkpoints(reached, count), peak or 1)
+    run = ensemble.safe_run(np.ones(reached), checkpoints, budget, lambda run: peak)
     stop = min(peak, len(run.path.step_sizes))
     peaked = Check.at_least(
         "steps seen beyond the peak",

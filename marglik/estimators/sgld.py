@@ -84,7 +84,7 @@ def sgld(
     )
     schedule = (1 + np.arange(n_steps) / DECAY_STEPS) ** -float(decay)
     count = min(n_steps, 20 if ensemble.large else 100)
-    run = ensemble.safe_run(schedule, np.linspace(0, n_steps, count + 1).round()[1:])
+    run = ensemble.safe_run(schedule, np.linspace(0, n_steps, count + 1).round()[1:], budget)
     last = len(run.path.step_sizes)
     steps = slice((last + 1) // 2, last)
     return ensemble.result("sgld", run, steps, _settled(run, steps), keep_path)

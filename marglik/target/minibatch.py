@@ -25,6 +25,7 @@ from marglik.target.backend import current, detach
 from marglik.target.graph import Graph, Tensor
 from marglik.target.jax_backend import lift_constants
 from marglik.target.numpy_mode import MODE
+from marglik.target.steady_clip import steady_clips
 from marglik.target.target import Target
 
 Terms: TypeAlias = Callable[[jax.Array, Any, Any], tuple[jax.Array, jax.Array]]
@@ -168,6 +169,7 @@ def _convert(model: pm.Model, graph: Graph, batch_size: int | None) -> _Kernel:
     if rows is not None and rows not in shared:
         raise _not_by_rows()
     constants = lift_constants(rewritten)
+    steady_clips(rewritten)
     function = jax_funcify(rewritten)
     others = [variable for variable in shared if variable is not rows]
     place = None if rows is None else shared.index(rows)

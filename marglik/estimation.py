@@ -23,7 +23,7 @@ from marglik.compat import InferenceData
 from marglik.engine.budget import Budget, progress_bar
 from marglik.engine.prior_mass import Normalisation, normalise
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
-from marglik.results import EVIDENCE_KINDS, Estimate
+from marglik.results import EVIDENCE_KINDS, Check, Estimate
 from marglik.results.display import failure
 from marglik.target import Target
 from marglik.target.caveats import caveats
@@ -104,7 +104,12 @@ def estimate(
     supplied = _check_options(function, options)
     improper = _names(allow_improper)
     target = _target(model, _names(prior_potentials))
-    rng = np.random.default_rng(random_seed)
+    try:
+        rng = np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise EvidenceError(
+            f"random_seed must be a whole number from 0 up, but is {random_seed!r}."
+        ) from error
 
     # The matrices here are small, and BLAS threads that spin between them starve XLA's.
     with progress_bar(progressbar) as report, _threadpools().limit(limits=1, user_api="blas"):
@@ -178,6 +183,9 @@ def _complete(
 ) -> Estimate:
     """Add what concerns the model and not the method."""
     checks, notes = caveats(target)
+    if not math.isfinite(result.value):
+        advice = "The method gave no number; use method='auto', which says why."
+        checks.append(Check("value", result.value, math.nan, False, advice))
     se = result.se
     if mass.se and result.kind in EVIDENCE_KINDS:
         se = math.hypot(se or 0.0, mass.se)

@@ -34,8 +34,8 @@ MIXING = (
 
 def bridge_particles(
     target: Target, run: Tempered, search: ModeSearch, rng: np.random.Generator, budget: Budget
-) -> Integral:
-    """Fit a proposal, then run the chains until the bridge's error meets the target."""
+) -> tuple[Integral, Mixture]:
+    """Fit a proposal, run the chains until the error meets the target, and return both."""
     mover = copy(run.mover)
     mover.path = PosteriorPath(target)
     everyone = Particles(run.particles.points, *mover.path.values(run.particles.points))
@@ -76,9 +76,10 @@ def bridge_particles(
         good = all(check.passed for check in checks)
         limit = usual if good and excess < 12 else max(usual, MAX_SWEEPS if excess < 1e3 else 0)
         if (good and excess <= 1) or n >= limit or budget.expired:
+            draws = rng.permutation(kept)
             return Integral(
-                result.value, result.se, "bridge", rng.permutation(kept), len(kept) / 3, checks
-            )
+                result.value, result.se, "bridge", draws, len(kept) / 3, checks
+            ), proposal
         wanted = int(np.ceil(min(limit, n * np.clip(1.1 * excess, 1.2 if good else 2, 2.5))))
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import stats
@@ -14,19 +15,32 @@ from marglik.compat import Array
 class Frame:
     """The map ``x = center + scale @ z``.
 
-    A frame is refined by small, well-conditioned factors, with its inverse and determinant kept
-    alongside. No covariance is ever formed in x, where its condition number can pass 1e30.
+    A frame is refined by well-conditioned factors in z. No covariance is ever formed in x,
+    where its condition number can pass 1e30.
     """
 
     center: Array
     scale: Array
-    inverse: Array
-    log_det: float
+
+    @cached_property
+    def inverse(self) -> Array:
+        """The inverse of `scale`, whose rows are first brought to one size."""
+        sizes = np.abs(self.scale).max(axis=1)
+        try:
+            return np.linalg.inv(self.scale / sizes[:, None]) / sizes
+        except np.linalg.LinAlgError:  # the frame collapsed in a funnel; nothing lies in it
+            return np.full_like(self.scale, np.nan)
+
+    @cached_property
+    def log_det(self) -> float:
+        """The log of the volume that a unit cube in z takes in x."""
+        sizes = np.abs(self.scale).max(axis=1)
+        return float(np.linalg.slogdet(self.scale / sizes[:, None])[1] + np.log(sizes).sum())
 
     @classmethod
     def diagonal(cls, center: Array, widths: Array) -> Frame:
         """A frame along the coordinate axes."""
-        return cls(center, np.diag(widths), np.diag(1 / widths), float(np.log(widths).sum()))
+        return cls(center, np.diag(widths))
 
     @classmethod
     def around(cls, points: Array) -> Frame:
@@ -44,14 +58,11 @@ class Frame:
 
     def moved(self, center: Array) -> Frame:
         """The same axes at another centre."""
-        return replace(self, center=center)
+        return Frame(center, self.scale)
 
     def stretched(self, widths: Array, axes: Array | None = None) -> Frame:
         """Stretch by `widths` along the orthonormal columns of `axes`, or along its own axes."""
-        scale = self.scale if axes is None else self.scale @ axes
-        inverse = self.inverse if axes is None else axes.T @ self.inverse
-        log_det = self.log_det + float(np.log(widths).sum())
-        return Frame(self.center, scale * widths, inverse / widths[:, None], log_det)
+        return Frame(self.center, (self.scale if axes is None else self.scale @ axes) * widths)
 
     def with_covariance(self, covariance: Array) -> Frame:
         """The frame that whitens a covariance given in this frame's coordinates."""
@@ -85,7 +96,7 @@ class Frame:
         the width of one than the covariance does (Seyboldt, Carlson and Carpenter's metric).
         """
         center = np.median(points, axis=0)
-        z, g = self.moved(center).to_z(points), gradients @ self.scale
+        z, g = (points - center) @ self.inverse.T, gradients @ self.scale
         norms = np.nan_to_num([np.linalg.norm(z, axis=1), np.linalg.norm(g, axis=1)], nan=np.inf)
         typical = np.quantile(norms, 0.9, axis=1, keepdims=True, method="lower")
         damping = 1 / np.maximum(1, (norms / (typical + 1e-300)).max(axis=0))[:, None]

@@ -49,16 +49,37 @@ class Mixture:
 
     def by_component(self, radii: Array) -> Array:
         """Each component's weighted log density, from `radii`."""
+        return log_sum(self._by_part(radii))
+
+    def gradient(self, points: Array) -> Array:
+        """The gradient of the log density."""
+        radii = self.radii(points)
+        parts = self._by_part(radii)
+        shares = np.exp(parts - log_sum(log_sum(parts)))
+        dim = points.shape[1]
+        pulls = sum(
+            share * (df + dim) / (spread + radii)
+            for share, (_, df, spread) in zip(shares, self._parts, strict=True)
+        )
+        gradient = np.zeros_like(points)
+        for frame, pull in zip(self.frames, np.asarray(pulls), strict=True):
+            gradient -= (pull[:, None] * frame.to_z(points)) @ frame.inverse
+        return gradient
+
+    @property
+    def _parts(self) -> list[tuple[float, float, float]]:
+        """The share, degrees of freedom and squared scale times those, of body and tail."""
+        return [(1 - TAIL_SHARE, self.df, self.df - 2), (TAIL_SHARE, TAIL_DF, TAIL_DF)]
+
+    def _by_part(self, radii: Array) -> Array:
         dim = len(self.frames[0].center)
-
-        def student(df: float, spread: float) -> Array:
-            constant = gammaln((df + dim) / 2) - gammaln(df / 2) - dim / 2 * np.log(spread * np.pi)
-            return constant - (df + dim) / 2 * np.log1p(radii / spread)
-
-        body = np.log1p(-TAIL_SHARE) + student(self.df, self.df - 2)
-        tail = np.log(TAIL_SHARE) + student(TAIL_DF, TAIL_DF)
         offsets = np.log(self.weights) - [frame.log_det for frame in self.frames]
-        return log_sum(np.array([body, tail])) + offsets[:, None]
+        logs = []
+        for share, df, spread in self._parts:
+            constant = gammaln((df + dim) / 2) - gammaln(df / 2) - dim / 2 * np.log(spread * np.pi)
+            kernel = -(df + dim) / 2 * np.log1p(radii / spread)
+            logs.append(kernel + (np.log(share) + constant + offsets[:, None]))
+        return np.array(logs)
 
     def adapted(self, points: Array, log_joint: Array, log_weights: Array) -> Mixture:
         """One expectation-maximisation step towards the posterior, from weighted draws."""

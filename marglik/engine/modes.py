@@ -18,7 +18,7 @@ from marglik.results import Check
 from marglik.target import Target
 
 MAX_DIM = 2000
-FIRST_STARTS, ALL_STARTS = 64, 256
+FIRST_STARTS, ALL_STARTS = 128, 384
 MAX_POLISHED = 24
 NEGLIGIBLE = 1e-5  # share of the mass
 ENOUGH_HITS = 4
@@ -31,6 +31,8 @@ class ModeSearch:
 
     Attributes
     ----------
+    spread
+        Where the starts lay, and how widely.
     modes
         The regular modes that hold any mass, heaviest first.
     best
@@ -41,6 +43,7 @@ class ModeSearch:
     """
 
     survey: Survey
+    spread: Frame
     modes: tuple[Mode, ...]
     best: Mode
     doubt: float
@@ -77,54 +80,92 @@ def find_modes(
     refuse_large(target)
     budget.report("Searching for modes", 0)
     objective, look = Objective(target, prior), survey(target, rng)
-    starts = look.starts(rng)[:ALL_STARTS]
+    # A prior so vague that its draws underflow puts them where no optimiser comes back from.
+    source = survey(target, rng, use_prior=False) if look.clipped.mean() > 0.02 else look
+    starts = source.starts(rng)[:ALL_STARTS]
     frame = Frame.around(starts)
     if target.discrete.any():
-        return ModeSearch(look, (), Mode(frame.moved(starts[0]), look.log_joint.max(), False), 1)
+        return ModeSearch(
+            look, frame, (), Mode(frame.moved(starts[0]), source.log_joint.max(), False), 1
+        )
 
     n_steps = 12 if target.dim <= 100 else 150  # Newton's steps cost more as the dimension grows
     ends, heights = ascend(objective, starts[:FIRST_STARTS], frame, n_steps, budget)
-    first = polish(objective, frame.moved(ends[heights.argmax()]), budget)
-    found = [first] if first.regular else []
-    frame = first.frame if first.regular else frame
+    climb = _Climb(objective, polish(objective, frame.moved(ends[heights.argmax()]), budget), frame)
+    climb.run(ends, rng, budget)
+    several = len(climb.found) > 1 or climb.strays
+    if several and climb.found and not climb.irregular and len(starts) > FIRST_STARTS:
+        climb.run(starts[FIRST_STARTS:], rng, budget)
 
-    def is_known(points: Array) -> Array:
-        return np.any([mode.holds(points) for mode in found] or [[False] * len(points)], axis=0)
-
-    ends, heights = ascend(objective, ends, frame, 300 if found else 60, budget, is_known)
-    if found and not is_known(ends).all() and len(starts) > FIRST_STARTS:
-        more = ascend(objective, starts[FIRST_STARTS:], frame, 300, budget, is_known)
-        ends, heights = np.concatenate([ends, more[0]]), np.concatenate([heights, more[1]])
-
-    irregular = [] if first.regular else [first]
-    pending = ~is_known(ends)
-    for _ in range(MAX_POLISHED):
-        pending &= heights > _floor(found, heights, target.dim)
-        if not pending.any() or len(irregular) > 2 or budget.expired:
-            break
-        i = np.flatnonzero(pending)[heights[pending].argmax()]
-        mode = polish(objective, frame.moved(ends[i]), budget)
-        ends[i], heights[i], pending[i] = mode.center, mode.log_density, False
-        if not is_known(ends[[i]])[0]:
-            (found if mode.regular else irregular).append(mode)
-        pending &= ~is_known(ends)
-
-    found.sort(key=lambda mode: -mode.log_mass)
+    found = sorted(climb.found, key=lambda mode: -mode.log_mass)
     modes = tuple(m for m in found if m.log_mass > found[0].log_mass + np.log(NEGLIGIBLE))
-    tallest = max(found + irregular, key=lambda mode: mode.log_density)
-    unknown = heights[~is_known(ends)]
+    tallest = max(found + climb.irregular, key=lambda mode: mode.log_density)
     conclusive = (
         0 < len(modes) <= MAX_MODES
-        and all(mode.holds(ends).sum() >= min(ENOUGH_HITS, len(ends)) for mode in modes)
-        and not (unknown > _floor(found, heights, target.dim)).any()
+        and all(mode.holds(climb.ends).sum() >= min(ENOUGH_HITS, len(ends)) for mode in modes)
+        and not climb.irregular
+        and not climb.unfinished
     )
-    # Good and Turing: the share of starts that ended alone estimates the share not yet seen.
-    _, counts = np.unique(unknown.round(2), return_counts=True)
-    doubt = float(np.sum(counts == 1) / len(ends)) if conclusive else 1.0
-    return ModeSearch(look, modes, modes[0] if tallest.regular else tallest, doubt)
+    doubt = climb.strays / len(climb.ends) if conclusive else 1.0
+    return ModeSearch(look, frame, modes, modes[0] if tallest.regular else tallest, doubt)
 
 
-def _floor(found: list[Mode], heights: Array, dim: int) -> float:
-    """The height below which a maximum would have to be absurdly wide to hold any mass."""
-    top = max(found, key=lambda mode: mode.log_mass).log_density if found else heights.max()
-    return top - 25 - 2 * dim
+class _Climb:
+    """Takes starts to their maxima, and keeps count of where they ended.
+
+    Attributes
+    ----------
+    irregular
+        High points that are no regular mode.
+    unfinished
+        Whether high ends were left unexamined.
+    strays
+        About how many starts ended alone at a low maximum. By Good and Turing's rule, their
+        share estimates that of the basins which no start has reached.
+    """
+
+    def __init__(self, objective: Objective, first: Mode, frame: Frame) -> None:
+        self.objective, self.frame = objective, first.frame if first.regular else frame
+        self.found, self.irregular = ([first], []) if first.regular else ([], [first])
+        self.ends = np.empty((0, len(first.center)))
+        self.unfinished, self.strays = False, 0.0
+
+    def run(self, starts: Array, rng: np.random.Generator, budget: Budget) -> None:
+        n_steps = 200 if self.found else 60
+        ends, heights = ascend(self.objective, starts, self.frame, n_steps, budget, self._is_known)
+        pending = ~self._is_known(ends)
+
+        def finish(i: int) -> None:
+            mode = polish(self.objective, self.frame.moved(ends[i]), budget)
+            ends[i], pending[i] = mode.center, False
+            if not self._is_known(ends[[i]])[0] and mode.log_density > self._floor():
+                (self.found if mode.regular else self.irregular).append(mode)
+            pending[self._is_known(ends)] = False
+
+        for _ in range(MAX_POLISHED):
+            high = np.flatnonzero(pending & (heights > self._floor()))
+            if not len(high) or len(self.irregular) > 2 or budget.expired:
+                break
+            finish(high[heights[high].argmax()])
+        self.unfinished |= bool((pending & (heights > self._floor())).any())
+
+        # A low end may be a maximum, or only a slow climb. Newton's method tells which, for a few.
+        _, group, sizes = np.unique(heights.round(2), return_inverse=True, return_counts=True)
+        alone = np.flatnonzero(pending & (sizes[group] == 1))
+        if len(alone) and not (self.irregular or self.unfinished):
+            tried = rng.permutation(alone)[: min(1 + len(alone) // 4, 6)]
+            for i in tried:
+                finish(i)
+            self.strays += len(alone) * float(np.mean(~self._is_known(ends[tried])))
+        self.ends = np.concatenate([self.ends, ends])
+
+    def _is_known(self, points: Array) -> Array:
+        known = np.zeros(len(points), dtype=bool)
+        for mode in self.found:
+            known |= mode.holds(points)
+        return known
+
+    def _floor(self) -> float:
+        """The height below which a maximum would have to be absurdly wide to hold any mass."""
+        top = max(self.found or self.irregular, key=lambda mode: mode.log_mass)
+        return top.log_density - 25 - 2 * len(top.center)

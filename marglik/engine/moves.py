@@ -9,11 +9,13 @@ import numpy as np
 from marglik.compat import Array
 from marglik.engine.density import or_zero_density
 from marglik.engine.frame import Frame
+from marglik.engine.funnels import NonCentred, Rescaling
 from marglik.engine.mixture import Mixture
 from marglik.engine.paths import Path
 
 ACCEPTANCE = 0.7
 MAX_LEAPS = 16
+FUNNEL_STEPS = 3
 
 
 @dataclass
@@ -47,11 +49,13 @@ class Mover:
         self.n_walks = min(2 + 3 * n_rough, 40) if n_rough else 1
         self.frame = Frame.around(pilots[:, self.smooth])
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
-        self.donors = pilots.copy()
+        self.donors, self.widths = pilots.copy(), np.ones(target.dim)
+        self.funnel_moves = [move for move in (NonCentred(target), Rescaling(target)) if move]
 
     def tune(self, particles: Particles, beta: float) -> None:
         """Fit the moves to where the pilots are now."""
         self.donors = particles.points[: self.n_pilots].copy()
+        self.widths = np.diag(Frame.around(self.donors).scale)
         if len(self.smooth):
             gradients = self.path.gradients(self.donors, beta)[2]
             self.frame = self.frame.balanced(self.donors[:, self.smooth], gradients[:, self.smooth])
@@ -64,12 +68,17 @@ class Mover:
                 self.step_size = min(1.5, self.step_size * np.exp(1.5 * (rate - ACCEPTANCE)))
         for _ in range(self.n_walks):
             self._walk(particles, beta)
+        for move in self.funnel_moves * FUNNEL_STEPS:
+            points, log_jacobian = move.propose(particles.points, self.widths, self.rng)
+            accepted = self._accept(particles, self._at(points), beta, log_jacobian)
+            if adapt:
+                move.learn(accepted[: self.n_pilots])
 
     def jump(self, particles: Particles, proposal: Mixture) -> None:
         """An independence move on the posterior, which carries particles between modes."""
         points = proposal.draw(len(particles.points), self.rng)
         correction = proposal.log_density(particles.points) - proposal.log_density(points)
-        self._accept(particles, Particles(points, *self.path.values(points)), 1.0, correction)
+        self._accept(particles, self._at(points), 1.0, correction)
 
     def _hamiltonian(self, particles: Particles, beta: float) -> float:
         """Return the acceptance rate of the pilots that took ordinary steps."""
@@ -103,7 +112,10 @@ class Mover:
         length = np.where(self.rng.random(n) < 0.15, 1.0, usual)  # 1 goes from mode to mode
         step = length[:, None] * chosen * (self.donors[first] - self.donors[second])
         points = particles.points + step
-        self._accept(particles, Particles(points, *self.path.values(points)), beta, 0.0)
+        self._accept(particles, self._at(points), beta, 0.0)
+
+    def _at(self, points: Array) -> Particles:
+        return Particles(points, *self.path.values(points))
 
     def _accept(
         self, particles: Particles, trial: Particles, beta: float, correction: Array | float

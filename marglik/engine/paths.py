@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import stats
 
 from marglik.compat import Array
 from marglik.engine.density import or_flat, or_zero_density
 from marglik.engine.frame import Frame
+from marglik.engine.mixture import Mixture
 from marglik.engine.modes import ModeSearch
 from marglik.engine.survey import draw_forward
+from marglik.engine.weights import log_mean
 from marglik.target import Target
 
-DF = 4.0
-LARGE_DIM = 60  # above it, the way from the prior is long, and a sole mode is a better start
+LONG_WAY = 40.0  # nats from prior to posterior, beyond which a sole mode is the better start
 
 
 class Path:
@@ -36,33 +36,31 @@ class Path:
         return *self._split(points, log_prior, log_likelihood), or_flat(gradient)
 
     def _split(self, points: Array, log_prior: Array, log_likelihood: Array) -> tuple[Array, Array]:
-        # The draws follow the normalised prior, which is the target's own.
-        return or_zero_density(log_prior), or_zero_density(log_likelihood + 0 * log_prior)
+        return or_zero_density(log_prior), or_zero_density(
+            np.where(np.isfinite(log_prior), log_likelihood, -np.inf)
+        )
 
 
 class ReferencePath(Path):
-    """From independent Student-t coordinates in a frame, for a prior that is no good start."""
+    """From a mixture, where the prior is no good start."""
 
-    def __init__(self, target: Target, frame: Frame) -> None:
+    def __init__(self, target: Target, reference: Mixture) -> None:
         super().__init__(target)
-        self.frame = frame
-        self._constant = target.dim * stats.t.logpdf(0, DF) - frame.log_det
+        self.reference = reference
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """See `Path`."""
-        return self.frame.to_x(rng.standard_t(DF, (n, self.target.dim)))
+        return self.reference.draw(n, rng)
 
     def gradients(self, points: Array, beta: float) -> tuple[Array, Array, Array]:
         """See `Path`."""
         log_prior, log_likelihood, gradient = self.target.gradients(points, beta, beta)
         if beta < 1:
-            z = self.frame.to_z(points)
-            gradient = gradient - (1 - beta) * ((DF + 1) * z / (DF + z**2)) @ self.frame.inverse
+            gradient = gradient + (1 - beta) * self.reference.gradient(points)
         return *self._split(points, log_prior, log_likelihood), or_flat(gradient)
 
     def _split(self, points: Array, log_prior: Array, log_likelihood: Array) -> tuple[Array, Array]:
-        z = self.frame.to_z(points)
-        base = self._constant - (DF + 1) / 2 * np.log1p(z**2 / DF).sum(axis=1)
+        base = self.reference.log_density(points)
         return or_zero_density(base), or_zero_density(log_prior + log_likelihood - base)
 
 
@@ -73,15 +71,20 @@ class PosteriorPath(Path):
         return np.zeros(len(points)), or_zero_density(log_prior + log_likelihood)
 
 
-def choose_path(target: Target, search: ModeSearch, rng: np.random.Generator) -> Path:
+def choose_path(target: Target, search: ModeSearch) -> Path:
     """Start from the prior where possible: its draws reach every mode, and a funnel's neck."""
-    look = search.survey
-    usable = (
-        look.from_prior and not look.clipped.any() and np.isfinite(look.log_joint).mean() > 0.05
-    )
-    sole_mode = len(search.modes) == 1 and search.best.regular
-    if usable and not (sole_mode and search.check.passed and target.dim > LARGE_DIM):
-        return Path(target)
-    if sole_mode and (search.check.passed or look.clipped.any()):
-        return ReferencePath(target, search.best.frame)
-    return ReferencePath(target, Frame.around(look.starts(rng)))
+    look, mode = search.survey, search.best
+    usable = look.from_prior and not look.clipped.any()
+    usable &= bool(np.isfinite(look.log_joint).mean() > 0.05)
+    if len(search.modes) == 1 and search.check.passed:
+        # A funnel's mode is far from its mass, which shows in prior draws beating its Laplace.
+        log_evidence = max(mode.log_mass, log_mean(or_zero_density(look.log_likelihood))[0])
+        information = target.log_densities(mode.center[None])[1][0] - log_evidence
+        if not usable or information > LONG_WAY:
+            return ReferencePath(target, _around(mode.frame))
+    return Path(target) if usable else ReferencePath(target, _around(search.spread))
+
+
+def _around(frame: Frame) -> Mixture:
+    dim = len(frame.center)
+    return Mixture((frame.stretched(np.full(dim, 1 + 1 / dim)),), np.ones(1), df=4.0 + dim)

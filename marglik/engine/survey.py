@@ -83,13 +83,11 @@ class Survey:
         """Points of finite density to start from: the highest few, then the rest shuffled."""
         log_joint = self.log_joint
         order = np.argsort(-log_joint)[: np.isfinite(log_joint).sum()]
-        # The lowest are mostly so far out in a vague prior that no optimiser comes back.
-        kept = len(order) // 4 if self.clipped.any() else len(order) * 3 // 4
-        order = order[: max(FEW, kept)]
+        order = order[: max(FEW, len(order) * 3 // 4)]  # the lowest are slow to come back
         return self.points[np.concatenate([order[:FEW], rng.permutation(order[FEW:])])]
 
 
-def survey(target: Target, rng: np.random.Generator) -> Survey:
+def survey(target: Target, rng: np.random.Generator, use_prior: bool = True) -> Survey:
     """Spread points over the prior, or around the initial point where it cannot be drawn from."""
     from_prior = target.compiled.audit.draws_follow_prior
     rounds: list[tuple[Array, ...]] = []
@@ -97,7 +95,8 @@ def survey(target: Target, rng: np.random.Generator) -> Survey:
     while n_finite < FEW and len(rounds) < MAX_ROUNDS:
         draws = draw_forward(target, N_POINTS, rng)
         points, missing = draws.points, np.isnan(draws.points)
-        if len(rounds) >= MAX_ROUNDS // 2:  # the prior's draws find too little of the support
+        # Half the rounds go to the other source, in case the first finds too little support.
+        if (len(rounds) < MAX_ROUNDS // 2) != use_prior:
             missing, from_prior = np.ones_like(missing), False
         if missing.any():
             points = np.where(missing, _around_initial_point(target, rng), points)

@@ -7,7 +7,6 @@ import numpy as np
 from marglik.engine import ladder
 from marglik.engine.budget import Budget
 from marglik.engine.chains import bridge_particles
-from marglik.engine.integral import agreement
 from marglik.engine.modes import find_modes
 from marglik.engine.paths import choose_path
 from marglik.engine.tempering import pooled, temper
@@ -33,22 +32,17 @@ def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: i
     if target.dim == 0:
         return ladder.without_parameters(target, rng).as_estimate(target, "smc")
     search = find_modes(target, rng, budget)
-    path = choose_path(target, search, rng)
+    path = choose_path(target, search)
     runs = [temper(path, rng, budget)]
     result = pooled(runs, rng)
     if runs[0].beta == 1:
-        rough = bridge_particles(target, runs[0], search, rng, budget.with_target(0.05))
+        rough, _ = bridge_particles(target, runs[0], search, rng, budget.with_target(0.05))
         while len(runs) < max_runs and (result.se or 0) > budget.target_se:
             run = temper(path, rng, budget)
             if run.beta < 1:
                 break
             runs.append(run)
             result = pooled(runs, rng)
-        gap = abs(result.value - rough.value)
-        result = result.checked(
-            agreement(
-                "gap between tempering and bridge", gap, (result.se, rough.se), ladder.DISAGREE
-            )
-        )
+        result = result.checked(ladder.cross_check(result, rough))
     result = ladder.finished(target, search, result, rng, budget, "max_runs was reached")
     return result.as_estimate(target, "smc")

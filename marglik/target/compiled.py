@@ -13,6 +13,7 @@ import pymc as pm
 from marglik.compat import Array
 from marglik.target.audit import Audit, audit, refuse_unusable
 from marglik.target.backend import Backend, current, is_structural
+from marglik.target.centring import Centring, centrings
 from marglik.target.graph import Graph, shared_inputs, variable_shapes
 from marglik.target.jax_backend import JaxBackend
 from marglik.target.naming import Naming
@@ -99,6 +100,11 @@ class Compiled:
     def initial_point(self) -> Array:
         """PyMC's initial point."""
         return self.graph.initial_point(self._model)
+
+    @cached_property
+    def centrings(self) -> list[Centring]:
+        """The variables whose prior makes a funnel."""
+        return centrings(self._model, self.graph)
 
     @cached_property
     def naming(self) -> Naming:

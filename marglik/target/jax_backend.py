@@ -17,10 +17,12 @@ from pytensor.link.jax.dispatch import jax_funcify
 from marglik.compat import Array
 from marglik.target.backend import current, detach
 from marglik.target.graph import Graph
+from marglik.target.steady_clip import steady_clips
 
-# Each batch size costs a compilation, so there are only two, and short batches are padded.
-SMALL_BATCH, LARGE_BATCH = 64, 512
-BATCH_ELEMENTS = 2**20  # bound on batch size times the largest array that one point needs
+# Each batch size costs a compilation, so a function has one, and short batches are padded.
+BATCH = 128
+CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
+BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
 LARGE_CONSTANT = 4096  # XLA is slow to compile arrays beyond this size into its code
 
 
@@ -49,6 +51,7 @@ class JaxBackend:
         self._constants = [jax.device_put(value) for value in lift_constants(rewritten)]
         self._seen: list[Array] = []
         self._on_device: list[jax.Array] = []
+        steady_clips(rewritten)
         function = jax_funcify(rewritten)
 
         @jax.jit
@@ -71,7 +74,7 @@ class JaxBackend:
 
         origin = np.zeros((1, graph.dim))
         self.cost = max(_sizes(parts.trace(origin[0], self._data()).jaxpr))
-        self._limit = max(4, BATCH_ELEMENTS // max(self.cost, graph.dim, 1))
+        self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
         self.gradients(origin, (1.0, 1.0), None)  # some Ops fail only when differentiated
 
     def traceable(self) -> Traceable:
@@ -80,18 +83,17 @@ class JaxBackend:
 
     def values(self, points: Array, rows: Array | None) -> Array:
         """See `Backend`."""
-        if len(points) <= 4 * SMALL_BATCH:
+        if self.cost < CHEAP:
             return self.gradients(points, (1.0, 1.0), rows)[:, :2]
-        return self._map(self._values, points, LARGE_BATCH, rows)
+        return self._map(self._values, points, rows)
 
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
         """See `Backend`."""
-        size = LARGE_BATCH if len(points) >= LARGE_BATCH else SMALL_BATCH
-        return self._map(self._gradients, points, size, rows, np.array(weights, dtype=float))
+        return self._map(self._gradients, points, rows, np.array(weights, dtype=float))
 
     def pointwise(self, points: Array) -> Array:
         """See `Backend`."""
-        return self._map(self._pointwise, points, LARGE_BATCH)
+        return self._map(self._pointwise, points)
 
     def _data(self) -> list[jax.Array]:
         now = [current(shared) for shared in self._shared]
@@ -99,8 +101,8 @@ class JaxBackend:
             self._seen, self._on_device = now, [jax.device_put(value) for value in now]
         return self._on_device + self._constants
 
-    def _map(self, kernel: Any, points: Array, size: int, *arguments: Any) -> Array:
-        size, count, data = min(size, self._limit), len(points), self._data()
+    def _map(self, kernel: Any, points: Array, *arguments: Any) -> Array:
+        size, count, data = self._size, len(points), self._data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
         pending = [kernel(points[i : i + size], data, *arguments) for i in range(0, count, size)]

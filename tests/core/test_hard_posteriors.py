@@ -1,0 +1,217 @@
+"""The default method on geometry that defeats simpler ones."""
+
+import itertools
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from cases import assert_right, build, failed, log_quad, run, two_clusters
+from pytensor.graph import Apply, Op
+from scipy import special, stats
+
+import marglik
+
+MANY = np.tile([0.5, 1.5], 1000)
+
+
+class Double(Op):
+    """A black box with no gradient and no JAX form."""
+
+    def make_node(self, x):
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = np.asarray(2 * inputs[0])
+
+
+def eggbox():
+    x = pm.Uniform("x", 0, 10 * np.pi, shape=2)
+    pm.Potential("peaks", (2 + pt.cos(x[0] / 2) * pt.cos(x[1] / 2)) ** 5)
+
+
+def shells():
+    offsets = pm.Uniform("x", -6, 6, shape=2) - np.array([[-3.5, 0], [3.5, 0]])
+    radii = pt.sqrt((offsets**2).sum(axis=1))
+    pm.Potential("shells", pt.logsumexp(pm.logp(pm.Normal.dist(2, 0.1), radii)))
+
+
+def funnel():
+    effects = pm.Normal("x", 0, pt.exp(pm.Normal("v", 0, 3) / 2), shape=9)
+    pm.Normal("y", effects, 1, observed=np.full(9, 0.5))
+
+
+def funnel_density(v):
+    return stats.norm.pdf(v, 0, 3) * stats.norm.pdf(0.5, 0, np.sqrt(1 + np.exp(v))) ** 9
+
+
+CASES = {
+    "constants are kept": (lambda: pm.Binomial("y", 12, pm.Uniform("p"), observed=3), -np.log(13)),
+    "initval moves nothing": (
+        lambda: pm.Normal("y", pm.Normal("mu", initval=3.0), observed=3.0),
+        stats.norm.logpdf(3, 0, 2**0.5),
+    ),
+    "mode on a cliff": (
+        lambda: pm.Uniform("y", 0, pm.Uniform("upper", 0, 10), observed=[1.0, 2.0, 3.0]),
+        np.log((1 / 9 - 1 / 100) / 20),
+    ),
+    "zero density at the initial point": (
+        lambda: pm.Uniform("y", 0, pm.Exponential("upper", 1), observed=6.0),
+        np.log(special.exp1(6)),
+    ),
+    "plateau": (
+        lambda: pm.Bernoulli("y", pt.switch(pm.Uniform("theta") < 0.1, 0.9, 0.1), observed=1),
+        np.log(0.18),
+    ),
+    "the evidence underflows": (
+        lambda: pm.Normal("y", pm.Normal("mu"), observed=MANY),
+        -2092.1775,
+    ),
+    "1,000 dimensions": (
+        lambda: pm.Normal("y", pm.Normal("effect", shape=1000), observed=np.ones(1000)),
+        1000 * stats.norm.logpdf(1, 0, 2**0.5),
+    ),
+    "prior draws underflow": (
+        lambda: pm.Poisson("y", pm.Gamma("rate", 0.001, 0.001), observed=7),
+        stats.nbinom.logpmf(7, 0.001, 0.001 / 1.001),
+    ),
+    "the tallest mode is lighter": (
+        lambda: pm.Normal(
+            "y", pm.NormalMixture("x", [0.3, 0.7], [-2, 2], [0.1, 1], initval=-2.0), 10, observed=0
+        ),
+        np.log(stats.norm.pdf(0, [-2, 2], np.hypot([0.1, 1], 10)) @ [0.3, 0.7]),
+    ),
+    "heavy tails in conflict": (
+        lambda: pm.Cauchy("y", pm.Cauchy("x", 0, 1, shape=2), 1, observed=[10.0, 20.0]),
+        stats.cauchy.logpdf([10, 20], 0, 2).sum(),
+    ),
+    "eighteen modes": (eggbox, 235.855940),
+    "thin rings": (shells, np.log(8 * np.pi / 144)),
+    "funnel": (funnel, log_quad(funnel_density, -20, 20)),
+    "black box": (
+        lambda: pm.Normal("y", Double()(pm.Normal("x", shape=3)), observed=[1.0, 2.0, 3.0]),
+        stats.norm.logpdf([1, 2, 3], 0, 5**0.5).sum(),
+    ),
+    "black box on a cliff": (
+        lambda: pm.Uniform("y", 0, Double()(pm.Uniform("x", 0, 5)), observed=[1.0, 2.0, 3.0]),
+        np.log((1 / 9 - 1 / 100) / 20),
+    ),
+    "truncated likelihood": (
+        lambda: pm.TruncatedNormal("y", pm.Normal("x"), 1, lower=0, observed=1.0),
+        log_quad(lambda x: stats.norm.pdf([x, x - 1]).prod() / stats.norm.cdf(x), -12, 12),
+    ),
+    "an index": (
+        lambda: pm.Normal(
+            "y", pm.Normal("m", [0, 5, 10])[pm.Categorical("k", [0.2, 0.3, 0.5])], observed=4.0
+        ),
+        np.log(stats.norm.pdf(4, [0, 5, 10], 2**0.5) @ [0.2, 0.3, 0.5]),
+    ),
+    "an unbounded count": (
+        lambda: pm.Binomial("y", pm.Poisson("n", 50), 0.4, observed=24),
+        stats.poisson.logpmf(24, 20),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_auto_is_right(name):
+    define, truth = CASES[name]
+    assert_right(run(define), truth)
+
+
+def test_label_switching_counts_both_modes():
+    model, truth = two_clusters()
+    assert_right(run(model), truth)
+    laplace = run(model, "laplace")
+    assert laplace.value == pytest.approx(truth - np.log(2), abs=0.02)
+    assert "gap to importance sampling" in failed(laplace)
+
+
+def test_importance_alone_is_flagged_on_a_funnel():
+    assert not run(funnel, "importance").reliable
+
+
+def test_a_design_with_condition_number_1e15():
+    x = np.linspace(-9, -3, 60)
+    design = np.vander(x, 11, increasing=True)
+    y = np.tanh(x + 6) + 0.01 * np.random.default_rng(0).normal(size=60)
+    assert np.linalg.cond(design) > 1e15
+    # Least squares on the design stacked over the prior gives the evidence without a covariance.
+    orthogonal, triangle = np.linalg.qr(np.vstack([design * 1e4 / 0.01, np.eye(11)]))
+    padded = np.append(y / 0.01, np.zeros(11))
+    residual = padded - orthogonal @ (orthogonal.T @ padded)
+    truth = -residual @ residual / 2 - np.log(np.abs(np.diag(triangle))).sum()
+    truth -= 30 * np.log(2 * np.pi * 0.01**2)
+    result = run(
+        lambda: pm.Normal("y", design @ pm.Normal("b", 0, 1e4, shape=11), 0.01, observed=y)
+    )
+    assert_right(result, truth)
+
+
+def test_a_change_point():
+    counts = np.array([5, 4, 6, 3, 5, 1, 0, 2, 1, 0])
+
+    def define():
+        rate, switch = pm.Gamma("rate", 2, 1, shape=2), pm.DiscreteUniform("switch", 1, 9)
+        pm.Poisson("y", pt.switch(np.arange(10) < switch, rate[0], rate[1]), observed=counts)
+
+    def segment(x):
+        shape = 2 + x.sum()
+        return special.gammaln(shape) - shape * np.log(1 + len(x)) - special.gammaln(x + 1).sum()
+
+    terms = [segment(counts[:k]) + segment(counts[k:]) for k in range(1, 10)]
+    result = run(define)
+    assert_right(result, special.logsumexp(terms) - np.log(9))
+    share = (result.idata["posterior"]["switch"] == 5).mean()
+    assert share == pytest.approx(special.softmax(terms)[4], abs=0.05)
+
+
+def test_sixty_indicators_are_summed_out():
+    mixture, truth = two_clusters()
+    data = marglik.Target(mixture).observed["y"]
+    result = run(
+        lambda: pm.Normal(
+            "y", pm.Normal("mu", 0, 5, shape=2)[pm.Bernoulli("z", 0.5, shape=60)], observed=data
+        )
+    )
+    assert_right(result, truth)
+    assert "'z' was summed out" in " ".join(result.notes)
+
+
+def test_coupled_indicators_are_sampled():
+    data = [0.0, 1, 1, 2, 3]
+    states = itertools.product([0, 1], repeat=5)
+    truth = special.logsumexp(
+        [stats.norm.logpdf(data, np.cumsum(z)).sum() for z in states], b=2**-5
+    )
+    result = run(lambda: pm.Normal("y", pt.cumsum(pm.Bernoulli("z", 0.5, shape=5)), observed=data))
+    assert_right(result, truth)
+    assert "z" in result.idata["posterior"]
+
+
+def test_no_parameters():
+    result = run(lambda: pm.Normal("y", 0, 1, observed=MANY))
+    assert (result.kind, result.se) == ("exact", None)
+    assert result.value == pytest.approx(stats.norm.logpdf(MANY).sum())
+
+
+@pytest.mark.parametrize("method", ["auto", "prior_mc"])
+def test_nan_is_never_swallowed(method):
+    model = build(lambda: pm.Normal("y", pt.sqrt(pm.Normal("mu")), observed=1.0))
+    with pytest.warns(marglik.UnreliableWarning, match=r"'y' is NaN .* (4|5)\d% of the prior"):
+        result = run(model, method)
+    assert result.value == pytest.approx(-1.6847, abs=0.04)
+
+
+def test_mass_beyond_floating_point_is_right_or_flagged():
+    result = run(lambda: pm.Poisson("y", pm.Gamma("rate", 0.001, 0.001), observed=0))
+    if result.reliable:
+        assert_right(result, stats.nbinom.logpmf(0, 0.001, 0.001 / 1.001))
+    else:
+        assert "mass beyond floating point" in failed(result)
+
+
+def test_out_of_time_returns_what_it_has_flagged():
+    result = run(eggbox, max_seconds=1e-3)
+    assert np.isfinite(result.value)
+    assert not result.reliable

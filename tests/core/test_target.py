@@ -1,0 +1,115 @@
+"""The Target against PyMC's own functions, and its manners."""
+
+import gc
+import random
+import weakref
+
+import numpy as np
+import pymc as pm
+import pytest
+from cases import assert_right, build, normal_mean, run
+from scipy import stats
+
+import marglik
+
+
+@pytest.fixture(scope="module")
+def model():
+    with pm.Model(coords={"group": ["a", "b", "c"]}) as model:
+        scale = pm.HalfNormal("scale")
+        bounded = pm.Uniform("bounded", 0, scale)
+        weights = pm.Dirichlet("weights", np.ones(3), dims="group")
+        effects = pm.Normal("effects", bounded, scale, dims="group")
+        mean = pm.Deterministic("mean", weights * effects, dims="group")
+        pm.Normal("y", mean, 1, observed=[0.1, 0.5, 0.2], dims="group")
+        pm.Poisson("count", scale, observed=2)
+        pm.Potential("pull", -(bounded**2))
+    return model
+
+
+def test_densities_and_gradient_are_pymcs(model):
+    target = marglik.Target(model)
+    points = np.random.default_rng(0).normal(size=(3, target.dim))
+    log_prior, log_likelihood, gradient = target.gradients(points)
+    outputs = [model.varlogp, model.datalogp, model.dlogp()]
+    theirs = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE", point_fn=False)
+    for i, x in enumerate(points):
+        expected = theirs(x[0], x[1], x[2:4], x[4:])
+        for ours, value in zip((log_prior, log_likelihood, gradient), expected, strict=True):
+            np.testing.assert_allclose(ours[i], value, rtol=1e-9)
+
+    named = target.to_named(points)
+    pointwise = target.pointwise_log_likelihood(points)
+    np.testing.assert_allclose(pointwise[:, :3], stats.norm.logpdf([0.1, 0.5, 0.2], named["mean"]))
+    np.testing.assert_allclose(pointwise[:, 3], stats.poisson.logpmf(2, named["scale"]))
+    np.testing.assert_allclose(target.from_named(named), points, atol=1e-12)
+
+
+def test_prior_draws_follow_the_prior(model):
+    target = marglik.Target(model)
+    draws = target.to_named(target.draw_prior(4000, np.random.default_rng(0)))
+    standard = (draws["effects"] - draws["bounded"][:, None]) / draws["scale"][:, None]
+    assert stats.kstest(draws["bounded"] / draws["scale"], "uniform").pvalue > 0.001
+    assert stats.kstest(standard.sum(axis=1) / 3**0.5, "norm").pvalue > 0.001
+    assert stats.kstest(draws["weights"][:, 0], stats.beta(1, 2).cdf).pvalue > 0.001
+
+
+def test_idata_has_the_models_dims_and_says_what_the_draws_are(model):
+    posterior = run(model, "importance").idata["posterior"]
+    assert posterior["mean"].dims == ("chain", "draw", "group")
+    assert list(posterior["group"].values) == ["a", "b", "c"]
+    assert posterior.attrs["sampling"] == "resampled"
+
+
+def test_set_data_is_followed_and_compiles_only_for_a_new_shape():
+    with pm.Model() as model:
+        y = pm.Data("data", np.array([0.5, 1.0, 1.5]))
+        pm.Normal("y", pm.Normal("mu", 0, pm.Data("sd", 1.0)), observed=y, shape=y.shape)
+    backend = marglik.Target(model).compiled.backend
+    for data, sd, reused in [
+        ([2.0, 0, 1], 1.0, True),
+        ([2.0, 0, 1], 5.0, True),
+        ([1.0, 4], 5.0, False),
+    ]:
+        pm.set_data({"data": np.array(data), "sd": sd}, model=model)
+        assert_right(
+            run(model), stats.multivariate_normal(cov=np.eye(len(data)) + sd**2).logpdf(data)
+        )
+        assert (marglik.Target(model).compiled.backend is backend) == reused
+
+
+def test_a_variable_added_later_is_counted():
+    model = build(normal_mean)
+    run(model)
+    with model:
+        pm.Normal("other", pm.Normal("nu"), observed=1.0)
+    assert_right(run(model), -4.0750 + stats.norm.logpdf(1, 0, 2**0.5))
+
+
+def test_a_dropped_model_is_collected():
+    model = build(normal_mean)
+    result = run(model)
+    alive = [weakref.ref(model), weakref.ref(marglik.Target(model).compiled.backend)]
+    del model
+    gc.collect()
+    gc.collect()
+    assert [reference() for reference in alive] == [None, None]
+    assert result.reliable
+
+
+@pytest.mark.parametrize("method", ["auto", "bridge"])
+def test_the_seed_decides_and_nothing_else_changes(model, method):
+    def state():
+        generators = [rv.owner.inputs[0].get_value().bit_generator.state for rv in model.free_RVs]
+        legacy = np.random.get_state()  # noqa: NPY002
+        return generators, list(model.named_vars), random.getstate(), legacy[1].tolist(), legacy[2]
+
+    before = state()
+    values = [run(model, method, random_seed=seed, target_se=0.05).value for seed in (1, 1, 2)]
+    assert values[0] == values[1] != values[2]
+    assert state() == before
+
+
+def test_points_of_the_wrong_shape_are_refused(model):
+    with pytest.raises(marglik.EvidenceError, match=r"shaped \(n, 7\), but got \(7,\)"):
+        marglik.Target(model).log_densities(np.zeros(7))

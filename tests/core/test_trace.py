@@ -1,0 +1,133 @@
+"""Evidence from draws that the user already has."""
+
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from cases import assert_right, build, failed, run, two_clusters
+from scipy import stats
+
+import marglik
+from marglik import compat
+
+DATA = np.array([0.8, 1.9, 1.1, 0.2, 1.4, 2.2])
+TRUTH = stats.multivariate_t(shape=(np.eye(6) + 4) * 2 / 3, df=6).logpdf(DATA)
+
+
+@cache
+def unknown_variance(data=tuple(DATA), prior_shape=3):
+    def define():
+        sd = pm.Deterministic("sd", pm.InverseGamma("variance", prior_shape, 2) ** 0.5)
+        pm.Normal("y", pm.Normal("mu", 0, 2 * sd), sd, observed=data)
+
+    return build(define)
+
+
+@cache
+def sampled(sampler):
+    settings = {"chains": 2, "cores": 1, "tune": 500, "target_accept": 0.9, "progressbar": False}
+    return pm.sample(model=unknown_variance(), nuts_sampler=sampler, random_seed=1, **settings)
+
+
+def as_trace(**draws):
+    dims = ("chain", "draw", "component")
+    return compat.container(
+        {"posterior": xr.Dataset({name: (dims[: x.ndim], x) for name, x in draws.items()})}
+    )
+
+
+def posterior_only(idata):
+    return {name: x.to_numpy() for name, x in compat.groups(idata)["posterior"].items()}
+
+
+@pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
+def test_each_samplers_trace(sampler):
+    result = run(unknown_variance(), idata=sampled(sampler))
+    assert_right(result, TRUTH)
+    assert {"R-hat", "ESS", "divergences"} <= {check.name for check in result.checks}
+
+
+def test_variables_match_by_name_and_extra_ones_are_ignored():
+    draws = posterior_only(sampled("pymc"))
+    shuffled = as_trace(extra=draws["mu"] + 5, mu=draws["mu"], variance=draws["variance"])
+    assert (
+        run(unknown_variance(), idata=shuffled).value
+        == run(unknown_variance(), idata=sampled("pymc")).value
+    )
+
+
+def test_loo_reuses_the_trace():
+    fresh, reused = (
+        run(unknown_variance(), "loo", idata=idata) for idata in (None, sampled("pymc"))
+    )
+    assert reused.value == pytest.approx(fresh.value, abs=4 * np.hypot(fresh.se, reused.se))
+
+
+def test_a_missing_variable_is_refused():
+    with pytest.raises(marglik.EvidenceError, match="lack the free variable 'variance'"):
+        run(unknown_variance(), idata=as_trace(mu=posterior_only(sampled("pymc"))["mu"]))
+
+
+def test_other_data_are_refused_or_flagged():
+    other = unknown_variance(tuple(DATA + 0.7))
+    with pytest.raises(marglik.EvidenceError, match="other data for 'y'"):
+        run(other, idata=sampled("pymc"))
+    assert not run(other, idata=as_trace(**posterior_only(sampled("pymc")))).reliable
+
+
+@pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
+def test_another_models_trace_is_refused(sampler):
+    with pytest.raises(marglik.EvidenceError, match="another model"):
+        run(unknown_variance(prior_shape=3.5), idata=sampled(sampler))
+
+
+def test_chains_stuck_in_one_mode_are_flagged():
+    model, truth = two_clusters()
+    one_mode = np.sort(run(model).idata["posterior"]["mu"].to_numpy()).reshape(2, -1, 2)
+    result = run(model, idata=as_trace(mu=one_mode))
+    assert result.value == pytest.approx(truth - np.log(2), abs=0.05)
+    assert "mass that the chains missed" in failed(result)
+
+    one_each = np.stack([one_mode[0], one_mode[1, :, ::-1]])
+    assert "R-hat" in failed(run(model, idata=as_trace(mu=one_each)))
+
+
+def test_divergences_and_sticky_chains_are_flagged():
+    groups = compat.groups(sampled("pymc"))
+    sticky = {
+        name: group.isel(draw=np.arange(1000) // 50)
+        for name, group in groups.items()
+        if "draw" in group.dims
+    }
+    sticky["sample_stats"]["diverging"] = sticky["sample_stats"]["diverging"] | True
+    assert {"ESS", "divergences"} <= failed(run(unknown_variance(), idata=compat.container(sticky)))
+
+
+def test_something_that_is_no_trace_is_refused():
+    with pytest.raises(marglik.EvidenceError, match="no posterior group"):
+        run(unknown_variance(), idata={"mu": [1.0]})
+
+
+SAMPLE_AFTERWARDS = """
+import marglik, pymc as pm
+if __name__ == "__main__":
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.0, 1.5])
+        marglik.estimate(model)
+        trace = pm.sample(300, tune=200, cores=2, chains=2, nuts_sampler="pymc", mp_ctx="spawn",
+                          progressbar=False, random_seed=0)
+    print(float(trace["posterior"]["mu"].mean()))
+"""
+
+
+def test_the_user_can_sample_on_two_cores_afterwards(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(SAMPLE_AFTERWARDS)
+    done = subprocess.run(
+        [sys.executable, script], capture_output=True, text=True, timeout=600, check=True
+    )
+    assert float(done.stdout.split()[-1]) == pytest.approx(0.75, abs=0.15)

@@ -165,7 +165,7 @@ def _tune(
         spread, chosen = (high - low) / 2, scale
         if high > -1e300 and annealer.unstable_share(sweep.draws(128, rng), scale) < UNSTABLE:
             best = middle
-            if spread < 1:
+            if spread < 0.5:
                 break
     return lengths[-1 if spread > 1.5 and not budget.expired else 0], chosen
 

@@ -1,0 +1,196 @@
+"""Whether the peak of a bound says when to stop training."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from matplotlib.figure import Figure
+
+from marglik import compat
+from marglik.compat import Array
+from marglik.engine import predictive
+from marglik.estimation import estimate
+from marglik.models import polynomial
+from marglik.plots.style import GREY, INK, method_style, new_figure
+from marglik.study import Plot, Report, Results, Settings, Study, Table
+from marglik.target import Target
+
+NOISE_SD, PRIOR_SD = 0.5, 2.0
+N_TRAIN, N_HELD_OUT = 15, 500
+DEGREES = {"Line": 1, "Degree 9": 9}
+METHODS = ("gd", "sgld")
+CLOUD_STEPS = (0, 10, 50, 500)
+
+
+def compute(settings: Settings) -> Results:
+    """Follow both methods from the prior, unwhitened, on a line's data."""
+    rng = settings.rng("data")
+    x = rng.uniform(-0.5, 1, N_TRAIN + N_HELD_OUT)
+    y = 1 - 1.5 * x + rng.normal(0, NOISE_SD, len(x))
+    training = np.arange(len(x)) < N_TRAIN
+    n_steps, n_chains = (500, 64) if settings.quick else (1500, 128)
+    priors: dict[str, Any] = {"noise": NOISE_SD, "prior_sd": PRIOR_SD}
+
+    models, extras = [], {}
+    for name, degree in DEGREES.items():
+        settings.progress(name)
+        target, unseen = (
+            Target(polynomial(x[rows], y[rows], degree, **priors)) for rows in (training, ~training)
+        )
+        exact, posterior = _exact(target.model, rng)
+        runs = []
+        for method in METHODS:
+            result = estimate(
+                target,
+                method,
+                random_seed=settings.rng(name, method),
+                progressbar=False,
+                n_steps=n_steps,
+                n_chains=n_chains,
+                whiten=False,
+                keep_path=True,
+            )
+            run, positions = result.details, result.details["position"]
+            scores = [_held_out(unseen, points) for points in positions.to_numpy()]
+            held_out = xr.DataArray(scores, {"step": run["checkpoint"].values})
+            run = run[["bound", "se", "entropy", "log_joint", "last_step"]]
+            runs.append(run.assign(held_out=held_out, value=result.value, reliable=result.reliable))
+            if degree == 1:
+                cloud = positions.sel(checkpoint=list(CLOUD_STEPS), method="nearest")
+                extras[f"{method}_cloud"] = (("moment", "chain", "coordinate"), cloud.to_numpy())
+                extras[f"{method}_cloud_step"] = (("moment",), cloud["checkpoint"].to_numpy())
+        both = xr.concat(runs, "method", join="outer")
+        models.append(both.assign(exact=exact, exact_held_out=_held_out(unseen, posterior)))
+        if degree == 1:
+            contours = _log_posterior(target, exact)
+
+    data = xr.concat(models, "model", join="outer").assign(extras).assign(log_posterior=contours)
+    data = data.assign_coords(model=list(DEGREES), method=list(METHODS))
+    return Results(
+        data.assign_attrs(
+            noise_sd=NOISE_SD, prior_sd=PRIOR_SD, n_train=N_TRAIN, n_held_out=N_HELD_OUT
+        )
+    )
+
+
+def _exact(model: pm.Model, rng: np.random.Generator) -> tuple[float, Array]:
+    result = estimate(model, "exact", random_seed=rng)
+    return result.value, compat.groups(result.idata)["posterior"]["beta"].to_numpy()[0]
+
+
+def _held_out(unseen: Target, points: Array) -> float:
+    """The mean log predictive density of the same model's unseen rows."""
+    log_likelihood = predictive.pointwise(unseen, points)
+    return float(predictive.log_predictive(log_likelihood, len(points))[0].mean())
+
+
+def _log_posterior(target: Target, log_evidence: float) -> xr.DataArray:
+    axis = np.linspace(-4, 4, 161)
+    points = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    values = np.add(*target.log_densities(points)).reshape(len(axis), -1) - log_evidence
+    return xr.DataArray(values, {"slope": axis, "intercept": axis})
+
+
+def _clouds(data: xr.Dataset) -> Figure:
+    figure, axes = new_figure(2, len(CLOUD_STEPS), height=3.9, sharex=True, sharey=True)
+    surface = data["log_posterior"]
+    levels = float(surface.max()) + np.log([0.001, 0.05, 0.5])  # the mass outside each contour
+    for row, method in zip(axes, METHODS, strict=True):
+        clouds, steps = (data[f"{method}_{name}"].to_numpy() for name in ("cloud", "cloud_step"))
+        for ax, cloud, step in zip(row, clouds, steps, strict=True):
+            lines = {"colors": INK, "linewidths": 0.5, "linestyles": "-"}
+            ax.contour(surface["intercept"], surface["slope"], surface, levels, **lines)
+            colour = method_style(method)["color"]
+            ax.scatter(*cloud.T, s=4, color=colour, linewidths=0, zorder=3)
+            ax.set(title=f"{method}, step {step}", xlabel="Intercept", ylabel="Slope")
+            ax.set(xlim=(-1.5, 3.5), ylim=(-4, 1))
+            ax.label_outer()
+    return figure
+
+
+def _curves(data: xr.Dataset) -> Figure:
+    figure, axes = new_figure(2, len(DEGREES), height=4.8, sharex=True)
+    for (top, bottom), name in zip(axes.T, DEGREES, strict=True):
+        model = data.sel(model=name)
+        for method in METHODS:
+            run, style = model.sel({"method": method}), method_style(method) | {"marker": ""}
+            top.plot(run["step"], run["bound"], **style, label=method)
+            band = (run["bound"] + sign * 2 * run["se"] for sign in (-1, 1))
+            top.fill_between(run["step"], *band, color=style["color"], alpha=0.25, linewidth=0)
+            scores = run["held_out"].dropna("step")
+            bottom.plot(scores["step"], scores, **style)
+        stop = model["last_step"].sel({"method": "gd"})
+        exact, best = float(model["exact"]), float(model["exact_held_out"])
+        for ax, level in ((top, exact), (bottom, best)):
+            ax.axhline(level, color=INK, linewidth=0.8, label="exact")
+            ax.axvline(stop, color=GREY, linewidth=0.8, linestyle=":", label="where gd stops")
+        depth = 3 * (exact - float(model["value"].min())) + 3
+        top.set(title=name, ylim=(exact - depth, exact + 0.1 * depth))
+        highest = max(best, float(model["held_out"].max()))
+        bottom.set(xlabel="Step", xscale="log", xlim=(1, None), ylim=(best - 0.5, highest + 0.05))
+    axes[0, 0].set_ylabel("Bound on log Z (nats)")
+    axes[1, 0].set_ylabel("Held-out log score (nats a point)")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
+
+
+def report(results: Results) -> Report:
+    """The clouds, the curves, and where each curve peaks."""
+    data = results.data
+    scores = data["held_out"]
+    table = (
+        xr.Dataset(
+            {
+                "gap": data["exact"] - data["value"],
+                "reported step": data["last_step"],
+                "held-out there": scores.interpolate_na("step").sel(
+                    step=data["last_step"], drop=True
+                ),
+                "best held-out step": scores.idxmax("step"),
+                "best held-out": scores.max("step"),
+                "last held-out": scores.isel(step=-1, drop=True),
+                "exact held-out": data["exact_held_out"],
+                "reliable": data["reliable"],
+            }
+        )
+        .reset_coords(drop=True)
+        .to_dataframe(["model", "method"])
+    )
+    paragraphs = []
+    for name in DEGREES:
+        gd, sgld = (table.loc[name, method] for method in METHODS)
+        paragraphs.append(
+            f"{name}: gradient descent's bound peaks at step {gd['reported step']:.0f}, "
+            f"{gd['gap']:.1f} nats below the evidence. Its held-out score is "
+            f"{gd['held-out there']:.3f} a point there, {gd['best held-out']:.3f} at its best "
+            f"(step {gd['best held-out step']:.0f}) and {gd['last held-out']:.3f} at the end; the "
+            f"exact posterior scores {gd['exact held-out']:.3f}. SGLD's bound ends "
+            f"{sgld['gap']:.1f} nats below, with a score of {sgld['last held-out']:.3f}."
+        )
+    return Report(
+        finding="\n\n".join(paragraphs),
+        plots=[
+            Plot(
+                "clouds",
+                _clouds(data),
+                "Runs from the prior on the line's two coefficients, over the contours that hold "
+                "50%, 95% and 99.9% of the posterior.",
+            ),
+            Plot(
+                "curves",
+                _curves(data),
+                "Each bound by step (±2 se) beside the exact evidence, and the held-out score of "
+                "the runs' averaged predictions beside that of the exact posterior.",
+            ),
+        ],
+        tables=[Table("peaks", table, "Gaps in nats; held-out scores in nats a point.")],
+    )
+
+
+STUDY = Study("early-stopping", "Does the peak of the bound say when to stop?", compute, report)
+
+if __name__ == "__main__":
+    STUDY.main()

@@ -1,0 +1,135 @@
+"""The problems, and a run of each method on each."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from marglik.compat import Array
+from marglik.errors import EvidenceError
+from marglik.estimation import estimate
+from marglik.models import linear_gaussian
+from marglik.study import Results, Settings
+from marglik.target import Target
+
+TARGET_SE = 0.03
+LEAST_CURVATURE = 10.0
+METHODS: dict[str, tuple[str, dict[str, Any]]] = {
+    "auto": ("auto", {}),
+    "importance": ("importance", {}),
+    "bridge": ("bridge", {}),
+    "smc": ("smc", {}),
+    "annealed_langevin": ("annealed_langevin", {"n_steps": 1000, "max_particles": 512}),
+    "prior_mc": ("prior_mc", {"n_draws": 50_000}),
+    "laplace": ("laplace", {}),
+    "bic": ("bic", {}),
+    "advi": ("advi", {}),
+    "advi fullrank": ("advi", {"family": "fullrank"}),
+    "sgld": ("sgld", {"n_steps": 200}),
+    "sgld unwhitened": ("sgld", {"n_steps": 200, "whiten": False, "start": "fitted"}),
+    "gd": ("gd", {"n_steps": 200}),
+}
+
+
+class Problem(NamedTuple):
+    """A regression. Along the axis "rows" the noise is unknown, so the posterior is skewed."""
+
+    axis: str
+    dim: int
+    condition: float
+    rows: int
+
+    @property
+    def level(self) -> float:
+        """The value of what varies along the axis."""
+        return getattr(self, self.axis)
+
+    @property
+    def curvatures(self) -> Array:
+        """The eigenvalues of the posterior precision, at a noise sd of 1."""
+        least = self.rows / self.condition if self.axis == "rows" else LEAST_CURVATURE
+        return least * np.geomspace(1, self.condition, self.dim)
+
+
+def problems(quick: bool) -> list[Problem]:
+    """Three axes. Problems of one shape are adjacent, so that they share a compiled model."""
+    dims = (2, 10) if quick else (2, 50, 200, 10)
+    conditions = (1, 10_000) if quick else (1, 100, 10_000)
+    rows = (10,) if quick else (10, 100, 1000)
+    return [
+        *(Problem("dim", dim, 10, dim + 10) for dim in dims),
+        *(Problem("condition", 10, condition, 20) for condition in conditions),
+        *(Problem("rows", 5, 4, n) for n in rows),
+    ]
+
+
+def compute(settings: Settings) -> Results:
+    """Run every method on fresh data for each replicate of each problem."""
+    records, models = [], {}  # type: ignore[var-annotated]
+    for number, problem in enumerate(problems(settings.quick)):
+        settings.progress(f"{problem.axis} = {problem.level:g}")
+        for replicate in range(2 if settings.quick else 3):
+            design, y = _simulate(problem, settings.rng("data", *problem, replicate))
+            if design.shape not in models:
+                noise = "unknown" if problem.axis == "rows" else 1.0
+                models = {design.shape: linear_gaussian(design, y, noise=noise)}
+            model = models[design.shape]
+            pm.set_data({"design": design, "y_obs": y}, model=model)
+            exact = estimate(model, "exact", n_draws=0).value
+            gaps = _predicted_gaps(design) if problem.axis != "rows" else {}
+            for label in METHODS:
+                run = _run(model, label, settings.rng(label, *problem, replicate))
+                keys = {"problem": number, "replicate": replicate, "method": label}
+                records.append(
+                    {**keys, **run, "exact": exact, "predicted_gap": gaps.get(label, np.nan)}
+                )
+    data = xr.Dataset.from_dataframe(pd.DataFrame(records).set_index(list(keys)))
+    described = problems(settings.quick)
+    data = data.sel({"method": list(METHODS)}).assign_coords(
+        axis=("problem", [problem.axis for problem in described]),
+        level=("problem", [float(problem.level) for problem in described]),
+    )
+    options = "; ".join(f"{label} {given}" for label, (_, given) in METHODS.items() if given)
+    return Results(data.assign_attrs(target_se=TARGET_SE, options=options))
+
+
+def _simulate(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A design with the problem's curvatures along random axes, and data drawn from the model."""
+    left = np.linalg.qr(rng.standard_normal((problem.rows, problem.dim)))[0]
+    right = np.linalg.qr(rng.standard_normal((problem.dim, problem.dim)))[0]
+    design = (left * np.sqrt(problem.curvatures - 1)) @ right
+    return design, design @ rng.standard_normal(problem.dim) + rng.standard_normal(problem.rows)
+
+
+def _predicted_gaps(design: Array) -> dict[str, float]:
+    """The gaps that theory gives for a Gaussian posterior; SGLD's is that of vanishing steps."""
+    precision = design.T @ design + np.eye(dim := design.shape[1])
+    log_det = np.linalg.slogdet(precision)[1]
+    return {
+        "advi": (np.log(np.diag(precision)).sum() - log_det) / 2,
+        "sgld unwhitened": (dim * np.log(np.trace(precision) / dim) - log_det) / 2,
+    }
+
+
+def _run(model: pm.Model, label: str, rng: np.random.Generator) -> dict[str, Any]:
+    method, options = METHODS[label]
+    target, start = Target(model), time.process_time()
+    try:
+        result = estimate(
+            target, method, random_seed=rng, progressbar=False, target_se=TARGET_SE, **options
+        )
+        outcome = {"value": result.value, "se": result.se or np.nan, "kind": result.kind}
+        outcome["reliable"] = result.reliable
+    except EvidenceError:
+        outcome = {"value": np.nan, "se": np.nan, "kind": "refused", "reliable": False}
+    work = {name: target.work[name] for name in ("values", "gradients")}
+    return {
+        **outcome,
+        **{f"n_{k}": n for k, n in work.items()},
+        "seconds": time.process_time() - start,
+    }

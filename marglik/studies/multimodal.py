@@ -1,0 +1,150 @@
+"""What a single Gaussian misses of a skewed or two-moded posterior."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from matplotlib.figure import Figure
+from scipy import stats
+
+from marglik import compat
+from marglik.estimation import estimate
+from marglik.plots.style import INK, PALE, method_style, new_figure, plot_method
+from marglik.study import Plot, Report, Results, Settings, Study, Table
+from marglik.target import Target
+
+PRIOR_SD = 5.0
+GRID = np.linspace(-7, 7, 701)
+BINS = np.linspace(-7, 7, 57)
+ELSEWHERE = "advi, other start"
+
+# Weights, means and sds of each mixture, and the mean and sd of ADVI's other start.
+MIXTURES = {
+    "Two equal modes": ((0.5, 0.5), (-3.0, 3.0), (1.0, 1.0)),
+    "A tall mode and a heavy one": ((0.3, 0.7), (-2.0, 2.0), (0.1, 1.0)),
+}
+OTHER_STARTS = {
+    "Skewed": (-4.0, 1.0),
+    "Two equal modes": (0.0, 3.0),
+    "A tall mode and a heavy one": (-2.0, 0.1),
+}
+
+
+def _model(case: str) -> pm.Model:
+    """A model whose posterior is the case's density and whose evidence is exactly 1."""
+    with pm.Model(model=None) as model:
+        w = pm.Normal("w", 0, PRIOR_SD)
+        if case in MIXTURES:
+            weights, means, sds = MIXTURES[case]
+            log_density = pm.logp(pm.NormalMixture.dist(weights, means, sds), w)
+        else:
+            log_density = w - pm.math.exp(w)  # the log of an exponential variable
+        pm.Potential("likelihood", log_density - pm.logp(pm.Normal.dist(0, PRIOR_SD), w))
+    return model
+
+
+def compute(settings: Settings) -> Results:
+    """Run each method on each density. The study is small enough to have no quick form."""
+    cases = []
+    for case, (mean, sd) in OTHER_STARTS.items():
+        settings.progress(case)
+        target = Target(_model(case))
+        methods: dict[str, dict[str, Any]] = {
+            "auto": {},
+            "laplace": {"method": "laplace"},
+            "advi": {"method": "advi"},
+            ELSEWHERE: {"method": "advi", "initvals": {"w": mean}, "initial_sd": sd},
+        }
+        runs = []
+        for label, options in methods.items():
+            result = estimate(
+                target, random_seed=settings.rng(case, label), progressbar=False, **options
+            )
+            draws = compat.groups(result.idata)["posterior"]["w"].to_numpy().ravel()
+            run = {
+                "error": result.value,
+                "se": result.se or np.nan,
+                "kind": result.kind,
+                "reliable": result.reliable,
+                "mean": draws.mean(),
+                "sd": draws.std(),
+                "histogram": ("bin", np.histogram(draws, BINS)[0] / len(draws) / np.diff(BINS)),
+            }
+            runs.append(xr.Dataset(run, {"method": label}))
+        density = np.exp(np.add(*target.log_densities(GRID[:, None])))
+        cases.append(xr.concat(runs, "method").assign(density=("w", density)))
+    data = xr.concat(cases, "case").assign_coords(case=list(OTHER_STARTS), w=GRID)
+    return Results(data.assign_attrs(prior_sd=PRIOR_SD))
+
+
+def _figure(data: xr.Dataset) -> Figure:
+    figure, axes = new_figure(2, 3, height=4.6, height_ratios=(2, 1))
+    for (top, bottom), case in zip(axes.T, data["case"].values, strict=True):
+        one = data.sel(case=case)
+        top.fill_between(GRID, one["density"], color=PALE, label="true density")
+        colour = method_style("auto")["color"]
+        top.stairs(one["histogram"].sel({"method": "auto"}), BINS, color=colour, label="auto")
+        for place, name in enumerate(data["method"].values):
+            run, style = one.sel({"method": name}), method_style(name)
+            if name == ELSEWHERE:
+                style |= {"linestyle": ":", "marker": "D"}
+            if name != "auto":
+                fitted = stats.norm.pdf(GRID, run["mean"], run["sd"])
+                top.plot(GRID, fitted, **style | {"marker": ""}, label=name)
+            marks = {"se": [run["se"]], "reliable": [run["reliable"]], **style}
+            plot_method(bottom, [place], [run["error"]], name, **marks)
+        ceiling = 1.15 * one["density"].max() if case.startswith("A tall") else 0.5
+        top.set(title=case, xlabel="w", xlim=(-6.5, 6.5), ylim=(0, ceiling))
+        bottom.axhline(0, color=INK, linewidth=0.6)
+        bottom.set(xlim=(-0.5, 3.5), ylim=(1.15 * data["error"].min(), 0.15))
+        bottom.set_xticks(range(4), [name.replace(", ", ",\n") for name in data["method"].values])
+    axes[0, 0].set_ylabel("Posterior density")
+    axes[1, 0].set_ylabel("Error in log Z (nats)")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    return figure
+
+
+def report(results: Results) -> Report:
+    """The fitted densities over the true ones, and the errors."""
+    data = results.data
+    error = data["error"]
+    sentences = [
+        f"{case}: laplace is off by {error.loc[case, 'laplace']:.2f} nats and advi by "
+        f"{error.loc[case, 'advi']:.2f}, or {error.loc[case, ELSEWHERE]:.2f} from another start."
+        for case in data["case"].values
+    ]
+    columns = ["error", "se", "kind", "reliable"]
+    return Report(
+        finding=f"auto is within {abs(error.loc[{'method': 'auto'}]).max():.3f} nats on all three "
+        f"densities. {' '.join(sentences)}",
+        plots=[
+            Plot(
+                "densities",
+                _figure(data),
+                "Above: each true density, a histogram of auto's draws, and the Gaussians that "
+                "match the draws of the other methods; a tall one is cut off. Below: errors, ±2 "
+                "se, hollow where a check failed.",
+            )
+        ],
+        tables=[
+            Table(
+                "errors",
+                data[columns].to_dataframe(["case", "method"]),
+                "Estimate minus the true log evidence, in nats.",
+            )
+        ],
+    )
+
+
+STUDY = Study(
+    "multimodal",
+    "What does a single Gaussian miss of a skewed or two-moded posterior?",
+    compute,
+    report,
+)
+
+if __name__ == "__main__":
+    STUDY.main()

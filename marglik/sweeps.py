@@ -77,7 +77,8 @@ def sweep(
     xarray.Dataset
         Over the grid and ``method``: ``value`` and ``se`` (NaN where there is none),
         ``reliable``, ``kind``, ``route`` (what ran), ``reason`` (the refusal or the failed
-        checks) and ``notes``.
+        checks) and ``notes``. Pick a method with a dict, as in ``.sel({"method": "auto"})``:
+        xarray reads ``.sel(method=...)`` as an option of its own, and selects nothing.
 
     Warns
     -----
@@ -92,7 +93,7 @@ def sweep(
     ...         pm.Normal("y", pm.Normal("mu", 0, sd), 1, observed=[0.5, 1.0, 1.5])
     ...     return model
     >>> curves = marglik.sweep(build, {"sd": [1, 10]}, ["laplace"], random_seed=0)
-    >>> curves["value"].sel(method="laplace").round(2).values.tolist()
+    >>> curves["value"].sel({"method": "laplace"}).round(2).values.tolist()
     [-4.07, -5.87]
     """
     axes, recipes, root = _axes(build, grid), _recipes(methods), root_seed(random_seed)

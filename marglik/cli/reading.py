@@ -52,6 +52,11 @@ def read_columns(
         raise EvidenceError(f"--x and --y are both {x!r}; name two different columns.")
     first, second = (_numbers(cells.iloc[1:, i].rename(header[i]), decimal) for i in positions)
     complete = first.notna() & second.notna()
+    if complete.sum() > 3 and all(_ends_in_total(column) for column in (first, second)):
+        raise EvidenceError(
+            f"Data row {len(first)} is the total of the rows above; delete it, or move it up if "
+            "it is an observation."
+        )
     return Columns(first[complete], second[complete], list(first.index[~complete]))
 
 
@@ -135,3 +140,7 @@ def _numbers(text: pd.Series, decimal: str | None) -> pd.Series:
             "point may separate thousands; remove such points, or pass --decimal . if it does not."
         )
     return numbers
+
+
+def _ends_in_total(column: pd.Series) -> bool:
+    return bool(np.isclose(column.iloc[-1], column.iloc[:-1].sum(), rtol=1e-6, atol=0))

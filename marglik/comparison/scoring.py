@@ -58,7 +58,7 @@ def score_all(
     if improper := _names(allow_improper):
         options["allow_improper"] = improper
         if method not in ("loo", "kfold"):
-            rules.refuse_different_improper({n: _improper(t) for n, t in targets.items()})
+            rules.refuse_different_improper({n: _improper(t, improper) for n, t in targets.items()})
 
     scores = {}
     for name in models:
@@ -100,10 +100,11 @@ def _targets(models: Mapping[Any, object], prior_potentials: tuple[str, ...]) ->
     return targets
 
 
-def _improper(target: Target) -> dict[str, Hashable]:
-    """The improper variables, with the shapes on which their constant depends."""
-    shapes = target.model.eval_rv_shapes()
-    return {name: tuple(shapes[name]) for name in target.compiled.audit.improper}
+def _improper(target: Target, allowed: tuple[str, ...]) -> dict[str, Hashable]:
+    """The variables left unnormalised, with the shapes on which their constant depends."""
+    audit, shapes = target.compiled.audit, target.compiled.graph.shapes
+    names = [*audit.improper, *(name for name in audit.suspects if name in allowed)]
+    return {name: shapes.get(name) for name in names}
 
 
 def _with_loo(result: Estimate, target: Target | None, **options: Any) -> Score:

@@ -69,7 +69,8 @@ def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = Tru
     ax.set_yticks(rows, [literal(name) for name in names])
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel="Difference from the best model (nats)")
     ax.grid(axis="y", color=PALE, linewidth=0.5)
-    ax.legend()
+    # Above the axes, where its markers cannot be taken for a model's.
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0)
     return ax
 
 
@@ -109,7 +110,7 @@ def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = No
     for number, values in enumerate(itertools.product(*(curves[dim].values for dim in others))):
         point = dict(zip(others, values, strict=True))
         for method in curves["method"].values:
-            curve = curves.sel(point).sel(method=method)
+            curve = curves.sel(point).sel({"method": method})
             if curve["value"].isnull().all():
                 continue
             label = ", ".join([method, *(f"{name} = {value}" for name, value in point.items())])
@@ -128,9 +129,9 @@ def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = No
 
 
 def _styled_as(curve: xr.Dataset) -> str:
-    """The method that ran, since a label may be any text."""
+    """The method that ran, since a label may be any text, and then the label, for its variant."""
     routes = curve["route"].values if "route" in curve else ()
-    return str(next((route for route in routes if route), curve["method"].item()))
+    return f"{next((route for route in routes if route), '')} {curve['method'].item()}"
 
 
 def _quantity(kinds: set[str]) -> str:

@@ -1,0 +1,145 @@
+"""The data, the models, and all that is computed from them."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import nutpie
+import pymc as pm
+import xarray as xr
+
+from marglik import compat
+from marglik.compat import Array, InferenceData
+from marglik.models import polynomial, polynomial_curve
+from marglik.study import Results, Settings
+from marglik.sweeps import sweep
+from marglik.target import Target
+from marglik.target.naming import labelled
+from marglik.target.numpy_mode import MODE
+
+TRUTH = (0.5, -1.0, -0.8, 2.0)  # coefficients of 1, x, x², x³
+NOISE_SD = 0.4
+N = 40
+PRIOR = {"prior_sd": 2.0, "noise_shape": 2.0, "noise_scale": 0.25}
+DEGREES = range(10)
+CRITERIA = ("exact", "bic", "mdl (rnml)", "loo", "best fit")
+METHODS: dict[str, Any] = {
+    "exact": ("exact", {"n_draws": 0}),
+    "auto": "auto",
+    "laplace": "laplace",
+    "bic": "bic",
+    "prior_mc": ("prior_mc", {"n_draws": 100_000}),
+    "advi (meanfield)": ("advi", {"family": "meanfield"}),
+    "advi (fullrank)": ("advi", {"family": "fullrank"}),
+    "sgld": ("sgld", {"n_steps": 200}),
+    "mdl (rnml)": ("mdl", {"code": "rnml"}),
+    "loo": "loo",
+}
+
+
+def compute(settings: Settings) -> Results:
+    """Score one data set by every method, sample three posteriors, and repeat the choice."""
+    degrees = [0, 1, 3, 9] if settings.quick else list(DEGREES)
+    x, y = simulate(N, settings.rng("data"))
+    models = {degree: build(x, y, degree) for degree in degrees}
+
+    def announced(degree: int) -> pm.Model:
+        settings.progress(f"degree {degree}: {len(METHODS)} methods")
+        return models[degree]
+
+    seed = settings.rng("sweep")
+    curves = sweep(announced, {"degree": degrees}, METHODS, random_seed=seed, progressbar=False)
+    best_fit = [criteria(Target(model), y)["best fit"] for model in models.values()]
+
+    grid, posteriors, fits = np.linspace(-1, 1, 101), {}, []
+    sampled = [3] if settings.quick else [1, 3, 9]  # too simple, true, too flexible
+    for degree in sampled:
+        settings.progress(f"degree {degree}: NUTS")
+        idata = posteriors[f"degree_{degree}"] = sample(models[degree], settings, degree)
+        fits.append(polynomial_curve(models[degree], idata, grid).astype("float32"))
+
+    sizes = [15, 40, 300] if settings.quick else [15, 25, 40, 100, 300, 1000]
+    replicates = 30 if settings.quick else 200
+    settings.progress(f"choosing a degree on {replicates} fresh data sets of each size")
+    picks = [choices(n, replicates, settings) for n in sizes]
+
+    data = curves.assign(
+        best_fit=("degree", best_fit),
+        x_observed=("observation", x),
+        y_observed=("observation", y),
+        curve=xr.concat(fits, xr.DataArray(sampled, dims="sampled", name="sampled")),
+        true_curve=("x", np.polynomial.polynomial.polyval(grid, TRUTH)),
+        pick=xr.DataArray(
+            picks, {"n": sizes, "criterion": list(CRITERIA)}, ("n", "replicate", "criterion")
+        ),
+    )
+    data.attrs = {"true_coefficients": TRUTH, "noise_sd": NOISE_SD, "basis": "orthogonal", **PRIOR}
+    return Results(data, posteriors)
+
+
+def simulate(n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """`n` noisy values of the cubic, evenly spaced over [-1, 1]."""
+    x = np.linspace(-1, 1, n)
+    return x, rng.normal(np.polynomial.polynomial.polyval(x, TRUTH), NOISE_SD)
+
+
+def build(x: Array, y: Array, degree: int) -> pm.Model:
+    """The conjugate polynomial with unknown noise."""
+    return polynomial(x, y, degree, basis="orthogonal", noise="unknown", **PRIOR)  # type: ignore[arg-type]
+
+
+def criteria(target: Target, y: Array) -> dict[str, float]:
+    """Each criterion for the responses `y`, from the closed forms, which compile nothing."""
+    form: Any = target.closed_form
+    data = {**target.data, "y_obs": y}
+    code = form.codes(data)["rnml"]()
+    best_fit = -code.data  # the code sends the data with the maximum-likelihood fit
+    n_parameters = len(target.model.coords["term"]) + 1
+    return {
+        "exact": form.log_evidence(data),
+        "bic": best_fit - n_parameters / 2 * np.log(len(y)),
+        "mdl (rnml)": -code.total,
+        "loo": form.loo(data).sum(),
+        "best fit": best_fit,
+    }
+
+
+def choices(n: int, replicates: int, settings: Settings) -> Array:
+    """The degree that each criterion picks, shaped (replicate, criterion)."""
+    samples = [simulate(n, settings.rng("replicate", n, i)) for i in range(replicates)]
+    targets = [Target(build(*samples[0], degree)) for degree in DEGREES]
+    scores = [[criteria(target, y) for target in targets] for _, y in samples]
+    return np.argmax([[[s[name] for name in CRITERIA] for s in row] for row in scores], axis=1)
+
+
+def sample(model: pm.Model, settings: Settings, degree: int) -> InferenceData:
+    """Four NUTS chains, with the groups that ArviZ needs for LOO and predictive checks."""
+    rng, target = settings.rng("nuts", degree), Target(model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Skipping")  # JAX leaves out shape assertions
+        # Numba samples faster, but takes far longer to compile than these chains take to run.
+        compiled = nutpie.compile_pymc_model(model, backend="jax", gradient_backend="jax")
+        seed = int(rng.integers(2**31))
+        trace = nutpie.sample(
+            compiled, draws=500, tune=400, chains=4, cores=1, seed=seed, progress_bar=False
+        )
+    raw = compat.groups(trace)
+    draws = {rv.name: raw["posterior"][rv.name].values for rv in model.free_RVs}
+    groups = compat.groups(target.named_to_idata(draws, "chains"))
+    groups["sample_stats"] = raw["sample_stats"][["diverging", "energy", "step_size", "depth"]]
+    groups["constant_data"] = labelled(model, target.data, ())
+    predicted = pm.sample_posterior_predictive(
+        compat.container(groups),
+        model,
+        random_seed=rng,
+        progressbar=False,
+        compile_kwargs={"mode": MODE},
+    )
+    groups["posterior_predictive"] = compat.groups(predicted)["posterior_predictive"]
+    points = target.from_named({name: np.concatenate(x) for name, x in draws.items()})
+    like = groups["posterior_predictive"]["y"]
+    pointwise = target.pointwise_log_likelihood(points).reshape(like.shape)
+    groups["log_likelihood"] = like.copy(data=pointwise).to_dataset()
+    return compat.container(groups)

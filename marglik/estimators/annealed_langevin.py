@@ -16,7 +16,8 @@ from marglik.results import Check, Estimate
 from marglik.target import Target
 from marglik.target.minibatch import Density
 
-STEP_SCALES = (0.5, 0.15, 0.05)  # step size times curvature; tried in turn while the bound rises
+# Step size times curvature. They are tried in turn, for as long as the median weight rises.
+STEP_SCALES: tuple[float, ...] = (0.5, 0.15, 0.05, 0.015, 0.005)
 LENGTHS = (1000, 4000)  # the longer is used if the log weights of the shorter spread by over 1.5
 LEAST_ESS = 200
 UNSTABLE = 0.01  # share of the posterior draws
@@ -64,7 +65,7 @@ def annealed_langevin(
     lengths = LENGTHS if n_steps is None else (inputs.whole("n_steps", n_steps, 1),)
     scales = STEP_SCALES
     if step_scale is not None:
-        scales = (float(inputs.positive("step_scale", step_scale)),)  # type: ignore[assignment]
+        scales = (float(inputs.positive("step_scale", step_scale)),)
     most = math.ceil(inputs.whole("max_particles", max_particles, PARTICLES) / PARTICLES)
     if whiten not in (True, False):
         raise EvidenceError(f"whiten is {whiten!r}; pass True or False.")

@@ -114,7 +114,7 @@ def _clouds(data: xr.Dataset) -> Figure:
 def _curves(data: xr.Dataset) -> Figure:
     figure, axes = new_figure(2, len(DEGREES), height=4.8, sharex=True)
     for (top, bottom), name in zip(axes.T, DEGREES, strict=True):
-        model = data.sel(model=name)
+        model = data.sel(model=name, step=slice(1, None))  # a log axis has no step 0
         for method in METHODS:
             run, style = model.sel({"method": method}), method_style(method) | {"marker": ""}
             top.plot(run["step"], run["bound"], **style, label=method)
@@ -132,7 +132,7 @@ def _curves(data: xr.Dataset) -> Figure:
         highest = max(best, float(model["held_out"].max()))
         bottom.set(xlabel="Step", xscale="log", xlim=(1, None), ylim=(best - 0.5, highest + 0.05))
     axes[0, 0].set_ylabel("Bound on log Z (nats)")
-    axes[1, 0].set_ylabel("Held-out log score (nats a point)")
+    axes[1, 0].set_ylabel("Held-out score (nats a point)")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 

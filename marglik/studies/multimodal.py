@@ -18,7 +18,7 @@ from marglik.target import Target
 
 PRIOR_SD = 5.0
 GRID = np.linspace(-7, 7, 701)
-BINS = np.linspace(-7, 7, 57)
+BINS = np.arange(-7.1, 7.2, 0.2)
 ELSEWHERE = "advi, other start"
 
 # Weights, means and sds of each mixture, and the mean and sd of ADVI's other start.

@@ -84,7 +84,9 @@ def rank_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
     if ARVIZ_0:
         return np.ravel(az.plot_rank(idata, figsize=size))[0].figure
     options = {"col_wrap": 3, "figure_kwargs": {"figsize": size}}
-    return az.plot_rank(idata, backend="matplotlib", **options).viz["figure"].item()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # from its own use of xarray
+        return az.plot_rank(idata, backend="matplotlib", **options).viz["figure"].item()
 
 
 def predictive_figure(idata: InferenceData, size: tuple[float, float]) -> Any:

@@ -146,7 +146,7 @@ def _load(folder: Path) -> Results:
         found = data.attrs["format_version"]
         trees = {
             name: xr.load_datatree(folder / "posteriors" / f"{name}.nc", engine="h5netcdf")
-            for name in data.attrs["posteriors"].splitlines()
+            for name in data.attrs.get("posteriors", "").splitlines()
         }
     except (OSError, ValueError, KeyError) as error:
         raise EvidenceError(

@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--sep", type=_separator, help=r"the separator, such as ';' or '\t' (default: the header's)"
     )
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . (default) or ,")
-    add("--encoding", default="utf-8", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--skip-rows", type=whole_number, default=0, metavar="N", help="lines above the header")
 
 

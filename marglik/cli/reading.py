@@ -36,7 +36,7 @@ def read_columns(
     *,
     sep: str | None = None,
     decimal: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str = "utf-8-sig",
     skip_rows: int = 0,
 ) -> Columns:
     """Read the columns `x` and `y` of a text file, an ``.xlsx`` file, or stdin for ``"-"``."""
@@ -93,6 +93,8 @@ def _cells(file: str, sep: str | None, encoding: str, skip_rows: int) -> pd.Data
         return pd.DataFrame()
     except (ValueError, csv.Error) as error:
         cause = str(error).split(". ")[0]
+        if cause == "Could not determine delimiter":
+            cause = "its first line is empty or has no separator"
         raise EvidenceError(f"{file} does not read as a table ({cause}); {_LAYOUT}.") from error
 
 

@@ -1,0 +1,116 @@
+import io
+import sys
+
+import pandas as pd
+import pytest
+
+from marglik import EvidenceError
+from marglik.cli.reading import MAX_ROWS, read_columns
+
+CLEAN = "x,durée\n1,2.5\n2,-3\n4,1e3\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def reader(content, **options):
+        path = tmp_path / "data.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_columns(str(path), "x", "durée", **options)
+
+    return reader
+
+
+def is_clean(columns):
+    return (list(columns.x), list(columns.y)) == ([1, 2, 4], [2.5, -3, 1000])
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN, {}),
+        (CLEAN.replace(",", ";"), {}),
+        (CLEAN.replace(",", "\t"), {}),
+        (CLEAN.replace(",", " , "), {}),
+        (CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\n\n,\n"), {}),
+        ("\ufeff" + CLEAN, {}),
+        (CLEAN.upper(), {}),
+        (CLEAN.replace("é", "e\u0301").replace("-", "−"), {}),
+        ('x,note,durée\n1,"a, b",2.5\n2,,-3\n4,NA,1e3\n', {}),
+        (CLEAN.replace(",", "\t").replace("durée\n", "durée\t\n", 1), {"sep": "\t"}),
+    ],
+)
+def test_other_spellings_give_the_clean_result(read, content, options):
+    columns = read(content, **options)
+    assert is_clean(columns)
+    assert columns.incomplete == []
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "value"),
+    [
+        (CLEAN.replace(",", ";").replace(".", ","), "decimal", ","),
+        (CLEAN.encode("cp1252"), "encoding", "cp1252"),
+        (CLEAN.encode("utf-16"), "encoding", "utf-16"),
+        ("\n\n" + CLEAN, "skip_rows", 2),
+        ("Results of the trial\n\n" + CLEAN, "skip_rows", 2),
+        ("a,b;x;durée\n0;1;2.5\n0;2;-3\n0;4;1e3\n", "sep", ";"),
+    ],
+)
+def test_the_refusal_names_the_option_that_works(read, content, option, value):
+    with pytest.raises(EvidenceError, match="--" + option.replace("_", "-")):
+        read(content)
+    assert is_clean(read(content, **{option: value}))
+
+
+def test_rows_with_a_missing_value_are_listed(read):
+    columns = read("x,durée\n1,2.5\n7,\n2,-3\nNA,1\n4,1e3\n8\n")
+    assert is_clean(columns)
+    assert columns.incomplete == [2, 4, 6]
+
+
+def test_an_empty_first_cell_between_tabs_does_not_shift_the_row(read):
+    assert is_clean(read("note\tx\tdurée\n\t1\t2.5\na\t2\t-3\n\t4\t1e3\n"))
+
+
+def test_a_point_that_may_separate_thousands_needs_confirming(read):
+    content = "x;durée\n1;950\n2;1.200\n"
+    with pytest.raises(EvidenceError, match="may separate thousands"):
+        read(content)
+    assert list(read(content, decimal=".").y) == [950, 1.2]
+    with pytest.raises(EvidenceError, match=r"'1\.200' in data row 2"):
+        read(content, decimal=",")
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    assert is_clean(read_columns("-", "x", "durée"))
+
+
+def test_excel(tmp_path):
+    path = tmp_path / "data.xlsx"
+    pd.read_csv(io.StringIO(CLEAN)).to_excel(path, index=False, startrow=1)
+    assert is_clean(read_columns(str(path), "x", "durée"))
+    assert is_clean(read_columns(str(path), "x", "durée", decimal="."))
+    path.write_text(CLEAN, encoding="utf-8")
+    with pytest.raises(EvidenceError, match="not an Excel workbook"):
+        read_columns(str(path), "x", "durée")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "first line is empty"),
+        ("x,durée\n", "no rows of data"),
+        ("x,y\n1,2\n", "no column 'durée' among 'x', 'y'"),
+        ("x,x,durée\n1,2,3\n", "2 columns are named 'x'"),
+        (CLEAN + "5,fast\n", "'durée' has 'fast' in data row 4"),
+        (CLEAN + "inf,1\n", "'x' has 'inf' in data row 4"),
+        ("x,durée\n1,2,5\n2,3,5\n", "Expected 2 fields in line 2"),
+        (CLEAN + "7,999.5\n", "row 4 is the total"),
+        pytest.param("x,durée\n" + "1,2\n" * (MAX_ROWS + 1), "over 100,000 rows", id="too long"),
+    ],
+)
+def test_bad_files_name_their_cause(read, content, cause):
+    with pytest.raises(EvidenceError, match=cause):
+        read(content)

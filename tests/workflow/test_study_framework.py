@@ -1,0 +1,108 @@
+import runpy
+import sys
+import textwrap
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from marglik import EvidenceError, compat, studies
+from marglik.cli import main
+from marglik.study import Results
+
+
+@pytest.fixture
+def script(tmp_path):
+    """The example in the package's docstring, as a user's own file."""
+    example = studies.__doc__.split("::\n")[1].split("\n``compute``")[0]
+    (tmp_path / "coins.py").write_text(textwrap.dedent(example))
+    return str(tmp_path / "coins.py")
+
+
+@pytest.fixture
+def coins(script):
+    return runpy.run_path(script)["STUDY"]
+
+
+def broken(settings):
+    raise EvidenceError("No <coin> was found.")
+
+
+def test_a_study_runs_as_a_script(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, "--quick", "--seed", "7", "--out", str(tmp_path)])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(script, run_name="__main__")
+    out, err = capsys.readouterr()
+    assert "The last five tosses." in out
+    assert "tossing coins" in err
+    assert "tossing coins" not in out
+
+    folder = tmp_path / "coins"
+    files = {path.name for path in folder.iterdir()}
+    assert files == {"results.nc", "results.csv", "share.png", "share.svg", "report.html"}
+    data = xr.load_dataset(folder / "results.nc", engine="h5netcdf")
+    assert data.attrs["format_version"] == 1
+    np.testing.assert_allclose(pd.read_csv(folder / "results.csv")["share"], data["share"][-5:])
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    parts = ["<h1>Does the share", f"ends at {data['share'][-1]:.3f}", "data:image/png", "<table>"]
+    places = [page.index(part) for part in [*parts, "<dd>7</dd>", "p = 0.5", "pymc "]]
+    assert places == sorted(places)
+    assert "href=" not in page
+
+
+def test_the_seed_decides_the_results(coins, tmp_path):
+    first, again, other = (coins.run(tmp_path, seed=seed).finding for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_redrawing_computes_nothing_and_a_failed_run_spares_the_results(coins, tmp_path):
+    coins.run(tmp_path, seed=3)
+    page = tmp_path / "coins" / "report.html"
+    before = page.read_bytes()
+    page.unlink()
+    unsavable = Results(xr.Dataset(attrs={"bad": {}}))
+    with pytest.raises(TypeError):
+        replace(coins, compute=lambda settings: unsavable).run(tmp_path)
+    replace(coins, compute=broken).run(tmp_path, redraw=True)
+    assert page.read_bytes() == before
+
+
+def test_missing_and_newer_results_are_refused(coins, tmp_path):
+    with pytest.raises(EvidenceError, match="without --redraw"):
+        coins.run(tmp_path, redraw=True)
+    (tmp_path / "coins").mkdir()
+    newer = xr.Dataset(attrs={"format_version": 2})
+    newer.to_netcdf(tmp_path / "coins" / "results.nc", engine="h5netcdf")
+    with pytest.raises(EvidenceError, match="upgrade marglik"):
+        coins.run(tmp_path, redraw=True)
+
+
+def test_posteriors_open_in_arviz(coins, tmp_path):
+    draws = xr.Dataset({"p": (("chain", "draw"), [[0.1, 0.2]])}, {"chain": [0], "draw": [0, 1]})
+
+    def compute(settings):
+        return Results(coins.compute(settings).data, {"p": compat.container({"posterior": draws})})
+
+    replace(coins, compute=compute).run(tmp_path)
+    opened = compat.az.from_netcdf(tmp_path / "coins" / "posteriors" / "p.nc")
+    xr.testing.assert_equal(compat.groups(opened)["posterior"], draws)
+
+
+def test_all_links_every_report_and_goes_on_past_a_refusal(coins, tmp_path, monkeypatch):
+    known = {"lost": replace(coins, name="lost", compute=broken), "coins": coins}
+    monkeypatch.setattr(studies, "names", lambda: list(known))
+    monkeypatch.setattr(studies, "load", known.get)
+    assert main(["study", "all", "--quick", "--out", str(tmp_path)]) == 2
+    index = (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert 'href="coins/report.html"' in index
+    assert "lost/report.html" not in index
+    assert "No &lt;coin&gt; was found." in index
+
+
+def test_every_built_in_study_is_listed_under_its_modules_name(capsys):
+    assert main(["study", "--list"]) == 0
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert listed == [studies.load(name).name for name in studies.names()]
+    assert "complexity" in listed

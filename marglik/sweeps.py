@@ -165,6 +165,8 @@ def _recipes(methods: Any) -> dict[str, Recipe]:
         listed = methods if np.iterable(methods) and not isinstance(methods, str) else [methods]
         entries = [(getattr(method, "__name__", method), method) for method in listed]
     recipes: dict[str, Recipe] = {}
+    method: Any
+    options: Any
     for label, entry in entries:
         match entry:
             case {**options}:

@@ -86,7 +86,7 @@ def _quantity(result: Estimate) -> str:
 
 def _improper(results: Mapping[Any, Estimate]) -> dict[Any, dict[str, Hashable]]:
     """Each result's improper variables, with their shapes where every result has draws of them."""
-    draws = {
+    draws: dict[Any, Any] = {
         name: {} if result.idata is None else compat.groups(result.idata).get("posterior", {})
         for name, result in results.items()
     }

@@ -10,11 +10,11 @@ import re
 from contextlib import AbstractContextManager
 from typing import Any
 
-import matplotlib as mpl
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from numpy.typing import ArrayLike
 
 WIDTH = 7.2  # inches: the text width of a two-column paper
@@ -51,7 +51,7 @@ _CODES = {
 }
 
 _RC: dict[Any, Any] = {
-    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
@@ -117,8 +117,12 @@ def plot_method(
     handle = ax.errorbar(x, value, error, elinewidth=0.8, **style)
     flagged = np.where(np.asarray(reliable, dtype=bool), np.nan, value)
     line = handle.lines[0]
-    hollow = {"linestyle": "", "markerfacecolor": "white", "zorder": line.get_zorder() + 0.01}
-    marks = {"marker": style["marker"] or "o", "markersize": line.get_markersize()}
+    hollow: dict[str, Any] = {
+        "linestyle": "",
+        "markerfacecolor": "white",
+        "zorder": line.get_zorder() + 0.01,
+    }
+    marks: dict[str, Any] = {"marker": style["marker"] or "o", "markersize": line.get_markersize()}
     ax.plot(x, flagged, color=line.get_color(), **marks, **hollow)
     return handle
 

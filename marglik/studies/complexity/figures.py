@@ -41,15 +41,20 @@ def curves(data: xr.Dataset) -> Plot:
     handles = scores.plot(degree, data["best_fit"], label=NAMES["best fit"], **_BEST_FIT)
     for method in ["loo", "mdl (rnml)", "exact", *estimators(data)]:
         one = data.sel({"method": method})
-        shown = {"se": one["se"], "reliable": one["reliable"], "label": NAMES.get(method, method)}
+        shown: dict[str, Any] = {
+            "se": one["se"],
+            "reliable": one["reliable"],
+            "label": NAMES.get(method, method),
+        }
         if method in estimators(data):
             plot_method(errors, degree, one["value"] - exact, method, **shown)
-            shown |= {"linewidth": 0.7, "markersize": 3.5}
+            shown |= {"linewidth": 0.7}
         if method == "exact":
             shown |= {"linewidth": 1.6, "zorder": 3}
         handles.append(plot_method(scores, degree, one["value"], method, **shown))
     errors.axhline(0, color=INK, linewidth=1, zorder=1)
     errors.set_yscale("symlog", linthresh=0.1, linscale=1.5)
+    errors.margins(y=0.06)
     errors.yaxis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
     scores.set(title="a  Scores (higher is better)", ylabel="Log evidence or score (nats)")
     errors.set(title="b  Error of each estimator", ylabel="Estimate − exact log evidence (nats)")
@@ -75,7 +80,7 @@ def occam(data: xr.Dataset) -> Plot:
     split.set(
         title="a  Evidence = best fit × Occam factor", ylabel="Log probability of the data (nats)"
     )
-    split.legend(loc="lower right")
+    split.legend(loc="lower left", bbox_to_anchor=(0.24, 0), handlelength=1.2)
     _degree_axis(split, degree)
 
     gain, cost = fit.diff("degree"), (fit - exact).diff("degree")

@@ -80,7 +80,7 @@ def occam(data: xr.Dataset) -> Plot:
     split.set(
         title="a  Evidence = best fit × Occam factor", ylabel="Log probability of the data (nats)"
     )
-    split.legend(loc="lower left", bbox_to_anchor=(0.24, 0), handlelength=1.2)
+    split.legend(loc="lower left", bbox_to_anchor=(0.34, 0), handlelength=1.2)
     _degree_axis(split, degree)
 
     gain, cost = fit.diff("degree"), (fit - exact).diff("degree")

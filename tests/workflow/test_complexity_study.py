@@ -52,7 +52,7 @@ def test_the_replicates_use_the_same_criteria_as_the_estimators(data):
     closed = criteria(Target(build(x, np.zeros_like(y), 3)), y)
     for method in ("exact", "bic", "mdl (rnml)", "loo"):
         assert closed[method] == pytest.approx(
-            data["value"].sel({"degree": 3, "method": method}), abs=1e-4
+            data["value"].sel({"degree": 3, "method": method}).item(), abs=1e-4
         )
 
 

@@ -30,7 +30,7 @@ def adapt(
     """Fit a proposal in rounds; return it, and the effective share of its draws."""
     frames = tuple(mode.frame for mode in search.modes) or (search.best.frame,)
     shares = 0.9 * search.shares + 0.1 / len(frames) if search.modes else np.ones(1)
-    proposal = best = Mixture(frames, shares)
+    proposal = best = Mixture(frames, shares, df=6.0 + 6 * target.dim)
     efficiency = 0.0
     for round_ in range(MAX_ROUNDS):
         budget.report("Fitting a proposal", round_ / MAX_ROUNDS)
@@ -50,7 +50,12 @@ def adapt(
 
 
 def sample(
-    target: Target, search: ModeSearch, proposal: Mixture, rng: np.random.Generator, budget: Budget
+    target: Target,
+    search: ModeSearch,
+    proposal: Mixture,
+    rng: np.random.Generator,
+    budget: Budget,
+    pareto_k: float = PARETO_K,
 ) -> Integral:
     """Estimate from fresh draws, so that the adaptation cannot bias the mean."""
 
@@ -63,7 +68,7 @@ def sample(
     efficiency = effective_size(log_weights) / len(log_weights)
     checks = [
         search.check,
-        tail_check(log_weights, ADVICE, PARETO_K),
+        tail_check(log_weights, ADVICE, pareto_k),
         Check.at_least("effective share of draws", efficiency, MIN_EFFICIENCY, ADVICE),
     ]
     if search.survey.from_prior:

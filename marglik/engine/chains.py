@@ -13,6 +13,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.engine import bridge
 from marglik.engine.budget import Budget
+from marglik.engine.density import log_joint
 from marglik.engine.fitting import fit_mixture
 from marglik.engine.integral import N_DRAWS, Integral, agreement
 from marglik.engine.mixture import Mixture
@@ -45,6 +46,14 @@ def bridge_particles(
     )
     proposal = fit_mixture(target, _run_pilots(mover, pilots, budget), rng, budget)
     proposal = _with_modes(proposal, search, log_mean(run.log_evidences)[0])
+    if len(proposal.frames) > 1:
+        # The pilots' share of each mode is noisy. Once the proposal's is right, the bridge hardly
+        # depends on the other particles' shares, and jumps correct those quickly.
+        for _ in range(2):
+            points = proposal.draw(4096, rng)
+            proposal = proposal.reweighted(
+                points, log_joint(target, points) - proposal.log_density(points)
+            )
 
     # At the default target_se the usual sweeps are the limit, unless the error is still large.
     usual = USUAL_SWEEPS * max(1.0, (0.01 / budget.target_se) ** 2)
@@ -104,7 +113,7 @@ def _with_modes(proposal: Mixture, search: ModeSearch, log_evidence: float) -> M
         mode.frame
         for mode in search.modes
         if mode.log_mass > log_evidence - 7
-        and mode.log_density - proposal.log_density(mode.center[None])[0] > mode.log_mass + 7
+        and mode.log_density - proposal.log_density(mode.center[None])[0] > mode.log_mass + 2.5
     ]
     return proposal.joined(lost, min(0.3, 0.05 * len(lost))) if lost else proposal
 

@@ -60,7 +60,7 @@ def by_tempering(
     target: Target, search: ModeSearch, rng: np.random.Generator, budget: Budget
 ) -> Integral:
     """Tempering, then a bridge from its particles. The bridge answers, and tempering checks it."""
-    run = temper(choose_path(target, search), rng, budget)
+    run = temper(choose_path(target, search, rng), rng, budget)
     smc = pooled([run], rng)
     if run.beta < 1:
         return smc

@@ -83,14 +83,8 @@ class Mixture:
 
     def adapted(self, points: Array, log_joint: Array, log_weights: Array) -> Mixture:
         """One expectation-maximisation step towards the posterior, from weighted draws."""
-        n = len(points)
-        # Capping the largest weights keeps a poor first proposal from collapsing on them.
-        cap = np.sort(log_weights)[
-            -max(1, min(int(np.sqrt(n) / 4), np.isfinite(log_weights).sum()))
-        ]
-        weights = np.exp(np.minimum(log_weights - cap, 0))
-        parts = self.by_component(self.radii(points))
-        owned = np.exp(parts - log_sum(parts)) * weights
+        weights = _capped(log_weights)
+        owned = self._responsibilities(points) * weights
         frames = tuple(
             frame.matched(points, own) if own.sum() > 0 else frame
             for frame, own in zip(self.frames, owned, strict=True)
@@ -107,10 +101,28 @@ class Mixture:
         ]
         return candidates[int(np.argmin(second_moments))]
 
+    def reweighted(self, points: Array, log_weights: Array) -> Mixture:
+        """The same components, with weights halfway to the mass that weighted draws find there."""
+        owned = self._responsibilities(points) @ _capped(log_weights)
+        return (
+            replace(self, weights=(self.weights + owned / owned.sum()) / 2) if owned.any() else self
+        )
+
+    def _responsibilities(self, points: Array) -> Array:
+        parts = self.by_component(self.radii(points))
+        return np.nan_to_num(np.exp(parts - log_sum(parts)))
+
     def joined(self, frames: list[Frame], share: float) -> Mixture:
         """With more components, which take `share` of the weight between them."""
         weights = np.append(self.weights * (1 - share), [share / len(frames)] * len(frames))
         return Mixture((*self.frames, *frames), weights, self.df)
+
+
+def _capped(log_weights: Array) -> Array:
+    """Weights with the largest few cut down, so that a poor proposal cannot collapse on them."""
+    finite = np.sort(log_weights[np.isfinite(log_weights)])
+    cap = finite[-int(np.sqrt(len(log_weights)) / 4) :][0] if len(finite) else 0.0
+    return np.exp(np.minimum(log_weights - cap, 0))
 
 
 def log_sum(logs: Array) -> Array:

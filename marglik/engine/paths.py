@@ -5,15 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import Array
-from marglik.engine.density import or_flat, or_zero_density
-from marglik.engine.frame import Frame
+from marglik.engine.density import log_joint, or_flat, or_zero_density
 from marglik.engine.mixture import Mixture
 from marglik.engine.modes import ModeSearch
 from marglik.engine.survey import draw_forward
 from marglik.engine.weights import log_mean
 from marglik.target import Target
 
-LONG_WAY = 40.0  # nats from prior to posterior, beyond which a sole mode is the better start
+LONG_WAY = 40.0  # log volume of prior over posterior, past which a sole mode is the better start
 
 
 class Path:
@@ -71,20 +70,16 @@ class PosteriorPath(Path):
         return np.zeros(len(points)), or_zero_density(log_prior + log_likelihood)
 
 
-def choose_path(target: Target, search: ModeSearch) -> Path:
+def choose_path(target: Target, search: ModeSearch, rng: np.random.Generator) -> Path:
     """Start from the prior where possible: its draws reach every mode, and a funnel's neck."""
-    look, mode = search.survey, search.best
-    usable = look.from_prior and not look.clipped.any()
-    usable &= bool(np.isfinite(look.log_joint).mean() > 0.05)
-    if len(search.modes) == 1 and search.check.passed:
-        # A funnel's mode is far from its mass, which shows in prior draws beating its Laplace.
-        log_evidence = max(mode.log_mass, log_mean(or_zero_density(look.log_likelihood))[0])
-        information = target.log_densities(mode.center[None])[1][0] - log_evidence
-        if not usable or information > LONG_WAY:
-            return ReferencePath(target, _around(mode.frame))
-    return Path(target) if usable else ReferencePath(target, _around(search.spread))
-
-
-def _around(frame: Frame) -> Mixture:
-    dim = len(frame.center)
-    return Mixture((frame.stretched(np.full(dim, 1 + 1 / dim)),), np.ones(1), df=4.0 + dim)
+    look, mode, dim = search.survey, search.best, target.dim
+    wide = Mixture((search.spread.stretched(np.full(dim, 1 + 2 / dim)),), np.ones(1), 4 + dim / 4)
+    far = search.spread.log_det - mode.frame.log_det > LONG_WAY
+    if far and len(search.modes) == 1 and search.check.passed:
+        # A funnel's mode is far from its mass, which shows in scattered draws finding more.
+        points = wide.draw(512, rng)
+        if log_mean(log_joint(target, points) - wide.log_density(points))[0] < mode.log_mass:
+            return ReferencePath(target, Mixture((mode.frame,), np.ones(1), 4.0 + 4 * dim))
+    if look.from_prior and not look.clipped.any() and np.isfinite(look.log_joint).mean() > 0.05:
+        return Path(target)
+    return ReferencePath(target, wide)

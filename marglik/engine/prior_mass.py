@@ -67,7 +67,7 @@ def normalise(
     notes.append(
         f"PyMC's prior of {quoted(suspects)} has log mass {mass.value:+.3f}, which was subtracted."
     )
-    if tilted := [name for name in audit.tilted if name in suspects]:
+    if tilted := [name for name, above in suspects.items() if name in above and len(above) > 1]:
         notes.append(
             f"The constant that {quoted(tilted)} lacks may depend on a parent. The evidence is "
             "that of the model that MCMC samples, in which the parent's prior is tilted by it."

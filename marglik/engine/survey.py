@@ -92,7 +92,9 @@ def survey(target: Target, rng: np.random.Generator, use_prior: bool = True) -> 
     from_prior = target.compiled.audit.draws_follow_prior
     rounds: list[tuple[Array, ...]] = []
     n_finite = 0
-    while n_finite < FEW and len(rounds) < MAX_ROUNDS:
+    # In few dimensions, more points stand a real chance of landing on a narrow peak.
+    fewest = 4 if target.dim <= 4 and target.compiled.backend.cost <= 1000 else 1
+    while len(rounds) < fewest or (n_finite < FEW and len(rounds) < MAX_ROUNDS):
         draws = draw_forward(target, N_POINTS, rng)
         points, missing = draws.points, np.isnan(draws.points)
         # Half the rounds go to the other source, in case the first finds too little support.

@@ -172,7 +172,7 @@ def _missed(
     other = ladder.by_importance(target, search, rng, budget.with_target(0.02))
     precise = other is not None and other.reliable
     if other is None or not precise:
-        other = pooled([temper(choose_path(target, search), rng, budget)], rng)
+        other = pooled([temper(choose_path(target, search, rng), rng, budget)], rng)
     ratios = log_joint(target, other.draws) - proposal.log_density(other.draws)
     outside = np.mean(ratios > at_posterior.max() + 2) * np.exp(min(other.value - result.value, 0))
     advice = (

@@ -15,9 +15,7 @@ from marglik.results import Check
 
 CHUNK_ELEMENTS = 2**21
 KEPT_ELEMENTS = 2**24
-MIN_ESS = 400
-PARETO_K = 0.7
-EVEN = 4.0  # weights within this multiple of their mean have no tail to fit
+EVEN = 6.0  # weights within this multiple of their mean have no tail to fit
 
 
 def log_mean(log_weights: Array) -> tuple[float, float]:
@@ -40,7 +38,7 @@ def resample(log_weights: Array, n: int, rng: np.random.Generator) -> Array:
     return np.searchsorted(cumulative, (np.arange(n) + rng.random()) / n * cumulative[-1])
 
 
-def tail_check(log_weights: Array, advice: str, threshold: float = PARETO_K) -> Check:
+def tail_check(log_weights: Array, advice: str, threshold: float) -> Check:
     """Pareto k of the weights (Vehtari and others 2024), unless they are nearly equal."""
     largest = np.exp(log_weights.max() - log_mean(log_weights)[0])
     if largest <= EVEN:

@@ -10,11 +10,13 @@ from marglik.engine.budget import Budget
 from marglik.engine.density import or_zero_density
 from marglik.engine.ladder import without_parameters
 from marglik.engine.survey import draw_forward, survey
-from marglik.engine.weights import MIN_ESS, effective_size, tail_check, weighted_mean
+from marglik.engine.weights import effective_size, weighted_mean
 from marglik.errors import EvidenceError
 from marglik.results import Check, Estimate
 from marglik.target import Target
 
+MIN_ESS = 400
+LARGEST_SHARE = 0.01
 ADVICE = "A few prior draws carry the sum; raise n_draws, or use method='auto'."
 
 
@@ -42,10 +44,11 @@ def prior_mc(
 
     limits = (2**14, 2**20) if n_draws is None else (n_draws, n_draws)
     result, log_weights = weighted_mean(draw, target.dim, limits, "prior_mc", rng, budget)
+    largest = np.exp(log_weights.max() - result.value) / len(log_weights)
     checks, notes = blind_spots.nan_check(target, look, result.draws, rng)
     result = result.checked(
         Check.at_least("effective sample size", effective_size(log_weights), MIN_ESS, ADVICE),
-        tail_check(log_weights, ADVICE),
+        Check.at_most("share of the largest weight", largest, LARGEST_SHARE, ADVICE),
         *checks,
         notes=tuple(notes),
     )

@@ -32,7 +32,7 @@ def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: i
     if target.dim == 0:
         return ladder.without_parameters(target, rng).as_estimate(target, "smc")
     search = find_modes(target, rng, budget)
-    path = choose_path(target, search)
+    path = choose_path(target, search, rng)
     runs = [temper(path, rng, budget)]
     result = pooled(runs, rng)
     if runs[0].beta == 1:

@@ -53,11 +53,6 @@ class Audit:
         """Whether forward sampling follows the density that the estimators integrate."""
         return not (self.improper or self.suspects or self.imputed)
 
-    @property
-    def tilted(self) -> list[str]:
-        """Suspect variables whose lost constant may depend on a parent."""
-        return [name for name, above in self.suspects.items() if name in above and len(above) > 1]
-
 
 def audit(model: pm.Model, prior_potentials: Sequence[str]) -> Audit:
     """Classify every prior by its distribution and transform."""

@@ -17,6 +17,7 @@ from marglik.target.centring import Centring, centrings
 from marglik.target.graph import Graph, shared_inputs, variable_shapes
 from marglik.target.jax_backend import JaxBackend
 from marglik.target.naming import Naming
+from marglik.target.numpy_mode import without_compiler
 from marglik.target.prior_draws import PriorSampler
 from marglik.target.pytensor_backend import PyTensorBackend
 from marglik.target.signature import graph_signature
@@ -76,11 +77,13 @@ class Compiled:
         return self.graph.summed_out if self._model.discrete_value_vars else []
 
     @cached_property
+    @without_compiler()
     def graph(self) -> Graph:
         """The density as PyTensor graphs."""
         return Graph(self._model, self._prior_potentials, self._only)
 
     @cached_property
+    @without_compiler()
     def backend(self) -> Backend:
         """JAX where it can run the graph, and otherwise PyTensor."""
         graph = self.graph
@@ -97,6 +100,7 @@ class Compiled:
         return audit(self._model, self._prior_potentials)
 
     @cached_property
+    @without_compiler()
     def initial_point(self) -> Array:
         """PyMC's initial point."""
         return self.graph.initial_point(self._model)

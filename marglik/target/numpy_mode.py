@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,13 @@ from marglik.compat import Array
 MODE = get_mode("FAST_COMPILE")
 
 
+@contextmanager
+def without_compiler() -> Iterator[None]:
+    """Keep PyTensor from spending seconds on C code for inner graphs and folded constants."""
+    with pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+        yield
+
+
 class Batched:
     """Graphs of `inputs`, evaluated along a new first axis of those inputs.
 
@@ -28,7 +36,7 @@ class Batched:
 
     def __call__(self, *arguments: Array) -> list[Array]:
         batches, fixed = arguments[: len(self._inputs)], arguments[len(self._inputs) :]
-        with np.errstate(all="ignore"):
+        with without_compiler():
             try:
                 results = self._whole(*arguments)
             except Exception:  # any Op may lack a batched form; a real fault is raised below

@@ -18,7 +18,7 @@ from pytensor.tensor.random.type import RandomType
 
 from marglik.compat import Array
 from marglik.target.graph import Tensor, is_random
-from marglik.target.numpy_mode import MODE
+from marglik.target.numpy_mode import MODE, without_compiler
 
 _BAD_PARAMETERS = (ValueError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
 
@@ -31,7 +31,7 @@ class PriorSampler:
 
     def __call__(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
         draws: dict[str, Array] = {}
-        with np.errstate(all="ignore"):
+        with without_compiler():
             for step in self._steps:
                 draws[step.name] = step(n, [draws[name] for name in step.parents], rng)
         return draws

@@ -156,5 +156,5 @@ def test_psis_takes_log_weights_on_either_arviz():
     smoothed, k = compat.psis(log_weights)
     assert k[0] == pytest.approx(0.5, abs=0.12)
     assert special.logsumexp(smoothed) == pytest.approx(0, abs=1e-9)
-    assert smoothed.argmax() == log_weights.argmax()
+    assert stats.spearmanr(smoothed[0], log_weights[0]).statistic > 0.999
     assert compat.psis(np.zeros((1, 100)))[1][0] == -np.inf

@@ -7,6 +7,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.engine import inputs
 from marglik.engine.budget import Budget
+from marglik.engine.density import or_zero_density
 from marglik.engine.entropy_bound import Ensemble, Run
 from marglik.engine.whitening import refuse_unless_continuous
 from marglik.results import Check, Estimate
@@ -87,7 +88,7 @@ def _checkpoints(n_steps: int, count: int) -> Array:
 
 def _peak(run: Run) -> int:
     bound = run.curves()["bound"].mean("chain", skipna=False)
-    return int(bound.where(np.isfinite(bound), -np.inf).idxmax())
+    return int(bound["step"][or_zero_density(bound.to_numpy()).argmax()])
 
 
 def _past_peak(run: Run) -> int:

@@ -34,7 +34,8 @@ def compute(settings: Settings) -> Results:
     n_steps, n_chains = (500, 64) if settings.quick else (1500, 128)
     priors: dict[str, Any] = {"noise": NOISE_SD, "prior_sd": PRIOR_SD}
 
-    models, extras = [], {}
+    models = []
+    extras: dict[str, Any] = {}
     for name, degree in DEGREES.items():
         settings.progress(name)
         target, unseen = (

@@ -111,7 +111,7 @@ class Density:
             self._pool, self._until_shuffle = rng.permutation(self._pool), self.n_rows
         places = rng.integers(self.n_rows, size=(*shape, 1)) + np.arange(self.batch_size)
         self._until_shuffle -= places.size
-        return self._pool.take(places, mode="wrap").astype(np.int32)
+        return np.asarray(self._pool.take(places, mode="wrap"), dtype=np.int32)
 
     def count(self, gradients: int) -> None:
         """Add to the target's work, counting a minibatch as its share of the data."""

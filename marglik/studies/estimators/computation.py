@@ -70,7 +70,8 @@ def problems(quick: bool) -> list[Problem]:
 
 def compute(settings: Settings) -> Results:
     """Run every method on fresh data for each replicate of each problem."""
-    records, models = [], {}  # type: ignore[var-annotated]
+    records = []
+    models: dict[tuple[int, ...], pm.Model] = {}
     for number, problem in enumerate(problems(settings.quick)):
         settings.progress(f"{problem.axis} = {problem.level:g}")
         for replicate in range(2 if settings.quick else 3):
@@ -119,6 +120,7 @@ def _predicted_gaps(design: Array) -> dict[str, float]:
 def _run(model: pm.Model, label: str, rng: np.random.Generator) -> dict[str, Any]:
     method, options = METHODS[label]
     target, start = Target(model), time.process_time()
+    outcome: dict[str, Any]
     try:
         result = estimate(
             target, method, random_seed=rng, progressbar=False, target_se=TARGET_SE, **options

@@ -43,7 +43,9 @@ def report(results: Results) -> Report:
                 figures.gaps(data),
                 "Gaps (markers, ±2 se) and their formulas (lines). Mean-field: −½ log det of the "
                 "precision scaled to a unit diagonal. SGLD as its step vanishes: d/2 times the log "
-                "ratio of the curvatures' arithmetic to geometric mean, which whitening makes 0.",
+                "ratio of the curvatures' arithmetic to geometric mean, which whitening makes 0. "
+                "Finite steps add to it, most of all with Hutchinson's estimate, which is used "
+                "beyond 12 parameters.",
             ),
             Plot(
                 "checks",
@@ -126,7 +128,7 @@ def _finding(
         f"The mean-field gap, up to {largest.loc[{'method': 'advi'}]:.1f} nats, is within "
         f"{miss.loc[{'method': 'advi'}]:.2f} of its formula in every run. Unwhitened SGLD's, up to "
         f"{largest.loc[{'method': 'sgld unwhitened'}]:.1f}, is within "
-        f"{miss.loc[{'method': 'sgld unwhitened'}]:.1f} of the formula for vanishing steps.\n\n"
+        f"{miss.loc[{'method': 'sgld unwhitened'}]:.1f} of the formula, which assumes vanishing steps.\n\n"
         f"Of {data['value'].size} runs, {int(silent.sum())} broke the claim of their kind without "
         f"a flag{f' ({offenders})' if offenders else ''}."
     )

@@ -130,8 +130,9 @@ def sample(model: pm.Model, settings: Settings, degree: int) -> InferenceData:
     groups = compat.groups(target.named_to_idata(draws, "chains"))
     groups["sample_stats"] = raw["sample_stats"][["diverging", "energy", "step_size", "depth"]]
     groups["constant_data"] = labelled(model, target.data, ())
+    # Given observed_data, PyMC 5 would list y twice in the model's observed_RVs.
     predicted = pm.sample_posterior_predictive(
-        compat.container(groups),
+        compat.container({name: groups[name] for name in ("posterior", "constant_data")}),
         model,
         random_seed=rng,
         progressbar=False,

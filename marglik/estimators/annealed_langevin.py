@@ -19,7 +19,7 @@ from marglik.target.minibatch import Density
 # Step size times curvature. They are tried in turn, for as long as the median weight rises.
 STEP_SCALES: tuple[float, ...] = (0.5, 0.15, 0.05, 0.015, 0.005)
 LENGTHS = (1000, 4000)  # the longer is used if the log weights of the shorter spread by over 1.5
-LEAST_ESS = 200
+LEAST_ESS, PARETO_K = 200, 0.7
 UNSTABLE = 0.01  # share of the posterior draws
 
 
@@ -110,7 +110,7 @@ def annealed_langevin(
         method="annealed_langevin",
         checks=(
             Check.at_least("effective sample size", ess, LEAST_ESS, advice),
-            weights.tail_check(log_weights, advice),
+            weights.tail_check(log_weights, advice, PARETO_K),
             Check.at_most(
                 "share of draws with unstable steps",
                 annealer.unstable_share(draws[0, :512], scale),

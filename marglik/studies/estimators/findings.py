@@ -128,7 +128,8 @@ def _finding(
         f"The mean-field gap, up to {largest.loc[{'method': 'advi'}]:.1f} nats, is within "
         f"{miss.loc[{'method': 'advi'}]:.2f} of its formula in every run. Unwhitened SGLD's, up to "
         f"{largest.loc[{'method': 'sgld unwhitened'}]:.1f}, is within "
-        f"{miss.loc[{'method': 'sgld unwhitened'}]:.1f} of the formula, which assumes vanishing steps.\n\n"
+        f"{miss.loc[{'method': 'sgld unwhitened'}]:.1f} of the formula, which assumes "
+        "vanishing steps.\n\n"
         f"Of {data['value'].size} runs, {int(silent.sum())} broke the claim of their kind without "
         f"a flag{f' ({offenders})' if offenders else ''}."
     )

@@ -10,14 +10,17 @@ from marglik.engine.density import log_joint
 from marglik.engine.integral import Integral
 from marglik.engine.mixture import Mixture, log_sum
 from marglik.engine.modes import ModeSearch
+from marglik.engine.moves import Mover, Particles
+from marglik.engine.paths import PosteriorPath
 from marglik.engine.survey import Survey
-from marglik.engine.weights import effective_size, tail_check, weighted_mean
+from marglik.engine.weights import effective_size, log_mean, tail_check, weighted_mean
 from marglik.results import Check
 from marglik.target import Target
 
 N_PILOT = 2048
 MAX_ROUNDS = 6
-MIN_EFFICIENCY = 0.15
+MIN_EFFICIENCY, NEARLY_EXACT = 0.25, 0.85
+N_CHAINS, N_SWEEPS = 512, 5
 PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
 ADVICE = (
     "The proposal fits the posterior badly; use method='auto', which then samples by tempering."
@@ -71,14 +74,42 @@ def sample(
         tail_check(log_weights, ADVICE, pareto_k),
         Check.at_least("effective share of draws", efficiency, MIN_EFFICIENCY, ADVICE),
     ]
-    if search.survey.from_prior:
-        share = _uncovered(search.survey, proposal, log_weights.max(), result.value)
-        checks.append(Check.at_most("mass outside the proposal", share, 0.005, ADVICE))
-    return result.checked(*checks)
+    ceiling = log_weights.max()
+    outside = (
+        _found_by_prior(search.survey, proposal, log_weights) if search.survey.from_prior else 0.0
+    )
+    if efficiency < NEARLY_EXACT and all(check.passed for check in checks):
+        outside = max(outside, _found_by_moves(target, result.draws, proposal, ceiling, rng))
+    limit = max(0.005, (result.se or 0) / 2)
+    return result.checked(
+        *checks, Check.at_most("mass outside the proposal", outside, limit, ADVICE)
+    )
 
 
-def _uncovered(survey: Survey, proposal: Mixture, largest: float, log_evidence: float) -> float:
-    """The share of the evidence that prior draws find where the proposal's draws never went."""
-    outside = (survey.log_joint - proposal.log_density(survey.points) > largest) & ~survey.clipped
-    found = log_sum(np.where(outside, survey.log_likelihood, -np.inf)) - np.log(len(outside))
-    return float(np.exp(found - log_evidence))
+def _found_by_prior(survey: Survey, proposal: Mixture, log_weights: Array) -> float:
+    """The share of the evidence that prior draws find at weights above all of the proposal's."""
+    log_proposal = proposal.log_density(survey.points)
+    outside = (survey.log_joint - log_proposal > log_weights.max()) & ~survey.clipped
+    # Either sample could have drawn the point (the balance heuristic of Veach and Guibas 1995).
+    chances = np.logaddexp(
+        survey.log_prior + np.log(len(outside)), log_proposal + np.log(len(log_weights))
+    )
+    found = log_sum(np.where(outside, survey.log_joint - chances, -np.inf))
+    return float(np.exp(found - log_mean(log_weights)[0]))
+
+
+def _found_by_moves(
+    target: Target, draws: Array, proposal: Mixture, ceiling: float, rng: np.random.Generator
+) -> float:
+    """The share of Markov chains, started at the draws, that go on to weights above `ceiling`.
+
+    Pareto k cannot see an arm of the posterior that the proposal never drew from; chains walk in.
+    """
+    path, points = PosteriorPath(target), draws[:N_CHAINS].copy()
+    particles, mover = Particles(points, *path.values(points)), Mover(path, points, rng)
+    mover.tune(particles, 1.0)
+    shares = []
+    for _ in range(N_SWEEPS):
+        mover.sweep(particles, 1.0)
+        shares.append(np.mean(particles.lift - proposal.log_density(particles.points) > ceiling))
+    return float(np.mean(shares[1:]))

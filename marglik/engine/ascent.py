@@ -102,9 +102,8 @@ def ascend(
         if not going.any() or budget.expired:
             break
         if going.sum() <= 0.75 * len(x):
-            x, height, slope, gain, length, index = (
-                a[going] for a in (x, height, slope, gain, length, index)
-            )
+            x, height, slope = x[going], height[going], slope[going]
+            gain, length, index = gain[going], length[going], index[going]
             history = deque(((s[going], y[going], r[going]) for s, y, r in history), MEMORY)
     return ends, heights
 

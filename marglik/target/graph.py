@@ -69,7 +69,8 @@ class Graph:
         self, model: pm.Model, prior_potentials: Sequence[str], only: Sequence[str] | None = None
     ) -> None:
         free = [rv for rv in model.free_RVs if only is None or rv.name in only]
-        observed = model.observed_RVs if only is None else []
+        # PyMC 5's sample_posterior_predictive lists the observed variables a second time.
+        observed = list(dict.fromkeys(model.observed_RVs)) if only is None else []
         potentials = [p for p in model.potentials if only is None or p.name in only]
         sources = [*free, *observed, *potentials]
         terms = dict(zip(names(sources), model.logp(sources, sum=False), strict=True))
@@ -95,7 +96,7 @@ class Graph:
             self._values[variable] = variable.type.filter_variable(value.astype(variable.dtype))
             self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
 
-        self.potentials = {}
+        self.potentials: dict[str, Tensor] = {}
         for name in names(potentials):
             (self.prior if name in prior_potentials else self.potentials)[name] = _total(
                 terms[name]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from pytensor.graph import vectorize_graph
 from marglik.compat import Array
 
 MODE = get_mode("FAST_COMPILE")
+_LOCK = RLock()  # PyTensor's flags are process-wide, and its functions are not thread-safe
 
 
 @contextmanager
 def without_compiler() -> Iterator[None]:
     """Keep PyTensor from spending seconds on C code for inner graphs and folded constants."""
-    with pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+    with _LOCK, pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
         yield
 
 

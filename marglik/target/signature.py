@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 import pymc as pm
 
 
-def graph_signature(model: pm.Model) -> Hashable:
+def graph_signature(model: pm.Model) -> tuple[object, ...]:
     """Changes when the user adds a variable, a Potential or a transform, but not with data."""
     transforms = (type(model.rvs_to_transforms[rv]) for rv in model.free_RVs)
-    return (*model.basic_RVs, *model.potentials, *transforms)
+    return (*dict.fromkeys(model.basic_RVs), *model.potentials, *transforms)

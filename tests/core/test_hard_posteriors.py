@@ -215,3 +215,42 @@ def test_out_of_time_returns_what_it_has_flagged():
     result = run(eggbox, max_seconds=1e-3)
     assert np.isfinite(result.value)
     assert not result.reliable
+
+
+def pooled_groups(n_groups, centred):
+    """Group means that the data barely tell apart, and their evidence by quadrature."""
+    data = 2 + 1.1 * np.random.default_rng(0).normal(size=n_groups)
+
+    def define():
+        mu, tau = pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 3)
+        z = pm.Normal("z", *((mu, tau) if centred else (0, 1)), shape=n_groups)
+        pm.Normal("y", z if centred else mu + tau * z, observed=data)
+
+    def joint(tau):
+        covariance = 25 + (1 + tau**2) * np.eye(n_groups)
+        return stats.halfnorm.pdf(tau, 0, 3) * stats.multivariate_normal(cov=covariance).pdf(data)
+
+    return build(define), log_quad(joint, 0, 12)
+
+
+def test_the_neck_of_a_wide_funnel_is_not_lost():
+    model, truth = pooled_groups(30, centred=True)
+    assert_right(run(model), truth)
+
+
+def test_importance_sampling_is_flagged_when_it_misses_an_arm():
+    model, truth = pooled_groups(8, centred=False)
+    for seed in range(25):
+        result = run(model, "importance", random_seed=seed)
+        assert not result.reliable or abs(result.value - truth) < 4 * result.se
+
+
+def test_a_funnel_that_is_not_location_scale():
+    data = np.random.default_rng(0).poisson(4, 20)
+
+    def define():
+        shape = pm.Pareto("shape", 1, 1)
+        pm.Poisson("y", pm.Gamma("rates", shape, shape / 4, shape=20), observed=data)
+
+    truth = log_quad(lambda u: stats.nbinom.pmf(data, 1 / u, 1 / (1 + 4 * u)).prod(), 1e-9, 1)
+    assert_right(run(define), truth)

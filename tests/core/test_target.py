@@ -113,3 +113,10 @@ def test_the_seed_decides_and_nothing_else_changes(model, method):
 def test_points_of_the_wrong_shape_are_refused(model):
     with pytest.raises(marglik.EvidenceError, match=r"shaped \(n, 7\), but got \(7,\)"):
         marglik.Target(model).log_densities(np.zeros(7))
+
+
+def test_a_posterior_predictive_in_between_changes_nothing():
+    idata = run(build(normal_mean)).idata
+    model = build(normal_mean)
+    pm.sample_posterior_predictive(idata, model=model, progressbar=False)
+    assert_right(run(model), -4.0750)

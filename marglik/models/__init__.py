@@ -8,6 +8,7 @@ from marglik.models.beta_bernoulli import beta_bernoulli
 from marglik.models.dirichlet_categorical import dirichlet_categorical
 from marglik.models.gamma_poisson import gamma_poisson
 from marglik.models.linear_gaussian import linear_gaussian
+from marglik.models.mlp import mlp, mlp_predict
 from marglik.models.polynomial import polynomial, polynomial_curve
 
 __all__ = [
@@ -15,6 +16,8 @@ __all__ = [
     "dirichlet_categorical",
     "gamma_poisson",
     "linear_gaussian",
+    "mlp",
+    "mlp_predict",
     "polynomial",
     "polynomial_curve",
 ]

@@ -30,6 +30,7 @@ def add_study_options(parser: ArgumentParser) -> None:
         help="write DIR/NAME/ (default: results)",
     )
     add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
+    add("--data", type=Path, metavar="DIR", help="read images from the IDX files in DIR")
     add("--redraw", action="store_true", help="draw again from the results saved in DIR/NAME/")
 
 

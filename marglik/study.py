@@ -19,7 +19,7 @@ from typing import NoReturn
 import numpy as np
 import xarray as xr
 
-from marglik import compat
+from marglik import compat, datasets
 from marglik.command import add_study_options, exit_status, say
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning
@@ -40,6 +40,13 @@ class Settings:
 
     quick: bool = False
     seed: int = 0
+    data: str | PathLike[str] | None = None
+
+    def images(self) -> datasets.Images:
+        """The IDX files in `data` if it is given; else MNIST, or small digits in a quick run."""
+        if self.data is not None:
+            return datasets.from_idx(self.data)
+        return datasets.digits() if self.quick else datasets.mnist()
 
     def rng(self, *key: object) -> np.random.Generator:
         """A generator for the cell named by `key`, whatever was drawn before it."""
@@ -75,6 +82,7 @@ class Study:
     question: str
     compute: Callable[[Settings], Results]
     report: Callable[[Results], Report]
+    uses_images: bool = False
 
     def run(
         self,
@@ -83,13 +91,16 @@ class Study:
         quick: bool = False,
         seed: int = 0,
         redraw: bool = False,
+        data: str | PathLike[str] | None = None,
     ) -> Report:
         """Write ``out/name/`` and print the tables. With `redraw`, use the results saved there."""
+        if data is not None and not self.uses_images:
+            raise EvidenceError(f"The study {self.name!r} reads no images; leave --data out.")
         folder = Path(out, self.name)
         if not redraw:
             require_writable(folder)
             say(f"{self.name}: {self.question}")
-            _save(self._computed(Settings(quick, seed)), folder)
+            _save(self._computed(Settings(quick, seed, data)), folder)
         results = _load(folder)
         with paper():
             report = self.report(results)

@@ -31,19 +31,20 @@ def run(options: Namespace) -> None:
         for name in studies.names():
             print(f"{name:{width}}  {studies.load(name).question}")
     elif options.name == "all":
-        _run_all(options.out, settings)
+        _run_all(options.out, options.data, settings)
     else:
-        studies.load(options.name).run(options.out, **settings)
+        studies.load(options.name).run(options.out, data=options.data, **settings)
 
 
-def _run_all(out: Path, settings: dict[str, Any]) -> None:
+def _run_all(out: Path, data: Path | None, settings: dict[str, Any]) -> None:
     """A study that is refused does not stop the others."""
     from marglik.report.pages import write_index
 
     entries = []
     for study in map(studies.load, studies.names()):
         try:
-            text, finished = study.run(out, **settings).finding.split("\n\n")[0], True
+            report = study.run(out, data=data if study.uses_images else None, **settings)
+            text, finished = report.finding.split("\n\n")[0], True
         except EvidenceError as error:
             text, finished = str(error), False
             say(f"{study.name}: {text}")

@@ -41,7 +41,7 @@ def test_bad_conditioning_is_flagged_until_whitened():
 
 
 def test_a_kink_does_no_harm():
-    assert_right(anneal(with_density(lambda w: -abs(w))), np.log(2))
+    assert_right(anneal(with_density(lambda w: -abs(w)), max_particles=4096), np.log(2))
 
 
 def test_an_edge_of_the_prior_is_flagged():

@@ -129,7 +129,7 @@ class Density:
         """Compare one minibatch with the same rows of the whole likelihood."""
         rng, whole = np.random.default_rng(0), self.target.traceable()
         point = rng.normal(0, 0.1, self.target.dim)
-        rows = rng.choice(len(layout), self.batch_size, replace=False).astype(np.int32)
+        rows = rng.permutation(len(layout))[: self.batch_size].astype(np.int32)
         expected = np.asarray(whole.parts(jnp.asarray(point), whole.data)[1])[layout[rows]]
         tolerance = 1e-7 if self.dtype == "float64" else 1e-3
         try:

@@ -35,6 +35,13 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "gd": ("gd", {"n_steps": 200}),
 }
 
+QUICKER: dict[str, dict[str, Any]] = {
+    "annealed_langevin": {"n_steps": 200, "step_scale": 0.15},
+    "smc": {"max_runs": 2},
+    "gd": {"n_chains": 32},
+    "sgld": {"n_chains": 32},
+}
+
 
 class Problem(NamedTuple):
     """A regression. Along the axis "rows" the noise is unknown, so the posterior is skewed."""
@@ -59,7 +66,7 @@ class Problem(NamedTuple):
 def problems(quick: bool) -> list[Problem]:
     """Three axes. Problems of one shape are adjacent, so that they share a compiled model."""
     dims = (2, 10) if quick else (2, 50, 200, 10)
-    conditions = (1, 10_000) if quick else (1, 100, 10_000)
+    conditions = (10_000,) if quick else (1, 100, 10_000)
     rows = (10,) if quick else (10, 100, 1000)
     return [
         *(Problem("dim", dim, 10, dim + 10) for dim in dims),
@@ -70,6 +77,10 @@ def problems(quick: bool) -> list[Problem]:
 
 def compute(settings: Settings) -> Results:
     """Run every method on fresh data for each replicate of each problem."""
+    methods = {
+        label: (method, options | (QUICKER.get(method, {}) if settings.quick else {}))
+        for label, (method, options) in METHODS.items()
+    }
     records = []
     models: dict[tuple[int, ...], pm.Model] = {}
     for number, problem in enumerate(problems(settings.quick)):
@@ -84,7 +95,7 @@ def compute(settings: Settings) -> Results:
             exact = estimate(model, "exact", n_draws=0).value
             gaps = _predicted_gaps(design) if problem.axis != "rows" else {}
             for label in METHODS:
-                run = _run(model, label, settings.rng(label, *problem, replicate))
+                run = _run(model, *methods[label], settings.rng(label, *problem, replicate))
                 keys = {"problem": number, "replicate": replicate, "method": label}
                 records.append(
                     {**keys, **run, "exact": exact, "predicted_gap": gaps.get(label, np.nan)}
@@ -95,7 +106,7 @@ def compute(settings: Settings) -> Results:
         axis=("problem", [problem.axis for problem in described]),
         level=("problem", [float(problem.level) for problem in described]),
     )
-    options = "; ".join(f"{label} {given}" for label, (_, given) in METHODS.items() if given)
+    options = "; ".join(f"{label} {given}" for label, (_, given) in methods.items() if given)
     return Results(data.assign_attrs(target_se=TARGET_SE, options=options))
 
 
@@ -117,8 +128,9 @@ def _predicted_gaps(design: Array) -> dict[str, float]:
     }
 
 
-def _run(model: pm.Model, label: str, rng: np.random.Generator) -> dict[str, Any]:
-    method, options = METHODS[label]
+def _run(
+    model: pm.Model, method: str, options: dict[str, Any], rng: np.random.Generator
+) -> dict[str, Any]:
     target, start = Target(model), time.process_time()
     outcome: dict[str, Any]
     try:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from marglik.errors import EvidenceError
 
+MAX_JOBS = 256
+
 
 def whole_number(text: str) -> int:
     """An argument that is 0 or more."""
@@ -32,6 +34,15 @@ def add_study_options(parser: ArgumentParser) -> None:
     add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
     add("--data", type=Path, metavar="DIR", help="read images from the IDX files in DIR")
     add("--redraw", action="store_true", help="draw again from the results saved in DIR/NAME/")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--jobs", type=_jobs, default=1, metavar="N", help="run cells in N processes (default: 1)")
+    add("--scheduler", metavar="ADDRESS", help="run cells on this Dask cluster")
+
+
+def _jobs(text: str) -> int:
+    if not 1 <= whole_number(text) <= MAX_JOBS:
+        raise ArgumentTypeError(f"expected 1 to {MAX_JOBS} processes, but got {text}")
+    return int(text)
 
 
 def say(message: str) -> None:

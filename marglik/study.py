@@ -5,33 +5,49 @@
 
 from __future__ import annotations
 
+import itertools
+import shutil
 import sys
 import time
 import warnings
-from argparse import ArgumentParser
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import xarray as xr
 
 from marglik import compat, datasets
+from marglik.cells import Cell, Failure, executors, run_cells
+from marglik.cells.store import Store
 from marglik.command import add_study_options, exit_status, say
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.plots.style import paper
+from marglik.provenance import digest, versions
 from marglik.report import Plot, Report, Table, tables
-from marglik.report.pages import require_writable, versions, write_report, writing_to
+from marglik.report.pages import require_writable, write_report, writing_to
 from marglik.seeds import keyed_rng
 
 __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
 
 FORMAT_VERSION = 1
-_BOOKKEEPING = ("format_version", "study", "seed", "quick", "seconds", "versions", "posteriors")
+_BOOKKEEPING = (
+    "format_version",
+    "study",
+    "seed",
+    "quick",
+    "seconds",
+    "versions",
+    "posteriors",
+    "key",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,35 @@ class Settings:
     quick: bool = False
     seed: int = 0
     data: str | PathLike[str] | None = None
+    _executor: Executor | None = field(default=None, repr=False, compare=False)
+    _store: Store | None = field(default=None, repr=False, compare=False)
+
+    def cells(self, function: Callable[..., Any], keys: Iterable[Any], **shared: Any) -> list[Any]:
+        """``function(settings, *key, **shared)`` for each key, as cells; the results, in order.
+
+        A key is a tuple, or one value. Cells run on the study's executor and are saved as they
+        finish. If some fail, the rest still run, and then the study is refused with the reason.
+        """
+        keys = [key if isinstance(key, tuple) else (key,) for key in keys]
+        name = getattr(function, "__name__", "cell").strip("_")
+        labels = [f"{name}({', '.join(map(str, key))})" for key in keys]
+        call = partial(function, replace(self, _executor=None, _store=None), **shared)
+        common = self._key(function, shared) if self._store else None
+        cells = [Cell(partial(call, *key), common and self._key(common, key)) for key in keys]
+        counts = itertools.count(1)
+
+        def finished(number: int, resumed: bool) -> None:
+            self.progress(
+                f"{next(counts)}/{len(keys)} {labels[number]}{', saved earlier' * resumed}"
+            )
+
+        outcomes = run_cells(cells, self._executor, self._store, finished)
+        failed = [
+            pair for pair in zip(labels, outcomes, strict=True) if isinstance(pair[1], Failure)
+        ]
+        if failed:
+            _refuse(failed, len(keys), self._store)
+        return outcomes
 
     def images(self) -> datasets.Images:
         """The IDX files in `data` if it is given; else MNIST, or small digits in a quick run."""
@@ -55,6 +100,19 @@ class Settings:
     def progress(self, message: str) -> None:
         """Say on stderr which step is starting."""
         say(f"  {message}")
+
+    def _key(self, *work: object) -> str | None:
+        """The digest of work under these settings; or None, as what cannot resume can still run."""
+        images = self._images_key
+        try:
+            return digest(self.quick, self.seed, images, *work)
+        except EvidenceError as error:
+            self.progress(str(error))
+            return None
+
+    @cached_property
+    def _images_key(self) -> str | None:
+        return None if self.data is None else digest(self.images())
 
 
 @dataclass(frozen=True)
@@ -76,13 +134,18 @@ class Results:
 
 @dataclass(frozen=True)
 class Study:
-    """A question, the computation that answers it, and the report drawn from its results."""
+    """A question, the computation that answers it, and the report drawn from its results.
+
+    With `split`, `compute` runs in this process and hands out its work by `Settings.cells`.
+    Without, all of it is one cell.
+    """
 
     name: str
     question: str
     compute: Callable[[Settings], Results]
     report: Callable[[Results], Report]
     uses_images: bool = False
+    split: bool = False
 
     def run(
         self,
@@ -92,15 +155,23 @@ class Study:
         seed: int = 0,
         redraw: bool = False,
         data: str | PathLike[str] | None = None,
+        executor: Executor | None = None,
     ) -> Report:
-        """Write ``out/name/`` and print the tables. With `redraw`, use the results saved there."""
+        """Write ``out/name/`` and print the tables. With `redraw`, use the results saved there.
+
+        Cells run on `executor`. Those that an interrupted run left in the folder are reused.
+        """
+        executors.refuse_unusable(executor)
         if data is not None and not self.uses_images:
             raise EvidenceError(f"The study {self.name!r} reads no images; leave --data out.")
         folder = Path(out, self.name)
         if not redraw:
             require_writable(folder)
             say(f"{self.name}: {self.question}")
-            _save(self._computed(Settings(quick, seed, data)), folder)
+            store = Store(folder / "cells")
+            data = data and Path(data).absolute()  # a worker may be in another folder
+            _save(self._computed(Settings(quick, seed, data, executor, store)), folder)
+            shutil.rmtree(store.folder, ignore_errors=True)
         results = _load(folder)
         with paper():
             report = self.report(results)
@@ -111,18 +182,37 @@ class Study:
         say(f"\nThe report is {page.resolve()}")
         return report
 
+    def is_saved(self, out: str | PathLike[str], **settings: Any) -> bool:
+        """Whether ``out/name/`` holds the results of this code under these `Settings`."""
+        try:
+            found = _load(Path(out, self.name)).data.attrs.get("key")
+        except EvidenceError:
+            return False
+        return bool(found) and found == Settings(**settings)._key(self.compute)
+
+    def run_command(self, options: Namespace) -> Report:
+        """Run with parsed options, on the executor that they name."""
+        settings = vars(options)
+        where = () if options.redraw else (options.jobs, options.scheduler)
+        with executors.opened(*where) as executor:
+            own = {name: settings[name] for name in ("quick", "seed", "redraw", "data")}
+            return self.run(options.out, executor=executor, **own)
+
     def main(self) -> NoReturn:
         """Run with the command line's options, and exit."""
         parser = ArgumentParser(description=self.question)
         add_study_options(parser)
-        options = vars(parser.parse_args())
-        sys.exit(exit_status(lambda: self.run(**options)))
+        options = parser.parse_args()
+        sys.exit(exit_status(lambda: self.run_command(options)))
 
     def _computed(self, settings: Settings) -> Results:
-        start = time.monotonic()
+        start, key = time.monotonic(), settings._key(self.compute)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnreliableWarning)  # a study reports its flags
-            results = self.compute(settings)
+            if self.split or settings._executor is None:
+                results = self.compute(settings)
+            else:
+                (results,) = settings.cells(self.compute, [()])
         data = results.data.assign_attrs(
             format_version=FORMAT_VERSION,
             study=self.name,
@@ -130,9 +220,25 @@ class Study:
             quick=int(settings.quick),
             seconds=time.monotonic() - start,
             versions=versions(),
+            key=key or "",
             posteriors="\n".join(results.posteriors),
         )
         return Results(data, results.posteriors)
+
+
+def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) -> NoReturn:
+    way_out = "run again"
+    if store:
+        log = store.folder / "failures.txt"
+        with writing_to(store.folder):
+            entries = (f"{label}: {each.reason}\n{each.traceback}" for label, each in failed)
+            log.write_text("\n".join(entries), encoding="utf-8")
+        way_out = f"see {log}, and run again to compute only what is missing"
+    label, first = failed[0]
+    raise EvidenceError(
+        f"{len(failed)} of {total} cells failed, first {label} ({first.reason.rstrip('.')}); "
+        f"{way_out}."
+    )
 
 
 def _save(results: Results, folder: Path) -> None:

@@ -46,6 +46,7 @@ def run(options: Namespace) -> None:
     # Only now, so that a slip in the file is reported without waiting for PyMC.
     from marglik.cli.degrees import Ranking
     from marglik.plots.style import paper
+    from marglik.provenance import versions
     from marglik.report import pages, tables
 
     if options.out:
@@ -63,7 +64,7 @@ def run(options: Namespace) -> None:
             "Seed": options.seed,
             "Settings": "; ".join(f"{k} = {v!r}" for k, v in reading.items() if v)
             + f"; degrees = {options.degrees}",
-            "Versions": pages.versions(),
+            "Versions": versions(),
         }
         with paper():
             page = pages.write_report(options.out, ranking.question, ranking.report(), provenance)

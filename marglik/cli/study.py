@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
-from typing import Any
+from copy import copy
 
 from marglik import studies
 from marglik.command import add_study_options, say
@@ -25,33 +24,36 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """List the studies, or run one or all."""
-    settings = {"quick": options.quick, "seed": options.seed, "redraw": options.redraw}
     if options.list:
         width = max(map(len, studies.names()))
         for name in studies.names():
             print(f"{name:{width}}  {studies.load(name).question}")
     elif options.name == "all":
-        _run_all(options.out, options.data, settings)
+        _run_all(options)
     else:
-        studies.load(options.name).run(options.out, data=options.data, **settings)
+        studies.load(options.name).run_command(options)
 
 
-def _run_all(out: Path, data: Path | None, settings: dict[str, Any]) -> None:
-    """A study that is refused does not stop the others."""
+def _run_all(options: Namespace) -> None:
+    """A study that is refused does not stop the others, and one that is finished is kept."""
     from marglik.report.pages import write_index
 
     entries = []
     for study in map(studies.load, studies.names()):
+        own = copy(options)
+        own.data = options.data if study.uses_images else None
         try:
-            report = study.run(out, data=data if study.uses_images else None, **settings)
-            text, finished = report.finding.split("\n\n")[0], True
+            if study.is_saved(own.out, quick=own.quick, seed=own.seed, data=own.data):
+                say(f"{study.name}: drawing from the saved results, which are up to date")
+                own.redraw = True
+            text, finished = study.run_command(own).finding.split("\n\n")[0], True
         except EvidenceError as error:
             text, finished = str(error), False
             say(f"{study.name}: {text}")
         entries.append(
             {"name": study.name, "question": study.question, "text": text, "finished": finished}
         )
-        index = write_index(out, entries)
+        index = write_index(options.out, entries)
     say(f"The index of all reports is {index.resolve()}")
     if unfinished := [entry["name"] for entry in entries if not entry["finished"]]:
         raise EvidenceError(f"{quoted(unfinished)} did not finish; the reasons are above.")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import platform
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,23 +15,9 @@ from marglik.errors import EvidenceError
 from marglik.report import tables
 from marglik.report.content import Plot, Report, Table
 
-_PACKAGES = ("marglik", "pymc", "pytensor", "arviz", "jax", "numpy", "scipy", "matplotlib")
 _PAGES = Environment(
     loader=PackageLoader("marglik.report"), autoescape=True, undefined=StrictUndefined
 )
-
-
-def versions() -> str:
-    """Python and the packages that decide the numbers."""
-
-    def installed(name: str) -> str:
-        try:
-            return version(name)
-        except PackageNotFoundError:
-            return "(from source)"
-
-    packages = ", ".join(f"{name} {installed(name)}" for name in _PACKAGES)
-    return f"Python {platform.python_version()}, {packages}"
 
 
 @contextmanager

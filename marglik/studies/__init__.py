@@ -39,6 +39,30 @@ back from disk, so ``--redraw`` can run it alone. It runs inside the reports' Ma
 `marglik.plots.style` has each method's colour and marker, and draws curves with error bars.
 Failed checks raise no warning in a study: keep ``reliable`` in the results and show it.
 
+Every study runs under ``--jobs`` and ``--scheduler``; the one above as a single cell. To run in
+parallel and to resume after an interruption, pass ``split=True`` and hand out the slow work::
+
+    def toss(settings: Settings, n: int, replicate: int, p: float) -> float:
+        return settings.rng("tosses", n, replicate).binomial(n, p) / n
+
+
+    def compute(settings: Settings) -> Results:
+        keys = [(n, replicate) for n in (10, 1000) for replicate in range(3)]
+        shares = settings.cells(toss, keys, p=0.5)  # a list, in the order of the keys
+        return Results(xr.Dataset({"share": (("n", "replicate"), np.reshape(shares, (2, 3)))}))
+
+
+    STUDY = Study("coins", "Does the share of heads settle?", compute, report, split=True)
+
+A cell may run in another process, in any order, or have been saved by an earlier run. So:
+
+- It takes its randomness from ``settings.rng`` with its own key, and changes nothing outside it.
+- Its key, the shared keywords and its result are plain data that pickle, such as numbers, arrays
+  and Datasets. It builds its own models; let one cell do all that shares a compiled model.
+- A line of progress is printed when it ends, so it needs no ``settings.progress``.
+
+What ``compute`` does outside cells is done again by every run, so keep that cheap.
+
 A study too long for one file is a package, with ``STUDY`` in its ``__init__.py`` and
 ``STUDY.main()`` in its ``__main__.py``. Modules whose names start with an underscore are not
 studies. The same file works outside marglik too, run as a script.

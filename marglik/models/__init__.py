@@ -9,6 +9,7 @@ from marglik.models.dirichlet_categorical import dirichlet_categorical
 from marglik.models.gamma_poisson import gamma_poisson
 from marglik.models.linear_gaussian import linear_gaussian
 from marglik.models.mlp import mlp, mlp_predict
+from marglik.models.noisy_line import noisy_line
 from marglik.models.polynomial import polynomial, polynomial_curve
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "linear_gaussian",
     "mlp",
     "mlp_predict",
+    "noisy_line",
     "polynomial",
     "polynomial_curve",
 ]

@@ -8,9 +8,12 @@ from marglik.errors import EvidenceError, UnreliableWarning
 if TYPE_CHECKING:
     from marglik.comparison import compare
     from marglik.estimation import estimate
+    from marglik.plots.factors import plot_bayes_factors
     from marglik.plots.results import plot_compare, plot_sweep
     from marglik.results import Check, Estimate, load
     from marglik.sweeps import sweep
+    from marglik.sweeps.factors import bayes_factors
+    from marglik.sweeps.tuning import Tuned, tune
     from marglik.target import Target
 
 __all__ = [
@@ -18,13 +21,17 @@ __all__ = [
     "Estimate",
     "EvidenceError",
     "Target",
+    "Tuned",
     "UnreliableWarning",
+    "bayes_factors",
     "compare",
     "estimate",
     "load",
+    "plot_bayes_factors",
     "plot_compare",
     "plot_sweep",
     "sweep",
+    "tune",
 ]
 
 # PyMC and JAX take seconds to import, which `marglik --help` should not pay.
@@ -32,12 +39,16 @@ _HOMES = {
     "Check": "results",
     "Estimate": "results",
     "Target": "target",
+    "Tuned": "sweeps.tuning",
+    "bayes_factors": "sweeps.factors",
     "compare": "comparison",
     "estimate": "estimation",
     "load": "results",
+    "plot_bayes_factors": "plots.factors",
     "plot_compare": "plots.results",
     "plot_sweep": "plots.results",
     "sweep": "sweeps",
+    "tune": "sweeps.tuning",
 }
 
 

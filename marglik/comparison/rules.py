@@ -21,8 +21,13 @@ def family(result: Estimate) -> str:
 
 def gives_probabilities(result: Estimate) -> bool:
     """Whether differences of such values estimate log Bayes factors."""
-    return result.kind in ("exact", "consistent") or (
-        result.kind == "approximation" and family(result) not in _BOUND_METHODS
+    return is_evidence(result.kind, result.method)
+
+
+def is_evidence(kind: str, method: str) -> bool:
+    """`gives_probabilities`, from a result's kind and method."""
+    return kind in ("exact", "consistent") or (
+        kind == "approximation" and method.partition(" ")[0] not in _BOUND_METHODS
     )
 
 
@@ -62,7 +67,7 @@ def refuse_incomparable(results: Mapping[Any, Estimate]) -> None:
     if all(result.value == -math.inf for result in results.values()):
         raise EvidenceError("Every model gives the data probability 0; check their supports.")
     if next(iter(results.values())).kind != "predictive score":
-        refuse_different_improper(_improper(results))
+        refuse_different_improper(improper_shapes(results))
     elif not same_observations(results):
         raise EvidenceError(
             "The models split the data into different numbers of observations, so their "
@@ -84,7 +89,7 @@ def _quantity(result: Estimate) -> str:
     return f"a {result.kind} by {variant}"
 
 
-def _improper(results: Mapping[Any, Estimate]) -> dict[Any, dict[str, Hashable]]:
+def improper_shapes(results: Mapping[Any, Estimate]) -> dict[Any, dict[str, Hashable]]:
     """Each result's improper variables, with their shapes where every result has draws of them."""
     draws: dict[Any, Any] = {
         name: {} if result.idata is None else compat.groups(result.idata).get("posterior", {})

@@ -93,6 +93,13 @@ def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = No
     needed = {"value", "se", "reliable", "kind", "method"}
     if not isinstance(curves, xr.Dataset) or not needed <= set(curves.variables):
         raise EvidenceError("plot_sweep draws the Dataset that sweep returns; pass that.")
+    ax = draw_curves(curves, ax, x)
+    ax.set_ylabel(f"{_quantity(set(curves['kind'].values.flat) - {''})} (nats)")
+    return ax
+
+
+def draw_curves(curves: xr.Dataset, ax: Axes | None, x: str | None) -> Axes:
+    """Draw ``value`` against `x`, for each method and each point of the other names."""
     if "method" not in curves.dims:
         curves = curves.expand_dims("method")
     dims = [str(dim) for dim in curves["value"].dims if dim != "method"]
@@ -120,10 +127,11 @@ def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = No
             handles.append(
                 plot_method(ax, position, curve["value"].values, _styled_as(curve), **style)
             )
-    if curves[x].dtype.kind in "iu":
+    if curves[x].attrs.get("scale") == "log":
+        ax.set_xscale("log")
+    elif curves[x].dtype.kind in "iu":
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    kinds = set(curves["kind"].values.flat) - {""}
-    ax.set(xlabel=literal(x), ylabel=f"{_quantity(kinds)} (nats)")
+    ax.set_xlabel(literal(x))
     ax.legend(handles=handles)
     return ax
 

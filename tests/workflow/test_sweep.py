@@ -93,7 +93,8 @@ def test_cells_without_a_result_keep_their_reason_and_warn_once(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ((pm.Model(), {"degree": [0]}), "pass a function"),
+        (("model", {"degree": [0]}), "pass a pm.Model, or a function"),
+        ((pm.Model(), {"degree": [0]}), "no pm.Data named 'degree'"),
         ((build, [0, 1]), "grid must map"),
         ((build, {"degree": []}), "'degree' must list"),
         ((build, {"degree": 3}), "'degree' must list"),

@@ -1,0 +1,40 @@
+"""What a sweep keeps of each result."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from marglik.comparison.rules import improper_shapes
+from marglik.results import Estimate
+from marglik.results.display import failure
+
+
+class Record(NamedTuple):
+    """One method at one point. The defaults are those of a cell without a result."""
+
+    value: float = math.nan
+    se: float = math.nan
+    reliable: bool = False
+    kind: str = ""
+    route: str = ""
+    reason: str = ""
+    notes: str = ""
+    data_id: str = ""
+    improper: str = ""
+
+    @classmethod
+    def of(cls, result: Estimate) -> Record:
+        """The result without its draws."""
+        improper = improper_shapes({"": result})[""]
+        return cls(
+            value=result.value,
+            se=math.nan if result.se is None else result.se,
+            reliable=result.reliable,
+            kind=result.kind,
+            route=result.method,
+            reason=" ".join(failure(check) for check in result.checks if not check.passed),
+            notes=" ".join(result.notes),
+            data_id=result.data_id or "",
+            improper=", ".join(f"{name}{shape or ''}" for name, shape in improper.items()),
+        )

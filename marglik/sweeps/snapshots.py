@@ -1,0 +1,80 @@
+"""A model as it stands at one point, to send to a worker or to recognise in a later run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import cloudpickle
+import pymc as pm
+from pytensor.graph.traversal import toposort
+
+from marglik.compat import Array
+from marglik.provenance import digest
+from marglik.sweeps.data import state
+from marglik.target import closed_form
+from marglik.target.backend import current
+from marglik.target.numpy_mode import without_compiler
+from marglik.target.signature import graph_signature
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A pickled model, and the data to give it."""
+
+    pickled: bytes
+    values: list[Array]
+
+    def model(self) -> pm.Model:
+        """This process's copy, which is compiled once for all the points that share it."""
+        model, shared = _unpickled(self.pickled)
+        for variable, value in zip(shared, self.values, strict=True):
+            variable.set_value(value)
+        return model
+
+
+@lru_cache(maxsize=1)
+def _unpickled(pickled: bytes) -> tuple[pm.Model, list[Any]]:
+    return cloudpickle.loads(pickled)
+
+
+class Subject:
+    """A model, for as long as only the values of its data change."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self._model, self._shared = model, state(model)
+        self._form = self._present_form()
+
+    def is_still(self, model: pm.Model) -> bool:
+        """Whether `model` is this one, with the same graph and shapes."""
+        return model is self._model and self._form == self._present_form()
+
+    def snapshot(self) -> Snapshot:
+        """What a worker needs."""
+        return Snapshot(self._pickled, self._values())
+
+    def key(self) -> str:
+        """A digest of the model and its present data."""
+        return digest(self._graph_key, self._values())
+
+    def _values(self) -> list[Array]:
+        return [current(shared) for shared in self._shared]
+
+    def _present_form(self) -> object:
+        return graph_signature(self._model), [value.shape for value in self._values()]
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return cloudpickle.dumps((self._model, self._shared))
+
+    @cached_property
+    @without_compiler()
+    def _graph_key(self) -> str:
+        model = self._model
+        # A CustomDist's density is in no graph until it is asked for.
+        outputs = [*model.basic_RVs, *model.potentials, *model.logp(sum=False)]
+        roles = model.free_RVs, model.observed_RVs, model.potentials, self._shared
+        starts = list(model.rvs_to_initial_values.values())
+        # With every node listed after its inputs, a deep graph needs no deep recursion.
+        return digest(list(toposort(outputs)), outputs, roles, starts, closed_form.attached(model))

@@ -100,3 +100,11 @@ def predictive_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
         return np.ravel(ax)[0].figure
     options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
     return az.plot_ppc_dist(idata, kind="kde", **options).viz["figure"].item()
+
+
+def loo_pit_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
+    """ArviZ's LOO-PIT check of ``y``, as a pyplot figure of `size` inches."""
+    if ARVIZ_0:
+        return az.plot_loo_pit(idata, y="y", ecdf=True, figsize=size).figure
+    options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
+    return az.plot_loo_pit(idata, var_names=["y"], **options).viz["figure"].item()

@@ -21,6 +21,7 @@ from threadpoolctl import ThreadpoolController
 from marglik import estimators
 from marglik.compat import InferenceData
 from marglik.engine.budget import Budget, progress_bar
+from marglik.engine.modes import refuse_large
 from marglik.engine.prior_mass import Normalisation, normalise
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
@@ -104,6 +105,8 @@ def estimate(
     supplied = _check_options(function, options)
     improper = _names(allow_improper)
     target = _target(model, _names(prior_potentials))
+    if getattr(inspect.getmodule(function), "NEEDS_DENSE_MATRICES", False):
+        refuse_large(target)  # before the prior audit, which may compile and integrate
     try:
         rng = np.random.default_rng(random_seed)
     except (TypeError, ValueError) as error:

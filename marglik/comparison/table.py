@@ -129,6 +129,13 @@ def _on_kinds(results: Mapping[Any, Estimate], bayesian: bool) -> Iterator[str]:
     best = next(iter(results.values()))
     if best.kind == "code length":
         yield f"value is minus the code length of {best.method}, in nats; it is not an evidence."
+        limits = _grouped((name, r.details.attrs.get("limits", "?")) for name, r in results.items())
+        if len(limits) > 1:
+            listed = "; ".join(f"{quoted(names)} under {text}" for text, names in limits.items())
+            yield (
+                f"The limits differ ({listed}), and wider limits cost more nats, so the order "
+                "reflects them as well as the models; use the same limits where the models allow."
+            )
     elif best.kind == "predictive score":
         yield f"value is the predictive score of {rules.family(best)}; it is not an evidence."
     elif not bayesian:

@@ -47,8 +47,8 @@ def posterior_predictive(
             f"The model has no pm.Data named {quoted(missing)}; hold the inputs and the observed "
             "values in pm.Data, and pass their names as x_name and y_name."
         )
-    points = _points(fitted, idata, inputs.whole("max_draws", max_draws, 1))
-    copy = Target(model.copy())
+    copy = Target(model.copy())  # it may order the variables differently, so the points are its own
+    points = _points(copy, idata, inputs.whole("max_draws", max_draws, 1))
     row_dims = {model.named_vars_to_dims.get(name, (None,))[0] for name in names} - {None}
 
     def log_likelihood(x: Array, y: Array) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from marglik.engine import adaptive, blind_spots
@@ -10,6 +12,7 @@ from marglik.engine.modes import ModeSearch
 from marglik.errors import EvidenceError, quoted
 from marglik.results import Check
 from marglik.target import Target
+from marglik.target.singular import singular_form
 
 TOLERANCE = 0.25  # nats, or a factor of 1.3 in a Bayes factor
 
@@ -22,6 +25,17 @@ def refuse_discrete(target: Target, method: str) -> None:
             f"{method!r} needs continuous variables, and {quoted(discrete)} is discrete; "
             "use method='auto'."
         )
+
+
+def labelled(target: Target, method: str, *notes: str) -> dict[str, Any]:
+    """An Estimate's ``method`` and ``notes``, which call it a heuristic on a singular model."""
+    if (form := singular_form(target.model)) is None:
+        return {"method": method, "notes": notes}
+    warning = (
+        f"The parameters of a {form} are not identified, so {method} is a heuristic here: it "
+        "need not approach the log evidence as the data grow."
+    )
+    return {"method": f"{method} (heuristic)", "notes": (warning, *notes)}
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from marglik.compat import Array
-from marglik.engine import inputs, variational
+from marglik.engine import inputs, predictive, variational
 from marglik.engine.budget import Budget
 from marglik.engine.ensemble import STEP_LIMITS, Mover, Path
 from marglik.engine.whitening import LARGEST_DENSE, Gaussian, isotropic, laplace_fits, prior_fit
@@ -20,6 +20,7 @@ from marglik.results import Check, Estimate
 from marglik.target import Target
 from marglik.target.kinks import count_kinks
 from marglik.target.minibatch import Density
+from marglik.target.singular import singular_form
 
 LARGEST_EXACT = 12  # coordinates, up to which the exact log-determinant is the default
 ATTEMPTS = 6  # at finding a step size that meets the condition along the whole run
@@ -245,6 +246,14 @@ class Ensemble:
         draws = [x[~lost] for step, x in path.positions.items() if steps.start <= step <= last]
         points = np.stack(draws, axis=1) if self.noisy else np.array(draws)
         sampling = "chains" if self.noisy else "approximate"
+        if self.noisy and usable and (form := singular_form(target.model)):
+            r_hats = predictive.r_hats(target, points)
+            details = details.assign(r_hats)
+            if not (worst := max(r_hats.values(), default=1)) <= predictive.R_HAT:
+                self.notes.append(
+                    f"R-hat of this {form}'s log density and predictions reaches {worst:.2f}, so "
+                    "idata is not yet its posterior. A bound does not need it to be."
+                )
         return Estimate(
             value=value if usable else -math.inf,
             se=se if usable else None,

@@ -93,7 +93,7 @@ def finished(
     result: Integral,
     rng: np.random.Generator,
     budget: Budget,
-    limit: str = "further draws were gaining little",
+    limit: str = "the limit on draws or on time was reached",
 ) -> Integral:
     """With the checks that every route needs. `limit` says why the se may miss its target."""
     return blind_spots.inspect(target, search.survey, result.with_precision(budget, limit), rng)

@@ -68,7 +68,8 @@ def refuse_large(target: Target) -> None:
     if target.dim > MAX_DIM:
         raise EvidenceError(
             f"The model has {target.dim:,} parameters, and this method takes at most "
-            f"{MAX_DIM:,}; use method='advi' or 'sgld' for a lower bound."
+            f"{MAX_DIM:,}; use method='advi' or 'sgld' for a lower bound, or 'kfold' with "
+            "fit='advi' for a predictive score."
         )
 
 

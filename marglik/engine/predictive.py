@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from marglik import compat
 from marglik.compat import Array
 from marglik.engine.density import or_zero_density
 from marglik.engine.weights import effective_size
@@ -16,6 +17,8 @@ from marglik.target import Target
 
 MAX_ELEMENTS = 2**25  # draws times observations held at once
 FEWEST_DRAWS = 500
+R_HAT = 1.1  # the limit for the short, thinned chains of `sgld`
+DIAGNOSED_ROWS, DIAGNOSED_CHAINS = 20, 8
 
 
 def refuse_without_observations(target: Target, method: str) -> None:
@@ -42,6 +45,33 @@ def log_predictive(log_likelihood: Array, n_effective: float) -> tuple[Array, fl
 def fewest_carrying(log_likelihood: Array) -> float:
     """The smallest effective number of draws behind any observation's mean likelihood."""
     return min(map(effective_size, log_likelihood.T))
+
+
+def gain_from_doubling(log_likelihood: Array) -> float:
+    """The summed score of all the draws less that of half of them, which estimates its bias."""
+    whole, *halves = (
+        log_predictive(part, 1)[0].sum()
+        for part in (log_likelihood, *np.array_split(log_likelihood, 2))
+    )
+    return float(whole - np.mean(halves))
+
+
+@np.errstate(all="ignore")
+def r_hats(target: Target, chains: Array) -> dict[str, float]:
+    """R-hat of the log density, and the largest over some observations' log likelihoods.
+
+    Chains of a network or mixture may agree on these while their parameters never do.
+    `chains` is shaped (chain, draw, dim); with fewer than four draws there is no R-hat.
+    """
+    chains = chains[:DIAGNOSED_CHAINS]
+    points, shape = np.concatenate(chains), chains.shape[:2]
+    if shape[1] < 4:
+        return {}
+    found = {"r_hat_log_density": compat.rhat(np.add(*target.log_densities(points)).reshape(shape))}
+    if n := target.n_observations:
+        rows = target.pointwise_log_likelihood(points)[:, :: -(-n // DIAGNOSED_ROWS)]
+        found["r_hat_predictions"] = np.fmax.reduce([compat.rhat(x.reshape(shape)) for x in rows.T])
+    return found
 
 
 def error_of_sum(log_shares: Array, n_effective: float) -> float:

@@ -121,7 +121,9 @@ def _refuse_other_density(target: Target, heights: Array, stats: xr.Dataset) -> 
     graph = target.compiled.graph
     if name is None or stats[name].shape != heights.shape or target.model.discrete_value_vars:
         return
-    if any(block.circular for block in graph.blocks) or "accept" in stats:  # a compound step
+    if any(block.circular for block in graph.blocks) or {"accepted", "nstep_in"} & set(
+        stats
+    ):  # other steps moved on after it was stored
         return
     stored = stats[name].transpose("chain", "draw").to_numpy()
     # NumPyro stores it negated. A constant offset is the same posterior, and so does no harm.

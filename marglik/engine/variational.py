@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from numpy.lib.stride_tricks import sliding_window_view
 
 from marglik.compat import Array
 from marglik.engine.budget import Budget
@@ -20,6 +21,7 @@ from marglik.target import Target
 from marglik.target.minibatch import Density, Terms
 
 CHUNK = 25  # steps in one call of the compiled loop
+PAIRS = 8  # of opposite draws in one step
 RATES = (0.1, 0.03, 0.01, 0.003)  # Adam's steps, in standard deviations of the current Gaussian
 SCORING_ELEMENTS = 2**30  # bound on draws times coordinates times rows in one score
 _ADAM = optax.scale_by_adam()
@@ -93,7 +95,8 @@ def fit(
     """
     target, dim = density.target, density.target.dim
     large = dim > LARGEST_DENSE
-    half = rng.standard_normal((affordable_draws(target, 512, 4) // (8 if large else 1) + 2, dim))
+    n_pairs = max(affordable_draws(target, 512, 4) // (8 if large else 1) + 2, 6)
+    half = rng.standard_normal((n_pairs, dim))
     fixed = np.concatenate([half, -half])
 
     def score(gaussian: Gaussian) -> Bound:
@@ -141,9 +144,11 @@ def starts_from(
             Gaussian(f.center, f.scale * shrink) for f in laplace[:8] for shrink in (1, 0.3, 0.03)
         ]
     center, spread = prior_fit(target, rng, 16)
-    if target.dim > LARGEST_DENSE:
-        return [Gaussian(center, 0.1 * spread)]
     initial = target.compiled.initial_point
+    if target.dim > LARGEST_DENSE:
+        # A network ends higher if its weights start near zero; the jitter tells its units apart.
+        jittered = initial + 0.03 * spread * rng.standard_normal(target.dim)
+        return [Gaussian(c, 0.1 * spread) for c in (jittered, center)]
     return [Gaussian(c, s * spread) for c in (center, initial) for s in (1, 0.1, 0.01, 0.001)]
 
 
@@ -172,7 +177,6 @@ def _stage(
 ) -> tuple[Gaussian, int]:
     """The Gaussian after about `n_steps` at one rate, and the number of steps taken."""
     dim = len(gaussian.center)
-    pairs = 0 if dim > LARGEST_DENSE else 8  # of opposite draws; a large model takes one draw
     steering = gaussian.scale if shape is None else gaussian.scale[:, None] * shape
     frames = jax.tree.map(
         lambda x: jnp.asarray(x.astype(density.dtype)),
@@ -182,8 +186,7 @@ def _stage(
     state = (zero, optax.ScaleByAdamState(np.int32(0), zero, zero), zero)
     chunks = math.ceil(n_steps / CHUNK)
     for done in range(1, chunks + 1):
-        noise = rng.standard_normal((CHUNK, pairs or 1, dim), dtype=density.dtype)  # type: ignore[call-overload]
-        noise = np.concatenate([noise, -noise], axis=1) if pairs else noise
+        noise = _noise(dim, density.dtype, rng)
         weight = 1 / max(done - chunks // 2, 1)
         rows = density.draw_rows(rng, (CHUNK,))
         jax.block_until_ready(state)  # or the clock would not see the work that is queued
@@ -196,6 +199,19 @@ def _stage(
         factor = _factor(spread, np)
         scale = gaussian.scale * factor if factor.ndim == 1 else gaussian.scale @ factor
         return Gaussian(Gaussian(gaussian.center, steering).place(shift), scale), done * CHUNK
+
+
+def _noise(dim: int, dtype: Any, rng: np.random.Generator) -> Array:
+    """Standard normals shaped (step, draw, dim): opposite pairs, or one draw for a large model.
+
+    There, drawing would cost as much as the gradient, so the steps of a chunk take different
+    windows on one sequence. Each gradient is still as good, and no reported bound uses them.
+    """
+    if dim > LARGEST_DENSE:
+        windows = sliding_window_view(rng.standard_normal(2 * dim, dtype=dtype), dim)
+        return windows[rng.choice(dim, (CHUNK, 1), replace=False)]
+    half = rng.standard_normal((CHUNK, PAIRS, dim), dtype=dtype)
+    return np.concatenate([half, -half], axis=1)
 
 
 def _factor(spread: Any, xp: Any = jnp) -> Any:

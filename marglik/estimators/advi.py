@@ -126,7 +126,8 @@ def _fresh_bound(
     """The bound from draws that played no part in the fit."""
     size = variational.affordable_draws(target, max(min(4096, DRAW_ELEMENTS // target.dim), 8), 8)
     batches = []
-    for done in range(MOST_BATCHES if size > 64 else 8):
+    affordable = variational.affordable_draws(target, 8, 2)
+    for done in range(MOST_BATCHES if size > 64 else 4 * affordable):
         z = rng.standard_normal((size, target.dim))
         batches.append(variational.log_densities(target, gaussian, z))
         bound = Bound.of(*np.concatenate(batches, axis=1))

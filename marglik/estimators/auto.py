@@ -11,6 +11,8 @@ from marglik.engine.trace import estimate_from_trace
 from marglik.results import Estimate
 from marglik.target import Target
 
+NEEDS_DENSE_MATRICES = True
+
 
 def auto(
     target: Target, *, rng: np.random.Generator, budget: Budget, idata: InferenceData | None = None

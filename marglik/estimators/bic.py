@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
-from marglik.engine.approximation import accuracy_checks, refuse_discrete
+from marglik.engine.approximation import accuracy_checks, labelled, refuse_discrete
 from marglik.engine.budget import Budget
 from marglik.engine.ladder import without_parameters
 from marglik.engine.modes import find_modes
 from marglik.engine.predictive import refuse_without_observations
 from marglik.results import Check, Estimate
 from marglik.target import Target
+
+NEEDS_DENSE_MATRICES = True
 
 
 def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:
@@ -42,7 +44,7 @@ def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate
     return Estimate(
         value=value,
         kind="approximation",
-        method="bic",
         checks=(regular, *accuracy_checks(target, search, value, rng, budget)),
         details=xr.Dataset({"max_log_likelihood": best.log_density}),
+        **labelled(target, "bic"),
     )

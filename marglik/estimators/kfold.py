@@ -2,33 +2,59 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import KFold
 
+from marglik import compat
+from marglik.compat import Array
 from marglik.engine import predictive
 from marglik.engine.budget import Budget
 from marglik.engine.ladder import integrate
-from marglik.errors import EvidenceError
+from marglik.errors import EvidenceError, quoted
+from marglik.estimators.advi import advi
+from marglik.estimators.gd import gd
+from marglik.estimators.sgld import sgld
 from marglik.results import Check, Estimate
 from marglik.target import Target
 
 NEEDS_PRIOR_MASS = False
 FEWEST_CARRYING = 10
+FITS: dict[str, Callable[..., Estimate]] = {"advi": advi, "gd": gd, "sgld": sgld}
 
 
 def kfold(
-    target: Target, *, rng: np.random.Generator, budget: Budget, k: int | None = None
+    target: Target,
+    *,
+    rng: np.random.Generator,
+    budget: Budget,
+    k: int | None = None,
+    fit: str = "auto",
+    **fit_options: Any,
 ) -> Estimate:
     """The sum of each observation's log predictive density given the other folds.
 
-    Each of the `k` folds (by default 10, or one an observation if there are fewer) is masked out
-    of the likelihood in turn, and the posterior is found again. The folds are shuffled by the
-    seed, so give every model the same one. ``se`` is the Monte Carlo error for those folds;
-    ``details`` holds ``elpd_se``, the error over possible data sets, ``pointwise`` and ``fold``.
+    Each fold is masked out of the likelihood in turn, and the posterior is found again. The
+    folds are shuffled by the seed, so give every model the same one. ``se`` is the Monte Carlo
+    error for those folds and fits; ``details`` holds ``elpd_se``, the error over possible data
+    sets, ``pointwise`` and ``fold``.
+
+    Parameters
+    ----------
+    k
+        The number of folds: by default 10, or one an observation if there are fewer.
+    fit
+        What finds each fold's posterior. ``"advi"``, ``"gd"`` and ``"sgld"`` serve models too
+        large for ``"auto"``; the score is then that of their approximation.
+    **fit_options
+        The options of that method, such as ``batch_size`` and ``dtype``.
     """
     predictive.refuse_without_observations(target, "kfold")
+    _refuse_unknown(fit, fit_options)
     n = target.n_observations
     k = min(10, n) if k is None else k
     if not (isinstance(k, int | np.integer) and 2 <= k <= n):
@@ -36,28 +62,75 @@ def kfold(
             f"k must be a whole number from 2 to the number of observations ({n}), but is {k!r}."
         )
     scores, folds, errors = np.empty(n), np.empty(n, dtype=int), []
-    carrying, failed = math.inf, {}
+    carrying, doubling, failed = math.inf, 0.0, {}
     splits = KFold(k, shuffle=True, random_state=int(rng.integers(2**31))).split(scores)
     for fold, (_, held) in enumerate(splits):
         training = target.with_rows(~np.isin(np.arange(n), held))
-        posterior = integrate(training, rng, budget.share(1 / (k - fold)).with_target(0.03))
-        failed |= {check.name: check for check in posterior.checks if not check.passed}
-        log_likelihood = predictive.pointwise(target, posterior.draws)[:, held]
-        scores[held], error = predictive.log_predictive(log_likelihood, posterior.n_effective)
+        share = budget.share(1 / (k - fold))
+        draws, n_effective, checks = _posterior(training, fit, fit_options, rng, share)
+        failed |= {check.name: check for check in checks if not check.passed}
+        log_likelihood = predictive.pointwise(target, draws)[:, held]
+        scores[held], error = predictive.log_predictive(log_likelihood, n_effective)
         folds[held] = fold
         errors.append(error)
-        if target.dim:
+        if fit != "auto":
+            doubling += predictive.gain_from_doubling(log_likelihood)
+        elif target.dim:
             carrying = min(carrying, predictive.fewest_carrying(log_likelihood))
 
-    advice = "A held-out observation lies so far out that few draws explain it; use a wider model."
+    details = predictive.details(scores, [("fold", folds)])
+    if fit == "auto":
+        advice = (
+            "A held-out observation lies so far out that few draws explain it; use a wider model."
+        )
+        enough = Check.at_least("draws behind a score", carrying, FEWEST_CARRYING, advice)
+    else:
+        # A large model affords few draws, and among thousands of rows some always rest on one.
+        advice = "Too few draws explain the held-out rows, so the score is low; narrow the prior."
+        allowed = float(details["elpd_se"]) / 2
+        enough = Check.at_most("gain from doubling the draws", doubling, allowed, advice)
     return Estimate(
         value=scores.sum(),
         se=math.hypot(*errors) if target.dim else None,
         kind="predictive score",
-        method="kfold",
-        checks=(
-            Check.at_least("draws behind a score", carrying, FEWEST_CARRYING, advice),
-            *failed.values(),
-        ),
-        details=predictive.details(scores, [("fold", folds)]),
+        method="kfold" if fit == "auto" else f"kfold ({fit})",
+        checks=(enough, *failed.values()),
+        notes=()
+        if fit == "auto"
+        else (f"It scores what {fit} fits, not the posterior; se leaves out how fits vary.",),
+        details=details,
     )
+
+
+def _refuse_unknown(fit: str, options: dict[str, Any]) -> None:
+    if fit not in ("auto", *FITS):
+        raise EvidenceError(f"fit is {fit!r}; choose one of {quoted(['auto', *FITS])}.")
+    parameters = inspect.signature(FITS[fit]).parameters.values() if fit in FITS else ()
+    accepted = [p.name for p in parameters if p.default is not p.empty]
+    if unknown := [name for name in options if name not in accepted]:
+        raise EvidenceError(
+            f"Method 'kfold' with fit={fit!r} does not take {quoted(unknown)}; its options are: "
+            f"{quoted(['k', 'fit', *accepted])}."
+        )
+
+
+def _posterior(
+    training: Target, fit: str, options: dict[str, Any], rng: np.random.Generator, budget: Budget
+) -> tuple[Array, float, tuple[Check, ...]]:
+    """One fold's draws, their effective number, and the checks of the fit."""
+    if fit == "auto":
+        posterior = integrate(training, rng, budget.with_target(0.03))
+        return posterior.draws, posterior.n_effective, posterior.checks
+    # The fit's own bound is not used, so no time goes on making it precise.
+    result = FITS[fit](training, rng=rng, budget=budget.with_target(math.inf), **options)
+    if result.idata is None:
+        raise EvidenceError(f"{fit!r} diverged on a fold; lower step_size, or use fit='advi'.")
+    named = compat.groups(result.idata)["posterior"]
+    draws = training.from_named({str(name): np.concatenate(x.values) for name, x in named.items()})
+    if fit != "sgld":
+        return draws, len(draws), result.checks
+    advice = "The chains predict differently; raise n_steps, or use fit='advi'."
+    chains = draws.reshape(named.sizes["chain"], -1, training.dim)
+    r_hat = max(predictive.r_hats(training, chains).values(), default=math.inf)
+    mixed = Check.at_most("R-hat of predictions", r_hat, predictive.R_HAT, advice)
+    return draws, len(chains), (*result.checks, mixed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from marglik.engine.approximation import accuracy_checks, refuse_discrete
+from marglik.engine.approximation import accuracy_checks, labelled, refuse_discrete
 from marglik.engine.budget import Budget
 from marglik.engine.integral import N_DRAWS
 from marglik.engine.ladder import without_parameters
@@ -13,13 +13,16 @@ from marglik.errors import EvidenceError
 from marglik.results import Estimate
 from marglik.target import Target
 
+NEEDS_DENSE_MATRICES = True
+
 
 def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:
     """Log evidence of the Gaussian that matches the posterior at its heaviest mode.
 
     ``log Z ≈ log p(D, w) + (d/2) log 2π − ½ log det H``, with the true Hessian H in
     unconstrained coordinates, Jacobians included. It is exact for a Gaussian posterior, and
-    misses skew, heavy tails and every other mode; a check measures by how much.
+    misses skew, heavy tails and every other mode; a check measures by how much. On a network,
+    factor model or mixture it is labelled a heuristic.
 
     References
     ----------
@@ -38,11 +41,11 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
         )
     draws = mode.frame.to_x(rng.standard_normal((1, N_DRAWS, target.dim)))
     others = len(search.modes) - 1
+    notes = [f"Only the heaviest of {others + 1} modes is counted."] if others else []
     return Estimate(
         value=mode.log_mass,
         kind="approximation",
-        method="laplace",
         checks=tuple(accuracy_checks(target, search, mode.log_mass, rng, budget)),
-        notes=(f"Only the heaviest of {others + 1} modes is counted.",) if others else (),
         idata=target.to_idata(draws, "approximate"),
+        **labelled(target, "laplace", *notes),
     )

@@ -99,6 +99,7 @@ def mdl(
         raise EvidenceError("The code length overflows float64; rescale the data and the limits.")
 
     details = xr.Dataset({"parameter_cost": length.total - length.data, "data_cost": length.data})
+    details.attrs["limits"] = _stated(limits)
     if length.pointwise is not None:
         details["pointwise_cost"] = "observation", length.pointwise
     return Estimate(
@@ -110,6 +111,17 @@ def mdl(
         notes=length.notes,
         details=details,
     )
+
+
+def _stated(limits: Mapping[str, Any]) -> str:
+    """The limits as text, by which `compare` tells codes with different limits apart."""
+
+    def text(limit: Any) -> str:
+        if isinstance(limit, Mapping):
+            return "{" + ", ".join(f"{name}: {text(limit[name])}" for name in sorted(limit)) + "}"
+        return f"({', '.join(map(text, limit))})" if np.iterable(limit) else repr(float(limit))
+
+    return ", ".join(f"{name} = {text(limit)}" for name, limit in limits.items()) or "no limits"
 
 
 def _choose(

@@ -38,42 +38,43 @@ def _score(model: pm.Model, method: str, **data: Array | float) -> float:
 
 
 def compute(settings: Settings) -> Results:
+    by_model = xr.concat(settings.cells(_one_model, MODELS), "model")
+    (splits,) = settings.cells(_every_split, [()])
+    data = by_model.transpose(..., "model", "seen").assign_coords(
+        model=list(MODELS), seen=np.arange(N), prior_sd=PRIOR_SDS, criterion=CRITERIA
+    )
+    data.attrs = {"n": N, "noise_sd": NOISE_SD, "curvature": CURVATURE, "wide_prior_sd": WIDE_SD}
+    return Results(data.merge(splits))
+
+
+def _one_model(settings: Settings, name: str) -> xr.Dataset:
+    """The chain rule in random orders, wider priors and fresh noise; the same for every model."""
     x, curve, wiggle = _points(N, CURVATURE)
     y = curve + wiggle
-    models = [polynomial(x, y, k, basis="orthogonal", noise=NOISE_SD) for k in MODELS.values()]
+    model = polynomial(x, y, MODELS[name], basis="orthogonal", noise=NOISE_SD)
 
-    def scores(y: Array, prior_sd: float) -> list[list[float]]:
-        data: dict[str, Any] = {"x": x, "y_obs": y, "prior_sd": prior_sd}
-        return [[_score(model, method, **data) for model in models] for method in CRITERIA]
+    def scores(y: Array, prior_sd: float) -> list[float]:
+        return [_score(model, method, x=x, y_obs=y, prior_sd=prior_sd) for method in CRITERIA]
 
-    def chain(model: pm.Model, order: Array) -> Array:
+    def chain(order: Array) -> Array:
         pm.set_data({"x": x[order], "y_obs": y[order], "prior_sd": WIDE_SD}, model=model)
         details = estimate(model, "mdl", code="prequential", progressbar=False).details
         return -details["pointwise_cost"].values
 
-    settings.progress("predicting each point from those before it, in random orders")
     rng = settings.rng("orders")
     orders = [rng.permutation(N) for _ in range(100 if settings.quick else 1000)]
-    steps = [[chain(model, order) for model in models] for order in orders]
-    settings.progress("widening the prior, and drawing fresh noise")
     noises = settings.rng("noise").normal(0, NOISE_SD, (30 if settings.quick else 400, N))
-    data = xr.Dataset(
+    fresh = [scores(curve + noise, WIDE_SD) for noise in noises]
+    return xr.Dataset(
         {
-            "step": (("order", "model", "seen"), steps),
-            "score": (("prior_sd", "criterion", "model"), [scores(y, sd) for sd in PRIOR_SDS]),
-            "fresh_score": (
-                ("replicate", "criterion", "model"),
-                [scores(curve + noise, WIDE_SD) for noise in noises],
-            ),
-        },
-        {"model": list(MODELS), "seen": np.arange(N), "prior_sd": PRIOR_SDS, "criterion": CRITERIA},
-        {"n": N, "noise_sd": NOISE_SD, "curvature": CURVATURE, "wide_prior_sd": WIDE_SD},
+            "step": (("order", "seen"), [chain(order) for order in orders]),
+            "score": (("prior_sd", "criterion"), [scores(y, sd) for sd in PRIOR_SDS]),
+            "fresh_score": (("replicate", "criterion"), fresh),
+        }
     )
-    settings.progress(f"enumerating every split of {N_SMALL} points")
-    return Results(data.merge(_every_split()))
 
 
-def _every_split() -> xr.Dataset:
+def _every_split(settings: Settings) -> xr.Dataset:
     """CV(p) is the mean, over subsets of n − p + 1 points, of their mean leave-one-out score."""
     x, curve, wiggle = _points(N_SMALL, -2)
     y = curve + wiggle
@@ -194,6 +195,7 @@ STUDY = Study(
     "How are the evidence and cross-validation related, and why can they disagree?",
     compute,
     report,
+    split=True,
 )
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from marglik.compat import Array
 from marglik.estimation import estimate
 from marglik.models import beta_bernoulli, polynomial
 from marglik.plots.style import GREY, INK, PALE, PALETTE, method_style, new_figure
@@ -35,10 +36,8 @@ NAMES = {
 
 
 def compute(settings: Settings) -> Results:
-    settings.progress("coding data from a cubic")
-    by_degree = _by_degree(settings, replicates=10 if settings.quick else 200)
-    settings.progress("coding coin tosses")
-    coins = _coins(largest=4 if settings.quick else 6)
+    by_degree = _by_degree(settings)
+    (coins,) = settings.cells(_coins, [4 if settings.quick else 6])
     attrs = {"n": N, "noise_sd": NOISE_SD, "coefficients": CUBIC, "max_signal": MAX_SIGNAL}
     return Results(by_degree.merge(coins).assign_attrs(attrs))
 
@@ -48,19 +47,23 @@ def _costs(model: pm.Model, code: str, **limits: Any) -> tuple[float, float]:
     return float(details["parameter_cost"]), float(details["data_cost"])
 
 
-def _by_degree(settings: Settings, replicates: int) -> xr.Dataset:
+def _degree(settings: Settings, degree: int) -> Array:
+    """The two costs of each data set under each code."""
     x = np.linspace(-1, 1, N)
-    noise = settings.rng("noise").normal(0, NOISE_SD, (replicates, N))
-    data_sets = np.polynomial.polynomial.polyval(x, CUBIC) + noise
-    costs = np.empty((2, replicates, len(REGRESSION_CODES), len(DEGREES)))
-    for degree in DEGREES.tolist():
-        known = polynomial(x, x, degree, basis="orthogonal", noise=NOISE_SD)
-        unknown = polynomial(x, x, degree, basis="orthogonal")
-        for i, y in enumerate(data_sets):
-            for j, (code, limits) in enumerate(REGRESSION_CODES.items()):
-                model = unknown if code == "rnml" else known
-                pm.set_data({"y_obs": y}, model=model)
-                costs[:, i, j, degree] = _costs(model, code, **limits)
+    noise = settings.rng("noise").normal(0, NOISE_SD, (10 if settings.quick else 200, N))
+    costs = np.empty((2, len(noise), len(REGRESSION_CODES)))
+    known = polynomial(x, x, degree, basis="orthogonal", noise=NOISE_SD)
+    unknown = polynomial(x, x, degree, basis="orthogonal")
+    for i, y in enumerate(np.polynomial.polynomial.polyval(x, CUBIC) + noise):
+        for j, (code, limits) in enumerate(REGRESSION_CODES.items()):
+            model = unknown if code == "rnml" else known
+            pm.set_data({"y_obs": y}, model=model)
+            costs[:, i, j] = _costs(model, code, **limits)
+    return costs
+
+
+def _by_degree(settings: Settings) -> xr.Dataset:
+    costs = np.stack(settings.cells(_degree, DEGREES.tolist()), axis=-1)
     dims = ("replicate", "code", "degree")
     return xr.Dataset(
         {
@@ -73,7 +76,7 @@ def _by_degree(settings: Settings, replicates: int) -> xr.Dataset:
     )
 
 
-def _coins(largest: int) -> xr.Dataset:
+def _coins(settings: Settings, largest: int) -> xr.Dataset:
     model = beta_bernoulli([0])
 
     def lengths(n: int, ones: int, codes: list[str]) -> list[float]:
@@ -211,7 +214,11 @@ def _plot_coins(data: xr.Dataset) -> Plot:
 
 
 STUDY = Study(
-    "mdl", "What is a description spent on, and when is NML an evidence?", compute, report
+    "mdl",
+    "What is a description spent on, and when is NML an evidence?",
+    compute,
+    report,
+    split=True,
 )
 
 if __name__ == "__main__":

@@ -48,36 +48,38 @@ def _model(case: str) -> pm.Model:
 
 def compute(settings: Settings) -> Results:
     """Run each method on each density. The study is small enough to have no quick form."""
-    cases = []
-    for case, (mean, sd) in OTHER_STARTS.items():
-        settings.progress(case)
-        target = Target(_model(case))
-        methods: dict[str, dict[str, Any]] = {
-            "auto": {},
-            "laplace": {"method": "laplace"},
-            "advi": {"method": "advi"},
-            ELSEWHERE: {"method": "advi", "initvals": {"w": mean}, "initial_sd": sd},
-        }
-        runs = []
-        for label, options in methods.items():
-            result = estimate(
-                target, random_seed=settings.rng(case, label), progressbar=False, **options
-            )
-            draws = compat.groups(result.idata)["posterior"]["w"].to_numpy().ravel()
-            run = {
-                "error": result.value,
-                "se": result.se or np.nan,
-                "kind": result.kind,
-                "reliable": result.reliable,
-                "mean": draws.mean(),
-                "sd": draws.std(),
-                "histogram": ("bin", np.histogram(draws, BINS)[0] / len(draws) / np.diff(BINS)),
-            }
-            runs.append(xr.Dataset(run, {"method": label}))
-        density = np.exp(np.add(*target.log_densities(GRID[:, None])))
-        cases.append(xr.concat(runs, "method").assign(density=("w", density)))
+    cases = settings.cells(_case, OTHER_STARTS)
     data = xr.concat(cases, "case").assign_coords(case=list(OTHER_STARTS), w=GRID)
     return Results(data.assign_attrs(prior_sd=PRIOR_SD))
+
+
+def _case(settings: Settings, case: str) -> xr.Dataset:
+    mean, sd = OTHER_STARTS[case]
+    target = Target(_model(case))
+    methods: dict[str, dict[str, Any]] = {
+        "auto": {},
+        "laplace": {"method": "laplace"},
+        "advi": {"method": "advi"},
+        ELSEWHERE: {"method": "advi", "initvals": {"w": mean}, "initial_sd": sd},
+    }
+    runs = []
+    for label, options in methods.items():
+        result = estimate(
+            target, random_seed=settings.rng(case, label), progressbar=False, **options
+        )
+        draws = compat.groups(result.idata)["posterior"]["w"].to_numpy().ravel()
+        run = {
+            "error": result.value,
+            "se": result.se or np.nan,
+            "kind": result.kind,
+            "reliable": result.reliable,
+            "mean": draws.mean(),
+            "sd": draws.std(),
+            "histogram": ("bin", np.histogram(draws, BINS)[0] / len(draws) / np.diff(BINS)),
+        }
+        runs.append(xr.Dataset(run, {"method": label}))
+    density = np.exp(np.add(*target.log_densities(GRID[:, None])))
+    return xr.concat(runs, "method").assign(density=("w", density))
 
 
 def _figure(data: xr.Dataset) -> Figure:
@@ -144,6 +146,7 @@ STUDY = Study(
     "What does a single Gaussian miss of a skewed or two-moded posterior?",
     compute,
     report,
+    split=True,
 )
 
 if __name__ == "__main__":

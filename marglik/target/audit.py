@@ -14,12 +14,13 @@ from scipy.sparse.csgraph import connected_components
 
 from marglik.compat import PYMC_5
 from marglik.errors import EvidenceError, quoted
-from marglik.target.graph import Tensor, names
+from marglik.target.graph import Tensor, is_random, names
 from marglik.target.numpy_mode import MODE
 
 _LKJ = {"LKJCorrRV", "_LKJCholeskyCovRV"}
 _FLAT = {"FlatRV", "HalfFlatRV"}
 _POINT_MASSES = {"CensoredRV", "_HurdleRV", "DiracDeltaRV"}
+_FLATTENING = {"Clip", "Maximum", "Minimum", "Floor", "Ceil", "RoundHalfToEven"}
 _WRONG_CONSTANT = {"CARRV", "ICARRV"} | (_LKJ if PYMC_5 else set())
 _TRUSTED_HOMES = ("pytensor.tensor.random.", "pymc.distributions.")
 
@@ -95,7 +96,7 @@ def refuse_unusable(model: pm.Model) -> None:
             )
         if rv not in model.free_RVs:
             continue
-        if kinds & _POINT_MASSES and rv.dtype.startswith("float"):
+        if (kinds & _POINT_MASSES or _is_clipped(rv.owner)) and rv.dtype.startswith("float"):
             raise EvidenceError(
                 f"The prior of {rv.name!r} has point masses, which an integral misses; "
                 "write it as a Deterministic of continuous and discrete variables."
@@ -146,6 +147,17 @@ def _is_normalised(node: Any) -> bool:
         sd = node.inputs[-1]
         return getattr(_default_transform(sd.owner.op, sd), "name", None) == "log"
     return type(node.op).__module__.startswith(_TRUSTED_HOMES)
+
+
+def _is_clipped(node: Any) -> bool:
+    """Whether a CustomDist's ``dist`` clips or rounds a random quantity."""
+    if "CustomSymbolicDistRV" not in _kinds(node):
+        return False
+    return any(
+        type(getattr(v.owner.op, "scalar_op", None)).__name__ in _FLATTENING and is_random(v)
+        for v in ancestors(node.op.inner_outputs)
+        if v.owner
+    )
 
 
 def _is_disconnected(node: Any) -> bool:

@@ -73,8 +73,7 @@ class Graph:
         observed = list(dict.fromkeys(model.observed_RVs)) if only is None else []
         potentials = [p for p in model.potentials if only is None or p.name in only]
         sources = [*free, *observed, *potentials]
-        terms = dict(zip(names(sources), model.logp(sources, sum=False), strict=True))
-        _refuse_random(terms)
+        terms = _log_density_terms(model, sources)
         shapes = self.shapes = variable_shapes(model)
 
         likelihood = {name: terms[name] for name in names(observed)}
@@ -183,13 +182,21 @@ def _total(term: Tensor) -> Tensor:
     return pt.cast(term, "float64").sum()
 
 
-def _refuse_random(terms: dict[str, Tensor]) -> None:
+def _log_density_terms(model: pm.Model, sources: Sequence[Tensor]) -> dict[str, Tensor]:
+    try:
+        terms = dict(zip(names(sources), model.logp(list(sources), sum=False), strict=True))
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise EvidenceError(
+            f"PyMC has no log density for this model ({cause}); give every variable one."
+        ) from error
     random = [name for name, term in terms.items() if is_random(term)]
     if random:
         raise EvidenceError(
             f"The log density of {quoted(random)} is random (pm.Minibatch or pm.Simulator); "
             "give it all the data and an explicit likelihood."
         )
+    return terms
 
 
 def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) -> list[Block]:

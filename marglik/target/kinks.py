@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Constant
-from pytensor.graph.traversal import ancestors, io_toposort
+from pytensor.graph.traversal import ancestors, io_toposort, walk
 from pytensor.tensor.elemwise import DimShuffle
 
 from marglik.compat import Array
@@ -40,8 +40,8 @@ def count_kinks(target: Target, points: Array) -> int:
         return hidden
     branches = Batched([graph.point], choices)
     crossings = [
-        (operation, i)
-        for operation, taken in enumerate(branches(points))
+        (number, i)
+        for number, taken in enumerate(branches(points))
         for i in np.flatnonzero(_differ(taken[:-1], taken[1:]))[:PAIRS]
     ]
     if not crossings:
@@ -73,16 +73,21 @@ def _differ(first: Array, second: Array) -> Array:
 
 
 def _dependent(point: Tensor, outputs: Sequence[Tensor]) -> Iterator[Any]:
-    """The nodes whose values depend on the point."""
-    varying = {point}
-    for node in io_toposort([], outputs):
-        if not varying.isdisjoint(node.inputs) and _name(node) not in ("Shape", "Shape_i"):
+    """The nodes whose values depend on the point, except those that only check a parameter."""
+
+    def sources(variable: Tensor) -> Sequence[Tensor]:
+        node = variable.owner
+        return node and node.inputs[: 1 if operation(node) == "CheckParameterValue" else None]
+
+    varying, needed = {point}, {variable.owner for variable in walk(outputs, sources)}
+    for node in filter(needed.__contains__, io_toposort([], outputs)):
+        if not varying.isdisjoint(node.inputs) and operation(node) not in ("Shape", "Shape_i"):
             varying.update(node.outputs)
-            if _name(node) != "Switch" or node.inputs[0] in varying:
+            if operation(node) != "Switch" or node.inputs[0] in varying:
                 yield node
 
 
-def _name(node: Any) -> str:
+def operation(node: Any) -> str:
     """The kind of operation, looking through elementwise and batched wrappers."""
     op = node.op
     inner = op.scalar_op if type(op).__name__ == "Elemwise" else getattr(op, "core_op", op)
@@ -91,10 +96,10 @@ def _name(node: Any) -> str:
 
 def _choice(node: Any) -> Tensor | None:
     """A value that changes where the node changes branch, or None if it has one branch."""
-    name, inputs = _name(node), node.inputs
+    name, inputs = operation(node), node.inputs
     if name in ("Abs", "Sign"):
         return inputs[0] > 0
-    if name == "Sqrt" and inputs[0].owner and _name(inputs[0].owner) in ("Sqr", "Pow"):
+    if name == "Sqrt" and inputs[0].owner and operation(inputs[0].owner) in ("Sqr", "Pow"):
         return inputs[0].owner.inputs[0] > 0
     if name in (*_TWO_SIDED, "Clip", "Max", "Min"):
         result = node.outputs[0]
@@ -121,7 +126,7 @@ def _is_wall(value: Tensor) -> bool:
 
 
 def _hides_corner(node: Any) -> bool:
-    if _name(node) not in ("Scan", "OpFromGraph"):
+    if operation(node) not in ("Scan", "OpFromGraph"):
         return False
     inner = ancestors(getattr(node.op, "core_op", node.op).inner_outputs)
-    return any(_name(v.owner) in _CORNERS or _hides_corner(v.owner) for v in inner if v.owner)
+    return any(operation(v.owner) in _CORNERS or _hides_corner(v.owner) for v in inner if v.owner)

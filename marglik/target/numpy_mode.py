@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from threading import RLock
 from typing import Any
@@ -35,17 +35,23 @@ class Batched:
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], fixed: Sequence[Any] = ()):
         self._inputs, self._outputs, self._fixed = list(inputs), list(outputs), list(fixed)
+        self._vectorises = True
 
     def __call__(self, *arguments: Array) -> list[Array]:
         batches, fixed = arguments[: len(self._inputs)], arguments[len(self._inputs) :]
         with without_compiler():
-            try:
-                results = self._whole(*arguments)
-            except Exception:  # any Op may lack a batched form; a real fault is raised below
-                rows = [self._single(*row, *fixed) for row in zip(*batches, strict=True)]
-                return [np.stack(column) for column in zip(*rows, strict=True)]
+            if self._vectorises:
+                # Any Op may lack a batched form. A real fault is raised again by the loop.
+                with suppress(Exception):
+                    return self._broadcast(self._whole(*arguments), len(batches[0]))
+            rows = [self._single(*row, *fixed) for row in zip(*batches, strict=True)]
+            self._vectorises = False
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+    def _broadcast(self, results: list[Array], n: int) -> list[Array]:
+        """An output that depends on no input comes back without the batch axis."""
         return [
-            np.broadcast_to(result, (len(batches[0]), *result.shape[result.ndim - output.ndim :]))
+            np.broadcast_to(result, (n, *result.shape[result.ndim - output.ndim :]))
             for result, output in zip(results, self._outputs, strict=True)
         ]
 

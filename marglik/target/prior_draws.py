@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -31,7 +32,8 @@ class PriorSampler:
 
     def __call__(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
         draws: dict[str, Array] = {}
-        with without_compiler():
+        with without_compiler(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # between PyMC and SciPy, for CAR
             for step in self._steps:
                 draws[step.name] = step(n, [draws[name] for name in step.parents], rng)
         return draws

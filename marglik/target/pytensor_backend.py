@@ -69,13 +69,17 @@ class PyTensorBackend:
         return in_chunks(partial(self._guarded, function, width, arguments), points, self._size)
 
     def _guarded(self, function: Batched, width: int, fixed: list[Array], points: Array) -> Array:
-        """A discrete variable outside its support has no density, but may be used as an index."""
+        """Find the points at which NumPy raises where JAX would go on, and give them no density.
+
+        They have a singular matrix, or a discrete index outside its support.
+        """
         try:
             return function(points, *fixed)[0]
-        except IndexError:
-            if not self._discrete:
+        except (np.linalg.LinAlgError, IndexError) as error:
+            is_index = isinstance(error, IndexError)
+            if is_index and not self._discrete:
                 raise
             if len(points) == 1:
-                return np.full((1, width), -np.inf)
+                return np.full((1, width), -np.inf if is_index else np.nan)
             halves = np.array_split(points, 2)
             return np.concatenate([self._guarded(function, width, fixed, half) for half in halves])

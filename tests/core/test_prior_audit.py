@@ -219,6 +219,16 @@ REFUSED = {
         lambda: observe(pm.Censored("x", pm.Normal.dist(), -1, 1)),
         "'x' has point masses",
     ),
+    "clipped": (
+        lambda: observe(
+            pm.CustomDist("x", dist=lambda size: pm.Normal.dist(size=size).clip(-1, 1))
+        ),
+        "'x' has point masses",
+    ),
+    "no density": (
+        lambda: pm.CustomDist("y", pm.Normal("x"), random=lambda x, rng, size: x, observed=1.0),
+        "no log density",
+    ),
     "hurdle": (lambda: observe(pm.HurdleGamma("x", 0.6, 2, 1)), "'x' has point masses"),
     "total_size": (
         lambda: pm.Normal("y", pm.Normal("x"), observed=Y, total_size=30),

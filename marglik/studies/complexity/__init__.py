@@ -9,4 +9,6 @@ from marglik.studies.complexity.computation import compute
 from marglik.studies.complexity.findings import report
 from marglik.study import Study
 
-STUDY = Study("complexity", "Which polynomial degree do the data support?", compute, report)
+STUDY = Study(
+    "complexity", "Which polynomial degree do the data support?", compute, report, split=True
+)

@@ -11,7 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from marglik import compat
-from marglik.compat import Array, InferenceData
+from marglik.compat import Array
 from marglik.models import polynomial, polynomial_curve
 from marglik.study import Results, Settings
 from marglik.sweeps import sweep
@@ -43,30 +43,18 @@ def compute(settings: Settings) -> Results:
     """Score one data set by every method, sample three posteriors, and repeat the choice."""
     degrees = [0, 1, 3, 9] if settings.quick else list(DEGREES)
     x, y = simulate(N, settings.rng("data"))
-    models = {degree: build(x, y, degree) for degree in degrees}
-
-    def announced(degree: int) -> pm.Model:
-        settings.progress(f"degree {degree}: {len(METHODS)} methods")
-        return models[degree]
-
-    seed = settings.rng("sweep")
-    curves = sweep(announced, {"degree": degrees}, METHODS, random_seed=seed, progressbar=False)
-    best_fit = [criteria(Target(model), y)["best fit"] for model in models.values()]
-
-    grid, posteriors, fits = np.linspace(-1, 1, 101), {}, []
+    grid = np.linspace(-1, 1, 101)
     sampled = [3] if settings.quick else [1, 3, 9]  # too simple, true, too flexible
-    for degree in sampled:
-        settings.progress(f"degree {degree}: NUTS")
-        idata = posteriors[f"degree_{degree}"] = sample(models[degree], settings, degree)
-        fits.append(polynomial_curve(models[degree], idata, grid).astype("float32"))
-
+    scores, draws = zip(*settings.cells(fit, degrees, x=x, y=y, sampled=sampled), strict=True)
+    posteriors = {f"degree_{k}": compat.container(draws[degrees.index(k)]) for k in sampled}
+    fits = [
+        polynomial_curve(build(x, y, degree), idata, grid).astype("float32")
+        for degree, idata in zip(sampled, posteriors.values(), strict=True)
+    ]
     sizes = [15, 40, 300] if settings.quick else [15, 25, 40, 100, 300, 1000]
-    replicates = 30 if settings.quick else 200
-    settings.progress(f"choosing a degree on {replicates} fresh data sets of each size")
-    picks = [choices(n, replicates, settings) for n in sizes]
+    picks = settings.cells(choices, sizes, replicates=30 if settings.quick else 200)
 
-    data = curves.assign(
-        best_fit=("degree", best_fit),
+    data = xr.concat(scores, "degree").assign(
         x_observed=("observation", x),
         y_observed=("observation", y),
         curve=xr.concat(fits, xr.DataArray(sampled, dims="sampled", name="sampled")),
@@ -77,6 +65,17 @@ def compute(settings: Settings) -> Results:
     )
     data.attrs = {"true_coefficients": TRUTH, "noise_sd": NOISE_SD, "basis": "orthogonal", **PRIOR}
     return Results(data, posteriors)
+
+
+def fit(
+    settings: Settings, degree: int, x: Array, y: Array, sampled: list[int]
+) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
+    """One degree's scores by every method, and the groups of its posterior if it is `sampled`."""
+    model, seed = build(x, y, degree), settings.rng("sweep")
+    grid = {"degree": [degree]}
+    scores = sweep(lambda degree: model, grid, METHODS, random_seed=seed, progressbar=False)
+    scores["best_fit"] = "degree", [criteria(Target(model), y)["best fit"]]
+    return scores, sample(model, settings, degree) if degree in sampled else {}
 
 
 def simulate(n: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -106,7 +105,7 @@ def criteria(target: Target, y: Array) -> dict[str, float]:
     }
 
 
-def choices(n: int, replicates: int, settings: Settings) -> Array:
+def choices(settings: Settings, n: int, replicates: int) -> Array:
     """The degree that each criterion picks, shaped (replicate, criterion)."""
     samples = [simulate(n, settings.rng("replicate", n, i)) for i in range(replicates)]
     targets = [Target(build(*samples[0], degree)) for degree in DEGREES]
@@ -114,7 +113,7 @@ def choices(n: int, replicates: int, settings: Settings) -> Array:
     return np.argmax([[[s[name] for name in CRITERIA] for s in row] for row in scores], axis=1)
 
 
-def sample(model: pm.Model, settings: Settings, degree: int) -> InferenceData:
+def sample(model: pm.Model, settings: Settings, degree: int) -> dict[str, xr.Dataset]:
     """Four NUTS chains, with the groups that ArviZ needs for LOO and predictive checks."""
     rng, target = settings.rng("nuts", degree), Target(model)
     with warnings.catch_warnings():
@@ -143,4 +142,4 @@ def sample(model: pm.Model, settings: Settings, degree: int) -> InferenceData:
     like = groups["posterior_predictive"]["y"]
     pointwise = target.pointwise_log_likelihood(points).reshape(like.shape)
     groups["log_likelihood"] = like.copy(data=pointwise).to_dataset()
-    return compat.container(groups)
+    return groups

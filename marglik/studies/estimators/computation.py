@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,33 +82,37 @@ def compute(settings: Settings) -> Results:
         label: (method, options | (QUICKER.get(method, {}) if settings.quick else {}))
         for label, (method, options) in METHODS.items()
     }
-    records = []
-    models: dict[tuple[int, ...], pm.Model] = {}
-    for number, problem in enumerate(problems(settings.quick)):
-        settings.progress(f"{problem.axis} = {problem.level:g}")
-        for replicate in range(2 if settings.quick else 3):
-            design, y = _simulate(problem, settings.rng("data", *problem, replicate))
-            if design.shape not in models:
-                noise = "unknown" if problem.axis == "rows" else 1.0
-                models = {design.shape: linear_gaussian(design, y, noise=noise)}
-            model = models[design.shape]
-            pm.set_data({"design": design, "y_obs": y}, model=model)
-            exact = estimate(model, "exact", n_draws=0).value
-            gaps = _predicted_gaps(design) if problem.axis != "rows" else {}
-            for label in METHODS:
-                run = _run(model, *methods[label], settings.rng(label, *problem, replicate))
-                keys = {"problem": number, "replicate": replicate, "method": label}
-                records.append(
-                    {**keys, **run, "exact": exact, "predicted_gap": gaps.get(label, np.nan)}
-                )
-    data = xr.Dataset.from_dataframe(pd.DataFrame(records).set_index(list(keys)))
     described = problems(settings.quick)
+    runs = settings.cells(_problem, described, methods=methods)
+    table = pd.concat(runs, keys=range(len(runs)), names=["problem"])
+    data = xr.Dataset.from_dataframe(table)
     data = data.sel({"method": list(METHODS)}).assign_coords(
         axis=("problem", [problem.axis for problem in described]),
         level=("problem", [float(problem.level) for problem in described]),
     )
     options = "; ".join(f"{label} {given}" for label, (_, given) in methods.items() if given)
     return Results(data.assign_attrs(target_se=TARGET_SE, options=options))
+
+
+def _problem(settings: Settings, *fields: Any, methods: dict[str, Any]) -> pd.DataFrame:
+    """One cell, so that only the first replicate's time includes compiling."""
+    problem, records = Problem(*fields), []
+    model = _model(problem.rows, problem.dim, "unknown" if problem.axis == "rows" else 1.0)
+    for replicate in range(2 if settings.quick else 3):
+        design, y = _simulate(problem, settings.rng("data", *problem, replicate))
+        pm.set_data({"design": design, "y_obs": y}, model=model)
+        exact = estimate(model, "exact", n_draws=0).value
+        gaps = _predicted_gaps(design) if problem.axis != "rows" else {}
+        for label, (method, options) in methods.items():
+            run = _run(model, method, options, settings.rng(label, *problem, replicate))
+            known = {"exact": exact, "predicted_gap": gaps.get(label, np.nan)}
+            records.append({"replicate": replicate, "method": label, **run, **known})
+    return pd.DataFrame(records).set_index(["replicate", "method"])
+
+
+@lru_cache(maxsize=1)
+def _model(rows: int, dim: int, noise: float | str) -> pm.Model:
+    return linear_gaussian(np.eye(rows, dim), np.arange(rows), noise=noise)
 
 
 def _simulate(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -1,0 +1,64 @@
+"""What the studies of networks share: one classifier, and how a method's run is recorded."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from matplotlib.axes import Axes
+
+from marglik.compat import Array, InferenceData
+from marglik.datasets import Images
+from marglik.estimation import estimate
+from marglik.models import mlp, mlp_predict
+from marglik.results import Estimate
+
+HIDDEN = 50
+MINIBATCHES = {"batch_size": 128, "dtype": "float32"}
+NO_HURRY = 3600  # seconds: steps end a run, so a busy machine gives the same numbers
+
+
+def classifier(images: Images) -> pm.Model:
+    """One hidden layer of tanh units. Its Data ``prior_sd`` is what the studies choose."""
+    return mlp(images.x, images.y, HIDDEN, n_classes=images.n_classes)
+
+
+def recorded(
+    model: pm.Model, method: str, rng: np.random.Generator, **options: Any
+) -> tuple[Estimate, dict[str, Any]]:
+    """A method's result, and the numbers that a study keeps of it."""
+    start = time.process_time()
+    options = {"max_seconds": NO_HURRY, **options}
+    result = estimate(model, method, random_seed=rng, progressbar=False, **options)
+    return result, {
+        "value": result.value,
+        "se": np.nan if result.se is None else result.se,
+        "reliable": result.reliable,
+        "cpu_seconds": time.process_time() - start,
+    }
+
+
+def tested(
+    model: pm.Model, draws: InferenceData | Mapping[str, Array], x: Array, y: Array
+) -> dict[str, float]:
+    """The accuracy, and the log score per image, of the draws' mean prediction."""
+    each = mlp_predict(model, draws, x)
+    probability = each.mean(each.dims[:-2]).to_numpy()
+    with np.errstate(divide="ignore"):
+        score = np.log(probability[np.arange(len(y)), y]).mean()
+    return {"accuracy": float(np.mean(probability.argmax(axis=1) == y)), "test_score": float(score)}
+
+
+def log_axis(ax: Axes, ticks: Array, label: str) -> None:
+    """A logarithmic x axis, labelled at `ticks` alone."""
+    ax.set(xscale="log", xlabel=label)
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.set_xticks([], minor=True)
+
+
+def at_edge(choice: float, grid: Array) -> str:
+    """A remark for a choice at either end of its grid, beyond which the optimum may lie."""
+    return " (the edge of the range)" if choice in (grid[0], grid[-1]) else ""

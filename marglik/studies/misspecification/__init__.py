@@ -1,0 +1,12 @@
+"""What a wrong model converges to: a Gaussian line, on data from a mixture of two Gaussians.
+
+The fit and the posterior close in on the parameters with the least KL divergence from the truth.
+Their scatter there is the sandwich variance, which the posterior's width need not match
+(White 1982).
+"""
+
+from marglik.studies.misspecification.computation import compute
+from marglik.studies.misspecification.findings import report
+from marglik.study import Study
+
+STUDY = Study("misspecification", "What does a wrong model converge to?", compute, report)

@@ -1,0 +1,147 @@
+"""Lindley's paradox: a significant mean, and a Bayes factor that favours zero.
+
+For n points of unit variance whose mean is z standard errors from zero, a Normal(0, s) prior on
+the mean has log Bayes factor ``z² r / (2 (1 + r)) - log(1 + r) / 2`` against zero, with r = n s².
+It falls without limit as the prior widens, while the posterior and LOO settle.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy import optimize, stats
+
+from marglik.compat import Array
+from marglik.estimation import estimate
+from marglik.models import linear_gaussian
+from marglik.plots.factors import plot_bayes_factors
+from marglik.plots.style import GREY, PALETTE, new_figure, plot_method
+from marglik.study import Plot, Report, Results, Settings, Study, Table
+from marglik.sweeps import sweep
+from marglik.sweeps.factors import bayes_factors
+from marglik.sweeps.tuning import tune
+
+Z = 2.5
+LEAST_SD, WIDEST_SD = 1e-3, 1e2
+SHOWN = 100  # the sample size of the first panel
+
+
+def exact_log_bf(n: Array | float, prior_sd: Array | float) -> Array:
+    """The formula above."""
+    ratio = n * prior_sd**2
+    return (Z**2 * ratio / (1 + ratio) - np.log1p(ratio)) / 2
+
+
+def compute(settings: Settings) -> Results:
+    """Sweep and tune the prior's width at each sample size."""
+    sizes = [SHOWN, 1000] if settings.quick else [10, SHOWN, 1000, 10_000]
+    data = xr.concat(settings.cells(_sample_size, sizes), "n")
+    return Results(data.assign_coords(n=sizes).assign_attrs(z=Z))
+
+
+def _sample_size(settings: Settings, n: int) -> xr.Dataset:
+    y = stats.zscore(settings.rng("data", n).normal(size=n)) + Z / np.sqrt(n)
+    effect = linear_gaussian(np.ones((n, 1)), y, noise=1.0)
+    with pm.Model(model=None) as null:
+        pm.Normal("y", 0, 1, observed=y)
+    zero = estimate(null, progressbar=False)  # with nothing to fit, this is its LOO score too
+
+    grid = {"prior_sd": np.geomspace(LEAST_SD, WIDEST_SD, 11 if settings.quick else 26)}
+    seed = settings.rng("sweep", n)
+    curves = sweep(effect, grid, ["auto", "loo"], random_seed=seed, progressbar=False)
+    bounds, seed = {"prior_sd": (LEAST_SD, WIDEST_SD)}, settings.rng("tune", n)
+    tuned = tune(effect, bounds, random_seed=seed, progressbar=False)
+    pm.set_data({"prior_sd": WIDEST_SD}, model=effect)
+    gains = estimate(effect, "loo").details["pointwise"].values - stats.norm.logpdf(y)
+    factors = bayes_factors(curves, zero).squeeze("method", drop=True)
+    first = factors.pad(crossing=(0, 1)).isel(crossing=0)  # NaN if it never flips
+    return first.assign(
+        loo_gain=curves["value"].sel({"method": "loo"}, drop=True) - zero.value,
+        loo_sampling_se=np.sqrt(n * gains.var()),
+        tuned_sd=tuned.best["prior_sd"],
+        tuned_log_bf=tuned.estimate.value - zero.value,
+        tuned_reliable=tuned.reliable,
+    )
+
+
+def report(results: Results) -> Report:
+    """The curves, and where each flips."""
+    data = results.data
+    data = data.assign(exact=exact_log_bf(data["n"], data["prior_sd"]))
+    shown = data.sel(n=SHOWN)
+    widest = shown.isel(prior_sd=-1)
+    flip = optimize.brentq(lambda sd: exact_log_bf(1, sd), 1, 1e6)
+    table = pd.DataFrame(
+        {
+            "flips at prior sd": data["flip"].to_series(),
+            "exact flip": flip / np.sqrt(data["n"].to_series()),
+            "tuned prior sd": data["tuned_sd"].to_series(),
+            "tuned log BF": data["tuned_log_bf"].to_series(),
+            "tuning reliable": data["tuned_reliable"].to_series(),
+            "widest log BF": data["log_bf"].isel(prior_sd=-1).to_series(),
+            "widest LOO difference": data["loo_gain"].isel(prior_sd=-1).to_series(),
+        }
+    )
+    finding = (
+        f"The mean of {SHOWN} points is {Z} standard errors from zero (p = "
+        f"{2 * stats.norm.sf(Z):.3f}). The Bayes factor for a free mean against zero peaks at "
+        f"{np.exp(shown['tuned_log_bf'].item()):.1f}, with a prior sd of "
+        f"{shown['tuned_sd'].item():.2f}, and flips at {shown['flip'].item():.2g}. At "
+        f"{WIDEST_SD:g} it is {np.exp(-widest['log_bf'].item()):.0f} to 1 for zero, while the LOO "
+        f"difference has settled at {widest['loo_gain'].item():+.2f} nats, with a sampling error "
+        f"of {widest['loo_sampling_se'].item():.1f}.\n\n"
+        f"With the same p-value from {table.index[-1]:,} points, the flip comes at a prior sd of "
+        f"{table['flips at prior sd'].iloc[-1]:.2g}. Over all {data['log_bf'].size} estimates, "
+        f"auto is within {abs(data['log_bf'] - data['exact']).max().item():.3f} nats of the "
+        f"formula, and {int((~data['reliable']).sum())} failed a check."
+    )
+    columns = ["log_bf", "se", "reliable", "exact", "loo_gain"]
+    return Report(
+        finding=finding,
+        plots=[_plot(data)],
+        tables=[Table("flips", table, "A free mean against zero; scores are in nats.")],
+        diagnostics=[Table("curves", data[columns].to_dataframe(), "Every point, in nats.")],
+    )
+
+
+def _plot(data: xr.Dataset) -> Plot:
+    figure, (left, right) = new_figure(1, 2, height=3.3, sharey=True)
+    shown, sd = data.sel(n=SHOWN), data["prior_sd"].values
+    fine = np.geomspace(LEAST_SD, WIDEST_SD, 200)
+    for (n, one), color, marker in zip(data.groupby("n"), PALETTE[1:], "s^vP", strict=False):
+        one = one.squeeze("n")
+        right.plot(fine, exact_log_bf(n, fine), color=color, linewidth=0.8)
+        errors = {"se": one["se"].values, "reliable": one["reliable"].values}
+        style = {"color": color, "marker": marker, "linestyle": "", "markersize": 3.5}
+        plot_method(right, sd, one["log_bf"], "auto", label=f"n = {n:,}", **errors, **style)
+    right.axhline(0, color=GREY, linewidth=0.8, zorder=0)
+    right.set(xscale="log", xlabel="Prior sd of the mean")
+    right.set_title("The same p-value from more points", pad=14)
+    right.legend(loc="lower left")
+
+    factors = shown.expand_dims(method=["auto"]).assign_attrs(along="prior_sd")
+    plot_bayes_factors(factors, left, names=("a free mean", "zero"))
+    loo = plot_method(left, sd, shown["loo_gain"], "loo", markersize=3)
+    left.legend([left.containers[0], loo], ["Log Bayes factor", "LOO difference"], loc="lower left")
+    left.set(xlabel="Prior sd of the mean", ylabel="Free mean − zero (nats)")
+    left.set_title(f"n = {SHOWN}: only the evidence keeps falling", pad=14)
+    caption = (
+        f"The sample mean is always {Z} standard errors from zero, and the noise sd is 1. Markers "
+        "are auto's estimates, with bars of ±2 se, hollow where a check failed; LOO is exact. On "
+        "the right, lines are the formula."
+    )
+    return Plot("lindley", figure, caption)
+
+
+STUDY = Study(
+    "prior-sensitivity",
+    "How far does a Bayes factor depend on the width of the prior?",
+    compute,
+    report,
+    split=True,
+)
+
+if __name__ == "__main__":
+    STUDY.main()

@@ -1,0 +1,18 @@
+"""Evidence in place of cross-validation, for the strength of a weight penalty.
+
+A penalty of λ/2 times the squared weights is a normal prior with sd 1/√λ. The evidence scores
+each λ from one fit to all the data, where k-fold cross-validation needs k (MacKay 1992).
+"""
+
+from marglik.studies.regularization.computation import compute
+from marglik.studies.regularization.findings import report
+from marglik.study import Study
+
+STUDY = Study(
+    "regularization",
+    "Can the evidence choose the regularisation, as cross-validation does?",
+    compute,
+    report,
+    uses_images=True,
+    split=True,
+)

@@ -96,15 +96,15 @@ def estimate(
     >>> round(marglik.estimate(model, random_seed=0).log_evidence, 1)
     -4.1
     """
-    function = _resolve(method)
+    function = resolve_method(method)
     for name, limit in (("target_se", target_se), ("max_seconds", max_seconds)):
         if not (isinstance(limit, Real) and limit > 0):
             raise EvidenceError(f"{name} must be a positive number, but is {limit!r}.")
     if idata is not None:
         options["idata"] = idata
     supplied = _check_options(function, options)
-    improper = _names(allow_improper)
-    target = _target(model, _names(prior_potentials))
+    improper = sorted_names(allow_improper)
+    target = _target(model, sorted_names(prior_potentials))
     if getattr(inspect.getmodule(function), "NEEDS_DENSE_MATRICES", False):
         refuse_large(target)  # before the prior audit, which may compile and integrate
     try:
@@ -140,7 +140,8 @@ def method_names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(estimators.__path__)]
 
 
-def _resolve(method: Method) -> Callable[..., Estimate]:
+def resolve_method(method: Method) -> Callable[..., Estimate]:
+    """The function of a built-in method, or the user's own."""
     if callable(method):
         return method
     if method not in method_names():
@@ -162,7 +163,8 @@ def _check_options(function: Callable[..., Estimate], options: dict[str, Any]) -
     return [p.name for p in parameters if p.name in _SUPPLIED]
 
 
-def _names(names: Iterable[str]) -> tuple[str, ...]:
+def sorted_names(names: Iterable[str]) -> tuple[str, ...]:
+    """One name or several, in the one order under which they are cached and compared."""
     return (names,) if isinstance(names, str) else tuple(sorted(set(names), key=str))
 
 

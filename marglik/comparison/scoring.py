@@ -13,7 +13,7 @@ import pymc as pm
 from marglik.comparison import rules
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
-from marglik.estimation import Method, Seed, _names, estimate
+from marglik.estimation import Method, Seed, estimate, sorted_names
 from marglik.results import Estimate
 from marglik.seeds import keyed_rng, root_seed
 from marglik.target import Target
@@ -50,12 +50,12 @@ def score_all(
 ) -> dict[Any, Score]:
     """Score every model as `compare` documents, refusing what can be refused before any work."""
     root, draws = root_seed(random_seed), {} if idata is None else idata
-    targets = _targets(models, _names(prior_potentials))
+    targets = _targets(models, sorted_names(prior_potentials))
     if not isinstance(draws, dict) or not set(draws) <= set(targets):
         raise EvidenceError(f"idata must be a dict whose keys are among {quoted(targets)}.")
     finished = {name: entry for name, entry in models.items() if isinstance(entry, Estimate)}
     rules.refuse_different_data({name: e.data_id for name, e in (finished | targets).items()})
-    if improper := _names(allow_improper):
+    if improper := sorted_names(allow_improper):
         options["allow_improper"] = improper
         if method not in ("loo", "kfold"):
             rules.refuse_different_improper({n: _improper(t, improper) for n, t in targets.items()})

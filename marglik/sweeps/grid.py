@@ -13,7 +13,7 @@ import numpy as np
 import pymc as pm
 
 from marglik.errors import EvidenceError
-from marglik.estimation import Method, _resolve
+from marglik.estimation import Method, resolve_method
 from marglik.sweeps.data import borrowed, fitted
 
 MAX_CELLS = 1_000_000
@@ -101,7 +101,7 @@ def recipes_of(methods: Any) -> dict[str, Recipe]:
                 pass
             case _:
                 method, options = entry, {}
-        _resolve(method)
+        resolve_method(method)
         if not isinstance(label, str) or label in recipes:
             raise EvidenceError(
                 f"{label!r} does not label one method; map distinct strings to the methods."

@@ -45,9 +45,8 @@ def accuracy_checks(
     """Test an approximate log evidence against a short run of importance sampling."""
     budget = budget.with_target(TOLERANCE / 5)
     proposal, _ = adaptive.adapt(target, search, rng, budget)
-    sampled = adaptive.sample(
-        target, search, proposal, rng, budget, pareto_k=1.0
-    )  # a rough answer will do
+    # A rough answer will do, so the weights may have a heavier tail than usual.
+    sampled = adaptive.sample(target, search, proposal, rng, budget, pareto_k=1.0)
     sampled = blind_spots.inspect(target, search.survey, sampled, rng)
     advice = "The approximation is poor for this posterior; use method='auto'."
     error = Check.at_most(

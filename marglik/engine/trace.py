@@ -121,9 +121,8 @@ def _refuse_other_density(target: Target, heights: Array, stats: xr.Dataset) -> 
     graph = target.compiled.graph
     if name is None or stats[name].shape != heights.shape or target.model.discrete_value_vars:
         return
-    if any(block.circular for block in graph.blocks) or {"accepted", "nstep_in"} & set(
-        stats
-    ):  # other steps moved on after it was stored
+    compound = {"accepted", "nstep_in"} & set(stats)  # other steps moved on after it was stored
+    if compound or any(block.circular for block in graph.blocks):
         return
     stored = stats[name].transpose("chain", "draw").to_numpy()
     # NumPyro stores it negated. A constant offset is the same posterior, and so does no harm.
@@ -180,9 +179,8 @@ def _missed(
     advice = (
         "The chains missed a mode or a funnel's neck, or come from another model; leave idata out."
     )
-    gap = (
-        other.value - result.value
-    )  # tempering that mixes badly falls short, so only a surplus counts
+    # Tempering that mixes badly falls short, so from it only a surplus counts.
+    gap = other.value - result.value
     return [
         *(check for check in other.checks if check.name == "temperature reached"),
         Check.at_most("mass that the chains missed", outside, 0.01, advice),

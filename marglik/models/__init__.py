@@ -11,8 +11,10 @@ from marglik.models.linear_gaussian import linear_gaussian
 from marglik.models.mlp import mlp, mlp_predict
 from marglik.models.noisy_line import noisy_line
 from marglik.models.polynomial import polynomial, polynomial_curve
+from marglik.target.closed_form import attach_closed_form
 
 __all__ = [
+    "attach_closed_form",
     "beta_bernoulli",
     "dirichlet_categorical",
     "gamma_poisson",

@@ -14,7 +14,7 @@ from marglik.engine import inputs
 from marglik.engine.codes import gaussian
 from marglik.engine.ridge import InverseGamma, KnownVariance, Ridge
 from marglik.errors import EvidenceError
-from marglik.target.closed_form import Codes, attach
+from marglik.target.closed_form import Codes, attach_closed_form
 
 
 @dataclass(frozen=True)
@@ -98,4 +98,4 @@ def regression(
             pm.StudentT("y", nu=tails, mu=mean, sigma=sd, observed=observed, dims="observation")
             return model
         pm.Normal("y", mean, sd, observed=observed, dims="observation")
-    return attach(model, form)
+    return attach_closed_form(model, form)

@@ -12,7 +12,7 @@ from marglik.compat import Array
 from marglik.engine import inputs
 from marglik.engine.urn import Urn
 from marglik.models._symbols import SymbolsForm
-from marglik.target.closed_form import attach
+from marglik.target.closed_form import attach_closed_form
 
 
 class _Form(SymbolsForm):
@@ -52,4 +52,4 @@ def beta_bernoulli(y: ArrayLike, *, alpha: float = 1.0, beta: float = 1.0) -> pm
         ones = pm.Data("alpha", inputs.positive("alpha", alpha))
         zeros = pm.Data("beta", inputs.positive("beta", beta))
         pm.Bernoulli("y", pm.Beta("p", ones, zeros), observed=observed, dims="observation")
-    return attach(model, _Form())
+    return attach_closed_form(model, _Form())

@@ -13,7 +13,7 @@ from marglik.compat import Array
 from marglik.engine import inputs
 from marglik.engine.urn import Urn
 from marglik.models._symbols import SymbolsForm
-from marglik.target.closed_form import attach
+from marglik.target.closed_form import attach_closed_form
 
 
 @dataclass(frozen=True)
@@ -61,4 +61,4 @@ def dirichlet_categorical(
         counts = pm.Data("concentration", prior, dims="category" if prior.ndim else None)
         p = pm.Dirichlet("p", counts * np.ones(size), dims="category")
         pm.Categorical("y", p, observed=observed, dims="observation")
-    return attach(model, _Form(size))
+    return attach_closed_form(model, _Form(size))

@@ -12,7 +12,7 @@ from marglik.compat import Array
 from marglik.engine import inputs
 from marglik.engine.codes import poisson
 from marglik.engine.rates import Counts
-from marglik.target.closed_form import Codes, attach
+from marglik.target.closed_form import Codes, attach_closed_form
 
 
 class _Form:
@@ -70,4 +70,4 @@ def gamma_poisson(
         inverse_scale = pm.Data("beta", inputs.positive("beta", beta))
         rate = pm.Gamma("rate", shape, inverse_scale)
         pm.Poisson("y", rate * exposed, observed=observed, dims="observation")
-    return attach(model, _Form())
+    return attach_closed_form(model, _Form())

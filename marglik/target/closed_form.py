@@ -13,6 +13,7 @@ import numpy as np
 import pymc as pm
 
 from marglik.compat import Array
+from marglik.errors import EvidenceError
 from marglik.results import Check
 from marglik.target.signature import graph_signature
 
@@ -77,8 +78,14 @@ class HasCodes(Protocol):
         """A function for each code, by name. Its keyword-only parameters are the code's options."""
 
 
-def attach(model: pm.Model, form: ClosedForm) -> pm.Model:
-    """Declare that `form` describes the model as it stands now, and return the model."""
+def attach_closed_form(model: pm.Model, form: ClosedForm) -> pm.Model:
+    """Declare that `form` describes the model as it stands now, and return the model.
+
+    `form` has the method ``log_evidence(data)``, and may have ``loo(data)`` and
+    ``draw_posterior(data, n_draws, rng)``. Test it with `marglik.testing.check_family`.
+    """
+    if not callable(getattr(form, "log_evidence", None)):
+        raise EvidenceError("The closed form has no log_evidence; give it log_evidence(data).")
     setattr(model, _ATTRIBUTE, (graph_signature(model), form))
     return model
 

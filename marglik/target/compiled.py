@@ -66,6 +66,7 @@ class Compiled:
         if old.shape != new.shape or is_structural(shared):
             return False
         vars(self).pop("audit", None)  # an adjacency matrix may be data
+        vars(self).pop("initial_point", None)  # or a result would depend on the data before
         if new.dtype.kind == "f" or "graph" not in vars(self):
             return True
         # Integers can be indices, on which shapes and the summing out of labels depend.

@@ -89,7 +89,7 @@ class Mover:
         evaluated = np.full(n_steps + 1, self.density.is_exact)
         z: Any = self.frame.locate(points).astype(self.density.dtype)
         probes, positions = rng.standard_normal(points.shape), {0: points}
-        size = int(np.clip(CHUNK_ELEMENTS // points.size, 1, CHUNK_STEPS))
+        size = chunk_size(points)
         every = math.ceil(len(checkpoints) / CURVATURE_CHECKS)
 
         def evaluate(step: int) -> None:
@@ -105,9 +105,7 @@ class Mover:
                 stiffness[step], probes = self._stiffness(z, probes, step_sizes[step], rng)
             while step < stop and not (step > first and budget.expired):
                 span = slice(step, step := min(step + size, stop))
-                z, (values, log_volume[span], measured) = self._chunk(
-                    z, step_sizes[span], size, rng
-                )
+                z, (values, log_volume[span], measured) = self.chunk(z, step_sizes[span], size, rng)
                 stiffness[span] = np.maximum(stiffness[span], measured)
                 if self.density.is_exact:
                     log_joint[span] = values - target.log_prior_mass
@@ -130,7 +128,7 @@ class Mover:
             positions,
         )
 
-    def _chunk(self, z: Any, step_sizes: Array, size: int, rng: np.random.Generator) -> Any:
+    def chunk(self, z: Any, step_sizes: Array, size: int, rng: np.random.Generator) -> Any:
         """Up to `size` steps. Inputs are padded to that, so that the loop compiles once."""
         count, dtype, exact = len(step_sizes), self.density.dtype, self.entropy == "exact"
         noise, signs = np.zeros((size, *z.shape), dtype), None
@@ -161,6 +159,11 @@ class Mover:
     def _count(self, points: int, products: int) -> None:
         """A product with the Hessian counts as two gradients."""
         self.density.count(points * (1 + 2 * products))
+
+
+def chunk_size(points: Array) -> int:
+    """How many steps one call of the compiled loop takes."""
+    return int(np.clip(CHUNK_ELEMENTS // points.size, 1, CHUNK_STEPS))
 
 
 def _expand(

@@ -140,7 +140,7 @@ class Ensemble:
         starts = variational.starts_from(target, laplace, rng)
         return variational.fit(
             self.density, starts, not self.large, 5000, rng, self.budget.share(0.5)
-        ).gaussian
+        ).q
 
     def draw(self) -> tuple[Array, Array]:
         """Independent starting points, and the log density that they were drawn from."""

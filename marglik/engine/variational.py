@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -15,68 +14,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from marglik.compat import Array
 from marglik.engine.budget import Budget
 from marglik.engine.density import log_joint
+from marglik.engine.stages import Bound, Fit, affordable_draws, climb
 from marglik.engine.whitening import LARGEST_DENSE, Gaussian, prior_fit
-from marglik.errors import EvidenceError
 from marglik.target import Target
 from marglik.target.minibatch import Density, Terms
 
 CHUNK = 25  # steps in one call of the compiled loop
 PAIRS = 8  # of opposite draws in one step
 RATES = (0.1, 0.03, 0.01, 0.003)  # Adam's steps, in standard deviations of the current Gaussian
-SCORING_ELEMENTS = 2**30  # bound on draws times coordinates times rows in one score
 _ADAM = optax.scale_by_adam()
-
-
-@dataclass(frozen=True)
-class Bound:
-    """The evidence lower bound of a Gaussian, from its draws.
-
-    Where the model's density is zero or NaN, the bound of the whole Gaussian would be −inf.
-    This is the bound of the Gaussian restricted to the rest: `outside` is the share cut off.
-    """
-
-    value: float
-    se: float
-    log_joint: float
-    outside: float
-
-    @classmethod
-    def of(cls, log_joint: Array, log_q: Array) -> Bound:
-        """From the two log densities at independent draws."""
-        inside = np.isfinite(log_joint)
-        count, share = inside.sum(), inside.mean()
-        if count < 2:
-            return cls(-math.inf, math.inf, -math.inf, 1 - share)
-        ratios = log_joint[inside] - log_q[inside]
-        with np.errstate(over="ignore"):
-            se = math.sqrt((ratios.var(ddof=1) + 1 - share) / count)
-            return cls(ratios.mean() + math.log(share), se, log_joint[inside].mean(), 1 - share)
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A fitted Gaussian, and the bound after each stage of the search.
-
-    `gain` is what the last stage added to the bound; it is inf if the search failed, or was
-    cut short before that could be judged.
-    """
-
-    gaussian: Gaussian
-    steps: list[int]
-    bounds: list[Bound]
-    gain: float
-    tolerance: float
 
 
 def log_densities(target: Target, gaussian: Gaussian, z: Array) -> tuple[Array, Array]:
     """The log joint on all the data, in float64, and the Gaussian's own log density."""
     return log_joint(target, gaussian.place(z)), gaussian.log_density(z)
-
-
-def affordable_draws(target: Target, most: int, least: int) -> int:
-    """How many draws one score may take."""
-    cost = target.dim * max(target.n_observations, 1)
-    return int(np.clip(SCORING_ELEMENTS // cost, least, most))
 
 
 def fit(
@@ -86,7 +37,7 @@ def fit(
     max_steps: int,
     rng: np.random.Generator,
     budget: Budget,
-) -> Fit:
+) -> Fit[Gaussian]:
     """Run Adam in stages, lowering its rate whenever a stage gains nothing.
 
     Each stage works in the coordinates of the Gaussian that the last one ended with, so the
@@ -105,34 +56,18 @@ def fit(
     candidates = [_in_family(start, fullrank) for start in starts]
     scored = [(score(gaussian), gaussian, shape) for gaussian, shape in candidates]
     bound, gaussian, shape = max(scored, key=lambda entry: entry[0].value)
-    if bound.value == -math.inf:
-        raise EvidenceError(
-            "The log density is NaN or infinite around every starting point; check the data "
-            "and the priors, or pass initvals."
-        )
-
-    tolerance = 0.01 + 1e-4 * dim
     epoch = density.n_rows // density.batch_size if density.batch_size else 1
-    length = max(500 if large else 200, 4 * epoch)
-    steps, bounds, best = [0], [bound], bound.value
-    rates, gain = list(RATES[large:]), math.inf
-    while rates and steps[-1] < max_steps and not budget.expired:
-        budget.report("Fitting a Gaussian", 1 - len(rates) / (len(RATES) + 1))
-        planned = min(length, max_steps - steps[-1])
-        proposal, taken = _stage(density, gaussian, shape, rates[0], planned, rng, budget)
-        trial = score(proposal)
-        change = trial.value - bound.value
-        if accepted := trial.value >= best - 10 * tolerance:
-            gaussian, bound, best = proposal, trial, max(best, trial.value)
-        steps.append(steps[-1] + taken)
-        bounds.append(bound)
-        complete = taken >= length
-        judged = complete and accepted and (len(rates) == 1 or change > tolerance)
-        gain = max(change, 0) if judged else math.inf
-        if complete and not change > tolerance:
-            rates.pop(0)
-            length += length // 2
-    return Fit(gaussian, steps, bounds, gain, tolerance)
+    return climb(
+        gaussian,
+        bound,
+        lambda q, rate, n_steps: stage(density, q, shape, rate, n_steps, rng, budget),
+        score,
+        rates=RATES[large:],
+        length=max(500 if large else 200, 4 * epoch),
+        tolerance=0.01 + 1e-4 * dim,
+        max_steps=max_steps,
+        budget=budget,
+    )
 
 
 def starts_from(
@@ -166,7 +101,7 @@ def _in_family(start: Gaussian, fullrank: bool) -> tuple[Gaussian, Array | None]
     return Gaussian(center, sd), scale / sd[:, None]
 
 
-def _stage(
+def stage(
     density: Density,
     gaussian: Gaussian,
     shape: Array | None,
@@ -186,7 +121,7 @@ def _stage(
     state = (zero, optax.ScaleByAdamState(np.int32(0), zero, zero), zero)
     chunks = math.ceil(n_steps / CHUNK)
     for done in range(1, chunks + 1):
-        noise = _noise(dim, density.dtype, rng)
+        noise = step_noise(dim, density.dtype, rng)
         weight = 1 / max(done - chunks // 2, 1)
         rows = density.draw_rows(rng, (CHUNK,))
         jax.block_until_ready(state)  # or the clock would not see the work that is queued
@@ -201,7 +136,7 @@ def _stage(
         return Gaussian(Gaussian(gaussian.center, steering).place(shift), scale), done * CHUNK
 
 
-def _noise(dim: int, dtype: Any, rng: np.random.Generator) -> Array:
+def step_noise(dim: int, dtype: Any, rng: np.random.Generator) -> Array:
     """Standard normals shaped (step, draw, dim): opposite pairs, or one draw for a large model.
 
     There, drawing would cost as much as the gradient, so the steps of a chunk take different

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from marglik.engine import inputs, variational
 from marglik.engine.budget import Budget
-from marglik.engine.variational import Bound
+from marglik.engine.stages import DRAW_ELEMENTS, fresh_bound
 from marglik.engine.whitening import LARGEST_DENSE, Gaussian, laplace_fits, refuse_unless_continuous
 from marglik.errors import EvidenceError
-from marglik.results import Check, Estimate
+from marglik.results import Estimate
 from marglik.target import Target
 from marglik.target.audit import refuse_unknown
 from marglik.target.minibatch import Density
-
-MOST_BATCHES = 32  # of fresh draws, however far the standard error is from its target
-DRAW_ELEMENTS = 2**22  # bound on draws times coordinates held at once
 
 
 def advi(
@@ -85,55 +82,20 @@ def advi(
     else:
         starts = [Gaussian(_point_of(target, initvals), sd)]
     fit = variational.fit(density, starts, family == "fullrank", max_steps, rng, budget.share(0.9))
-    bound = _fresh_bound(target, fit.gaussian, rng, budget)
+    bound = fresh_bound(target, partial(variational.log_densities, target, fit.q), rng, budget)
 
     n_draws = max(min(1000, DRAW_ELEMENTS // target.dim), 16)
-    draws = fit.gaussian.place(rng.standard_normal((1, n_draws, target.dim)))
-    by_stage = np.array([(b.value, b.value - b.log_joint, b.log_joint) for b in fit.bounds]).T
-    names = ("bound", "entropy", "log_joint")
+    draws = fit.q.place(rng.standard_normal((1, n_draws, target.dim)))
     return Estimate(
         value=bound.value,
         se=bound.se if math.isfinite(bound.se) else None,
         kind="lower bound",
         method="advi",
-        checks=(
-            Check.at_most(
-                "gain of the last stage",
-                fit.gain,
-                fit.tolerance,
-                "The fit has not converged, so the bound is loose; raise max_steps or max_seconds.",
-            ),
-            Check.at_most(
-                "share of draws with no density",
-                bound.outside,
-                0.01,
-                "The density is zero or NaN where the Gaussian has mass, and gradients cannot see "
-                "that edge, so the bound is loose; give the variable a prior with that support.",
-            ),
-        ),
+        checks=fit.checks(bound),
         notes=(f"The family is {family}.", *notes),
         idata=target.to_idata(draws, "approximate"),
-        details=xr.Dataset(
-            {name: ("step", values) for name, values in zip(names, by_stage, strict=True)},
-            {"step": fit.steps},
-        ),
+        details=fit.curves(),
     )
-
-
-def _fresh_bound(
-    target: Target, gaussian: Gaussian, rng: np.random.Generator, budget: Budget
-) -> Bound:
-    """The bound from draws that played no part in the fit."""
-    size = variational.affordable_draws(target, max(min(4096, DRAW_ELEMENTS // target.dim), 8), 8)
-    batches = []
-    affordable = variational.affordable_draws(target, 8, 2)
-    for done in range(MOST_BATCHES if size > 64 else 4 * affordable):
-        z = rng.standard_normal((size, target.dim))
-        batches.append(variational.log_densities(target, gaussian, z))
-        bound = Bound.of(*np.concatenate(batches, axis=1))
-        if budget.expired or (bound.se <= budget.target_se and (done + 1) * size >= 64):
-            break
-    return bound
 
 
 def _point_of(target: Target, initvals: Mapping[str, Any]) -> np.ndarray:

@@ -62,7 +62,8 @@ def kfold(
             f"k must be a whole number from 2 to the number of observations ({n}), but is {k!r}."
         )
     scores, folds, errors = np.empty(n), np.empty(n, dtype=int), []
-    carrying, doubling, failed = math.inf, 0.0, {}
+    carrying, doubling = math.inf, 0.0
+    failed: dict[str, Check] = {}
     splits = KFold(k, shuffle=True, random_state=int(rng.integers(2**31))).split(scores)
     for fold, (_, held) in enumerate(splits):
         training = target.with_rows(~np.isin(np.arange(n), held))

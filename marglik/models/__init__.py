@@ -4,6 +4,7 @@ Data and prior settings are ``pm.Data``, so ``pm.set_data`` changes them without
 Conjugate families carry closed forms, which ``method="exact"``, ``"loo"`` and ``"mdl"`` use.
 """
 
+from marglik.models.autoencoder import autoencoder, autoencoder_decode
 from marglik.models.beta_bernoulli import beta_bernoulli
 from marglik.models.dirichlet_categorical import dirichlet_categorical
 from marglik.models.gamma_poisson import gamma_poisson
@@ -15,6 +16,8 @@ from marglik.target.closed_form import attach_closed_form
 
 __all__ = [
     "attach_closed_form",
+    "autoencoder",
+    "autoencoder_decode",
     "beta_bernoulli",
     "dirichlet_categorical",
     "gamma_poisson",

@@ -13,27 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 import pymc as pm
 import pytensor
-import pytensor.tensor as pt
-from pytensor.compile import SharedVariable, get_mode
-from pytensor.graph import Constant, clone_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.compile import get_mode
 from pytensor.link.jax.dispatch import jax_funcify
 
 from marglik.compat import Array
-from marglik.errors import EvidenceError, quoted
+from marglik.errors import EvidenceError
 from marglik.target.backend import current, detach
-from marglik.target.graph import Graph, Tensor
+from marglik.target.graph import Block, Graph
 from marglik.target.jax_backend import lift_constants
-from marglik.target.numpy_mode import MODE
+from marglik.target.rows import cut, not_by_rows, row_layout
 from marglik.target.steady_clip import steady_clips
 from marglik.target.target import Target
 
 Terms: TypeAlias = Callable[[jax.Array, Any, Any], tuple[jax.Array, jax.Array]]
-
-_WAY_OUT = (
-    "give the observed variable dims, and make each per-row input a pm.Data with the same first "
-    "dim; or leave batch_size out"
-)
 
 
 class Density:
@@ -51,6 +43,9 @@ class Density:
         Rows in a minibatch. None, or as many as there are, means all of them.
     dtype
         The precision in which loops run.
+    latent
+        The coordinates of a free variable with a value per row. A minibatch's point then has
+        only its own rows of them, in their place, and their log prior is scaled up too.
 
     Attributes
     ----------
@@ -58,14 +53,20 @@ class Density:
         How many rows a minibatch is drawn from.
     """
 
-    def __init__(self, target: Target, batch_size: int | None = None, dtype: str = "float64"):
+    def __init__(
+        self,
+        target: Target,
+        batch_size: int | None = None,
+        dtype: str = "float64",
+        latent: Block | None = None,
+    ) -> None:
         if dtype not in ("float64", "float32"):
             raise EvidenceError(f"dtype is {dtype!r}; choose 'float64' or 'float32'.")
         whole, graph = target.traceable(), target.compiled.graph
         self.target, self.dtype = target, dtype
         kept, self.n_rows = target.rows, graph.n_rows
         if batch_size is not None:
-            layout = _layout(target.model, graph)
+            layout = row_layout(target.model, graph, latent)
             by_row = np.ones(layout.shape, dtype=bool) if kept is None else kept[layout]
             self._pool = np.flatnonzero(by_row.any(axis=1))
             self.n_rows, self._until_shuffle = len(self._pool), 0
@@ -78,13 +79,13 @@ class Density:
                 kernels[key] = (
                     _Kernel(whole.parts, None)
                     if self.is_exact
-                    else _convert(target.model, graph, self.batch_size)
+                    else _convert(target.model, graph, self.batch_size, latent)
                 )
             self._kernel: _Kernel = kernels[key]
             arrays = whole.data if self._kernel.arrays is None else self._kernel.arrays()
             self._data = jax.device_put((arrays, by_row if self.batch_size else kept, self.n_rows))
         if self.batch_size:
-            self._refuse_mixed_rows(layout)
+            self._refuse_mixed_rows(layout, latent)
 
     @property
     def is_exact(self) -> bool:
@@ -125,19 +126,22 @@ class Density:
             warnings.filterwarnings("ignore", "Explicitly requested dtype")
             yield
 
-    def _refuse_mixed_rows(self, layout: Array) -> None:
+    def _refuse_mixed_rows(self, layout: Array, latent: Block | None) -> None:
         """Compare one minibatch with the same rows of the whole likelihood."""
         rng, whole = np.random.default_rng(0), self.target.traceable()
         point = rng.normal(0, 0.1, self.target.dim)
         rows = rng.permutation(len(layout))[: self.batch_size].astype(np.int32)
         expected = np.asarray(whole.parts(jnp.asarray(point), whole.data)[1])[layout[rows]]
+        if latent:
+            before, own, after = np.split(point, [latent.span.start, latent.span.stop])
+            point = np.concatenate([before, own.reshape(latent.shape)[rows].ravel(), after])
         tolerance = 1e-7 if self.dtype == "float64" else 1e-3
         try:
             with self._precision():
                 found = self._kernel.parts(point, [rows, *self._data[0]])[1]
             np.testing.assert_allclose(found, expected, tolerance, tolerance)
         except Exception as error:  # shapes that do not fit fail in each Op's own way
-            raise _not_by_rows() from error
+            raise not_by_rows() from error
 
 
 class _Kernel:
@@ -158,16 +162,18 @@ class _Kernel:
         self.loops: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-def _convert(model: pm.Model, graph: Graph, batch_size: int | None) -> _Kernel:
+def _convert(
+    model: pm.Model, graph: Graph, batch_size: int | None, latent: Block | None
+) -> _Kernel:
     """The graph in JAX. With a minibatch, its rows come first among the data."""
-    outputs, rows = graph.parts(), None
+    point, outputs, rows = graph.point, graph.parts(), None
     mode = get_mode("JAX").excluding("fusion")
     if batch_size is not None:
         rows = pytensor.shared(np.zeros(batch_size, dtype=np.int32), shape=(batch_size,))
-        outputs[1] = _cut(model, graph, rows)
-    rewritten, shared = detach(graph.point, outputs, mode)
+        point, outputs = cut(model, graph, rows, latent)
+    rewritten, shared = detach(point, outputs, mode)
     if rows is not None and rows not in shared:
-        raise _not_by_rows()
+        raise not_by_rows()
     constants = lift_constants(rewritten)
     steady_clips(rewritten)
     function = jax_funcify(rewritten)
@@ -181,61 +187,3 @@ def _convert(model: pm.Model, graph: Graph, batch_size: int | None) -> _Kernel:
         return tuple(function(point, *data))
 
     return _Kernel(parts, lambda: [*map(current, others), *constants])
-
-
-def _cut(model: pm.Model, graph: Graph, rows: Tensor) -> Tensor:
-    """The pointwise log likelihood of `rows`, shaped (row, term)."""
-    dim, size = _row_dim(model), len(current(rows))
-    inputs = [v for v in model.data_vars if _first_dim(model, v) == dim]
-    inputs += [
-        v for v in map(model.rvs_to_values.get, model.observed_RVs) if isinstance(v, Constant)
-    ]
-    replacements = {variable: variable[rows] for variable in inputs}
-    if isinstance(length := model.dim_lengths[dim], SharedVariable):
-        replacements[length] = pt.constant(size, dtype=length.dtype)
-    terms = list(graph.pointwise.values())
-    used = set(ancestors(terms))
-    try:
-        cut = clone_replace(
-            terms,
-            {old: new for old, new in replacements.items() if old in used},
-            rebuild_strict=False,
-        )
-        return graph.at_point([pt.concatenate([t.reshape((size, -1)) for t in cut], axis=1)])[0]
-    except (TypeError, ValueError, AssertionError) as error:
-        raise _not_by_rows() from error
-
-
-def _layout(model: pm.Model, graph: Graph) -> Array:
-    """Where each row's terms are in the pointwise log likelihood, shaped (row, term)."""
-    n = int(model.dim_lengths[_row_dim(model)].eval(mode=MODE))
-    blocks, start = [], 0
-    for shape in graph.row_shapes.values():
-        if shape[:1] != (n,):
-            raise _not_by_rows()
-        blocks.append(np.arange(start, start := start + int(np.prod(shape))).reshape(n, -1))
-    return np.concatenate(blocks, axis=1)
-
-
-def _row_dim(model: pm.Model) -> str:
-    dims = {_first_dim(model, rv) for rv in model.observed_RVs}
-    if len(dims) != 1 or (dim := dims.pop()) is None:
-        raise EvidenceError(
-            f"Minibatches need observed variables that share a named first dim; {_WAY_OUT}."
-        )
-    if per_row := [rv.name for rv in model.free_RVs if _first_dim(model, rv) == dim]:
-        raise EvidenceError(
-            f"{quoted(per_row)} has a value per row, so it cannot be cut into minibatches; "
-            "leave batch_size out."
-        )
-    return dim
-
-
-def _first_dim(model: pm.Model, variable: Tensor) -> str | None:
-    return next(iter(model.named_vars_to_dims.get(variable.name, ())), None)
-
-
-def _not_by_rows() -> EvidenceError:
-    return EvidenceError(
-        f"The likelihood of a row depends on more than that row's pm.Data; {_WAY_OUT}."
-    )

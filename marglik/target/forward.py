@@ -19,6 +19,7 @@ from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError
 from marglik.target.graph import Tensor, variable_shapes
+from marglik.target.jax_backend import lift_constants
 
 _CACHE: weakref.WeakKeyDictionary[pm.Model, dict[Tensor, Any]] = weakref.WeakKeyDictionary()
 
@@ -37,7 +38,7 @@ def forward(
     """
     functions = _CACHE.setdefault(model, {})
     if output not in functions:
-        functions[output] = _compile(model, source, output)
+        functions[output] = traced(model, source, output)
     shapes, function = functions[output]
     if compat.is_container(draws):
         draws = compat.groups(draws).get("posterior", xr.Dataset())
@@ -58,20 +59,25 @@ def forward(
     return xr.DataArray(result.reshape(*count, *result.shape[1:]), coords, (*leading, *dims))
 
 
-def _compile(
+def traced(
     model: pm.Model, source: Tensor, output: Tensor
 ) -> tuple[dict[str, tuple[int, ...]], Callable[..., jax.Array]]:
-    """The shapes of the variables that `output` needs, and the function of their draws."""
+    """The shapes of the variables that `output` needs, and the JAX function of their draws.
+
+    The graph's constants take the precision of the draws, so that none of them widens it.
+    """
     above = set(ancestors([output], blockers=[source, *model.free_RVs])) - {source}
     variables = {rv: rv.type() for rv in model.free_RVs if rv in above}
     rows = source.type.clone(shape=(None, *source.type.shape[1:]))()
     replaced = clone_replace([output], {source: rows} | variables, rebuild_strict=False)
     graph = FunctionGraph([rows, *variables.values()], replaced)
     get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
+    constants = lift_constants(graph, lambda value: value.dtype.kind == "f")
     function, shapes = jax_funcify(graph), variable_shapes(model)
 
     @jax.jit
     def each(values: jax.Array, arrays: list[jax.Array]) -> jax.Array:
-        return jax.lax.map(lambda draw: function(values, *draw)[0], arrays)
+        fixed = [constant.astype(arrays[0].dtype) for constant in constants]
+        return jax.lax.map(lambda draw: function(values, *draw, *fixed)[0], arrays)
 
     return {rv.name: shapes[rv.name] for rv in variables}, each

@@ -109,15 +109,21 @@ class JaxBackend:
         return np.concatenate(pending)[:count]
 
 
-def lift_constants(graph: FunctionGraph) -> list[Array]:
-    """Turn large constants into further inputs of the graph, and return their values."""
+def _is_large(value: Array) -> bool:
+    return value.size > LARGE_CONSTANT and value.dtype.kind != "b"
+
+
+def lift_constants(
+    graph: FunctionGraph, wanted: Callable[[Array], bool] = _is_large
+) -> list[Array]:
+    """Turn constants, by default the large ones, into further inputs; return their values."""
     used = dict.fromkeys(variable for node in graph.toposort() for variable in node.inputs)
-    large = [v for v in used if isinstance(v, Constant) and isinstance(v.data, np.ndarray)]
-    large = [v for v in large if v.data.size > LARGE_CONSTANT and v.data.dtype.kind != "b"]
-    for constant in large:
+    arrays = [v for v in used if isinstance(v, Constant) and isinstance(v.data, np.ndarray)]
+    lifted = [v for v in arrays if wanted(v.data)]
+    for constant in lifted:
         graph.add_input(argument := constant.type())
         graph.replace(constant, argument)
-    return [constant.data for constant in large]
+    return [constant.data for constant in lifted]
 
 
 def _sizes(jaxpr: Any) -> Iterator[int]:

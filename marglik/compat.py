@@ -107,4 +107,6 @@ def loo_pit_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
     if ARVIZ_0:
         return az.plot_loo_pit(idata, y="y", ecdf=True, figsize=size).figure
     options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
-    return az.plot_loo_pit(idata, var_names=["y"], **options).viz["figure"].item()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # from its own use of xarray
+        return az.plot_loo_pit(idata, var_names=["y"], **options).viz["figure"].item()

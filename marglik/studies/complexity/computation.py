@@ -13,11 +13,10 @@ import xarray as xr
 from marglik import compat
 from marglik.compat import Array
 from marglik.models import polynomial, polynomial_curve
+from marglik.studies._predictions import predictive_groups
 from marglik.study import Results, Settings
 from marglik.sweeps import sweep
 from marglik.target import Target
-from marglik.target.naming import labelled
-from marglik.target.numpy_mode import MODE
 
 TRUTH = (0.5, -1.0, -0.8, 2.0)  # coefficients of 1, x, x², x³
 NOISE_SD = 0.4
@@ -128,18 +127,4 @@ def sample(model: pm.Model, settings: Settings, degree: int) -> dict[str, xr.Dat
     draws = {rv.name: raw["posterior"][rv.name].values for rv in model.free_RVs}
     groups = compat.groups(target.named_to_idata(draws, "chains"))
     groups["sample_stats"] = raw["sample_stats"][["diverging", "energy", "step_size", "depth"]]
-    groups["constant_data"] = labelled(model, target.data, ())
-    # Given observed_data, PyMC 5 would list y twice in the model's observed_RVs.
-    predicted = pm.sample_posterior_predictive(
-        compat.container({name: groups[name] for name in ("posterior", "constant_data")}),
-        model,
-        random_seed=rng,
-        progressbar=False,
-        compile_kwargs={"mode": MODE},
-    )
-    groups["posterior_predictive"] = compat.groups(predicted)["posterior_predictive"]
-    points = target.from_named({name: np.concatenate(x) for name, x in draws.items()})
-    like = groups["posterior_predictive"]["y"]
-    pointwise = target.pointwise_log_likelihood(points).reshape(like.shape)
-    groups["log_likelihood"] = like.copy(data=pointwise).to_dataset()
-    return groups
+    return groups | predictive_groups(model, groups["posterior"], rng)

@@ -9,4 +9,6 @@ from marglik.studies.misspecification.computation import compute
 from marglik.studies.misspecification.findings import report
 from marglik.study import Study
 
-STUDY = Study("misspecification", "What does a wrong model converge to?", compute, report)
+STUDY = Study(
+    "misspecification", "What does a wrong model converge to?", compute, report, split=True
+)

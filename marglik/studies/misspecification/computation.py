@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -15,15 +16,15 @@ from marglik.divergence import (
     PlanarMixture,
     conditional_entropy,
     conditional_kl,
+    cross_entropy,
     expectation,
     posterior_predictive,
 )
 from marglik.estimation import estimate
 from marglik.models.noisy_line import NOISES, noisy_line
 from marglik.studies._lines import PARAMETERS, PRIORS, Posterior, log_line, maximum_likelihood
+from marglik.studies._predictions import predictive_groups
 from marglik.study import Results, Settings
-from marglik.target import Target
-from marglik.target.numpy_mode import MODE
 
 TRUTH = PlanarMixture([(0.4, 0.3, 0.3, 0.5, 0.1, 0.8), (0.6, -0.3, -0.3, 0.3, 0.4, 0.8)])
 SIZES = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000)
@@ -31,19 +32,22 @@ COVERAGE_SIZES = (30, 100, 300, 1000, 3000)
 LEVEL = 0.95
 Z = stats.norm.ppf((1 + LEVEL) / 2)
 FACTORS = np.array(list(product((1, 0.9, 0.95, 1.05, 1.1), repeat=3)))  # the first changes nothing
-N_NODES = 64
+N_NODES = 64  # ample for a line's log density, which is quadratic; not for the truth's
 N_RIVALS = 500
 
 
 def compute(settings: Settings) -> Results:
     """Run every part."""
-    best = optimum()
     rivals, posteriors = _rivals(settings)
-    parts = [_surface(best), _approach(settings), _coverage(settings, best), rivals]
-    data = xr.merge(parts, compat="equals", join="exact").assign(
-        neighbour_wins=("sample", _neighbour_wins(settings))
-    )
+    parts = settings.cells(_part, ["surface", "approach", "coverage", "neighbours"])
+    data = xr.merge([*parts, rivals], compat="equals", join="exact")
     return Results(data.assign_attrs(level=LEVEL, n_rivals=N_RIVALS, **PRIORS), posteriors)
+
+
+def _part(settings: Settings, name: str) -> xr.Dataset:
+    if name == "surface":
+        return surface()
+    return {"approach": _approach, "coverage": coverage, "neighbours": neighbours}[name](settings)
 
 
 def optimum() -> Array:
@@ -55,7 +59,12 @@ def optimum() -> Array:
 
 def divergence(parameters: Array) -> Array:
     """The conditional KL of lines that have `PARAMETERS` along the last axis."""
-    return conditional_kl(TRUTH, log_line(parameters), n_nodes=N_NODES).value
+    return cross_entropy(TRUTH, log_line(parameters), n_nodes=N_NODES).value - _entropy()
+
+
+@cache
+def _entropy() -> float:
+    return conditional_entropy(TRUTH).value
 
 
 def _influence(x: Array, y: Array, parameters: Array, mean_x: Array, var_x: Array) -> Array:
@@ -67,9 +76,9 @@ def _influence(x: Array, y: Array, parameters: Array, mean_x: Array, var_x: Arra
     return np.stack([residual - mean_x * on_slope, on_slope, on_sd], axis=-2)
 
 
-def _surface(best: Array) -> xr.Dataset:
+def surface() -> xr.Dataset:
     """Two slices of the KL through the optimum, and the two variances there."""
-    steps = np.linspace(-1, 1, 41)
+    best, steps = optimum(), np.linspace(-1, 1, 41)
     axes = dict(zip(PARAMETERS, best[:, None] + np.outer([0.15, 0.3, 0.1], steps), strict=True))
     slices = {
         "kl_by_intercept": (("intercept", "slope"), (axes["intercept"][:, None], best[2])),
@@ -88,7 +97,7 @@ def _surface(best: Array) -> xr.Dataset:
             "optimum": ("parameter", best),
             "sandwich_ratio": ("parameter", np.sqrt(sandwich / assumed)),
             "least_kl": divergence(best),
-            "entropy": conditional_entropy(TRUTH).value,
+            "entropy": _entropy(),
             "best_neighbour_kl": divergence(best * FACTORS[1:]).min(),
             **surfaces,
         },
@@ -98,7 +107,6 @@ def _surface(best: Array) -> xr.Dataset:
 
 def _approach(settings: Settings) -> xr.Dataset:
     """Fits and scores on the first n rows of each replicate."""
-    settings.progress("growing samples")
     replicates = 4 if settings.quick else 40
     x, y = np.reshape(
         TRUTH.sample(replicates * SIZES[-1], settings.rng("approach")), (2, replicates, -1)
@@ -124,9 +132,9 @@ def _credible(posterior: Posterior) -> Array:
     return np.array([posterior.quantile((1 + side * LEVEL) / 2) for side in (-1, 1)])
 
 
-def _coverage(settings: Settings, best: Array) -> xr.Dataset:
+def coverage(settings: Settings) -> xr.Dataset:
     """How often each kind of interval holds the optimum."""
-    settings.progress("coverage")
+    best = optimum()
     trials, shares = 200 if settings.quick else 2000, []
     for n in COVERAGE_SIZES:
         rng, hits = settings.rng("coverage", n), []
@@ -143,62 +151,46 @@ def _coverage(settings: Settings, best: Array) -> xr.Dataset:
     )
 
 
-def _neighbour_wins(settings: Settings) -> list[bool]:
+def neighbours(settings: Settings) -> xr.Dataset:
     """Whether some neighbour of the fit to a large sample is closer to the truth than the fit."""
-    settings.progress("neighbours")
     rng = settings.rng("neighbours")
     samples = (TRUTH.sample(SIZES[-1], rng) for _ in range(20 if settings.quick else 200))
-    return [bool(divergence(maximum_likelihood(x, y) * FACTORS).argmin()) for x, y in samples]
+    wins = [divergence(maximum_likelihood(x, y) * FACTORS).argmin() > 0 for x, y in samples]
+    return xr.Dataset({"neighbour_wins": ("sample", wins)})
 
 
 def _rivals(settings: Settings) -> tuple[xr.Dataset, dict[str, InferenceData]]:
     """Evidence, LOO and true KL of each kind of noise, on one sample."""
     x, y = TRUTH.sample(N_RIVALS, settings.rng("rivals"))
-    rows, pointwise, posteriors = [], [], {}
-    for noise in NOISES:
-        settings.progress(f"{noise} noise")
-        model, rng = noisy_line(x, y, noise, **PRIORS), settings.rng(noise)
-        target_se = 0.05 if settings.quick else 0.01
-        evidence = estimate(model, random_seed=rng, progressbar=False, target_se=target_se)
-        loo = estimate(model, "loo", random_seed=rng, progressbar=False)
-        log_q = posterior_predictive(model, evidence.idata)
-        kl = conditional_kl(TRUTH, log_q, n_nodes=N_NODES)
-        assert loo.details is not None
-        pointwise.append(loo.details["pointwise"].values)
-        row = {
-            "log_evidence": evidence.value,
-            "se": evidence.se,
-            "evidence_reliable": evidence.reliable,
-            "elpd_loo": loo.value,
-            "loo_reliable": loo.reliable,
-            "kl": kl.value,
-            "kl_grid_error": kl.grid_error,
-        }
-        rows.append(xr.Dataset(row, {"noise": noise}))
-        posteriors[noise] = _with_predictions(model, evidence.idata, rng)
+    rows, pointwise, groups = zip(*settings.cells(_rival, NOISES, x=x, y=y), strict=True)
     gain_se = np.sqrt(N_RIVALS) * np.std(np.subtract(pointwise, pointwise[0]), axis=1)
     data = xr.concat(rows, "noise").assign(elpd_gain_se=("noise", gain_se))
+    posteriors = dict(zip(NOISES, map(compat.container, groups), strict=True))
     return data.assign(x=("observation", x), y=("observation", y)), posteriors
 
 
-def _with_predictions(
-    model: pm.Model, idata: InferenceData, rng: np.random.Generator
-) -> InferenceData:
-    """A thinned posterior, with the groups that ArviZ's predictive checks need."""
-    target, groups = Target(model), compat.groups(idata)
-    posterior = groups["posterior"].thin(draw=max(1, groups["posterior"].sizes["draw"] // 1000))
-    predicted = pm.sample_posterior_predictive(
-        compat.container({"posterior": posterior}),
-        model,
-        random_seed=rng,
-        progressbar=False,
-        compile_kwargs={"mode": MODE},
-    )
-    simulated = compat.groups(predicted)["posterior_predictive"]
-    points = target.from_named({str(k): np.concatenate(v.values) for k, v in posterior.items()})
-    scores = target.pointwise_log_likelihood(points).reshape(simulated["y"].shape)
-    added = {
-        "posterior_predictive": simulated,
-        "log_likelihood": simulated.copy(data={"y": scores}),
+def _rival(
+    settings: Settings, noise: str, x: Array, y: Array
+) -> tuple[xr.Dataset, Array, dict[str, xr.Dataset]]:
+    """One model's scores, its pointwise LOO, and the groups of a thinned posterior."""
+    model, rng = noisy_line(x, y, noise, **PRIORS), settings.rng(noise)
+    target_se, n_draws = (0.05, 250) if settings.quick else (0.01, 1000)
+    evidence = estimate(model, random_seed=rng, progressbar=False, target_se=target_se)
+    loo = estimate(model, "loo", random_seed=rng, progressbar=False)
+    assert loo.details is not None
+    log_q = posterior_predictive(model, evidence.idata, max_draws=n_draws)
+    kl = conditional_kl(TRUTH, log_q, n_nodes=N_NODES)
+    row = {
+        "log_evidence": evidence.value,
+        "se": evidence.se,
+        "evidence_reliable": evidence.reliable,
+        "elpd_loo": loo.value,
+        "loo_reliable": loo.reliable,
+        "kl": kl.value,
+        "kl_grid_error": kl.grid_error,
     }
-    return compat.container({**groups, "posterior": posterior, **added})
+    groups = compat.groups(evidence.idata)
+    step = max(1, groups["posterior"].sizes["draw"] // n_draws)
+    groups["posterior"] = groups["posterior"].thin(draw=step)
+    groups |= predictive_groups(model, groups["posterior"], rng)
+    return xr.Dataset(row, {"noise": noise}), loo.details["pointwise"].values, groups

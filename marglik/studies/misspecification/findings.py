@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import matplotlib.pyplot as plt
+import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
 
 from marglik import compat
 from marglik.plots.style import WIDTH
@@ -13,6 +15,7 @@ from marglik.studies.misspecification import figures
 from marglik.study import Plot, Report, Results, Table
 
 RIVAL_COLUMNS = ["log_evidence", "se", "elpd_loo", "elpd_gain_se", "kl"]
+SIZE = (WIDTH, 2.4)
 
 
 def report(results: Results) -> Report:
@@ -44,8 +47,7 @@ def report(results: Results) -> Report:
                 f"Coverage in {int(data['trials']):,} samples of each size, ±2 se. The dashed line "
                 "follows from the ratio of the sandwich sd to the posterior's.",
             ),
-            *_checks(results, "normal"),
-            *_checks(results, str(rivals["log_evidence"][1:].idxmax())),
+            *_checks(results),
         ],
         tables=[
             Table(
@@ -92,23 +94,36 @@ def _finding(data: xr.Dataset) -> str:
     )
 
 
-def _checks(results: Results, noise: str) -> list[Plot]:
-    """ArviZ's two predictive checks of one model."""
-    idata, size = results.posteriors[noise], (WIDTH, 2.6)
-    density, pit = compat.predictive_figure(idata, size), compat.loo_pit_figure(idata, size)
-    for made_by_pyplot in (density, pit):
-        made_by_pyplot.set_layout_engine("constrained")
-        plt.close(made_by_pyplot)
-    return [
-        Plot(
-            f"predictive_{noise}",
-            density,
-            f"The density of the observed y (black) among those simulated with {noise} noise.",
-        ),
-        Plot(
-            f"loo_pit_{noise}",
-            pit,
-            f"LOO-PIT with {noise} noise: the distribution function of each observation's "
-            "predictive quantile, minus the uniform one. A calibrated model stays near zero.",
-        ),
-    ]
+def _checks(results: Results) -> list[Plot]:
+    """ArviZ's predictive checks of the normal line, and of the rival with the most evidence."""
+    plots, x = [], results.data["x"].values
+    for noise in ("normal", str(results.data["log_evidence"][1:].idxmax().item())):
+        idata, title = results.posteriors[noise], f"{noise.capitalize()} noise"
+        density = _titled(compat.predictive_figure(idata, SIZE), title, "y", "Density")
+        caption = f"The density of the observed y (black) among those simulated with {noise} noise."
+        plots.append(Plot(f"predictive_{noise}", density, caption))
+        for name, rows, keep in (
+            ("all", "all rows", np.arange(len(x))),
+            ("right", "the fifth of rows with the largest x", np.argsort(x)[-len(x) // 5 :]),
+        ):
+            groups = compat.groups(idata).items()
+            part = {k: v.isel(observation=keep, missing_dims="ignore") for k, v in groups}
+            pit = compat.loo_pit_figure(compat.container(part), SIZE)
+            plots.append(
+                Plot(
+                    f"loo_pit_{noise}_{name}",
+                    _titled(pit, f"{title}, {rows}", "LOO-PIT", "ECDF − uniform"),
+                    f"The predictive quantile of each left-out y with {noise} noise, over {rows}. "
+                    "The true model would stay near zero for any choice of rows by x.",
+                )
+            )
+    return plots
+
+
+def _titled(figure: Figure, title: str, xlabel: str, ylabel: str) -> Figure:
+    """One of ArviZ's figures, labelled and taken back from pyplot."""
+    figure.axes[0].set(title=title, xlabel=xlabel, ylabel=ylabel)
+    figure.axes[0].set_ylim(figure.axes[0].get_ylim() * np.array(1.08))
+    figure.set_layout_engine("constrained")
+    plt.close(figure)
+    return figure

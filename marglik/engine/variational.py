@@ -21,7 +21,7 @@ from marglik.target.minibatch import Density, Terms
 
 CHUNK = 25  # steps in one call of the compiled loop
 PAIRS = 8  # of opposite draws in one step
-RATES = (0.1, 0.03, 0.01, 0.003)  # Adam's steps, in standard deviations of the current Gaussian
+RATES = (0.1, 0.03, 0.01, 0.003, 0.001)  # Adam's steps, in sds of the current Gaussian
 _ADAM = optax.scale_by_adam()
 
 
@@ -62,7 +62,7 @@ def fit(
         bound,
         lambda q, rate, n_steps: stage(density, q, shape, rate, n_steps, rng, budget),
         score,
-        rates=RATES[large:],
+        rates=RATES[1:] if large else RATES[:-1],  # one draw a step needs lower ones
         length=max(500 if large else 200, 4 * epoch),
         tolerance=0.01 + 1e-4 * dim,
         max_steps=max_steps,

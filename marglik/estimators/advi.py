@@ -38,7 +38,8 @@ def advi(
     maximises the left side over Gaussians in the unconstrained coordinates, then estimates it
     from fresh draws, on all the data and in float64. The gap is whatever a Gaussian cannot
     express: skew, other modes and, in the mean-field family, correlations. It differs between
-    models, so the larger bound need not belong to the larger evidence.
+    models, so the larger bound need not belong to the larger evidence. ``details`` holds the
+    Gaussian's ``center`` and ``sd`` by unconstrained coordinate.
 
     Parameters
     ----------
@@ -86,6 +87,8 @@ def advi(
 
     n_draws = max(min(1000, DRAW_ELEMENTS // target.dim), 16)
     draws = fit.q.place(rng.standard_normal((1, n_draws, target.dim)))
+    center, scale = fit.q
+    sd = scale if scale.ndim == 1 else np.linalg.norm(scale, axis=1)
     return Estimate(
         value=bound.value,
         se=bound.se if math.isfinite(bound.se) else None,
@@ -94,7 +97,7 @@ def advi(
         checks=fit.checks(bound),
         notes=(f"The family is {family}.", *notes),
         idata=target.to_idata(draws, "approximate"),
-        details=fit.curves(),
+        details=fit.curves().assign(center=("coordinate", center), sd=("coordinate", sd)),
     )
 
 

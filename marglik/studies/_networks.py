@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
+import xarray as xr
 from matplotlib.axes import Axes
 
 from marglik.compat import Array, InferenceData
@@ -16,7 +18,7 @@ from marglik.estimation import estimate
 from marglik.models import mlp, mlp_predict
 from marglik.results import Estimate
 
-HIDDEN = 50
+HIDDEN, N_FOLDS = 50, 3
 MINIBATCHES = {"batch_size": 128, "dtype": "float32"}
 NO_HURRY = 3600  # seconds: steps end a run, so a busy machine gives the same numbers
 
@@ -24,6 +26,20 @@ NO_HURRY = 3600  # seconds: steps end a run, so a busy machine gives the same nu
 def classifier(images: Images) -> pm.Model:
     """One hidden layer of tanh units. Its Data ``prior_sd`` is what the studies choose."""
     return mlp(images.x, images.y, HIDDEN, n_classes=images.n_classes)
+
+
+def fitting(images: Images, method: str, n_steps: int) -> dict[str, Any]:
+    """The options of a run on the classifier. A fold gets as many steps as a fit to all the data.
+
+    `n_steps` is for up to 4,000 images, and grows with the root of their number beyond that.
+    """
+    n_steps = round(n_steps * max(len(images.y) / 4000, 1) ** 0.5)
+    own: dict[str, dict[str, Any]] = {
+        "advi": {"max_steps": n_steps},
+        "sgld": {"n_chains": 2, "n_steps": n_steps},
+        "kfold": {"k": N_FOLDS, "fit": "advi", "max_steps": n_steps},
+    }
+    return {"target_se": 30, **MINIBATCHES, **own[method]}
 
 
 def recorded(
@@ -50,6 +66,16 @@ def tested(
     with np.errstate(divide="ignore"):
         score = np.log(probability[np.arange(len(y)), y]).mean()
     return {"accuracy": float(np.mean(probability.argmax(axis=1) == y)), "test_score": float(score)}
+
+
+def table_of(records: pd.DataFrame, keys: list[str]) -> xr.Dataset:
+    """One record a row, as arrays over the columns `keys`."""
+    return xr.Dataset.from_dataframe(records.set_index(keys))
+
+
+def peak(curve: xr.DataArray) -> float:
+    """Where a curve over one dim is highest."""
+    return float(curve.to_series().idxmax())
 
 
 def log_axis(ax: Axes, ticks: Array, label: str) -> None:

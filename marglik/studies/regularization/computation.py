@@ -12,7 +12,7 @@ import xarray as xr
 from marglik import compat
 from marglik.engine import predictive
 from marglik.models import linear_gaussian
-from marglik.studies._networks import HIDDEN, MINIBATCHES, classifier, recorded, tested
+from marglik.studies._networks import HIDDEN, classifier, fitting, peak, recorded, table_of, tested
 from marglik.study import Results, Settings
 from marglik.target import Target
 
@@ -31,33 +31,29 @@ RIDGE_METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 SLOW = ("annealed_langevin", "advi (fullrank)", "gd", "kfold")  # left out of a quick run
 
-N_FOLDS, N_SEEDS = 3, 2
-NETWORK_METHODS: dict[str, dict[str, Any]] = {
-    "advi": {"max_steps": 6000},
-    "sgld": {"n_chains": 2, "n_steps": 1000},
-    "kfold": {"k": N_FOLDS, "fit": "advi", "max_steps": 3000},
-}
-QUICKER: dict[str, dict[str, Any]] = {
-    "advi": {"max_steps": 2000},
-    "sgld": {"n_steps": 500},
-    "kfold": {"max_steps": 1000},
-}
+N_SEEDS = 2
+STEPS = {"advi": 4500, "sgld": 1000, "kfold": 4500}
+QUICK_STEPS = {"advi": 1000, "sgld": 400, "kfold": 1000}
 
 
 def compute(settings: Settings) -> Results:
     """The ridge regression, then each method's sweep over the network once for each seed."""
-    images = settings.images()
+    images, steps = settings.images(), QUICK_STEPS if settings.quick else STEPS
     (ridge,) = settings.cells(_ridge, [()])
-    runs = settings.cells(_network, list(NETWORK_METHODS))
-    network = _by(pd.concat(runs), ["method", "seed", "prior_sd"])
+    runs = settings.cells(_network, list(steps.items()))
+    network = table_of(pd.concat(runs), ["method", "seed", "prior_sd"]).sel({"method": list(steps)})
+    chosen = peak(network["value"].sel({"method": "advi"}).mean("seed"))
+    (longer,) = settings.cells(_longer, [(chosen, 8 * steps["advi"])])
     ridge = ridge.rename({name: f"ridge_{name}" for name in ridge.variables})
     return Results(
-        ridge.merge(network.sel({"method": list(NETWORK_METHODS)})).assign_attrs(
+        ridge.merge(network)
+        .assign({f"longer_{name}": value for name, value in longer.items()})
+        .assign_attrs(
             images=images.name,
             n_train=len(images.y),
             n_test=len(images.y_test),
             hidden=HIDDEN,
-            options=str({name: _options(settings, name) for name in NETWORK_METHODS}),
+            options=str({name: fitting(images, name, count) for name, count in steps.items()}),
             ridge_terms=N_TERMS,
             ridge_rows=N_ROWS,
             ridge_true_sd=TRUE_SD,
@@ -74,7 +70,7 @@ def _ridge(settings: Settings) -> xr.Dataset:
     unseen = Target(linear_gaussian(design[N_ROWS:], y[N_ROWS:], noise=1.0))
     labels = [label for label in RIDGE_METHODS if not (settings.quick and label in SLOW)]
     records = []
-    for sd in (0.03, 0.3, 3.0) if settings.quick else (0.03, 0.06, 0.1, 0.2, 0.3, 0.6, 1.0, 3.0):
+    for sd in (0.03, 0.3, 3.0) if settings.quick else (0.03, 0.1, 0.2, 0.3, 0.6, 1.0, 3.0):
         pm.set_data({"prior_sd": sd}, model=model)
         for label in labels:
             method, options = RIDGE_METHODS[label]
@@ -85,17 +81,17 @@ def _ridge(settings: Settings) -> xr.Dataset:
                 scores, _ = predictive.log_predictive(predictive.pointwise(unseen, draws), 1)
                 record["test_score"] = scores.mean()
             records.append({"method": label, "sd": sd, **record})
-    return _by(pd.DataFrame(records), ["method", "sd"]).sel({"method": labels})
+    return table_of(pd.DataFrame(records), ["method", "sd"]).sel({"method": labels})
 
 
-def _network(settings: Settings, method: str) -> pd.DataFrame:
+def _network(settings: Settings, method: str, n_steps: int) -> pd.DataFrame:
     images = settings.images()
     model, records = classifier(images), []
     for seed in range(N_SEEDS):
         for sd in (0.1, 0.5, 3.0) if settings.quick else (0.03, 0.1, 0.3, 0.6, 1.5, 5.0):
             pm.set_data({"prior_sd": sd}, model=model)
             rng = settings.rng(method, seed)  # the same folds at every sd
-            result, record = recorded(model, method, rng, **_options(settings, method))
+            result, record = recorded(model, method, rng, **fitting(images, method, n_steps))
             if result.idata is not None:
                 record |= tested(model, result.idata, images.x_test, images.y_test)
             records.append({"method": method, "seed": seed, "prior_sd": sd, **record})
@@ -103,10 +99,11 @@ def _network(settings: Settings, method: str) -> pd.DataFrame:
     return pd.DataFrame(records)
 
 
-def _options(settings: Settings, method: str) -> dict[str, Any]:
-    quicker = QUICKER[method] if settings.quick else {}
-    return {"target_se": 20, **MINIBATCHES, **NETWORK_METHODS[method], **quicker}
-
-
-def _by(records: pd.DataFrame, keys: list[str]) -> xr.Dataset:
-    return xr.Dataset.from_dataframe(records.set_index(keys))
+def _longer(settings: Settings, prior_sd: float, n_steps: int) -> dict[str, Any]:
+    """ADVI with room to converge, which shows how much the sweep's short runs leave out."""
+    images = settings.images()
+    model, options = classifier(images), fitting(images, "advi", n_steps) | {"target_se": 10}
+    pm.set_data({"prior_sd": prior_sd}, model=model)
+    result, record = recorded(model, "advi", settings.rng("longer"), **options)
+    steps = {"steps": int(result.details["step"][-1])}
+    return record | steps | tested(model, result.idata, images.x_test, images.y_test)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -10,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from marglik.plots.style import INK, literal, method_style, new_figure, plot_method
-from marglik.studies._networks import at_edge, log_axis
+from marglik.studies._networks import at_edge, log_axis, peak
 from marglik.study import Plot, Report, Results, Table
 
 PREDICTIVE = ("loo", "kfold")
@@ -24,7 +26,8 @@ def report(results: Results) -> Report:
     ridge = ridge.rename({name: str(name).removeprefix("ridge_") for name in ridge.variables})
     network = data.drop_dims(["ridge_method", "ridge_sd"])
     choices, ridge_choices = _network_choices(network), _ridge_choices(ridge)
-    cells = network.to_dataframe(["method", "prior_sd", "seed"])
+    runs = network[[name for name in network if network[name].ndim]]
+    cells = runs.to_dataframe(["method", "prior_sd", "seed"])
     return Report(
         finding=f"{_network_finding(network, choices)}\n\n{_ridge_finding(ridge, ridge_choices)}",
         plots=[
@@ -60,7 +63,7 @@ def _network_choices(network: xr.Dataset) -> pd.DataFrame:
     curves = {name: network["value"].sel({"method": name}) for name in NAMES}
     curves["test score"] = network["test_score"].sel({"method": "advi"})
     for name, curve in curves.items():
-        choice = float(curve.mean("seed").idxmax())
+        choice = peak(curve.mean("seed"))
         rows[name] = {
             "prior_sd": choice,
             "by_seed": ", ".join(f"{sd:g}" for sd in curve.idxmax("prior_sd").values),
@@ -85,11 +88,17 @@ def _network_finding(network: xr.Dataset, choices: pd.DataFrame) -> str:
     by_bound, by_folds, best = choices.loc[["advi", "kfold", "test score"], "prior_sd"]
     strength = ("the same", "stronger", "weaker")[int(np.sign(by_folds - by_bound))]
     error = np.sqrt(np.prod([p := choices.loc["advi", "test_accuracy"], 1 - p]))
+    short = float(network["value"].sel({"method": "advi", "prior_sd": by_bound}).mean())
     return (
         f"{' '.join(sentences)} The test score peaks at {best:g}{at_edge(best, grid)}. ADVI's "
         f"bound asks for {strength} regularisation {'as' if by_bound == by_folds else 'than'} "
         "cross-validation. An accuracy has a standard error of "
-        f"{error / np.sqrt(network.attrs['n_test']):.1%}."
+        f"{error / np.sqrt(network.attrs['n_test']):.1%}.\n\n"
+        f"The sweeps cut ADVI short, and its bound at {by_bound:g} is {short:,.0f} nats. After "
+        f"{int(network['longer_steps']):,} steps it has "
+        f"{'converged' if network['longer_reliable'] else 'still not converged'}, at "
+        f"{float(network['longer_value']):,.0f} ± {float(network['longer_se']):.0f} nats, with a "
+        f"test accuracy of {float(network['longer_accuracy']):.1%}."
     )
 
 
@@ -109,7 +118,7 @@ def _ridge_choices(ridge: xr.Dataset) -> pd.DataFrame:
 def _ridge_finding(ridge: xr.Dataset, choices: pd.DataFrame) -> str:
     exact = choices.loc["exact", "prior_sd"]
     others = [f"{name} {sd:g}" for name, sd in choices["prior_sd"].items() if sd != exact]
-    best = float(ridge["test_score"].sel({"method": "exact"}).idxmax())
+    best = peak(ridge["test_score"].sel({"method": "exact"}))
     return (
         f"In the ridge regression the exact evidence peaks at {exact:g}"
         f"{at_edge(exact, ridge['sd'].values)} and the test score at {best:g}. "
@@ -123,7 +132,7 @@ def _ridge_figure(ridge: xr.Dataset) -> Figure:
     n_rows, handles = ridge.attrs["ridge_rows"], []
     for label in ridge["method"].values:
         run = ridge.sel({"method": label})
-        draw = {"reliable": run["reliable"], "markersize": 3.5}
+        draw: dict[str, Any] = {"reliable": run["reliable"], "markersize": 3.5}
         if label in PREDICTIVE:
             handles.append(plot_method(scores, sd, run["value"] / n_rows, label, **draw))
             continue
@@ -157,10 +166,10 @@ def _network_figure(network: xr.Dataset) -> Figure:
     ]
     _over_seeds(accuracy, advi["accuracy"], "test images, ADVI's network", True)
     for name in NAMES:
-        choice = network["value"].sel({"method": name}).mean("seed").idxmax()
+        choice = peak(network["value"].sel({"method": name}).mean("seed"))
         look = method_style(name) | {"marker": "", "linewidth": 0.8}
         for ax in (scores if name == "kfold" else bounds, accuracy):
-            ax.axvline(float(choice), **look)
+            ax.axvline(choice, **look)
     low, high = float(advi["value"].min()), float(network["value"].loc[["advi", "sgld"]].max())
     bounds.set(
         ylabel="Bound on log evidence (nats)",
@@ -178,7 +187,7 @@ def _network_figure(network: xr.Dataset) -> Figure:
 def _over_seeds(
     ax: Axes, values: xr.DataArray, label: str, reliable: xr.DataArray | bool
 ) -> Line2D:
-    style = {"color": INK, "marker": "."} | method_style(label)
+    style: dict[str, Any] = {"color": INK, "marker": "."} | method_style(label)
     passed = xr.zeros_like(values, bool) | reliable
     sd = values["prior_sd"].values
     for run, good in zip(values, passed, strict=True):

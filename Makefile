@@ -2,19 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test lint
+.PHONY: run test examples lint wheel-test
 
 run: $(VENV)/.installed
 	$(BIN)/marglik study complexity --out results
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --ignore tests/manual
+
+examples: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q -n 2 tests/manual
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel-test:
+	.ci/wheel $(PYTHON)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -81,12 +81,20 @@ class Naming:
 
 
 def labelled(model: pm.Model, arrays: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
-    """Arrays of the model's variables, with its dims and coords after the `leading` dims."""
+    """Arrays of the model's variables, with its dims and coords after the `leading` dims.
+
+    PyMC lets a variable claim a dim that does not fit it, as Bambi's intercept-only mean does.
+    Such an axis is numbered instead.
+    """
+    sizes = {dim: len(labels) for dim, labels in model.coords.items() if labels is not None}
     variables = {}
     for name, array in arrays.items():
-        given = dict(enumerate(model.named_vars_to_dims.get(name, ())))
-        own = [given.get(i) or f"{name}_dim_{i}" for i in range(array.ndim - len(leading))]
-        variables[name] = xr.Variable((*leading, *own), array)
+        given, dims = dict(enumerate(model.named_vars_to_dims.get(name, ()))), list(leading)
+        for i, size in enumerate(array.shape[len(leading) :]):
+            dim = given.get(i)
+            fits = dim and dim not in dims and sizes.setdefault(dim, size) == size
+            dims.append(str(dim) if fits else f"{name}_dim_{i}")
+        variables[name] = xr.Variable(dims, array)
     coords = {
         dim: np.arange(size) if model.coords.get(dim) is None else list(model.coords[dim])
         for variable in variables.values()

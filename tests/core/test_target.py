@@ -120,3 +120,13 @@ def test_a_posterior_predictive_in_between_changes_nothing():
     model = build(normal_mean)
     pm.sample_posterior_predictive(idata, model=model, progressbar=False)
     assert_right(run(model), -4.0750)
+
+
+def test_a_dim_that_does_not_fit_its_variable_is_numbered():
+    with pm.Model(coords={"row": list("abc")}) as model:
+        mean = pm.Deterministic("mean", pm.Normal("mu")[None], dims="row")
+        pm.Normal("y", mean, observed=[0.5, 1.0, 1.5], dims="row")
+    result = marglik.estimate(model, random_seed=0)
+    assert result.value == pytest.approx(-4.0750, abs=4 * result.se)
+    assert result.idata["posterior"]["mean"].dims == ("chain", "draw", "mean_dim_0")
+    assert list(result.idata["observed_data"]["row"].values) == list("abc")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dis
 import hashlib
 import pickle
 import platform
 import site
 import sys
 import sysconfig
-from functools import cache
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from types import (
@@ -17,18 +20,27 @@ from types import (
     FunctionType,
     GetSetDescriptorType,
     MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
     ModuleType,
     SimpleNamespace,
 )
 from typing import Any
 
 import numpy as np
+from pytensor.compile import SharedVariable
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.op import HasInnerGraph
+from pytensor.tensor.random.type import RandomType
 
 from marglik.errors import EvidenceError
 
-_PACKAGES = ("marglik", "pymc", "pytensor", "arviz", "jax", "numpy", "scipy", "matplotlib")
+_PACKAGES = (
+    *("marglik", "pymc", "pytensor", "arviz", "jax", "optax", "nutpie"),
+    *("numpy", "scipy", "scikit-learn", "matplotlib"),
+)
+_NO_MEANING = ("_abc_impl", "__slotnames__", "__firstlineno__")  # in a class
 _HOME = Path(__file__).parent
 _LIBRARIES = (
     _HOME,
@@ -61,9 +73,9 @@ def code_version() -> str:
 def digest(*parts: object) -> str:
     """A key that is the same in every process, and changes with `parts` or `code_version`.
 
-    An installed library's function counts by name. The user's counts by its code and by the
-    values that it refers to. A PyTensor graph counts by its structure and constants, without
-    the values of its shared variables.
+    An installed library's function counts by its name and release. The user's counts by its code
+    and by the values and modules that it refers to, but not by files that it reads. A PyTensor
+    graph counts by its structure, constants and present data.
     """
     hashed = hashlib.sha256()
     try:
@@ -84,7 +96,8 @@ class _Describer(pickle.Pickler):
             return ascii(thing).encode()  # equal strings are pickled differently if they are one
         if type(thing) in (set, frozenset):
             return repr(sorted(map(digest, thing))).encode()
-        if isinstance(thing, np.ndarray | np.generic) and thing.dtype != object:
+        plain = type(thing) is np.ndarray or isinstance(thing, np.generic)  # not one with a mask
+        if plain and not thing.dtype.hasobject:
             return f"{thing.dtype}{thing.shape}".encode() + hashlib.sha256(thing.tobytes()).digest()
         return None
 
@@ -97,30 +110,29 @@ class _Describer(pickle.Pickler):
 def _meaning(thing: Any) -> object:
     match thing:
         case Variable():
-            data = thing.data if isinstance(thing, Constant) else None
-            return str(thing.type), thing.name, thing.owner, thing.index, data
+            return str(thing.type), thing.name, thing.owner, thing.index, _content(thing)
         case Apply():
             return thing.op, thing.inputs
         case HasInnerGraph():
             graph = thing.inner_inputs, thing.inner_outputs
             return type(thing), graph, repr(getattr(thing, "info", None))
+        case FromFunctionOp():  # which would pickle as the name of its function
+            return [vars(thing)]
         case Op() if hasattr(thing, "__props__") and _installed(type(thing).__module__):
-            return type(thing), [getattr(thing, name) for name in thing.__props__]
-        case FunctionType() if _installed(thing.__module__):
-            closure = thing.__closure__ if "<" in thing.__qualname__ else None
-            return thing.__module__, thing.__qualname__, closure
+            drawn_by = getattr(thing, "_random_fn", None)  # a CustomDist's `random`
+            return type(thing), [getattr(thing, name) for name in thing.__props__], drawn_by
         case FunctionType():
-            known = thing.__globals__
-            used = {name: known[name] for name in _names(thing.__code__) if name in known}
-            return thing.__code__, thing.__defaults__, thing.__kwdefaults__, thing.__closure__, used
+            return _function(thing)
+        case MethodType():
+            return thing.__func__, thing.__self__
         case type() if _installed(thing.__module__):
-            return thing.__module__, thing.__qualname__
+            return _release(thing.__module__), thing.__qualname__
         case type():
-            own = {name: v for name, v in vars(thing).items() if name not in _CLASS_CACHES}
-            return thing.__bases__, own
-        case ModuleType():
-            file = None if _installed(thing.__name__) else getattr(thing, "__file__", None)
-            return thing.__name__, file and Path(file).read_bytes()
+            return thing.__bases__, {k: v for k, v in vars(thing).items() if k not in _NO_MEANING}
+        case ModuleType() if _installed(thing.__name__):
+            return _release(thing.__name__)
+        case ModuleType():  # as it is in memory, which its file need not be
+            return [{k: v for k, v in vars(thing).items() if not k.startswith("__")}]
         case CodeType():
             return thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames
         case CellType():
@@ -129,27 +141,70 @@ def _meaning(thing: Any) -> object:
             return [thing.__func__]
         case property():
             return [thing.fget]
+        case cached_property():
+            return [thing.func]
         case MappingProxyType():
             return [dict(thing)]
-        case GetSetDescriptorType():
+        case GetSetDescriptorType() | MemberDescriptorType():
             return [thing.__name__]
-    if callable(thing) and hasattr(thing, "__wrapped__"):  # cached or jitted
-        return [thing.__wrapped__]
+    if callable(thing) and hasattr(thing, "__wrapped__") and _installed(type(thing).__module__):
+        return type(thing), thing.__wrapped__  # cached or jitted
     return None
 
 
-_CLASS_CACHES = ("_abc_impl", "__slotnames__")
+def _content(variable: Any) -> object:
+    if isinstance(variable, Constant):
+        return variable.data
+    is_data = isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
+    return variable.get_value(borrow=True) if is_data else None
 
 
-def _names(code: CodeType) -> list[str]:
-    """The global names that a function, or one defined inside it, may read."""
+def _function(function: FunctionType) -> object:
+    # A decorator copies __module__ and __qualname__, so only the globals say whose code runs.
+    known, code = function.__globals__, function.__code__
+    if _installed(home := known.get("__name__")):
+        if _installed(function.__module__) and "<" not in function.__qualname__:
+            return _release(function.__module__), function.__qualname__
+        return _release(home), code.co_qualname, function.__defaults__, function.__closure__
+    codes = _nested(code)
+    used = {name: known[name] for each in codes for name in each.co_names if name in known}
+    imported = [module for each in codes for module in _imports(each, known)]
+    defaults = function.__defaults__, function.__kwdefaults__
+    return code, defaults, function.__closure__, vars(function), used, imported
+
+
+def _nested(code: CodeType) -> list[CodeType]:
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
+    return [code, *(nested for each in inner for nested in _nested(each))]
+
+
+def _imports(code: CodeType, known: dict[str, Any]) -> Iterator[ModuleType]:
+    """The modules that the import statements inside a function would bring."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):
+                yield __import__(step.argval, known, None, names.argval, level.argval)
 
 
 @cache
+def _release(module: str) -> str:
+    """An installed module's name, with what changes when it is installed anew."""
+    package = sys.modules[module.partition(".")[0]]
+    file = Path(getattr(sys.modules[module], "__file__", None) or "")
+    source = file.read_bytes() if file.suffix == ".py" and file.is_file() else b""
+    return f"{module} {vars(package).get('__version__')} {hashlib.sha256(source).hexdigest()}"
+
+
 def _installed(module: str | None) -> bool:
-    if module == "__main__" or module not in sys.modules:
+    name = (module or "").partition(".")[0]
+    if name == "__main__" or module not in sys.modules or name not in sys.modules:
         return False
-    file = getattr(sys.modules[module], "__file__", None)
-    return file is None or any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)
+    known = vars(sys.modules[name])
+    place = known.get("__file__") or next(iter(known.get("__path__", ())), None)
+    return _in_library(place) if place else name in sys.stdlib_module_names
+
+
+@cache
+def _in_library(place: str) -> bool:
+    return any(Path(place).is_relative_to(folder) for folder in _LIBRARIES)

@@ -33,6 +33,7 @@ from marglik.plots.style import paper
 from marglik.provenance import digest, versions
 from marglik.report import Plot, Report, Table, tables
 from marglik.report.pages import require_writable, write_report, writing_to
+from marglik.results.storage import refuse_newer
 from marglik.seeds import keyed_rng
 
 __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
@@ -269,11 +270,7 @@ def _load(folder: Path) -> Results:
         raise EvidenceError(
             f"{folder} holds no complete results to draw from; run the study without --redraw."
         ) from error
-    if found > FORMAT_VERSION:
-        raise EvidenceError(
-            f"{path} has format version {found}, and this marglik reads up to {FORMAT_VERSION}; "
-            "upgrade marglik."
-        )
+    refuse_newer(path, found, FORMAT_VERSION)
     return Results(data, {name: compat.container(compat.groups(t)) for name, t in trees.items()})
 
 

@@ -6,7 +6,7 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import cloudpickle
 
 from marglik.cells.store import Store
 from marglik.errors import EvidenceError, UnreliableWarning
+from marglik.provenance import code_version, versions
 
 MAX_PENDING = 512  # cells handed to an executor at a time, which bounds the memory that they hold
 
@@ -110,15 +111,22 @@ def _on_executor(works: Iterator[tuple[int, Callable[[], Any]]], executor: Execu
 
 def _submit(executor: Executor, work: Callable[[], Any]) -> Future[bytes]:
     """Send a copy, so that lambdas reach processes, and threads share nothing with the caller."""
+    # A pool imports this very installation; a cluster's workers may have another.
+    expected = None if isinstance(executor, ProcessPoolExecutor) else code_version()
     try:
-        return executor.submit(_remotely, cloudpickle.dumps(work))
+        return executor.submit(_remotely, cloudpickle.dumps(work), expected)
     except Exception as error:  # a broken pool refuses more work, but what it finished is kept
         refused: Future[bytes] = Future()
         refused.set_exception(error)
         return refused
 
 
-def _remotely(work: bytes) -> bytes:
+def _remotely(work: bytes, expected_code: str | None) -> bytes:
+    if expected_code and expected_code != code_version():
+        raise EvidenceError(
+            f"A worker runs other code than this process (it has {versions()}); install the same "
+            "versions and the same source of marglik there, and restart it."
+        )
     with _TURN:
         return cloudpickle.dumps(_attempt(cloudpickle.loads(work)))
 

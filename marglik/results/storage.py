@@ -19,7 +19,17 @@ from marglik.compat import InferenceData
 from marglik.errors import EvidenceError
 
 FORMAT_VERSION = 1
+SWEEP_FORMAT_VERSION = 1  # of the Dataset that `sweep` returns, which xarray saves as it is
 GROUP = "marglik"
+
+
+def refuse_newer(source: object, found: int, known: int) -> None:
+    """Refuse what a later marglik saved in a format that this one does not know."""
+    if found > known:
+        raise EvidenceError(
+            f"{source} has format version {found}, and this marglik reads up to {known}; "
+            "upgrade marglik."
+        )
 
 
 def write(
@@ -54,11 +64,6 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, Any], xr.Dataset, Inferen
     if GROUP not in groups:
         raise EvidenceError(f"{path} holds no estimate; {way_out}.")
     details = groups.pop(GROUP)
-    found = details.attrs.pop("format_version")
-    if found > FORMAT_VERSION:
-        raise EvidenceError(
-            f"{path} has format version {found}, and this marglik reads up to {FORMAT_VERSION}; "
-            "upgrade marglik."
-        )
+    refuse_newer(path, details.attrs.pop("format_version"), FORMAT_VERSION)
     fields = json.loads(details.attrs.pop("estimate"))
     return fields, details, compat.container(groups) if groups else None

@@ -21,13 +21,12 @@ from marglik.cells.store import Store
 from marglik.engine.budget import progress_bar
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed, estimate
-from marglik.provenance import digest
+from marglik.provenance import digest, versions
+from marglik.results.storage import SWEEP_FORMAT_VERSION
 from marglik.seeds import keyed_rng, root_seed
 from marglik.sweeps.grid import MAX_CELLS, Axes, Recipe, axes_of, builder, coordinate, recipes_of
 from marglik.sweeps.records import Record
 from marglik.sweeps.snapshots import Snapshot, Subject
-
-FORMAT_VERSION = 1
 
 
 def sweep(
@@ -109,6 +108,8 @@ def sweep(
         raise EvidenceError(f"The sweep has {total:,} cells; keep it to {MAX_CELLS:,}.")
     if any(own.get("idata") is not None for _, own in recipes.values()):
         raise EvidenceError("idata holds the posterior of one point only; leave it out of a sweep.")
+    if any("random_seed" in own for _, own in recipes.values()):
+        raise EvidenceError("Each cell has its own seed; pass random_seed to sweep, not a method.")
     refuse_unusable(executor)
     store = None if checkpoint is None else Store(checkpoint)
     root = _root(random_seed, store)
@@ -119,7 +120,10 @@ def sweep(
         def finished(number: int, resumed: bool) -> None:
             report(f"{(done := next(counts))} of {total} cells", done / total)
 
-        cells = _cells(build, axes, recipes, root, sent=executor is not None, saved=bool(store))
+        # A builder may change anything between points, so each of its models is a new subject.
+        subject = Subject(model) if isinstance(model, pm.Model) else None
+        sent, saved = executor is not None, store is not None
+        cells = _cells(build, subject, axes, recipes, root, sent=sent, saved=saved)
         outcomes = run_cells(cells, executor, store, finished)
 
     records = (Record(reason=o.reason) if isinstance(o, Failure) else o for o in outcomes)
@@ -130,7 +134,7 @@ def sweep(
             for name, column in zip(Record._fields, zip(*records, strict=True), strict=True)
         },
         {name: coordinate(name, list(axis)) for name, axis in (axes | {"method": recipes}).items()},
-        {"format_version": FORMAT_VERSION, "random_seed": str(root)},
+        {"format_version": SWEEP_FORMAT_VERSION, "random_seed": str(root), "versions": versions()},
     )
     _warn(curves)
     return curves
@@ -148,6 +152,7 @@ def _root(random_seed: Seed, store: Store | None) -> int:
 
 def _cells(
     build: Callable[..., pm.Model],
+    swept: Subject | None,
     axes: Axes,
     recipes: Mapping[str, Recipe],
     root: int,
@@ -157,7 +162,6 @@ def _cells(
 ) -> Iterator[Cell]:
     """Build each point's model in turn. A cell that is `sent` away takes a snapshot of it."""
     recipe_keys = {label: digest(recipe) for label, recipe in recipes.items() if saved}
-    subject = None
     for labels in itertools.product(*axes.values()):
         point = dict(zip(axes, labels, strict=True))
         try:
@@ -166,8 +170,7 @@ def _cells(
             if sent or saved:
                 if not isinstance(model, pm.Model):
                     raise EvidenceError(f"Expected a pm.Model, but got {type(model).__name__}.")
-                if not (subject and subject.is_still(model)):
-                    subject = Subject(model)
+                subject = swept or Subject(model)
                 model_key = subject.key() if saved else None
                 model = subject.snapshot() if sent else model
         except Exception as error:

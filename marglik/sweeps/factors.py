@@ -11,6 +11,7 @@ from marglik.comparison.rules import is_evidence
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.results import Estimate
+from marglik.results.storage import SWEEP_FORMAT_VERSION, refuse_newer
 from marglik.sweeps.records import Record
 
 
@@ -95,6 +96,7 @@ def _evidences(curves: object, argument: str) -> xr.Dataset:
         curves.variables
     ):
         raise EvidenceError(f"{argument} is not a Dataset that sweep returned; pass that.")
+    refuse_newer(argument, curves.attrs.get("format_version", 0), SWEEP_FORMAT_VERSION)
     curves = curves if "method" in curves.dims else curves.expand_dims("method")
     usable = xr.apply_ufunc(is_evidence, curves["kind"], curves["route"], vectorize=True)
     grid = [dim for dim in usable.dims if dim != "method"]

@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 from marglik.errors import EvidenceError
@@ -29,7 +30,7 @@ def axes_of(model: object, grid: object, reserved: tuple[str, ...]) -> Axes:
             f"Cannot sweep a {type(model).__name__}; pass a pm.Model, or a function from the "
             "grid's names to one."
         )
-    if not isinstance(grid, Mapping):
+    if not isinstance(grid, Mapping) or not all(isinstance(name, str) for name in grid):
         raise EvidenceError("grid must map names to values, as in {'degree': range(9)}.")
     if taken := [name for name in grid if name in reserved]:
         raise EvidenceError(f"The result has its own {taken[0]!r}; rename it in the grid.")
@@ -55,7 +56,7 @@ def _axis(name: str, given: Any, of_data: bool) -> dict[Any, Any]:
     if of_data and values is labels and any(np.iterable(value) for value in values):
         labels = list(range(len(values)))
     plain = any(all(isinstance(v, kind) for v in labels) for kind in (Real | np.bool_, str))
-    if not labels or not plain or len(set(labels)) < len(labels):
+    if not labels or not plain or len(set(labels)) < len(labels) or pd.isna(labels).any():
         raise EvidenceError(
             f"The grid's {name!r} must list distinct numbers or distinct strings; "
             "for anything else, map such labels to the values."
@@ -66,7 +67,8 @@ def _axis(name: str, given: Any, of_data: bool) -> dict[Any, Any]:
 def coordinate(name: str, labels: list[Any]) -> tuple[str, list[Any], dict[str, str]]:
     """An axis for xarray, marked ``scale="log"`` if that spaces its numbers more evenly."""
     attrs = {}
-    if len(labels) > 2 and not isinstance(labels[0], str) and 0 < 30 * min(labels) <= max(labels):
+    numbers = len(labels) > 2 and not isinstance(labels[0], str)
+    if numbers and 0 < 30 * min(labels) <= max(labels) < np.inf:
         ordered = np.sort(np.asarray(labels, dtype=float))
         linear, log = (np.diff(x).max() / np.ptp(x) for x in (ordered, np.log(ordered)))
         attrs = {"scale": "log"} if log < linear else {}

@@ -16,7 +16,6 @@ from marglik.sweeps.data import state
 from marglik.target import closed_form
 from marglik.target.backend import current
 from marglik.target.numpy_mode import without_compiler
-from marglik.target.signature import graph_signature
 
 
 @dataclass(frozen=True)
@@ -44,25 +43,14 @@ class Subject:
 
     def __init__(self, model: pm.Model) -> None:
         self._model, self._shared = model, state(model)
-        self._form = self._present_form()
-
-    def is_still(self, model: pm.Model) -> bool:
-        """Whether `model` is this one, with the same graph and shapes."""
-        return model is self._model and self._form == self._present_form()
 
     def snapshot(self) -> Snapshot:
         """What a worker needs."""
-        return Snapshot(self._pickled, self._values())
+        return Snapshot(self._pickled, [current(shared) for shared in self._shared])
 
     def key(self) -> str:
         """A digest of the model and its present data."""
-        return digest(self._graph_key, self._values())
-
-    def _values(self) -> list[Array]:
-        return [current(shared) for shared in self._shared]
-
-    def _present_form(self) -> object:
-        return graph_signature(self._model), [value.shape for value in self._values()]
+        return digest(*self._description)
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -70,11 +58,12 @@ class Subject:
 
     @cached_property
     @without_compiler()
-    def _graph_key(self) -> str:
+    def _description(self) -> tuple[object, ...]:
         model = self._model
         # A CustomDist's density is in no graph until it is asked for.
         outputs = [*model.basic_RVs, *model.potentials, *model.logp(sum=False)]
         roles = model.free_RVs, model.observed_RVs, model.potentials, self._shared
         starts = list(model.rvs_to_initial_values.values())
+        form, dims = closed_form.attached(model), dict(model.named_vars_to_dims)
         # With every node listed after its inputs, a deep graph needs no deep recursion.
-        return digest(list(toposort(outputs)), outputs, roles, starts, closed_form.attached(model))
+        return list(toposort(outputs)), outputs, roles, starts, form, dims

@@ -101,6 +101,34 @@ def test_all_links_every_report_and_goes_on_past_a_refusal(coins, tmp_path, monk
     assert "No &lt;coin&gt; was found." in index
 
 
+def test_all_computes_again_only_what_is_out_of_date(coins, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(studies, "names", lambda: ["coins"])
+    monkeypatch.setattr(studies, "load", lambda name: coins)
+    for seed, computed in [("0", True), ("0", False), ("1", True)]:
+        assert main(["study", "all", "--seed", seed, "--out", str(tmp_path)]) == 0
+        assert ("tossing coins" in capsys.readouterr().err) == computed
+
+
+def test_a_failing_cell_spares_the_others_and_alone_runs_again(coins, tmp_path, capsys):
+    def toss(settings, n):
+        if n == 2 and not (tmp_path / "mended").exists():
+            raise ZeroDivisionError("bent")
+        return settings.rng(n).random()
+
+    def compute(settings):
+        return Results(xr.Dataset({"share": ("n", settings.cells(toss, [1, 2, 3]))}))
+
+    study = replace(coins, compute=compute, split=True)
+    with pytest.raises(EvidenceError, match=r"1 of 3 cells failed, first toss\(2\) .*bent"):
+        study.run(tmp_path)
+    assert "Traceback" in (tmp_path / "coins" / "cells" / "failures.txt").read_text()
+    (tmp_path / "mended").touch()
+    resumed = study.run(tmp_path)
+    assert capsys.readouterr().err.count("saved earlier") == 2
+    assert not (tmp_path / "coins" / "cells").exists()
+    assert resumed.tables[0].frame.equals(study.run(tmp_path / "anew").tables[0].frame)
+
+
 def test_every_built_in_study_is_listed_under_its_modules_name(capsys):
     assert main(["study", "--list"]) == 0
     listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()]

@@ -100,6 +100,8 @@ def test_cells_without_a_result_keep_their_reason_and_warn_once(tmp_path):
         ((build, {"degree": 3}), "'degree' must list"),
         ((build, {"degree": [1, 1]}), "'degree' must list"),
         ((build, {"degree": [[1], [2]]}), "'degree' must list"),
+        ((build, {"degree": [1, np.nan]}), "'degree' must list"),
+        ((build, {"degree": [0]}, {"auto": {"random_seed": 1}}), "own seed"),
         ((build, {"order": [1]}), "as keywords"),
         ((build, {"method": [1]}), "rename it"),
         ((build, {"degree": range(2000), "sd": range(2000)}), "4,000,000 cells"),

@@ -1,7 +1,7 @@
 """Every example in the manual runs.
 
 A page's ``python`` blocks share a namespace and an empty folder. One that opens with a file name as
-a comment is saved under that name. Lines of ``sh`` blocks that call marglik or a saved file run too.
+a comment is saved under that name. In ``sh`` blocks, calls of marglik or a saved file run.
 """
 
 import re

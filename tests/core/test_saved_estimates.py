@@ -1,0 +1,35 @@
+"""Estimates saved by a released version, on each stack. Never rewrite these files."""
+
+from pathlib import Path
+
+import arviz as az
+import pytest
+from scipy import stats
+
+import marglik
+from marglik.models import linear_gaussian
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+@pytest.mark.parametrize("name", ["estimate-v1-arviz0.nc", "estimate-v1-arviz1.nc"])
+def test_a_saved_estimate_opens_whole(name):
+    result = marglik.load(SAVED / name)
+    covariance = [[2, 1, 0], [1, 2, 0], [0, 0, 2]]  # two groups, each with a standard normal mean
+    exact = stats.multivariate_normal(cov=covariance).logpdf([0.5, 1, 1.5])
+    assert result.log_evidence == pytest.approx(exact, abs=4 * result.se)
+    assert 0 < result.se < 0.01
+    assert (result.kind, result.method) == ("consistent", "auto (importance)")
+    assert [check.passed for check in result.checks] == [True] * 5
+    assert "'bonus' was counted as likelihood" in result.notes[0]
+    assert result.details["bound"].values.tolist() == [-9, -5]
+    for idata in (result.idata, az.from_netcdf(SAVED / name)):
+        assert idata["posterior"]["mu"].sel(group="é").shape == (1, 50)
+        assert idata["observed_data"]["y"].sel(row=30) == 1.5
+
+
+def test_a_saved_estimate_can_be_compared_with_a_new_one():
+    model = linear_gaussian([[1, 0], [1, 0], [0, 1]], [0.5, 1, 1.5], noise=1.0)
+    old = marglik.load(SAVED / "estimate-v1-arviz0.nc")
+    table = marglik.compare({"old": old, "new": model}, "exact", loo=False)
+    assert table["log_bf"].min() == pytest.approx(0, abs=4 * old.se)

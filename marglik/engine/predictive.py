@@ -56,6 +56,12 @@ def gain_from_doubling(log_likelihood: Array) -> float:
     return float(whole - np.mean(halves))
 
 
+def some_rows(target: Target, chains: Array) -> Array:
+    """The log likelihoods of evenly spaced observations, shaped (chain, draw, observation)."""
+    stride = -(-target.n_observations // DIAGNOSED_ROWS)
+    return np.array([target.pointwise_log_likelihood(x)[:, ::stride].copy() for x in chains])
+
+
 @np.errstate(all="ignore")
 def r_hats(target: Target, chains: Array) -> dict[str, float]:
     """R-hat of the log density, and the largest over some observations' log likelihoods.
@@ -68,9 +74,9 @@ def r_hats(target: Target, chains: Array) -> dict[str, float]:
     if shape[1] < 4:
         return {}
     found = {"r_hat_log_density": compat.rhat(np.add(*target.log_densities(points)).reshape(shape))}
-    if n := target.n_observations:
-        rows = target.pointwise_log_likelihood(points)[:, :: -(-n // DIAGNOSED_ROWS)]
-        found["r_hat_predictions"] = np.fmax.reduce([compat.rhat(x.reshape(shape)) for x in rows.T])
+    if target.n_observations:
+        rows = np.moveaxis(some_rows(target, chains), 2, 0)
+        found["r_hat_predictions"] = np.fmax.reduce([compat.rhat(x) for x in rows])
     return found
 
 

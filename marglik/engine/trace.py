@@ -9,7 +9,7 @@ import xarray as xr
 
 from marglik import compat
 from marglik.compat import Array, InferenceData
-from marglik.engine import bridge, ladder
+from marglik.engine import bridge, ladder, predictive
 from marglik.engine.budget import Budget
 from marglik.engine.density import log_joint
 from marglik.engine.fitting import fit_mixture
@@ -38,8 +38,13 @@ class Trace:
 
 
 @np.errstate(all="ignore")
-def read_trace(target: Target, idata: InferenceData, rng: np.random.Generator) -> Trace:
-    """Match draws to the model by name, and refuse them if they come from another one."""
+def read_trace(
+    target: Target, idata: InferenceData, rng: np.random.Generator, by_predictions: bool = False
+) -> Trace:
+    """Match draws to the model by name, and refuse them if they come from another one.
+
+    With `by_predictions`, mixing is judged on the rows' log likelihoods, not on the parameters.
+    """
     groups = compat.groups(idata) if compat.is_container(idata) else {}
     if "posterior" not in groups:
         raise EvidenceError("idata has no posterior group; pass what pm.sample returned.")
@@ -61,7 +66,8 @@ def read_trace(target: Target, idata: InferenceData, rng: np.random.Generator) -
     points = points.reshape(*shape, target.dim)
     stats = groups.get("sample_stats", xr.Dataset())
     _refuse_other_density(target, heights, stats)
-    n_effective, checks = _diagnose(points, heights, stats, posterior.attrs.get("sampling"))
+    watched = predictive.some_rows(target, points) if by_predictions else points
+    n_effective, checks = _diagnose(watched, heights, stats, posterior.attrs.get("sampling"))
     return Trace(points, heights, n_effective, checks)
 
 

@@ -14,6 +14,7 @@ from marglik.engine.trace import read_trace
 from marglik.results import Check, Estimate
 from marglik.target import Target
 from marglik.target.closed_form import HasLoo
+from marglik.target.singular import singular_form
 
 NEEDS_PRIOR_MASS = False
 PARETO_K = 0.7
@@ -50,7 +51,7 @@ def loo(
         posterior = integrate(target, rng, budget.with_target(max(budget.target_se, 0.02)))
         points, n_effective, checks = posterior.draws[None], posterior.n_effective, posterior.checks
     else:
-        trace = read_trace(target, idata, rng)
+        trace = read_trace(target, idata, rng, by_predictions=bool(singular_form(target.model)))
         points, n_effective, checks = trace.points, trace.n_effective, trace.checks
     log_likelihood = predictive.pointwise(target, points.reshape(-1, target.dim))
     log_weights, pareto_k = compat.psis(-log_likelihood.T)

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from marglik import compat
 from marglik.compat import Array
-from marglik.engine import predictive
 from marglik.estimation import estimate
 from marglik.models import polynomial
 from marglik.plots.style import GREY, INK, method_style, new_figure
+from marglik.studies import _overfitting
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 from marglik.target import Target
 
@@ -26,7 +26,7 @@ CLOUD_STEPS = (0, 10, 50, 500)
 
 
 def compute(settings: Settings) -> Results:
-    """Follow both methods from the prior, unwhitened, on a line's data."""
+    """Follow both methods from the prior, unwhitened, on a line's data; then a network."""
     rng = settings.rng("data")
     x = rng.uniform(-0.5, 1, N_TRAIN + N_HELD_OUT)
     y = 1 - 1.5 * x + rng.normal(0, NOISE_SD, len(x))
@@ -55,7 +55,7 @@ def compute(settings: Settings) -> Results:
                 keep_path=True,
             )
             run, positions = result.details, result.details["position"]
-            scores = [_held_out(unseen, points) for points in positions.to_numpy()]
+            scores = [_overfitting.held_out(unseen, points) for points in positions.to_numpy()]
             held_out = xr.DataArray(scores, {"step": run["checkpoint"].values})
             run = run[["bound", "se", "entropy", "log_joint", "last_step"]]
             runs.append(run.assign(held_out=held_out, value=result.value, reliable=result.reliable))
@@ -64,12 +64,15 @@ def compute(settings: Settings) -> Results:
                 extras[f"{method}_cloud"] = (("moment", "chain", "coordinate"), cloud.to_numpy())
                 extras[f"{method}_cloud_step"] = (("moment",), cloud["checkpoint"].to_numpy())
         both = xr.concat(runs, "method", join="outer")
-        models.append(both.assign(exact=exact, exact_held_out=_held_out(unseen, posterior)))
+        models.append(
+            both.assign(exact=exact, exact_held_out=_overfitting.held_out(unseen, posterior))
+        )
         if degree == 1:
             contours = _log_posterior(target, exact)
 
     data = xr.concat(models, "model", join="outer").assign(extras).assign(log_posterior=contours)
     data = data.assign_coords(model=list(DEGREES), method=list(METHODS))
+    data = data.merge(_overfitting.compute(settings))
     return Results(
         data.assign_attrs(
             noise_sd=NOISE_SD, prior_sd=PRIOR_SD, n_train=N_TRAIN, n_held_out=N_HELD_OUT
@@ -80,12 +83,6 @@ def compute(settings: Settings) -> Results:
 def _exact(model: pm.Model, rng: np.random.Generator) -> tuple[float, Array]:
     result = estimate(model, "exact", random_seed=rng)
     return result.value, compat.groups(result.idata)["posterior"]["beta"].to_numpy()[0]
-
-
-def _held_out(unseen: Target, points: Array) -> float:
-    """The mean log predictive density of the same model's unseen rows."""
-    log_likelihood = predictive.pointwise(unseen, points)
-    return float(predictive.log_predictive(log_likelihood, len(points))[0].mean())
 
 
 def _log_posterior(target: Target, log_evidence: float) -> xr.DataArray:
@@ -171,8 +168,9 @@ def report(results: Results) -> Report:
             f"exact posterior scores {gd['exact held-out']:.3f}. SGLD's bound ends "
             f"{sgld['gap']:.1f} nats below, with a score of {sgld['last held-out']:.3f}."
         )
+    network, network_plot, network_table = _overfitting.report(data)
     return Report(
-        finding="\n\n".join(paragraphs),
+        finding="\n\n".join([*paragraphs, network]),
         plots=[
             Plot(
                 "clouds",
@@ -186,8 +184,12 @@ def report(results: Results) -> Report:
                 "Each bound by step (±2 se) beside the exact evidence, and the held-out score of "
                 "the runs' averaged predictions beside that of the exact posterior.",
             ),
+            network_plot,
         ],
-        tables=[Table("peaks", table, "Gaps in nats; held-out scores in nats a point.")],
+        tables=[
+            Table("peaks", table, "Gaps in nats; held-out scores in nats a point."),
+            network_table,
+        ],
     )
 
 

@@ -1,0 +1,17 @@
+"""How networks chosen in three ways bear noisy inputs and pruned weights.
+
+Pruning by signal-to-noise ratio, |mean| / sd under the variational fit, is from Graves (2011).
+"""
+
+from marglik.studies.robustness.computation import compute
+from marglik.studies.robustness.findings import report
+from marglik.study import Study
+
+STUDY = Study(
+    "robustness",
+    "Does the network that the evidence chooses bear noise and pruning better?",
+    compute,
+    report,
+    uses_images=True,
+    split=True,
+)

@@ -74,9 +74,9 @@ if __name__ == "__main__":
     x = np.linspace(-1, 1, 50)
     designs = {
         "cubic": np.vander(x, 4),
-        "degree 9": np.vander(x, 10),
         "50 predictors": np.random.default_rng(1).normal(size=(200, 50)),
     }
     marglik.estimate(regression(np.vander(x, 2), x, 1.0, as_data=False), random_seed=0)
-    tables = {name: measure(design, scales) for name, design in designs.items()}
-    print(pd.concat(tables).to_string(float_format="{:.3g}".format, na_rep=""))
+    for name, design in designs.items():
+        table = measure(design, scales).rename_axis(columns=name)
+        print(table.to_string(float_format="{:.3g}".format, na_rep=""), end="\n\n", flush=True)

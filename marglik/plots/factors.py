@@ -38,15 +38,8 @@ def plot_bayes_factors(
     along = along if along in factors.dims else None
     ax = draw_curves(factors[["log_bf", "se", "reliable"]].rename(log_bf="value"), ax, along)
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.set_ylabel("Log Bayes factor (nats)")
-    low, high = ax.get_ylim()
-    ax.set_ylim(min(low, -0.15 * high), max(high, -0.15 * low))  # room for both captions
-    small = {"textcoords": "offset points", "fontsize": "small"}
-    for name, shift, side in zip(names, (3, -3), ("bottom", "top"), strict=True):
-        text = f"{'↑' if shift > 0 else '↓'} favours {literal(name)}"
-        ax.annotate(
-            text, (0, 0), (4, shift), ax.get_yaxis_transform(), va=side, color=GREY, **small
-        )
+    above, below = map(literal, names)
+    ax.set_ylabel(f"Log Bayes factor (nats)\nfor {above} against {below}")
     if along is None:
         return ax
 
@@ -65,6 +58,7 @@ def plot_bayes_factors(
             ax.get_xaxis_transform(),
             ha="center",
             va="bottom",
-            **small,
+            textcoords="offset points",
+            fontsize="small",
         )
     return ax

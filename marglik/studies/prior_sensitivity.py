@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from matplotlib import colormaps
 from scipy import optimize, stats
 
 from marglik.compat import Array
 from marglik.estimation import estimate
 from marglik.models import linear_gaussian
 from marglik.plots.factors import plot_bayes_factors
-from marglik.plots.style import GREY, PALETTE, new_figure, plot_method
+from marglik.plots.style import GREY, new_figure, plot_method
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 from marglik.sweeps import sweep
 from marglik.sweeps.factors import bayes_factors
@@ -110,7 +111,8 @@ def _plot(data: xr.Dataset) -> Plot:
     figure, (left, right) = new_figure(1, 2, height=3.3, sharey=True)
     shown, sd = data.sel(n=SHOWN), data["prior_sd"].values
     fine = np.geomspace(LEAST_SD, WIDEST_SD, 200)
-    for (n, one), color, marker in zip(data.groupby("n"), PALETTE[1:], "s^vP", strict=False):
+    shades = colormaps["Blues"](np.linspace(0.45, 1, data.sizes["n"]))  # all are auto's
+    for (n, one), color, marker in zip(data.groupby("n"), shades, "so^v", strict=False):
         one = one.squeeze("n")
         right.plot(fine, exact_log_bf(n, fine), color=color, linewidth=0.8)
         errors = {"se": one["se"].values, "reliable": one["reliable"].values}
@@ -125,7 +127,8 @@ def _plot(data: xr.Dataset) -> Plot:
     plot_bayes_factors(factors, left, names=("a free mean", "zero"))
     loo = plot_method(left, sd, shown["loo_gain"], "loo", markersize=3)
     left.legend([left.containers[0], loo], ["Log Bayes factor", "LOO difference"], loc="lower left")
-    left.set(xlabel="Prior sd of the mean", ylabel="Free mean − zero (nats)")
+    ylabel = left.get_ylabel().replace("Log Bayes factor", "Difference in score")
+    left.set(xlabel="Prior sd of the mean", ylabel=ylabel)
     left.set_title(f"n = {SHOWN}: only the evidence keeps falling", pad=14)
     caption = (
         f"The sample mean is always {Z} standard errors from zero, and the noise sd is 1. Markers "

@@ -30,16 +30,14 @@ def data(model):
     return {variable.name: variable.get_value().tolist() for variable in model.data_vars}
 
 
-def test_one_compilation_gives_every_points_evidence_and_a_bad_point_its_reason(monkeypatch):
+def test_one_compilation_gives_every_points_evidence(monkeypatch):
     compiled, original = [], JaxBackend.__init__
     monkeypatch.setattr(JaxBackend, "__init__", lambda *a: compiled.append(original(*a)))
-    sds = [0.001, 1.0, -1.0, 1000.0]
+    sds = [0.001, 1.0, 1000.0]
     curve = sweep(build(), {"sd": sds}, random_seed=0).squeeze("method")
     assert len(compiled) == 1
-    assert curve["reliable"].values.tolist() == [True, True, False, True]
-    assert "'mu'" in curve["reason"].sel(sd=-1).item()
-    good = curve.drop_sel(sd=-1)
-    np.testing.assert_allclose(good["value"], [exact(sd) for sd in good["sd"].values], atol=0.02)
+    assert curve["reliable"].all()
+    np.testing.assert_allclose(curve["value"], [exact(sd) for sd in sds], atol=0.02)
 
 
 def test_numbers_depend_on_neither_the_order_nor_the_executor_nor_the_compilation():

@@ -94,7 +94,8 @@ def test_the_plot_marks_the_flip_and_keeps_names_as_text(curves, zero):
     (dashed,) = (line for line in ax.lines if line.get_transform() is ax.get_xaxis_transform())
     assert dashed.get_xdata()[0] == pytest.approx(FLIP, rel=0.02)
     assert ax.get_xscale() == "log"
-    assert [text.get_text() for text in ax.texts][1:] == ["↓ favours zero", f"flips at {FLIP:.1f}"]
+    assert [text.get_text() for text in ax.texts] == [f"flips at {FLIP:.1f}"]
+    assert ax.get_ylabel().endswith("x_ against zero")
 
 
 def test_a_sweep_and_its_factors_survive_netcdf(curves, zero, tmp_path):

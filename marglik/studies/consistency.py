@@ -57,7 +57,7 @@ def compute(settings: Settings) -> Results:
 def _figure(data: xr.Dataset) -> Figure:
     figure, axes = new_figure(1, 2)
     n = data["n"]
-    for ax, unit in zip(axes, (1, 1.5 / n), strict=True):
+    for ax, unit in zip(axes, (xr.ones_like(n), 1.5 / n), strict=True):
         ax.plot(n, 1.5 / n / unit, color=GREY, linestyle="--", label="3/(2n)")
         ax.plot(n, data["expected"] / unit, color=INK, linewidth=0.8, label="plug-in, in theory")
         for fit, marker in zip(FITS, "os", strict=True):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
@@ -11,7 +13,7 @@ from marglik.studies._replicates import plot_mean, standard_error
 from marglik.studies.generalization.computation import LOSSES, PRECISIONS, WANTED_GAP
 from marglik.study import Plot, Report, Results, Table
 
-STYLES = {
+STYLES: dict[str, dict[str, Any]] = {
     "float32": {"color": PALETTE[0], "marker": "o"},
     "float16": {"color": PALETTE[1], "marker": "s", "markersize": 3},
 }

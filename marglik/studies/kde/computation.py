@@ -22,7 +22,7 @@ BANDWIDTHS = (0.03, 0.04, 0.05, 0.06, 0.07, 0.085, 0.1, 0.125, 0.15, 0.2, 0.3)
 SIZES = (50, 100, 200, 400, 800, 1600)
 DENSITIES = ["joint", "conditional"]
 MODELS = ["kernel", "one Gaussian", "two Gaussians"]
-N_NODES = 64
+N_NODES, FINE_NODES = 64, 96  # the narrowest kernels need the finer grid
 
 SYMBOLS = 1 / np.arange(1, 21) / np.sum(1 / np.arange(1, 21))  # Zipf's law
 DRAWS = (10, 30, 100, 300, 1000, 3000, 10_000)
@@ -61,7 +61,7 @@ def divergences(x: Array, y: Array, bandwidths: Sequence[float]) -> xr.Dataset:
     found = expectation(
         TRUTH,
         lambda x, y: _true_densities(x, y) - [each.log_densities(x, y) for each in estimates],
-        n_nodes=N_NODES,
+        n_nodes=FINE_NODES,
     )
     dims = ("bandwidth", "density")
     return xr.Dataset(

@@ -39,7 +39,7 @@ def report(results: Results) -> Report:
                 _symbol_figure(symbols),
                 f"{len(SYMBOLS)} symbols with probabilities in proportion to 1/rank, in "
                 f"{data.sizes['trial']:,} samples of each size, ±2 se. A mean is drawn only where "
-                "every sample's KL was finite.",
+                "every sample's KL was finite; the expected KL of raw frequencies never is.",
             ),
         ],
         tables=[
@@ -81,7 +81,7 @@ def _finding(data: xr.Dataset, infinite: xr.DataArray) -> str:
     joint, choice = data["kl"].sel(density="joint"), _at_choice(data).sel(density="joint")
     mean, regret = joint.mean("replicate"), choice - joint.min("bandwidth")
     last = data["model_kl"].isel(n=-1).mean("replicate")
-    rivals = ", ".join(f"{last.sel(model=model):.3f} for {model}" for model in MODELS)
+    rivals = ", ".join(f"{last.sel(model=model):.3f} ({model})" for model in MODELS)
     raw = infinite.sel(pseudocount=0)
     return (
         f"From {N} pairs, the mean joint KL is least at bandwidth {mean.idxmin():g}, where it is "

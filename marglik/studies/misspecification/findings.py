@@ -97,7 +97,7 @@ def _finding(data: xr.Dataset) -> str:
 def _checks(results: Results) -> list[Plot]:
     """ArviZ's predictive checks of the normal line, and of the rival with the most evidence."""
     plots, x = [], results.data["x"].values
-    for noise in ("normal", str(results.data["log_evidence"][1:].idxmax().item())):
+    for noise in ("normal", str(results.data["log_evidence"][1:].to_series().idxmax())):
         idata, title = results.posteriors[noise], f"{noise.capitalize()} noise"
         density = _titled(compat.predictive_figure(idata, SIZE), title, "y", "Density")
         caption = f"The density of the observed y (black) among those simulated with {noise} noise."
@@ -123,7 +123,7 @@ def _checks(results: Results) -> list[Plot]:
 def _titled(figure: Figure, title: str, xlabel: str, ylabel: str) -> Figure:
     """One of ArviZ's figures, labelled and taken back from pyplot."""
     figure.axes[0].set(title=title, xlabel=xlabel, ylabel=ylabel)
-    figure.axes[0].set_ylim(figure.axes[0].get_ylim() * np.array(1.08))
+    figure.axes[0].set_ylim(*np.multiply(figure.axes[0].get_ylim(), 1.08))
     figure.set_layout_engine("constrained")
     plt.close(figure)
     return figure

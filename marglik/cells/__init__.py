@@ -6,7 +6,14 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    wait,
+)
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -134,5 +141,7 @@ def _remotely(work: bytes, expected_code: str | None) -> bytes:
 def _outcome(future: Future[bytes]) -> Any:
     try:
         return cloudpickle.loads(future.result())
+    except CancelledError:
+        return Failure("The executor was shut down, or lost its scheduler; start it again.", "")
     except Exception as error:
         return Failure.of(error)

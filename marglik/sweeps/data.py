@@ -49,7 +49,8 @@ def fitted(model: pm.Model, name: str, values: Iterable[Any]) -> list[Array]:
     if name not in names:
         raise EvidenceError(
             f"The model's density depends on no pm.Data named {name!r}; choose among "
-            f"{quoted(names) or 'none'}, or write that value as pm.Data({name!r}, ...)."
+            f"{quoted(names) or 'none'}, or write that value as pm.Data({name!r}, ...). "
+            "A CustomDist must take it as a parameter."
         )
     return [_fitted(name, value, current(model[name])) for value in values]
 

@@ -1,6 +1,6 @@
 """A sweep's checkpoint."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import pymc as pm
 import pytest
@@ -92,6 +92,16 @@ def test_an_unwritable_checkpoint_is_refused_before_any_work(run, tmp_path, caps
     with pytest.raises(EvidenceError, match="choose another folder"):
         run(checkpoint=tmp_path / "file")
     assert not capsys.readouterr().out
+
+
+def test_a_cancelled_cell_says_so(run):
+    class Lost(Executor):
+        def submit(self, *call):
+            (future := Future()).cancel()
+            future.set_running_or_notify_cancel()
+            return future
+
+    assert "lost its scheduler" in run(executor=Lost())[0]["reason"][0].item()
 
 
 def test_a_worker_with_other_code_computes_nothing(run, monkeypatch):

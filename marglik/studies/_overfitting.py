@@ -96,8 +96,8 @@ def report(data: xr.Dataset) -> tuple[str, Plot, Table]:
         for spread, row in rows.items()
     )
     caption = (
-        f"Gradient descent's bound (±2 se), and the held-out score of its {N_CHAINS} runs' averaged "
-        f"predictions. The prior sd is {PRIOR_SD:g} throughout."
+        f"Gradient descent's bound (±2 se), and the held-out score of its {N_CHAINS} runs' "
+        f"averaged predictions. The prior sd is {PRIOR_SD:g} throughout."
     )
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("sd of the starts")
     return (

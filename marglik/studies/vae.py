@@ -78,8 +78,8 @@ def report(results: Results) -> Report:
         finding=(
             f"{data.attrs['images']}. The bound is highest with a code of length {length}"
             f"{at_edge(length, data['n_latent'].values)} and a prior sd of {sd:g}"
-            f"{at_edge(sd, data['prior_sd'].values)}: {best['value']:.1f} ± {best['se']:.1f} nats an "
-            f"image, where independent pixels have an exact evidence of "
+            f"{at_edge(sd, data['prior_sd'].values)}: {best['value']:.1f} ± {best['se']:.1f} nats "
+            "an image, where independent pixels have an exact evidence of "
             f"{float(data['independent']) / n:.1f}. At that sd the longest code uses "
             f"{table.loc[(longest, sd), 'in_use']} of its {longest} coordinates. "
             f"{(~table['reliable']).sum()} of {len(table)} fits had not converged after "
@@ -91,7 +91,7 @@ def report(results: Results) -> Report:
                 "bound",
                 _bounds(data),
                 "The doubly variational bound (±2 se of its draws; one fit each). Hollow markers "
-                "had not converged. A coordinate is in use if its mean varies over the test images.",
+                "had not converged. A coordinate is in use if its mean varies between images.",
             ),
             Plot(
                 "pictures",

@@ -43,7 +43,7 @@ def compute(settings: Settings) -> Results:
     runs = settings.cells(_network, list(steps.items()))
     network = table_of(pd.concat(runs), ["method", "seed", "prior_sd"]).sel({"method": list(steps)})
     chosen = peak(network["value"].sel({"method": "advi"}).mean("seed"))
-    (longer,) = settings.cells(_longer, [(chosen, 8 * steps["advi"])])
+    (longer,) = settings.cells(_longer, [(chosen, (4 if settings.quick else 8) * steps["advi"])])
     ridge = ridge.rename({name: f"ridge_{name}" for name in ridge.variables})
     return Results(
         ridge.merge(network)
@@ -87,7 +87,7 @@ def _ridge(settings: Settings) -> xr.Dataset:
 def _network(settings: Settings, method: str, n_steps: int) -> pd.DataFrame:
     images = settings.images()
     model, records = classifier(images), []
-    for seed in range(N_SEEDS):
+    for seed in range(1 if settings.quick else N_SEEDS):
         for sd in (0.1, 0.5, 3.0) if settings.quick else (0.03, 0.1, 0.3, 0.6, 1.5, 5.0):
             pm.set_data({"prior_sd": sd}, model=model)
             rng = settings.rng(method, seed)  # the same folds at every sd

@@ -168,6 +168,8 @@ def _network_figure(network: xr.Dataset) -> Figure:
     for name in NAMES:
         choice = peak(network["value"].sel({"method": name}).mean("seed"))
         look = method_style(name) | {"marker": "", "linewidth": 0.8}
+        if name == "advi":  # a band, which shows from behind an equal choice
+            look |= {"linestyle": "-", "linewidth": 4, "alpha": 0.3}
         for ax in (scores if name == "kfold" else bounds, accuracy):
             ax.axvline(choice, **look)
     low, high = float(advi["value"].min()), float(network["value"].loc[["advi", "sgld"]].max())

@@ -25,7 +25,8 @@ def rows() -> None:
             seconds.append(time.perf_counter() - start)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
-            f"{n_rows:7,} rows: first call {seconds[0]:.2f} s, later {np.median(seconds[1:]):.2f} s, "
+            f"{n_rows:7,} rows: first call {seconds[0]:.2f} s, "
+            f"later {np.median(seconds[1:]):.2f} s, "
             f"error {result.value - problem.log_evidence:+.4f}, peak {peak:.0f} MB"
         )
 

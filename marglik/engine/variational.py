@@ -57,13 +57,15 @@ def fit(
     scored = [(score(gaussian), gaussian, shape) for gaussian, shape in candidates]
     bound, gaussian, shape = max(scored, key=lambda entry: entry[0].value)
     epoch = density.n_rows // density.batch_size if density.batch_size else 1
+    # A large model gains slowly, and a short stage's gain is lost in the noise of its score.
+    shortest = int(np.clip(max_steps // 30, 500, 1500)) if large else 200
     return climb(
         gaussian,
         bound,
         lambda q, rate, n_steps: stage(density, q, shape, rate, n_steps, rng, budget),
         score,
         rates=RATES[1:] if large else RATES[:-1],  # one draw a step needs lower ones
-        length=max(500 if large else 200, 4 * epoch),
+        length=max(shortest, 4 * epoch),
         tolerance=0.01 + 1e-4 * dim,
         max_steps=max_steps,
         budget=budget,

@@ -43,7 +43,7 @@ def compute(settings: Settings) -> Results:
     runs = settings.cells(_network, list(steps.items()))
     network = table_of(pd.concat(runs), ["method", "seed", "prior_sd"]).sel({"method": list(steps)})
     chosen = peak(network["value"].sel({"method": "advi"}).mean("seed"))
-    (longer,) = settings.cells(_longer, [(chosen, (4 if settings.quick else 8) * steps["advi"])])
+    (longer,) = settings.cells(_longer, [(chosen, (4 if settings.quick else 12) * steps["advi"])])
     ridge = ridge.rename({name: f"ridge_{name}" for name in ridge.variables})
     return Results(
         ridge.merge(network)

@@ -112,7 +112,7 @@ def _ridge_choices(ridge: xr.Dataset) -> pd.DataFrame:
         "flagged": (~ridge["reliable"]).sum("sd"),
         "cpu_seconds": ridge["cpu_seconds"].sum("sd"),
     }
-    return xr.Dataset(columns).to_dataframe()
+    return xr.Dataset(columns).reset_coords(drop=True).to_dataframe()
 
 
 def _ridge_finding(ridge: xr.Dataset, choices: pd.DataFrame) -> str:

@@ -42,7 +42,7 @@ _PACKAGES = (
 )
 _NO_MEANING = ("_abc_impl", "__slotnames__", "__firstlineno__")  # in a class
 _HOME = Path(__file__).parent
-_LIBRARIES = (
+_LIBRARIES: tuple[str | Path, ...] = (
     _HOME,
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),

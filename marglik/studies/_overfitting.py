@@ -84,7 +84,7 @@ def report(data: xr.Dataset) -> tuple[str, Plot, Table]:
     best, highest = float(data["held_out"].max()), float(data["bound"].max())
     lowest = float(data["bound"].max("step").min())
     axes[0, 0].set(ylabel="Bound on log Z (nats)", ylim=(lowest - 300, highest + 50))
-    axes[1, 0].set(ylabel="Held-out score (nats a point)", ylim=(best - 0.8, best + 0.05))
+    axes[1, 0].set(ylabel="Held-out score\n(nats a point)", ylim=(best - 0.8, best + 0.05))
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.suptitle(DATA)
 

@@ -7,6 +7,8 @@ It falls without limit as the prior widens, while the posterior and LOO settle.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -14,7 +16,6 @@ import xarray as xr
 from matplotlib import colormaps
 from scipy import optimize, stats
 
-from marglik.compat import Array
 from marglik.estimation import estimate
 from marglik.models import linear_gaussian
 from marglik.plots.factors import plot_bayes_factors
@@ -29,8 +30,8 @@ LEAST_SD, WIDEST_SD = 1e-3, 1e2
 SHOWN = 100  # the sample size of the first panel
 
 
-def exact_log_bf(n: Array | float, prior_sd: Array | float) -> Array:
-    """The formula above."""
+def exact_log_bf(n: Any, prior_sd: Any) -> Any:
+    """The formula above, for numbers, arrays or DataArrays."""
     ratio = n * prior_sd**2
     return (Z**2 * ratio / (1 + ratio) - np.log1p(ratio)) / 2
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -78,7 +79,7 @@ def report(results: Results) -> Report:
         finding=(
             f"{data.attrs['images']}. The bound is highest with a code of length {length}"
             f"{at_edge(length, data['n_latent'].values)} and a prior sd of {sd:g}"
-            f"{at_edge(sd, data['prior_sd'].values)}: {best['value']:.1f} ± {best['se']:.1f} nats "
+            f"{at_edge(sd, data['prior_sd'].values)}: {best['value']:.2f} ± {best['se']:.2f} nats "
             "an image, where independent pixels have an exact evidence of "
             f"{float(data['independent']) / n:.1f}. At that sd the longest code uses "
             f"{table.loc[(longest, sd), 'in_use']} of its {longest} coordinates. "
@@ -109,12 +110,12 @@ def _bounds(data: xr.Dataset) -> Figure:
     lengths, n, handles = data["n_latent"].values, data.attrs["n_train"], []
     for sd, color, marker in zip(data["prior_sd"].values, PALETTE, "os^", strict=False):
         run, label = data.sel(prior_sd=sd), f"prior sd {sd:g}"
-        look = {"color": color, "marker": marker, "reliable": run["reliable"]}
+        look: dict[str, Any] = {"color": color, "marker": marker, "reliable": run["reliable"]}
         handles.append(
             plot_method(bounds, lengths, run["value"] / n, label, se=run["se"] / n, **look)
         )
         plot_method(used, lengths, run["in_use"], label, **look)
-    bounds.set(ylabel="Bound on log evidence (nats an image)")
+    bounds.set(ylabel="Bound on log Z (nats an image)")
     used.set(ylabel="Coordinates in use", ylim=(0, None))
     for ax in (bounds, used):
         log_axis(ax, lengths, "Length of the code")

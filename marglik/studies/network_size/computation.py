@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 
 from marglik import compat
-from marglik.compat import Array
+from marglik.compat import Array, InferenceData
 from marglik.divergence import NoisyXor
 from marglik.errors import EvidenceError
 from marglik.models import mlp, mlp_predict
@@ -75,7 +75,8 @@ def _build(settings: Settings, task: str, width: int) -> pm.Model:
 
 def _width(settings: Settings, task: str, width: int) -> tuple[pd.DataFrame, xr.DataArray]:
     """Every method's record, and the function fitted by `auto`, whose draws LOO also uses."""
-    model, records, idata = _build(settings, task, width), [], None
+    model, records = _build(settings, task, width), []
+    idata: InferenceData | None = None
     quicker = {"auto": {"max_seconds": 5}} if settings.quick else {}
     for method, options in (METHODS | quicker).items():
         rng, reused = settings.rng(task, width, method), idata if method == "loo" else None

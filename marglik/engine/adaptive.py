@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import Array
+from marglik.engine import outposts
 from marglik.engine.budget import Budget
 from marglik.engine.density import log_joint
 from marglik.engine.integral import Integral
@@ -80,6 +81,13 @@ def sample(
     )
     if efficiency < NEARLY_EXACT and all(check.passed for check in checks):
         outside = max(outside, _found_by_moves(target, result.draws, proposal, ceiling, rng))
+    if all(check.passed for check in checks):
+
+        def unseen(points: Array, heights: Array) -> Array:
+            return heights - proposal.log_density(points) > ceiling
+
+        far = outposts.beyond(target, proposal, unseen, result.draws, result.value, rng, budget)
+        outside = max(outside, far.share)
     limit = max(0.005, (result.se or 0) / 2)
     return result.checked(
         *checks, Check.at_most("mass outside the proposal", outside, limit, ADVICE)

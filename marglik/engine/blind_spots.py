@@ -1,11 +1,11 @@
-"""Looking where the samplers count the density as zero: at NaN, and past floating point."""
+"""Looking where the samplers cannot see the density: at NaN, and past floating point."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from marglik.compat import Array
-from marglik.engine.density import log_joint, or_zero_density
+from marglik.engine.density import is_rounding_noise, log_joint, or_zero_density
 from marglik.engine.integral import Integral
 from marglik.engine.mixture import log_sum
 from marglik.engine.survey import LIMIT, Survey, culprits
@@ -14,6 +14,7 @@ from marglik.results import Check
 from marglik.target import Target
 
 OVERFLOW_DEPTH = 1e6  # nats below the posterior, where NaN is only arithmetic giving out
+N_NUDGED = 128
 
 
 @np.errstate(all="ignore")
@@ -22,6 +23,7 @@ def inspect(target: Target, look: Survey, result: Integral, rng: np.random.Gener
     checks, notes = nan_check(target, look, result.draws, rng)
     if look.from_prior and look.clipped.any():
         checks.append(_beyond_floating_point(target, look, result.value))
+    checks += _rounding(target, result.draws[:: -(-len(result.draws) // N_NUDGED)])
     if target.compiled.audit.improper:
         loose = without_decay(target, result.draws[0])
         advice = f"The posterior of {quoted(loose)} is improper too; give it a proper prior."
@@ -72,6 +74,17 @@ def without_decay(target: Target, point: Array) -> list[str]:
         if (log_joint(target, probes) + np.log(far) > floor + 10 * block.transformed).any():
             loose.append(block.name)
     return loose
+
+
+def _rounding(target: Target, draws: Array) -> list[Check]:
+    """A failed check if the draws lie where the density is rounding error, and otherwise none."""
+    advice = (
+        "The posterior reaches values at which the log density is rounding error, such as a huge "
+        "shape parameter or a scale near zero; give such a variable a prior with a lighter tail."
+    )
+    share = is_rounding_noise(target, draws).mean()
+    check = Check.at_most("share of draws lost to rounding", share, 0.01, advice)
+    return [] if check.passed else [check]
 
 
 def _is_undefined(log_prior: Array, log_likelihood: Array) -> Array:

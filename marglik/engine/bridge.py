@@ -55,9 +55,10 @@ def solve(
         return float(posterior.sum() / 2 - proposal.sum())
 
     finite = np.append(at_posterior[np.isfinite(at_posterior)], at_proposal.max())
-    if not np.isfinite(finite).all() or len(finite) == 1:
+    low, high = finite.min() - 50, finite.max() + 50
+    if not np.isfinite(finite).all() or len(finite) == 1 or imbalance(low) * imbalance(high) > 0:
         return Bridge(np.nan, np.inf, 0.0)
-    value = optimize.brentq(imbalance, min(finite) - 50, max(finite) + 50, maxiter=2000)
+    value = optimize.brentq(imbalance, low, high, maxiter=2000)
     posterior, proposal = terms(value)
     variance = variance_of_mean(posterior) / posterior.mean() ** 2
     variance += proposal.var(ddof=1) / proposal.size / proposal.mean() ** 2

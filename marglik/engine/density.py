@@ -26,3 +26,17 @@ def log_joint(target: Target, points: Array) -> Array:
     log_prior, log_likelihood = target.log_densities(points)
     with np.errstate(invalid="ignore", over="ignore"):
         return or_zero_density(log_prior + log_likelihood)
+
+
+def is_rounding_noise(target: Target, points: Array) -> Array:
+    """Where a change in the last digits of a point moves its log density by a tenth of a nat.
+
+    A Student-t with 1e15 degrees of freedom, say, subtracts two log-gammas that no longer differ.
+    """
+    signs = np.where(np.arange(points.shape[1]) % 2, 1, -1)
+    nudges = np.array([np.ones_like(signs), signs]) * 2.0**-48
+    nudged = points * (1 + np.concatenate([[0 * signs], nudges, -nudges]))[:, None]
+    heights = log_joint(target, nudged.reshape(-1, points.shape[1])).reshape(-1, len(points))
+    with np.errstate(invalid="ignore"):
+        changes = np.abs(heights - heights[0])
+    return (np.isfinite(changes) & (changes > 0.1)).any(axis=0)

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from marglik.engine import adaptive, blind_spots
+from marglik.engine import adaptive, blind_spots, outposts
 from marglik.engine.budget import Budget
 from marglik.engine.chains import bridge_particles
+from marglik.engine.fitting import fit_mixture
 from marglik.engine.integral import Integral, agreement
 from marglik.engine.modes import ModeSearch, find_modes
-from marglik.engine.paths import ReferencePath, choose_path
+from marglik.engine.paths import Path, ReferencePath, choose_path
 from marglik.engine.survey import survey
-from marglik.engine.tempering import pooled, temper
+from marglik.engine.tempering import Tempered, pooled, temper
+from marglik.engine.weights import log_mean
 from marglik.results import Check
 from marglik.target import Target
 
@@ -60,13 +62,13 @@ def by_tempering(
     target: Target, search: ModeSearch, rng: np.random.Generator, budget: Budget
 ) -> Integral:
     """Tempering, then a bridge from its particles. The bridge answers, and tempering checks it."""
-    run = temper(choose_path(target, search, rng), rng, budget)
+    run = explore(target, search, rng, budget)
     smc = pooled([run], rng)
     if run.beta < 1:
         return smc
     bridge, proposal = bridge_particles(target, run, search, rng, budget.share(0.75))
     checks = [*smc.checks, cross_check(smc, bridge)]
-    if bridge.reliable and not all(check.passed for check in checks):
+    if bridge.reliable and not run.failures and not all(check.passed for check in checks):
         # Tempering over a long way falls short even where its particles end up in the right
         # place. Then it can only show mass that the bridge lacks, and a short way tests the rest.
         short = pooled([temper(ReferencePath(target, proposal), rng, budget)], rng)
@@ -78,7 +80,32 @@ def by_tempering(
                 "surplus of tempering from the prior", surplus, (smc.se, bridge.se), DISAGREE
             ),
         ]
+    if run.restarted:  # chains seldom cross so wide a gap, and keep the shares that tempering gave
+        bridge = replace(bridge, se=float(np.hypot(bridge.se or 0, smc.se or 0)))
     return replace(bridge, route="smc + bridge", checks=(*checks, *bridge.checks))
+
+
+def explore(
+    target: Target, search: ModeSearch, rng: np.random.Generator, budget: Budget
+) -> Tempered:
+    """Temper, and again from a start that covers the outposts if the particles missed any."""
+
+    def attempt(path: Path) -> tuple[Tempered, outposts.Outposts]:
+        run, far = temper(path, rng, budget), outposts.Outposts()
+        if run.beta == 1:
+            value = log_mean(run.log_evidences)[0]
+            far = outposts.beyond_draws(target, run.particles.points, value, rng, budget)
+        return run, far
+
+    run, far = attempt(choose_path(target, search, rng))
+    if far.failures() and not budget.expired:
+        for share in (0.5, 0.25):  # the first run gives the outposts' shape to the second
+            seen = fit_mixture(target, run.particles.points[:, None], rng, budget)
+            reference = replace(seen.joined(list(far.frames), share), df=outposts.DF + target.dim)
+            run, further = attempt(ReferencePath(target, reference))
+        far = further if far.reached_by(target, run.particles.points) else far
+        run = replace(run, restarted=True)
+    return replace(run, failures=far.failures("widen the prior, or raise max_seconds."))
 
 
 def cross_check(smc: Integral, bridge: Integral) -> Check:

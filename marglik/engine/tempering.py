@@ -7,6 +7,7 @@ the evidence, and their spread gives its error.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,10 @@ class Tempered:
         What the variance of one of them would be if the moves mixed perfectly.
     beta
         The temperature reached. Below 1, the last step was taken in one leap.
+    restarted
+        Whether it set out from a mixture that covers what an earlier run had missed.
+    failures
+        Failed checks on what it missed itself.
     """
 
     particles: Particles
@@ -46,6 +51,8 @@ class Tempered:
     log_evidences: Array
     variance: float
     beta: float
+    restarted: bool = False
+    failures: Sequence[Check] = ()
 
 
 def temper(path: Path, rng: np.random.Generator, budget: Budget) -> Tempered:
@@ -99,6 +106,7 @@ def pooled(runs: list[Tempered], rng: np.random.Generator) -> Integral:
             "rarely found; reparametrise the model (non-centre it, or order a mixture's "
             "components), or pass NUTS draws as idata.",
         ),
+        *runs[0].failures,
     )
     return Integral(value, se, "smc", rng.permutation(draws), len(draws) / 4, checks)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +17,7 @@ from marglik.engine.fitting import fit_mixture
 from marglik.engine.integral import Integral, agreement
 from marglik.engine.mixture import Mixture
 from marglik.engine.modes import ModeSearch, find_modes
-from marglik.engine.paths import choose_path
-from marglik.engine.tempering import pooled, temper
+from marglik.engine.tempering import pooled
 from marglik.errors import EvidenceError, quoted
 from marglik.results import Check, Estimate
 from marglik.target import Target
@@ -178,8 +178,10 @@ def _missed(
     """Explore the posterior afresh, and look for mass where the chains never went."""
     other = ladder.by_importance(target, search, rng, budget.with_target(0.02))
     precise = other is not None and other.reliable
+    unreached: Sequence[Check] = ()
     if other is None or not precise:
-        other = pooled([temper(choose_path(target, search, rng), rng, budget)], rng)
+        run = ladder.explore(target, search, rng, budget)
+        other, unreached = pooled([run], rng), run.failures
     ratios = log_joint(target, other.draws) - proposal.log_density(other.draws)
     outside = np.mean(ratios > at_posterior.max() + 2) * np.exp(min(other.value - result.value, 0))
     advice = (
@@ -189,6 +191,7 @@ def _missed(
     gap = other.value - result.value
     return [
         *(check for check in other.checks if check.name == "temperature reached"),
+        *unreached,
         Check.at_most("mass that the chains missed", outside, 0.01, advice),
         agreement(
             "gap to a fresh estimate", abs(gap) if precise else gap, (other.se, result.se), advice

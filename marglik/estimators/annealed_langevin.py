@@ -7,7 +7,7 @@ import math
 import numpy as np
 import xarray as xr
 
-from marglik.engine import inputs, variational, weights
+from marglik.engine import inputs, outposts, variational, weights
 from marglik.engine.annealing import PARTICLES, Annealer, Sweep, temperatures
 from marglik.engine.budget import Budget
 from marglik.engine.whitening import LARGEST_DENSE, Gaussian, laplace_fits, refuse_unless_continuous
@@ -126,6 +126,7 @@ def annealed_langevin(
                 "variable's default transform, or use method='auto'.",
             ),
             *_shortfall(target, laplace, value, se, rng),
+            *outposts.beyond_draws(target, draws[0], value, rng, budget).failures(),
         ),
         idata=target.to_idata(draws, "resampled"),
         details=xr.Dataset(

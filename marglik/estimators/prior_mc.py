@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import Array
-from marglik.engine import blind_spots
+from marglik.engine import blind_spots, outposts
 from marglik.engine.budget import Budget
 from marglik.engine.density import or_zero_density
 from marglik.engine.ladder import without_parameters
@@ -52,4 +52,7 @@ def prior_mc(
         *checks,
         notes=tuple(notes),
     )
+    if result.reliable:
+        far = outposts.beyond_draws(target, result.draws, result.value, rng, budget)
+        result = result.checked(*far.failures())
     return result.as_estimate(target, "prior_mc")

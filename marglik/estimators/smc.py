@@ -8,7 +8,6 @@ from marglik.engine import ladder
 from marglik.engine.budget import Budget
 from marglik.engine.chains import bridge_particles
 from marglik.engine.modes import find_modes
-from marglik.engine.paths import choose_path
 from marglik.engine.tempering import pooled, temper
 from marglik.errors import EvidenceError
 from marglik.results import Estimate
@@ -32,13 +31,13 @@ def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: i
     if target.dim == 0:
         return ladder.without_parameters(target, rng).as_estimate(target, "smc")
     search = find_modes(target, rng, budget)
-    path = choose_path(target, search, rng)
-    runs = [temper(path, rng, budget)]
+    first = ladder.explore(target, search, rng, budget)
+    runs = [first]
     result = pooled(runs, rng)
-    if runs[0].beta == 1:
-        rough, _ = bridge_particles(target, runs[0], search, rng, budget.with_target(0.05))
+    if first.beta == 1:
+        rough, _ = bridge_particles(target, first, search, rng, budget.with_target(0.05))
         while len(runs) < max_runs and (result.se or 0) > budget.target_se:
-            run = temper(path, rng, budget)
+            run = temper(first.mover.path, rng, budget)
             if run.beta < 1:
                 break
             runs.append(run)

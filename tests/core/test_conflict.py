@@ -1,0 +1,151 @@
+"""Prior and data conflict, and a mode far out in the prior's tail sides with the data."""
+
+from functools import partial
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from cases import assert_right, build, failed, run
+from scipy import special, stats
+
+import marglik
+from marglik import compat
+
+
+def log_integral(log_density, low=-500, high=700, n=400_000):
+    points, step = np.linspace(low, high, n, retstep=True)
+    return special.logsumexp(log_density(points)) + np.log(step)
+
+
+def outlier(y):
+    return log_integral(lambda m: stats.t.logpdf(m, 3) + stats.t.logpdf(y, 3, m))
+
+
+def either_is_the_outlier():
+    pm.StudentT("y", 3, mu=pm.StudentT("m", 3), observed=200.0)
+    return outlier(200)
+
+
+def coordinates_take_sides_apart():
+    y = [200, -150, 0.4]
+    pm.StudentT("y", 3, mu=pm.StudentT("m", 3, shape=3), observed=y)
+    return sum(map(outlier, y))
+
+
+def the_far_mode_is_a_kink():
+    pm.Laplace("y", pm.StudentT("m", 3), 10, observed=200.0)
+    return log_integral(lambda m: stats.t.logpdf(m, 3) + stats.laplace.logpdf(200, m, 10))
+
+
+def noise_can_explain_it_away():
+    y = np.random.default_rng(8).normal(9.5, 0.2, 12)
+    pm.Normal("y", pm.Normal("m"), pm.HalfCauchy("s", 1), observed=y)
+
+    @np.vectorize
+    def log_density(u):
+        given = stats.multivariate_normal(cov=1 + np.exp(2 * u) * np.eye(12))
+        return given.logpdf(y) - np.log(np.pi * np.cosh(u))
+
+    return log_integral(log_density, -5, 9, 500)
+
+
+def spread_can_explain_it_away(centred):
+    y = np.random.default_rng(6).normal(7, 0.1, 10)
+    mean, spread = pm.Normal("m", 0, 0.8), pm.HalfCauchy("t", 1)
+    x = (
+        pm.Normal("x", mean, spread, shape=10)
+        if centred
+        else mean + spread * pm.Normal("x", shape=10)
+    )
+    pm.Normal("y", x, 0.1, observed=y)
+
+    @np.vectorize
+    def log_density(u):
+        given = stats.multivariate_normal(cov=0.64 + (0.01 + np.exp(2 * u)) * np.eye(10))
+        return given.logpdf(y) - np.log(np.pi * np.cosh(u))
+
+    return log_integral(log_density, -14, 8, 500)
+
+
+def the_variable_is_discrete():
+    pm.Cauchy("y", pm.Geometric("n", 0.3), 1, observed=np.full(8, 150.0))
+    n = np.arange(1, 1000)
+    return special.logsumexp(stats.geom.logpmf(n, 0.3) + 8 * stats.cauchy.logpdf(150, n))
+
+
+def with_a_discrete_variable():
+    y = np.array([60, 61, 59.5])
+    pm.Cauchy("y", pm.StudentT("m", 4) + pm.Poisson("n", 1), 1, observed=y)
+
+    def log_density(m):
+        n = np.arange(14)[:, None]
+        fit = stats.cauchy.logpdf(y, (m + n)[..., None]).sum(axis=-1)
+        return stats.t.logpdf(m, 4) + special.logsumexp(fit + stats.poisson.logpmf(n, 1), axis=0)
+
+    return log_integral(log_density, -100, 200, 10_000)
+
+
+@pytest.mark.parametrize(
+    "define",
+    [
+        either_is_the_outlier,
+        coordinates_take_sides_apart,
+        the_far_mode_is_a_kink,
+        noise_can_explain_it_away,
+        pytest.param(partial(spread_can_explain_it_away, True), id="centred"),
+        pytest.param(partial(spread_can_explain_it_away, False), id="non-centred"),
+        the_variable_is_discrete,
+        with_a_discrete_variable,
+    ],
+)
+def test_auto_finds_the_mode_that_sides_with_the_data(define):
+    with pm.Model() as model:
+        truth = define()
+    assert_right(run(model), truth, largest_se=0.2)
+
+
+@pytest.fixture(scope="module")
+def torn():
+    return build(either_is_the_outlier)
+
+
+@pytest.mark.parametrize("method", ["smc", "bridge"])
+def test_so_do_the_other_methods_that_temper(torn, method):
+    assert_right(run(torn, method), outlier(200), largest_se=0.1)
+
+
+@pytest.mark.parametrize("method", ["prior_mc", "annealed_langevin"])
+def test_methods_that_start_from_the_prior_say_so(torn, method):
+    assert "mass where the data point" in failed(run(torn, method))
+
+
+@pytest.mark.parametrize("method", ["importance", "laplace"])
+def test_methods_that_search_for_modes_say_so(method):
+    assert "mass outside the proposal" in failed(run(build(noise_can_explain_it_away), method))
+
+
+def test_chains_that_side_with_the_prior_are_flagged(torn):
+    draws = stats.t.rvs(3, size=(4, 1000), random_state=0)
+    posterior = xr.Dataset({"m": (("chain", "draw"), draws)})
+    result = run(torn, idata=compat.container({"posterior": posterior}))
+    assert "mass that the chains missed" in failed(result)
+
+
+def test_rounding_error_far_out_in_the_prior_is_not_taken_for_a_mode():
+    y = np.random.default_rng(0).normal(size=60)
+    model = build(lambda: pm.StudentT("y", pm.HalfCauchy("nu", 100), observed=y))
+
+    def log_density(u):
+        fit = stats.t.logpdf(y, np.exp(u)[:, None]).sum(axis=1)
+        return fit + stats.halfcauchy.logpdf(np.exp(u), 0, 100) + u
+
+    for seed in range(3):
+        result = marglik.estimate(model, random_seed=seed)
+        assert_right(result, log_integral(log_density, -5, 25, 3000))
+
+
+def test_a_posterior_that_lies_in_rounding_error_is_flagged():
+    y = np.random.default_rng(0).normal(size=60)
+    model = build(lambda: pm.StudentT("y", pm.LogNormal("nu", 34, 1), observed=y))
+    assert "share of draws lost to rounding" in failed(run(model, max_seconds=3))

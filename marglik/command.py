@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
@@ -52,6 +53,7 @@ def say(message: str) -> None:
 
 def exit_status(action: Callable[[], object]) -> int:
     """Run a command: 0 on success, 2 with one sentence on a refusal, 130 on Ctrl-C."""
+    logging.getLogger("pymc.sampling.forward").setLevel(logging.WARNING)  # "Sampling: [y]"
     try:
         action()
         sys.stdout.flush()

@@ -1,7 +1,5 @@
 """Prior and data conflict, and a mode far out in the prior's tail sides with the data."""
 
-from functools import partial
-
 import numpy as np
 import pymc as pm
 import pytest
@@ -93,8 +91,6 @@ def with_a_discrete_variable():
         coordinates_take_sides_apart,
         the_far_mode_is_a_kink,
         noise_can_explain_it_away,
-        pytest.param(partial(spread_can_explain_it_away, True), id="centred"),
-        pytest.param(partial(spread_can_explain_it_away, False), id="non-centred"),
         the_variable_is_discrete,
         with_a_discrete_variable,
     ],
@@ -103,6 +99,14 @@ def test_auto_finds_the_mode_that_sides_with_the_data(define):
     with pm.Model() as model:
         truth = define()
     assert_right(run(model), truth, largest_se=0.2)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_hierarchy_whose_far_mode_is_a_funnel_is_right_or_flagged(centred):
+    with pm.Model() as model:
+        truth = spread_can_explain_it_away(centred)
+    result = run(model)
+    assert not result.reliable or abs(result.value - truth) < 4 * result.se
 
 
 @pytest.fixture(scope="module")

@@ -112,7 +112,7 @@ def main() -> None:
         ratios = times[["first call", "later call"]].div(times.loc["auto"], level="problem")
         means = ratios.groupby("method").agg(stats.gmean)[["first call", "later call"]]
         print(f"\nTime over auto's, as a geometric mean on {', '.join(HEADLINE)}:")
-        print(means.drop("auto").to_string(float_format="{:.1f}".format))
+        print(means.drop("auto").dropna().to_string(float_format="{:.1f}".format))
 
 
 if __name__ == "__main__":

@@ -87,7 +87,8 @@ def beyond(
     pending = unseen(ends, heights) & (heights > -np.inf)
     widths = np.linalg.norm(frame.scale, axis=1)
     found: list[Mode] = []
-    while pending.any() and len(found) < MAX_OUTLINED and not (found and budget.expired):
+    most = np.clip(2**23 // target.dim**2, MAX_OUTPOSTS, MAX_OUTLINED)  # each is a dense matrix
+    while pending.any() and len(found) < most and not (found and budget.expired):
         i = np.flatnonzero(pending)[heights[pending].argmax()]
         found.append(_outline(target, Frame.diagonal(ends[i], widths), heights[i]))
         pending &= np.sum(found[-1].frame.to_z(ends) ** 2, axis=1) > 4 * target.dim

@@ -106,7 +106,7 @@ def beyond(
         heights = log_joint(target, points)
         log_weights = heights - proposal.log_density(points)
         mass = log_sum(np.where(unseen(points, heights), log_weights, -np.inf))
-        shares.append(np.exp(mass - log_evidence) / N_DRAWS)
+        shares.append(float(np.exp(mass - log_evidence)) / N_DRAWS)
     return Outposts(tuple(frames), float(np.mean(shares)), unseen)
 
 

@@ -179,7 +179,7 @@ def _target(model: pm.Model | Target, prior_potentials: tuple[str, ...]) -> Targ
             "The model has neither observed data nor a likelihood Potential, so it has no "
             "evidence; pass observed= to the variable that describes the data."
         )
-    target.log_prior_mass = 0.0
+    target.log_prior_mass, target.ceiling = 0.0, None
     return target
 
 

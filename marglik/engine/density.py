@@ -39,4 +39,5 @@ def is_rounding_noise(target: Target, points: Array) -> Array:
     heights = log_joint(target, nudged.reshape(-1, points.shape[1])).reshape(-1, len(points))
     with np.errstate(invalid="ignore"):
         changes = np.abs(heights - heights[0])
-    return (np.isfinite(changes) & (changes > 0.1)).any(axis=0)
+    steep = 1e-10 * np.abs(heights[0])  # what a mere slope can do, far below the posterior
+    return (np.isfinite(changes) & (changes > 0.1 + steep)).any(axis=0)

@@ -10,6 +10,7 @@ from scipy.special import softmax
 from marglik.compat import Array
 from marglik.engine.ascent import Objective, ascend
 from marglik.engine.budget import Budget
+from marglik.engine.fence import fence
 from marglik.engine.frame import Frame
 from marglik.engine.newton import Mode, polish
 from marglik.engine.survey import Survey, survey
@@ -77,10 +78,15 @@ def refuse_large(target: Target) -> None:
 def find_modes(
     target: Target, rng: np.random.Generator, budget: Budget, prior: float = 1.0
 ) -> ModeSearch:
-    """Climb from points all over the prior. ``prior=0`` maximises the likelihood alone."""
+    """Climb from points all over the prior. ``prior=0`` maximises the likelihood alone.
+
+    This also sets the target's `ceiling`, for whatever samples it next.
+    """
     refuse_large(target)
     budget.report("Searching for modes", 0)
+    target.ceiling = None
     objective, look = Objective(target, prior), survey(target, rng)
+    target.ceiling = fence(target, look)
     # A prior so vague that its draws underflow puts them where no optimiser comes back from.
     source = survey(target, rng, use_prior=False) if look.clipped.mean() > 0.02 else look
     starts = source.starts(rng)[:ALL_STARTS]

@@ -43,6 +43,9 @@ class Target:
     log_prior_mass
         Subtracted from PyMC's log prior. `marglik.estimate` sets it from the prior audit
         before it calls an estimator.
+    ceiling
+        If set, the prior counts as zero above it. The search for modes sets it to keep
+        samplers out of a far tail where the density is rounding error.
     work
         How many ``"values"`` and ``"gradients"`` have been evaluated.
     """
@@ -56,6 +59,7 @@ class Target:
         self.log_prior_mass = 0.0
         self.work: Counter[str] = Counter()
         self.rows: Array | None = None
+        self.ceiling: Array | None = None
         self._only: tuple[str, ...] | None = None
 
     @property
@@ -102,7 +106,7 @@ class Target:
         """Log prior and log likelihood. NaN is passed on as it came."""
         self.work["values"] += len(points)
         both = self.compiled.backend.values(self._checked(points), self.rows)
-        return both[:, 0] - self.log_prior_mass, both[:, 1]
+        return self._log_prior(points, both[:, 0]), both[:, 1]
 
     def gradients(
         self, points: Array, prior: float = 1.0, likelihood: float = 1.0
@@ -112,7 +116,7 @@ class Target:
             raise EvidenceError("The model has an Op with no gradient; use method='auto'.")
         self.work["gradients"] += len(points)
         out = self.compiled.backend.gradients(self._checked(points), (prior, likelihood), self.rows)
-        return out[:, 0] - self.log_prior_mass, out[:, 1], out[:, 2:]
+        return self._log_prior(points, out[:, 0]), out[:, 1], out[:, 2:]
 
     def pointwise_log_likelihood(self, points: Array) -> Array:
         """One column per observation, with the observed variables side by side."""
@@ -202,6 +206,11 @@ class Target:
     def closed_form(self) -> closed_form.ClosedForm | None:
         """The closed form of the model's family, if it has one and the model is unchanged."""
         return closed_form.attached(self.model)
+
+    def _log_prior(self, points: Array, raw: Array) -> Array:
+        if self.ceiling is not None:
+            raw = np.where((points > self.ceiling).any(axis=1), -np.inf, raw)
+        return raw - self.log_prior_mass
 
     def _checked(self, points: Array) -> Array:
         points = np.asarray(points, dtype=float)

@@ -144,7 +144,7 @@ def test_rounding_error_far_out_in_the_prior_is_not_taken_for_a_mode():
         fit = stats.t.logpdf(y, np.exp(u)[:, None]).sum(axis=1)
         return fit + stats.halfcauchy.logpdf(np.exp(u), 0, 100) + u
 
-    for seed in range(3):
+    for seed in range(12):
         result = marglik.estimate(model, random_seed=seed)
         assert_right(result, log_integral(log_density, -5, 25, 3000))
 
@@ -153,3 +153,20 @@ def test_a_posterior_that_lies_in_rounding_error_is_flagged():
     y = np.random.default_rng(0).normal(size=60)
     model = build(lambda: pm.StudentT("y", pm.LogNormal("nu", 34, 1), observed=y))
     assert "share of draws lost to rounding" in failed(run(model, max_seconds=3))
+
+
+@pytest.mark.parametrize("log_shape", [20, 26, 30])
+def test_data_that_pull_towards_rounding_error_are_not_fenced_off(log_shape):
+    gap = np.random.default_rng(0).normal(size=30) * np.exp(-log_shape / 2)
+
+    def define():
+        shape = pm.HalfCauchy("shape", 1)
+        pm.Gamma("y", shape, shape, observed=1 + gap)
+
+    def log_density(u):  # by Stirling's series, which does not cancel
+        fit = 15 * (u - np.log(2 * np.pi)) - np.exp(u) * np.sum(gap**2 / 2 - gap**3 / 3)
+        return fit - np.log1p(gap).sum() - np.log(np.pi * np.cosh(u))
+
+    truth = log_integral(log_density, log_shape - 8, log_shape + 5, 4000)
+    result = run(build(define), max_seconds=3)
+    assert not result.reliable or abs(result.value - truth) < max(4 * result.se, 0.05)

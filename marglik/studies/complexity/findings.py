@@ -84,11 +84,12 @@ def _estimates(data: xr.Dataset) -> pd.DataFrame:
 def _on_degree(data: xr.Dataset, scores: pd.DataFrame) -> str:
     best, second = scores["exact"].nlargest(2).index
     factor = np.exp(scores["exact"][best] - scores["exact"][second])
+    digits = 0 if factor >= 100 else 1
     return (
         f"On {data.sizes['observation']} noisy points from a cubic, the evidence peaks at degree "
         f"{best}, with probability {scores['probability'][best]:.2f} among the {len(scores)} "
-        f"degrees and a Bayes factor of {factor:,.{0 if factor >= 100 else 1}f} against degree {second}. The training fit "
-        f"is best at degree {scores['best_fit'].idxmax()}, LOO picks degree "
+        f"degrees and a Bayes factor of {factor:,.{digits}f} against degree {second}. The "
+        f"training fit is best at degree {scores['best_fit'].idxmax()}, LOO picks degree "
         f"{scores['loo'].idxmax()}, and the shortest code is that of degree "
         f"{scores['mdl_rnml'].idxmax()}."
     )

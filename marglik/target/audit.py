@@ -9,6 +9,7 @@ from typing import Any
 import pymc as pm
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from scipy.sparse.csgraph import connected_components
 
@@ -154,9 +155,9 @@ def _is_clipped(node: Any) -> bool:
     if "CustomSymbolicDistRV" not in _kinds(node):
         return False
     return any(
-        type(getattr(v.owner.op, "scalar_op", None)).__name__ in _FLATTENING and is_random(v)
+        type(v.owner.op.scalar_op).__name__ in _FLATTENING and is_random(v)
         for v in ancestors(node.op.inner_outputs)
-        if v.owner
+        if v.owner and isinstance(v.owner.op, Elemwise)  # a maximum over draws has no point mass
     )
 
 

@@ -140,6 +140,10 @@ OTHERS = {
         lambda: observe(pm.HalfNormal("x", default_transform=None)),
         lambda: location_evidence(stats.norm.pdf, 0, 12),
     ),
+    "largest of three draws": (
+        lambda: observe(pm.CustomDist("x", dist=lambda size: pm.Normal.dist(size=3).max())),
+        lambda: location_evidence(lambda x: stats.norm.pdf(x) * special.ndtr(x) ** 2, -9, 9),
+    ),
     "float32": (in_float32, lambda: location_evidence(stats.norm.pdf, 0, 12)),
     "imputed": (
         lambda: pm.Normal("y", pm.Normal("x"), 1, observed=np.append(Y, np.nan)),

@@ -80,7 +80,6 @@ def occam(data: xr.Dataset) -> Plot:
     split.set(
         title="a  Evidence = best fit × Occam factor", ylabel="Log probability of the data (nats)"
     )
-    split.legend(loc="lower left", bbox_to_anchor=(0.34, 0), handlelength=1.2)
     _degree_axis(split, degree)
 
     gain, cost = fit.diff("degree"), (fit - exact).diff("degree")
@@ -88,7 +87,7 @@ def occam(data: xr.Dataset) -> Plot:
     steps.bar(cost["degree"] + 0.2, cost, 0.4, color=PALETTE[5], label="Loss in Occam factor")
     steps.set(title="b  What each step up gains and costs", xticks=gain["degree"])
     steps.set(xlabel="Polynomial degree", ylabel="Change from the degree before (nats)")
-    steps.legend(loc="upper right")
+    figure.legend(loc="outside lower center", ncols=5, columnspacing=1.2, handlelength=1.5)
     caption = (
         "The Occam factor is the evidence over the maximised likelihood. A further term raises "
         "the evidence only if it gains more in fit than it loses in Occam factor."

@@ -21,12 +21,12 @@ import numpy as np
 import optax
 
 import marglik
-from marglik.engine import variational
-from marglik.engine.budget import Budget
-from marglik.engine.ensemble import Mover, chunk_size
-from marglik.engine.whitening import isotropic
+from marglik.frontend.backends.minibatch import Density
 from marglik.models import mlp
-from marglik.target.minibatch import Density
+from marglik.numerics.budget import Budget
+from marglik.numerics.variational import advi as variational
+from marglik.numerics.variational.descent import Mover, chunk_size
+from marglik.numerics.variational.starts import isotropic
 
 SHAPES = [(784, 50), (50,), (50, 10), (10,)]
 SIZES, BATCH, CHAINS, STEPS = (6_000, 60_000), 128, 2, 250

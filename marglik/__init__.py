@@ -8,13 +8,13 @@ from marglik.errors import EvidenceError, UnreliableWarning
 if TYPE_CHECKING:
     from marglik.comparison import compare
     from marglik.estimation import estimate
+    from marglik.frontend import Target
     from marglik.plots.factors import plot_bayes_factors
     from marglik.plots.results import plot_compare, plot_sweep
     from marglik.results import Check, Estimate, load
     from marglik.sweeps import sweep
     from marglik.sweeps.factors import bayes_factors
     from marglik.sweeps.tuning import Tuned, tune
-    from marglik.target import Target
 
 __all__ = [
     "Check",
@@ -38,7 +38,7 @@ __all__ = [
 _HOMES = {
     "Check": "results",
     "Estimate": "results",
-    "Target": "target",
+    "Target": "frontend",
     "Tuned": "sweeps.tuning",
     "bayes_factors": "sweeps.factors",
     "compare": "comparison",

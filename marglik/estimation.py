@@ -20,14 +20,14 @@ from threadpoolctl import ThreadpoolController
 
 from marglik import estimators
 from marglik.compat import InferenceData
-from marglik.engine.budget import Budget, progress_bar
-from marglik.engine.modes import refuse_large
-from marglik.engine.prior_mass import Normalisation, normalise
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
+from marglik.estimators._prior_mass import Normalisation, normalise
+from marglik.frontend import Target
+from marglik.frontend.caveats import caveats
+from marglik.numerics.budget import Budget, progress_bar
+from marglik.numerics.optimize.multistart import refuse_large
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
 from marglik.results.display import failure
-from marglik.target import Target
-from marglik.target.caveats import caveats
 
 Method: TypeAlias = str | Callable[..., Estimate]
 Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
@@ -137,7 +137,9 @@ def estimate(
 
 def method_names() -> list[str]:
     """The built-in methods."""
-    return [module.name for module in pkgutil.iter_modules(estimators.__path__)]
+    return [
+        module.name for module in pkgutil.iter_modules(estimators.__path__) if module.name[0] != "_"
+    ]
 
 
 def resolve_method(method: Method) -> Callable[..., Estimate]:

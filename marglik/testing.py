@@ -11,10 +11,10 @@ from scipy import stats
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.estimation import Seed, estimate
+from marglik.frontend import Target
+from marglik.frontend.closed_form import ClosedForm, HasLoo, HasPosterior
 from marglik.results import Check, Estimate
 from marglik.results.display import failure
-from marglik.target import Target
-from marglik.target.closed_form import ClosedForm, HasLoo, HasPosterior
 
 __all__ = ["check_family"]
 

@@ -14,9 +14,9 @@ from marglik.comparison import rules
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.estimation import Method, Seed, estimate, sorted_names
+from marglik.frontend import Target
 from marglik.results import Estimate
 from marglik.seeds import keyed_rng, root_seed
-from marglik.target import Target
 
 _FOR_LOO_TOO = ("progressbar", "max_seconds", "allow_improper", "idata")
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marglik.engine import inputs
+from marglik import inputs
 from marglik.errors import EvidenceError
 
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from marglik import inputs
 from marglik.compat import Array
 from marglik.divergence.truths import Truth
-from marglik.engine import inputs
 from marglik.errors import EvidenceError
 
 PairFunction: TypeAlias = Callable[[Array, Array], Any]

@@ -6,12 +6,11 @@ import numpy as np
 import pymc as pm
 from scipy.special import logsumexp
 
-from marglik import compat
+from marglik import compat, inputs
 from marglik.compat import Array, InferenceData
 from marglik.divergence.integration import CHUNK, PairFunction
-from marglik.engine import inputs
 from marglik.errors import EvidenceError, quoted
-from marglik.target import Target
+from marglik.frontend import Target
 
 
 def posterior_predictive(

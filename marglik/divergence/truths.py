@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
+from marglik import inputs
 from marglik.compat import Array
-from marglik.engine import inputs
 from marglik.errors import EvidenceError
 
 REACH = 7.0  # standard deviations that a grid covers; a normal has 3e-12 of its mass beyond

@@ -9,15 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from marglik.engine import inputs, variational
-from marglik.engine.budget import Budget
-from marglik.engine.stages import DRAW_ELEMENTS, fresh_bound
-from marglik.engine.whitening import LARGEST_DENSE, Gaussian, laplace_fits, refuse_unless_continuous
+from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.frontend import Target
+from marglik.frontend.backends.minibatch import Density
+from marglik.frontend.structure.audit import refuse_unknown
+from marglik.numerics.budget import Budget
+from marglik.numerics.variational import advi as variational
+from marglik.numerics.variational.elbo import DRAW_ELEMENTS, fresh_bound
+from marglik.numerics.variational.starts import (
+    LARGEST_DENSE,
+    Gaussian,
+    laplace_fits,
+    refuse_unless_continuous,
+)
 from marglik.results import Estimate
-from marglik.target import Target
-from marglik.target.audit import refuse_unknown
-from marglik.target.minibatch import Density
 
 
 def advi(

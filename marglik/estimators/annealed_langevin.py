@@ -7,14 +7,22 @@ import math
 import numpy as np
 import xarray as xr
 
-from marglik.engine import inputs, outposts, variational, weights
-from marglik.engine.annealing import PARTICLES, Annealer, Sweep, temperatures
-from marglik.engine.budget import Budget
-from marglik.engine.whitening import LARGEST_DENSE, Gaussian, laplace_fits, refuse_unless_continuous
+from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.frontend import Target
+from marglik.frontend.backends.minibatch import Density
+from marglik.numerics import monte_carlo as weights
+from marglik.numerics.budget import Budget
+from marglik.numerics.diagnostics import conflict as outposts
+from marglik.numerics.sampling.langevin import PARTICLES, Annealer, Sweep, temperatures
+from marglik.numerics.variational import advi as variational
+from marglik.numerics.variational.starts import (
+    LARGEST_DENSE,
+    Gaussian,
+    laplace_fits,
+    refuse_unless_continuous,
+)
 from marglik.results import Check, Estimate
-from marglik.target import Target
-from marglik.target.minibatch import Density
 
 # Step size times curvature. They are tried in turn, for as long as the median weight rises.
 STEP_SCALES: tuple[float, ...] = (0.5, 0.15, 0.05, 0.015, 0.005)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import InferenceData
-from marglik.engine.budget import Budget
-from marglik.engine.ladder import integrate
-from marglik.engine.trace import estimate_from_trace
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
 from marglik.results import Estimate
-from marglik.target import Target
+from marglik.routes.from_draws import estimate_from_trace
+from marglik.routes.smc_bridge import integrate
 
 NEEDS_DENSE_MATRICES = True
 

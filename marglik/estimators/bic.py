@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
-from marglik.engine.approximation import accuracy_checks, labelled, refuse_discrete
-from marglik.engine.budget import Budget
-from marglik.engine.ladder import without_parameters
-from marglik.engine.modes import find_modes
-from marglik.engine.predictive import refuse_without_observations
+from marglik.estimators._approximation import accuracy_checks, labelled, refuse_discrete
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.optimize.multistart import find_modes
+from marglik.numerics.predictive import refuse_without_observations
 from marglik.results import Check, Estimate
-from marglik.target import Target
+from marglik.routes.smc_bridge import without_parameters
 
 NEEDS_DENSE_MATRICES = True
 

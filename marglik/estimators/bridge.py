@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import InferenceData
-from marglik.engine import ladder
-from marglik.engine.budget import Budget
-from marglik.engine.modes import find_modes
-from marglik.engine.trace import estimate_from_trace
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.optimize.multistart import find_modes
 from marglik.results import Estimate
-from marglik.target import Target
+from marglik.routes import smc_bridge as ladder
+from marglik.routes.from_draws import estimate_from_trace
 
 
 @np.errstate(all="ignore")

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from marglik.engine import inputs
+from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.frontend import Target
+from marglik.frontend.closed_form import HasPosterior, was_attached
 from marglik.results import Estimate
-from marglik.target import Target
-from marglik.target.closed_form import HasPosterior, was_attached
 
 NEEDS_PRIOR_MASS = False  # the families' priors are normalised
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from marglik import inputs
 from marglik.compat import Array
-from marglik.engine import inputs
-from marglik.engine.budget import Budget
-from marglik.engine.density import or_zero_density
-from marglik.engine.entropy_bound import Ensemble, Run
-from marglik.engine.whitening import refuse_unless_continuous
+from marglik.estimators._entropy_bound import Ensemble, Run
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import or_zero_density
+from marglik.numerics.variational.starts import refuse_unless_continuous
 from marglik.results import Check, Estimate
-from marglik.target import Target
 
 LENGTHS = (200, 1000)  # tried in turn, until the bound has peaked
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from marglik.engine import adaptive, ladder
-from marglik.engine.budget import Budget
-from marglik.engine.modes import find_modes
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.optimize.multistart import find_modes
+from marglik.numerics.sampling import importance as adaptive
 from marglik.results import Estimate
-from marglik.target import Target
+from marglik.routes import smc_bridge as ladder
 
 
 @np.errstate(all="ignore")

@@ -12,15 +12,15 @@ from sklearn.model_selection import KFold
 
 from marglik import compat
 from marglik.compat import Array
-from marglik.engine import predictive
-from marglik.engine.budget import Budget
-from marglik.engine.ladder import integrate
 from marglik.errors import EvidenceError, quoted
 from marglik.estimators.advi import advi
 from marglik.estimators.gd import gd
 from marglik.estimators.sgld import sgld
+from marglik.frontend import Target
+from marglik.numerics import predictive
+from marglik.numerics.budget import Budget
 from marglik.results import Check, Estimate
-from marglik.target import Target
+from marglik.routes.smc_bridge import integrate
 
 NEEDS_PRIOR_MASS = False
 FEWEST_CARRYING = 10

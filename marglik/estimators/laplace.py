@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from marglik.engine.approximation import accuracy_checks, labelled, refuse_discrete
-from marglik.engine.budget import Budget
-from marglik.engine.integral import N_DRAWS
-from marglik.engine.ladder import without_parameters
-from marglik.engine.modes import find_modes
 from marglik.errors import EvidenceError
+from marglik.estimators._approximation import accuracy_checks, labelled, refuse_discrete
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.integral import N_DRAWS
+from marglik.numerics.optimize.multistart import find_modes
 from marglik.results import Estimate
-from marglik.target import Target
+from marglik.routes.smc_bridge import without_parameters
 
 NEEDS_DENSE_MATRICES = True
 

@@ -7,14 +7,14 @@ from scipy.special import logsumexp
 
 from marglik import compat
 from marglik.compat import Array, InferenceData
-from marglik.engine import predictive
-from marglik.engine.budget import Budget
-from marglik.engine.ladder import integrate
-from marglik.engine.trace import read_trace
+from marglik.frontend import Target
+from marglik.frontend.closed_form import HasLoo
+from marglik.frontend.structure.singular import singular_form
+from marglik.numerics import predictive
+from marglik.numerics.budget import Budget
 from marglik.results import Check, Estimate
-from marglik.target import Target
-from marglik.target.closed_form import HasLoo
-from marglik.target.singular import singular_form
+from marglik.routes.from_draws import read_trace
+from marglik.routes.smc_bridge import integrate
 
 NEEDS_PRIOR_MASS = False
 PARETO_K = 0.7

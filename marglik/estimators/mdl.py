@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from marglik.engine.budget import Budget
-from marglik.engine.codes import bayesian, enumeration, fisher
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend import Target
+from marglik.frontend.closed_form import CodeLength, Codes, HasCodes
+from marglik.numerics.budget import Budget
+from marglik.numerics.codes import enumeration, fisher
+from marglik.numerics.codes import prequential as bayesian
 from marglik.results import Estimate
-from marglik.target import Target
-from marglik.target.closed_form import CodeLength, Codes, HasCodes
 
 NEEDS_PRIOR_MASS = False  # only the prequential code uses the prior, and it audits it itself
 

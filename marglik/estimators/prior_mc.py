@@ -5,15 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import Array
-from marglik.engine import blind_spots, outposts
-from marglik.engine.budget import Budget
-from marglik.engine.density import or_zero_density
-from marglik.engine.ladder import without_parameters
-from marglik.engine.survey import draw_forward, survey
-from marglik.engine.weights import effective_size, weighted_mean
 from marglik.errors import EvidenceError
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import or_zero_density
+from marglik.numerics.diagnostics import conflict as outposts
+from marglik.numerics.diagnostics import floating_point as blind_spots
+from marglik.numerics.monte_carlo import effective_size, weighted_mean
+from marglik.numerics.optimize.survey import draw_forward, survey
 from marglik.results import Check, Estimate
-from marglik.target import Target
+from marglik.routes.smc_bridge import without_parameters
 
 MIN_ESS = 400
 LARGEST_SHARE = 0.01

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from marglik.engine import inputs
-from marglik.engine.budget import Budget
-from marglik.engine.entropy_bound import Ensemble, Run
-from marglik.engine.whitening import refuse_unless_continuous
+from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.estimators._entropy_bound import Ensemble, Run
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.variational.starts import refuse_unless_continuous
 from marglik.results import Check, Estimate
-from marglik.target import Target
 
 DECAY_STEPS = 100  # after which a decreasing step size starts to fall as a power
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from marglik.engine import ladder
-from marglik.engine.budget import Budget
-from marglik.engine.chains import bridge_particles
-from marglik.engine.modes import find_modes
-from marglik.engine.tempering import pooled, temper
 from marglik.errors import EvidenceError
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.optimize.multistart import find_modes
+from marglik.numerics.sampling.chains import bridge_particles
+from marglik.numerics.sampling.smc import pooled, temper
 from marglik.results import Estimate
-from marglik.target import Target
+from marglik.routes import smc_bridge as ladder
 
 
 @np.errstate(all="ignore")

@@ -10,15 +10,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from marglik.engine import amortised, inputs, variational
-from marglik.engine.budget import Budget
-from marglik.engine.stages import DRAW_ELEMENTS, fresh_bound
-from marglik.engine.whitening import refuse_unless_continuous
+from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.frontend import Target
+from marglik.frontend.backends.minibatch import Density
+from marglik.frontend.graph.rows import latent_block, row_layout
+from marglik.numerics.budget import Budget
+from marglik.numerics.variational import advi as variational
+from marglik.numerics.variational import amortised
+from marglik.numerics.variational.elbo import DRAW_ELEMENTS, fresh_bound
+from marglik.numerics.variational.starts import refuse_unless_continuous
 from marglik.results import Estimate
-from marglik.target import Target
-from marglik.target.minibatch import Density
-from marglik.target.rows import latent_block, row_layout
 
 
 def vae(

@@ -4,6 +4,7 @@ Data and prior settings are ``pm.Data``, so ``pm.set_data`` changes them without
 Conjugate families carry closed forms, which ``method="exact"``, ``"loo"`` and ``"mdl"`` use.
 """
 
+from marglik.frontend.closed_form import attach_closed_form
 from marglik.models.autoencoder import autoencoder, autoencoder_decode
 from marglik.models.beta_bernoulli import beta_bernoulli
 from marglik.models.dirichlet_categorical import dirichlet_categorical
@@ -12,7 +13,6 @@ from marglik.models.linear_gaussian import linear_gaussian
 from marglik.models.mlp import mlp, mlp_predict
 from marglik.models.noisy_line import noisy_line
 from marglik.models.polynomial import polynomial, polynomial_curve
-from marglik.target.closed_form import attach_closed_form
 
 __all__ = [
     "attach_closed_form",

@@ -9,9 +9,9 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 
-from marglik.engine import inputs
+from marglik import inputs
 from marglik.errors import EvidenceError, quoted
-from marglik.target.graph import Tensor
+from marglik.frontend.graph.terms import Tensor
 
 ACTIVATIONS = {
     "tanh": pt.tanh,

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from marglik import inputs
 from marglik.compat import Array
-from marglik.engine import inputs
-from marglik.engine.codes import gaussian
-from marglik.engine.ridge import InverseGamma, KnownVariance, Ridge
 from marglik.errors import EvidenceError
-from marglik.target.closed_form import Codes, attach_closed_form
+from marglik.frontend.closed_form import Codes, attach_closed_form
+from marglik.numerics.codes import gaussian
+from marglik.numerics.conjugate.normal_linear import InverseGamma, KnownVariance, Ridge
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from marglik.compat import Array
-from marglik.engine.codes import symbols
-from marglik.engine.urn import Urn
-from marglik.target.closed_form import Codes
+from marglik.frontend.closed_form import Codes
+from marglik.numerics.codes import symbols
+from marglik.numerics.conjugate.dirichlet_multinomial import Urn
 
 
 class SymbolsForm(ABC):

@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from marglik import inputs
 from marglik.compat import InferenceData
-from marglik.engine import inputs
 from marglik.errors import EvidenceError
+from marglik.frontend.backends.forward import forward
 from marglik.models._layers import layers
-from marglik.target.forward import forward
 
 _ATTRIBUTE = "_marglik_decoded"
 

@@ -8,11 +8,11 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
+from marglik import inputs
 from marglik.compat import Array
-from marglik.engine import inputs
-from marglik.engine.urn import Urn
+from marglik.frontend.closed_form import attach_closed_form
 from marglik.models._symbols import SymbolsForm
-from marglik.target.closed_form import attach_closed_form
+from marglik.numerics.conjugate.dirichlet_multinomial import Urn
 
 
 class _Form(SymbolsForm):

@@ -8,11 +8,11 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
+from marglik import inputs
 from marglik.compat import Array
-from marglik.engine import inputs
-from marglik.engine.codes import poisson
-from marglik.engine.rates import Counts
-from marglik.target.closed_form import Codes, attach_closed_form
+from marglik.frontend.closed_form import Codes, attach_closed_form
+from marglik.numerics.codes import poisson
+from marglik.numerics.conjugate.gamma_poisson import Counts
 
 
 class _Form:

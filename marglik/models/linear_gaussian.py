@@ -7,7 +7,7 @@ from operator import itemgetter
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from marglik.engine import inputs
+from marglik import inputs
 from marglik.models._regression import RegressionForm, regression
 
 

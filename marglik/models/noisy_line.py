@@ -5,7 +5,7 @@ from __future__ import annotations
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from marglik.engine import inputs
+from marglik import inputs
 from marglik.errors import EvidenceError, quoted
 from marglik.models.polynomial import polynomial
 

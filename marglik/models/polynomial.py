@@ -12,9 +12,8 @@ import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from marglik import compat
+from marglik import compat, inputs
 from marglik.compat import Array, InferenceData
-from marglik.engine import inputs
 from marglik.errors import EvidenceError
 from marglik.models._regression import RegressionForm, regression
 

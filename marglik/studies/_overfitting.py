@@ -7,12 +7,12 @@ import pandas as pd
 import xarray as xr
 from sklearn.datasets import load_diabetes
 
-from marglik.engine import predictive
+from marglik.frontend import Target
 from marglik.models import mlp
+from marglik.numerics import predictive
 from marglik.plots.style import GREY, INK, method_style, new_figure
 from marglik.studies._networks import recorded
 from marglik.study import Plot, Settings, Table
-from marglik.target import Target
 
 N_TRAIN, HIDDEN, NOISE_SD, PRIOR_SD = 100, 50, 0.7, 1.0
 START_SDS = (0.1, 0.3, PRIOR_SD)

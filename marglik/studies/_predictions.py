@@ -7,9 +7,9 @@ import pymc as pm
 import xarray as xr
 
 from marglik import compat
-from marglik.target import Target
-from marglik.target.naming import labelled
-from marglik.target.numpy_mode import MODE
+from marglik.frontend import Target
+from marglik.frontend.graph.naming import labelled
+from marglik.frontend.graph.numpy_mode import MODE
 
 
 def predictive_groups(

@@ -12,8 +12,8 @@ import pytensor.tensor as pt
 
 from marglik.compat import Array
 from marglik.divergence.integration import PairFunction
+from marglik.frontend.backends.forward import traced
 from marglik.models import mlp
-from marglik.target.forward import traced
 
 Weights: TypeAlias = list[Any]  # one array for each of a model's variables
 

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from marglik import compat
 from marglik.compat import Array
 from marglik.estimation import estimate
+from marglik.frontend import Target
 from marglik.models import polynomial
 from marglik.plots.style import GREY, INK, method_style, new_figure
 from marglik.studies import _overfitting
 from marglik.study import Plot, Report, Results, Settings, Study, Table
-from marglik.target import Target
 
 NOISE_SD, PRIOR_SD = 0.5, 2.0
 N_TRAIN, N_HELD_OUT = 15, 500

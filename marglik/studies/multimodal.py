@@ -12,9 +12,9 @@ from scipy import stats
 
 from marglik import compat
 from marglik.estimation import estimate
+from marglik.frontend import Target
 from marglik.plots.style import INK, PALE, method_style, new_figure, plot_method
 from marglik.study import Plot, Report, Results, Settings, Study, Table
-from marglik.target import Target
 
 PRIOR_SD = 5.0
 GRID = np.linspace(-7, 7, 701)

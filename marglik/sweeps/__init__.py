@@ -18,9 +18,9 @@ import xarray as xr
 from marglik.cells import Cell, Failure, run_cells
 from marglik.cells.executors import refuse_unusable
 from marglik.cells.store import Store
-from marglik.engine.budget import progress_bar
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed, estimate
+from marglik.numerics.budget import progress_bar
 from marglik.provenance import digest, versions
 from marglik.results.storage import SWEEP_FORMAT_VERSION
 from marglik.seeds import keyed_rng, root_seed

@@ -12,8 +12,8 @@ from pytensor.compile import SharedVariable
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
-from marglik.target.backend import current
-from marglik.target.graph import shared_inputs
+from marglik.frontend.backends.base import current
+from marglik.frontend.graph.terms import shared_inputs
 
 
 def state(model: pm.Model) -> list[SharedVariable]:

@@ -11,11 +11,11 @@ import pymc as pm
 from pytensor.graph.traversal import toposort
 
 from marglik.compat import Array
+from marglik.frontend import closed_form
+from marglik.frontend.backends.base import current
+from marglik.frontend.graph.numpy_mode import without_compiler
 from marglik.provenance import digest
 from marglik.sweeps.data import state
-from marglik.target import closed_form
-from marglik.target.backend import current
-from marglik.target.numpy_mode import without_compiler
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ import pymc as pm
 
 from marglik.comparison.scoring import quiet_estimate
 from marglik.compat import Array
-from marglik.engine.budget import progress_bar
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed
+from marglik.frontend import Target
+from marglik.frontend.backends.base import current
+from marglik.numerics.budget import progress_bar
 from marglik.results import Check, Estimate
 from marglik.results.display import failure
 from marglik.seeds import keyed_rng, root_seed
 from marglik.sweeps.data import borrowed, fitted
 from marglik.sweeps.search import Search
-from marglik.target import Target
-from marglik.target.backend import current
 
 MAX_NAMES = 10
 

@@ -12,11 +12,11 @@ import xarray as xr
 
 from marglik import compat
 from marglik.compat import Array
+from marglik.frontend import Target
 from marglik.models import polynomial, polynomial_curve
 from marglik.studies._predictions import predictive_groups
 from marglik.study import Results, Settings
 from marglik.sweeps import sweep
-from marglik.target import Target
 
 TRUTH = (0.5, -1.0, -0.8, 2.0)  # coefficients of 1, x, x², x³
 NOISE_SD = 0.4

@@ -14,9 +14,9 @@ import xarray as xr
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.estimation import estimate
+from marglik.frontend import Target
 from marglik.models import linear_gaussian
 from marglik.study import Results, Settings
-from marglik.target import Target
 
 TARGET_SE = 0.03
 LEAST_CURVATURE = 10.0

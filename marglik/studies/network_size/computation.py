@@ -13,11 +13,11 @@ from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.divergence import NoisyXor
 from marglik.errors import EvidenceError
+from marglik.frontend import Target
 from marglik.models import mlp, mlp_predict
 from marglik.studies._networks import recorded, table_of
 from marglik.studies.complexity.computation import sample
 from marglik.study import Results, Settings
-from marglik.target import Target
 
 N_ROWS = {"wave": 24, "xor": 60}
 NOISE_SD, PRIOR_SD = 0.4, 1.5

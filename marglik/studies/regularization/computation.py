@@ -10,11 +10,11 @@ import pymc as pm
 import xarray as xr
 
 from marglik import compat
-from marglik.engine import predictive
+from marglik.frontend import Target
 from marglik.models import linear_gaussian
+from marglik.numerics import predictive
 from marglik.studies._networks import HIDDEN, classifier, fitting, peak, recorded, table_of, tested
 from marglik.study import Results, Settings
-from marglik.target import Target
 
 N_TERMS, N_ROWS, N_TEST, CORRELATION, TRUE_SD = 10, 40, 1000, 0.7, 0.3
 RIDGE_METHODS: dict[str, tuple[str, dict[str, Any]]] = {

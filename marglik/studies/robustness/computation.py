@@ -12,10 +12,10 @@ import xarray as xr
 
 from marglik.compat import Array
 from marglik.datasets import Images
+from marglik.frontend import Target
+from marglik.frontend.backends.minibatch import Density, Terms
 from marglik.studies._networks import HIDDEN, classifier, fitting, peak, recorded, tested
 from marglik.study import Results, Settings
-from marglik.target import Target
-from marglik.target.minibatch import Density, Terms
 
 CHOOSERS = {"evidence": "advi", "cross-validation": "kfold"}
 UNREGULARISED = "no regularisation"

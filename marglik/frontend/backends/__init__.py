@@ -1,0 +1,1 @@
+"""Running those graphs, with JAX where it can and otherwise with NumPy."""

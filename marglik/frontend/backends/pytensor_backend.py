@@ -1,0 +1,85 @@
+"""A graph run by PyTensor's NumPy evaluator, for what JAX cannot run."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import get_mode
+from pytensor.gradient import NullTypeGradError
+
+from marglik.compat import Array
+from marglik.frontend.backends.base import current, detach, in_chunks
+from marglik.frontend.graph.numpy_mode import Batched
+from marglik.frontend.graph.terms import Graph
+
+BATCH_ELEMENTS = 2**20
+
+
+class PyTensorBackend:
+    """Serves any graph, with a gradient where all of its Ops have one."""
+
+    def __init__(self, graph: Graph) -> None:
+        mode = get_mode("FAST_COMPILE").including("canonicalize", "stabilize")
+        rewritten, self._shared = detach(graph.point, graph.parts(), mode)
+        point, *data = rewritten.inputs
+        log_prior, pointwise, potentials = rewritten.outputs
+        rows, weights = pt.vector(dtype="bool"), pt.vector(dtype="float64", shape=(2,))
+        both = pt.stack([log_prior, pt.switch(rows, pointwise, 0).sum() + potentials])
+
+        self._discrete = any(block.discrete for block in graph.blocks)
+        self._pointwise = Batched([point], [pointwise], data)
+        self._values = Batched([point], [both], [*data, rows])
+        self._n_rows = graph.n_rows
+        self.cost = 10 * self._n_rows  # as NumPy is about that much slower
+        self._size = max(4, BATCH_ELEMENTS // max(self._n_rows, graph.dim, 1))
+        try:
+            slope = pytensor.grad(
+                None, point, known_grads={both: weights}, disconnected_inputs="ignore"
+            )
+            self._gradients = Batched(
+                [point], [pt.concatenate([both, slope])], [*data, rows, weights]
+            )
+            self.gradients(np.zeros((1, graph.dim)), (1.0, 1.0), None)
+        except (NotImplementedError, NullTypeGradError):
+            self.has_gradient = False
+        else:
+            self.has_gradient = True
+
+    def values(self, points: Array, rows: Array | None) -> Array:
+        """See `Backend`."""
+        return self._map(self._values, points, 2, self._mask(rows))
+
+    def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
+        """See `Backend`."""
+        width = 2 + points.shape[1]
+        return self._map(self._gradients, points, width, self._mask(rows), np.array(weights))
+
+    def pointwise(self, points: Array) -> Array:
+        """See `Backend`."""
+        return self._map(self._pointwise, points, self._n_rows)
+
+    def _mask(self, rows: Array | None) -> Array:
+        return np.ones(self._n_rows, dtype=bool) if rows is None else rows
+
+    def _map(self, function: Batched, points: Array, width: int, *fixed: Array) -> Array:
+        arguments = [*map(current, self._shared), *fixed]
+        return in_chunks(partial(self._guarded, function, width, arguments), points, self._size)
+
+    def _guarded(self, function: Batched, width: int, fixed: list[Array], points: Array) -> Array:
+        """Find the points at which NumPy raises where JAX would go on, and give them no density.
+
+        They have a singular matrix, or a discrete index outside its support.
+        """
+        try:
+            return function(points, *fixed)[0]
+        except (np.linalg.LinAlgError, IndexError) as error:
+            is_index = isinstance(error, IndexError)
+            if is_index and not self._discrete:
+                raise
+            if len(points) == 1:
+                return np.full((1, width), -np.inf if is_index else np.nan)
+            halves = np.array_split(points, 2)
+            return np.concatenate([self._guarded(function, width, fixed, half) for half in halves])

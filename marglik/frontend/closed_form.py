@@ -1,0 +1,101 @@
+"""Closed forms that a model family attaches to its models.
+
+Every method takes ``data``, the model's current ``pm.Data`` by name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+import pymc as pm
+
+from marglik.compat import Array
+from marglik.errors import EvidenceError
+from marglik.frontend.graph.signature import graph_signature
+from marglik.results import Check
+
+_ATTRIBUTE = "_marglik_closed_form"
+
+
+class ClosedForm(Protocol):
+    """The least that a closed form offers."""
+
+    def log_evidence(self, data: Mapping[str, Array]) -> float:
+        """The exact log evidence."""
+
+
+@runtime_checkable
+class HasLoo(Protocol):
+    """A closed form that knows its leave-one-out scores."""
+
+    def loo(self, data: Mapping[str, Array]) -> Array:
+        """The log predictive density of each observation, given all the others."""
+
+
+@runtime_checkable
+class HasPosterior(Protocol):
+    """A closed form that can draw from its posterior."""
+
+    def draw_posterior(
+        self, data: Mapping[str, Array], n_draws: int, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Independent draws of every free variable by name, along the first axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class CodeLength:
+    """The nats that a code spends on the data.
+
+    Attributes
+    ----------
+    total
+        The whole length.
+    data
+        The part spent on the data given the parameters. The rest is the parameters' cost.
+    pointwise
+        What each observation costs in turn, for a sequential code.
+    """
+
+    total: float
+    data: float
+    se: float | None = None
+    pointwise: Array | None = None
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+Codes: TypeAlias = Mapping[str, Callable[..., CodeLength]]
+
+
+@runtime_checkable
+class HasCodes(Protocol):
+    """A closed form that knows some of its code lengths."""
+
+    def codes(self, data: Mapping[str, Array]) -> Codes:
+        """A function for each code, by name. Its keyword-only parameters are the code's options."""
+
+
+def attach_closed_form(model: pm.Model, form: ClosedForm) -> pm.Model:
+    """Declare that `form` describes the model as it stands now, and return the model.
+
+    `form` has the method ``log_evidence(data)``, and may have ``loo(data)`` and
+    ``draw_posterior(data, n_draws, rng)``. Test it with `marglik.testing.check_family`.
+    """
+    if not callable(getattr(form, "log_evidence", None)):
+        raise EvidenceError("The closed form has no log_evidence; give it log_evidence(data).")
+    setattr(model, _ATTRIBUTE, (graph_signature(model), form))
+    return model
+
+
+def attached(model: pm.Model) -> ClosedForm | None:
+    """The model's closed form, or None if it has none or has changed since."""
+    signature, form = getattr(model, _ATTRIBUTE, (None, None))
+    return form if signature == graph_signature(model) else None
+
+
+def was_attached(model: pm.Model) -> bool:
+    """Whether the model ever had a closed form."""
+    return hasattr(model, _ATTRIBUTE)

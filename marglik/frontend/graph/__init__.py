@@ -1,0 +1,1 @@
+"""A model's variables and log density terms, as PyTensor graphs."""

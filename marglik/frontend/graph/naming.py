@@ -1,0 +1,103 @@
+"""Between flat points and the model's named variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import clone_replace
+from pytensor.graph.traversal import ancestors
+
+from marglik.compat import Array
+from marglik.errors import EvidenceError, quoted
+from marglik.frontend.graph.numpy_mode import Batched
+from marglik.frontend.graph.terms import Graph, Tensor, is_random, names
+
+LARGEST_DETERMINISTIC = 10_000  # elements a draw; larger ones would fill the memory
+
+
+class Naming:
+    """Converts draws both ways. Each direction is compiled when first used."""
+
+    def __init__(self, model: pm.Model, graph: Graph) -> None:
+        self._model, self._graph = model, graph
+        self.variables = [model.named_vars[block.name] for block in graph.blocks]
+
+    def to_named(self, points: Array) -> dict[str, Array]:
+        """Free variables and Deterministics at each point."""
+        labels, function = self._backward
+        return {name: np.array(x) for name, x in zip(labels, function(points), strict=True)}
+
+    def from_named(self, draws: Mapping[str, Array]) -> Array:
+        """The points of named draws, each of which has the draws along its first axis."""
+        missing = [rv.name for rv in self.variables if rv.name not in draws]
+        if missing:
+            raise EvidenceError(
+                f"The draws lack the free variable {quoted(missing)}; "
+                "pass draws of this model that keep every free variable."
+            )
+        arrays = [np.asarray(draws[rv.name]) for rv in self.variables]
+        for rv, array in zip(self.variables, arrays, strict=True):
+            if array.shape[1:] != self._graph.shapes[rv.name]:
+                raise EvidenceError(
+                    f"Draws of {rv.name!r} have shape {array.shape[1:]} where the model has "
+                    f"{self._graph.shapes[rv.name]}; pass draws of this model."
+                )
+        return np.array(self._forward(*arrays)[0])
+
+    @cached_property
+    def _backward(self) -> tuple[list[str], Batched]:
+        model, graph = self._model, self._graph
+        summed = {model.named_vars[name] for name in graph.summed_out}
+        wanted = self.variables + [
+            d for d in model.deterministics if summed.isdisjoint(ancestors([d]))
+        ]
+        outputs = graph.at_point(model.replace_rvs_by_values(wanted))
+        kept = {name: x for name, x in zip(names(wanted), outputs, strict=True) if not is_random(x)}
+        if len(kept) > len(self.variables):
+            probe = Batched([graph.point], list(kept.values()))(graph.initial_point(model)[None])
+            large = {
+                name for name, x in zip(kept, probe, strict=True) if x.size > LARGEST_DETERMINISTIC
+            }
+            kept = {
+                name: x for name, x in kept.items() if name in graph.shapes or name not in large
+            }
+        return list(kept), Batched([graph.point], list(kept.values()))
+
+    @cached_property
+    def _forward(self) -> Batched:
+        coordinates = []
+        for rv, block in zip(self.variables, self._graph.blocks, strict=True):
+            transform = self._model.rvs_to_transforms[rv]
+            value = rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+            coordinates.append(block.coordinates(value))
+        # Every variable is replaced, since a transform's bounds may depend on its parents.
+        inputs: dict[Tensor, Tensor] = {rv: rv.type() for rv in self.variables}
+        return Batched(list(inputs.values()), clone_replace([pt.concatenate(coordinates)], inputs))
+
+
+def labelled(model: pm.Model, arrays: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
+    """Arrays of the model's variables, with its dims and coords after the `leading` dims.
+
+    PyMC lets a variable claim a dim that does not fit it, as Bambi's intercept-only mean does.
+    Such an axis is numbered instead.
+    """
+    sizes = {dim: len(labels) for dim, labels in model.coords.items() if labels is not None}
+    variables = {}
+    for name, array in arrays.items():
+        given, dims = dict(enumerate(model.named_vars_to_dims.get(name, ()))), list(leading)
+        for i, size in enumerate(array.shape[len(leading) :]):
+            dim = given.get(i)
+            fits = dim and dim not in dims and sizes.setdefault(dim, size) == size
+            dims.append(str(dim) if fits else f"{name}_dim_{i}")
+        variables[name] = xr.Variable(dims, array)
+    coords = {
+        dim: np.arange(size) if model.coords.get(dim) is None else list(model.coords[dim])
+        for variable in variables.values()
+        for dim, size in variable.sizes.items()
+    }
+    return xr.Dataset(variables, coords)

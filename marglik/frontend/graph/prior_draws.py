@@ -1,0 +1,108 @@
+"""Forward draws of free variables, many at a time, leaving the model's own generators alone."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph import Apply, clone_replace, vectorize_graph
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from marglik.compat import Array
+from marglik.frontend.graph.numpy_mode import MODE, without_compiler
+from marglik.frontend.graph.terms import Tensor, is_random
+
+_BAD_PARAMETERS = (ValueError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
+
+
+class PriorSampler:
+    """Ancestral sampling, one variable at a time. A draw that fails is NaN."""
+
+    def __init__(self, variables: Sequence[Tensor], shapes: dict[str, tuple[int, ...]]) -> None:
+        self._steps = [_Step(rv, variables, shapes[rv.name]) for rv in variables]
+
+    def __call__(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
+        draws: dict[str, Array] = {}
+        with without_compiler(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # between PyMC and SciPy, for CAR
+            for step in self._steps:
+                draws[step.name] = step(n, [draws[name] for name in step.parents], rng)
+        return draws
+
+
+class _Step:
+    """Draws one variable given its parents."""
+
+    def __init__(self, rv: Tensor, variables: Sequence[Tensor], shape: tuple[int, ...]) -> None:
+        others = [v for v in variables if v is not rv]
+        reached = set(ancestors([rv], blockers=others))
+        parents = {v: v.type() for v in others if v in reached}
+        self.name, self.parents, self._shape = rv.name, [v.name for v in parents], shape
+        self._inputs = list(parents.values())
+        self._output = clone_replace(rv, parents)
+
+    def __call__(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
+        try:
+            return self._run(self._whole, rng, n, *parents).reshape(n, *self._shape)
+        except Exception:  # no batched form, or one draw's parameters are out of range
+            draws = np.full((n, *self._shape), np.nan)
+        for i in range(n):
+            try:
+                draws[i] = self._run(self._single, rng, *(parent[i] for parent in parents))
+            except NotImplementedError:  # PyMC cannot draw from this distribution at all
+                break
+            except _BAD_PARAMETERS:
+                continue
+        return draws
+
+    @staticmethod
+    def _run(compiled: tuple[Any, list[Any]], rng: np.random.Generator, *inputs: Any) -> Array:
+        function, generators = compiled
+        for generator in generators:
+            generator.set_value(np.random.default_rng(rng.integers(2**63)), borrow=True)
+        return np.asarray(function(*inputs), dtype=float)
+
+    @cached_property
+    def _single(self) -> tuple[Any, list[Any]]:
+        return _compile(self._inputs, self._output)
+
+    @cached_property
+    def _whole(self) -> tuple[Any, list[Any]]:
+        n = pt.lscalar()
+        if not self._inputs:
+            return _compile([n], change_dist_size(self._output, (n,), expand=True))
+        node: Apply = self._output.owner
+        if not isinstance(node.op, RandomVariable) or any(map(is_random, node.inputs[1:])):
+            raise NotImplementedError  # batching a composite would reuse one random stream
+        batches = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in self._inputs}
+        size = self._shape[: len(self._shape) - node.op.ndim_supp]
+        parameters = []
+        for old, core in zip(node.op.dist_params(node), node.op.ndims_params, strict=True):
+            padded = pt.atleast_Nd(old, n=len(size) + core)
+            parameters.append(vectorize_graph(padded, batches))
+        output = node.op.make_node(node.inputs[0], (n, *size), *parameters).default_output()
+        return _compile([n, *batches.values()], output)
+
+
+def _compile(inputs: list[Tensor], output: Tensor) -> tuple[Any, list[Any]]:
+    """Compile with generators of our own, and return them for seeding."""
+    theirs = (v for v in graph_inputs([output]) if isinstance(v.type, RandomType))
+    ours = {v: pytensor.shared(np.random.default_rng(0)) for v in theirs}
+    function = pm.compile(
+        inputs,
+        clone_replace(output, ours),
+        random_seed=0,
+        mode=MODE,
+        on_unused_input="ignore",
+        allow_input_downcast=True,
+    )
+    return function, list(ours.values())

@@ -1,0 +1,215 @@
+"""A model's log density terms as PyTensor graphs of one flat vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.transforms import CircularTransform
+from pytensor.compile import SharedVariable
+from pytensor.graph import FunctionGraph, clone_replace
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.random.type import RandomType
+
+from marglik.compat import Array
+from marglik.errors import EvidenceError, quoted
+from marglik.frontend.graph import indicators
+from marglik.frontend.graph.numpy_mode import MODE, Batched
+
+Tensor: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Block:
+    """The coordinates of one free variable.
+
+    A discrete variable is the nearest integer to its coordinate, which turns the sum over it
+    into an integral of a step function. A circular one is stretched from one period to the line.
+    """
+
+    name: str
+    span: slice
+    shape: tuple[int, ...]
+    discrete: bool
+    circular: bool
+    transformed: bool
+    positive: bool
+
+    def value(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """What PyMC's value variable is at `point`, and the log Jacobian of getting there."""
+        part = point[self.span].reshape(self.shape) if self.shape else point[self.span.start]
+        if self.discrete:
+            return pt.floor(pt.clip(part, -1e15, 1e15) + 0.5), 0.0
+        if self.circular:
+            log_slope = np.log(2 * np.pi) - pt.softplus(part) - pt.softplus(-part)
+            return np.pi * pt.tanh(part / 2), log_slope.sum()
+        return part, 0.0
+
+    def coordinates(self, value: Tensor) -> Tensor:
+        """The inverse of `value`."""
+        flat = pt.cast(value, "float64").ravel()
+        return 2 * pt.arctanh(flat / np.pi) if self.circular else flat
+
+
+class Graph:
+    """Prior and likelihood terms by variable name, all functions of `point`.
+
+    With `only`, the graph is the prior of those free variables and Potentials alone, which
+    must include their own parents, and its likelihood is 1.
+    """
+
+    def __init__(
+        self, model: pm.Model, prior_potentials: Sequence[str], only: Sequence[str] | None = None
+    ) -> None:
+        free = [rv for rv in model.free_RVs if only is None or rv.name in only]
+        # PyMC 5's sample_posterior_predictive lists the observed variables a second time.
+        observed = list(dict.fromkeys(model.observed_RVs)) if only is None else []
+        potentials = [p for p in model.potentials if only is None or p.name in only]
+        sources = [*free, *observed, *potentials]
+        terms = _log_density_terms(model, sources)
+        shapes = self.shapes = variable_shapes(model)
+
+        likelihood = {name: terms[name] for name in names(observed)}
+        self.summed_out: list[str] = []
+        for rv in free:
+            merged = indicators.sum_out(model, rv, shapes, terms, likelihood)
+            if merged is not None:
+                terms, likelihood = merged
+                self.summed_out.append(rv.name)
+        free = [rv for rv in free if rv.name not in self.summed_out]
+
+        self.blocks = _lay_out(model, free, shapes)
+        self.dim = self.blocks[-1].span.stop if self.blocks else 0
+        self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
+        self._values, self.prior = {}, {}
+        for rv, block in zip(free, self.blocks, strict=True):
+            variable = model.rvs_to_values[rv]
+            value, log_jacobian = block.value(self.point)
+            self._values[variable] = variable.type.filter_variable(value.astype(variable.dtype))
+            self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
+
+        self.potentials: dict[str, Tensor] = {}
+        for name in names(potentials):
+            (self.prior if name in prior_potentials else self.potentials)[name] = _total(
+                terms[name]
+            )
+        self.pointwise = {name: pt.cast(term, "float64") for name, term in likelihood.items()}
+
+    @cached_property
+    def row_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each observed variable's pointwise log likelihood."""
+        outputs = self.at_point([term.shape for term in self.pointwise.values()])
+        mode = MODE.including("ShapeOpt", "canonicalize", "local_remove_check_parameter")
+        function = pytensor.function([self.point], outputs, mode=mode, on_unused_input="ignore")
+        shapes = function(np.zeros(self.dim))
+        return {name: tuple(map(int, s)) for name, s in zip(self.pointwise, shapes, strict=True)}
+
+    @property
+    def n_rows(self) -> int:
+        """The number of observations, over all observed variables."""
+        return sum(map(math.prod, self.row_shapes.values()))
+
+    def initial_point(self, model: pm.Model) -> Array:
+        """PyMC's initial point."""
+        start = model.initial_point(random_seed=0)
+        values = (start[variable.name] for variable in self._values)
+        parts = (
+            block.coordinates(pt.as_tensor(x)) for block, x in zip(self.blocks, values, strict=True)
+        )
+        return pt.concatenate(list(parts)).eval(mode=MODE)
+
+    def at_point(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Rewrite graphs of PyMC's value variables as graphs of `point`."""
+        return clone_replace(list(outputs), self._values)
+
+    def terms_at(self, points: Array) -> dict[str, Array]:
+        """Each variable's own log density at some points, to tell which one is at fault."""
+        terms = self.prior | self.pointwise | self.potentials
+        graph = FunctionGraph(
+            outputs=self.at_point([term.sum() for term in terms.values()]), copy_inputs=False
+        )
+        MODE.including("canonicalize", "local_check_parameter_to_ninf_switch").optimizer.rewrite(
+            graph
+        )
+        return dict(zip(terms, Batched([self.point], graph.outputs)(points), strict=True))
+
+    def parts(self) -> list[Tensor]:
+        """Log prior, pointwise log likelihood, and the Potentials that count as likelihood."""
+        zero = pt.constant(0.0, dtype="float64")
+        pointwise = [term.ravel() for term in self.pointwise.values()]
+        return self.at_point(
+            [
+                sum(self.prior.values(), zero),
+                pt.concatenate(pointwise) if pointwise else pt.zeros(0, dtype="float64"),
+                sum(self.potentials.values(), zero),
+            ]
+        )
+
+
+def names(variables: Iterable[Tensor]) -> list[str]:
+    """The variables' names."""
+    return [variable.name for variable in variables]
+
+
+def shared_inputs(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The ``pm.Data`` and dimension lengths that graphs depend on."""
+    found = (v for v in graph_inputs(outputs) if isinstance(v, SharedVariable))
+    return [v for v in found if isinstance(v.type, pt.TensorType)]
+
+
+def is_random(output: Tensor) -> bool:
+    """Whether a graph draws random numbers."""
+    return any(isinstance(v.type, RandomType) for v in ancestors([output]))
+
+
+def variable_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:
+    """The shape of each free variable and of its transformed value, by name."""
+    variables = [*model.free_RVs, *model.value_vars]
+    shapes = {variable.name: variable.type.shape for variable in variables}
+    if any(None in shape for shape in shapes.values()):
+        shapes = model.eval_rv_shapes()
+    return {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+
+
+def _total(term: Tensor) -> Tensor:
+    return pt.cast(term, "float64").sum()
+
+
+def _log_density_terms(model: pm.Model, sources: Sequence[Tensor]) -> dict[str, Tensor]:
+    try:
+        terms = dict(zip(names(sources), model.logp(list(sources), sum=False), strict=True))
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise EvidenceError(
+            f"PyMC has no log density for this model ({cause}); give every variable one."
+        ) from error
+    random = [name for name, term in terms.items() if is_random(term)]
+    if random:
+        raise EvidenceError(
+            f"The log density of {quoted(random)} is random (pm.Minibatch or pm.Simulator); "
+            "give it all the data and an explicit likelihood."
+        )
+    return terms
+
+
+def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) -> list[Block]:
+    blocks, start = [], 0
+    for rv in free:
+        transform = model.rvs_to_transforms[rv]
+        outermost = getattr(transform, "transform_list", [transform])[-1]
+        shape = shapes[model.rvs_to_values[rv].name]
+        span = slice(start, start := start + math.prod(shape))
+        discrete = not rv.dtype.startswith("float")
+        circular = isinstance(outermost, CircularTransform)
+        positive = getattr(transform, "name", None) in ("log", "logodds", "simplex")
+        blocks.append(
+            Block(rv.name, span, shape, discrete, circular, transform is not None, positive)
+        )
+    return blocks

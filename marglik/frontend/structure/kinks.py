@@ -1,0 +1,132 @@
+"""Finding jumps in the gradient, which automatic differentiation reads as no curvature."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Constant
+from pytensor.graph.traversal import ancestors, io_toposort, walk
+from pytensor.tensor.elemwise import DimShuffle
+
+from marglik.compat import Array
+from marglik.frontend.graph.numpy_mode import Batched
+from marglik.frontend.graph.terms import Tensor
+from marglik.frontend.target import Target
+
+HALVINGS = 40
+PAIRS = 3  # crossings that are examined for each operation
+RELATIVE_JUMP = 1e-6  # the pieces of a smooth special function meet more closely than this
+
+_TWO_SIDED = ("Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum")
+_CORNERS = ("Abs", "Clip", "Max", "Min", *_TWO_SIDED)
+
+
+def count_kinks(target: Target, points: Array) -> int:
+    """How many operations make the gradient jump somewhere between consecutive `points`.
+
+    The graph says where to look: ``abs``, ``maximum``, ``switch`` and their like. Many of these
+    are harmless, such as the maximum inside a softmax, so each change of branch is located by
+    bisection and the gradient compared on its two sides. A corner inside a scan cannot be
+    located, and counts as a kink.
+    """
+    graph = target.compiled.graph
+    nodes = list(_dependent(graph.point, graph.parts()))
+    hidden = sum(map(_hides_corner, nodes))
+    choices = [choice for node in nodes if (choice := _choice(node)) is not None]
+    if not choices:
+        return hidden
+    branches = Batched([graph.point], choices)
+    crossings = [
+        (number, i)
+        for number, taken in enumerate(branches(points))
+        for i in np.flatnonzero(_differ(taken[:-1], taken[1:]))[:PAIRS]
+    ]
+    if not crossings:
+        return hidden
+
+    operations, first = np.array(crossings).T
+    near, far = points[first], points[first + 1]
+    at_start = branches(near)
+    for _ in range(HALVINGS):
+        middle = (near + far) / 2
+        changed = np.array(list(map(_differ, at_start, branches(middle))))
+        crossed = changed[operations, np.arange(len(middle)), None]
+        near, far = np.where(crossed, near, middle), np.where(crossed, middle, far)
+    jumps = _jumps(target, near, far, (1, 0)) | _jumps(target, near, far, (0, 1))
+    return hidden + len(set(operations[jumps]))
+
+
+def _jumps(target: Target, near: Array, far: Array, weights: tuple[int, int]) -> Array:
+    """Whether the gradient changes far more across each gap than just before it."""
+    gradients = target.gradients(np.concatenate([2 * near - far, near, far]), *weights)[2]
+    before, left, right = np.split(gradients, 3)
+    with np.errstate(invalid="ignore"):
+        smooth = 100 * abs(left - before) + RELATIVE_JUMP * (abs(left) + abs(right)) + 1e-9
+        return (abs(right - left) > smooth).any(axis=1)
+
+
+def _differ(first: Array, second: Array) -> Array:
+    return (first != second).reshape(len(first), -1).any(axis=1)
+
+
+def _dependent(point: Tensor, outputs: Sequence[Tensor]) -> Iterator[Any]:
+    """The nodes whose values depend on the point, except those that only check a parameter."""
+
+    def sources(variable: Tensor) -> Sequence[Tensor]:
+        node = variable.owner
+        return node and node.inputs[: 1 if operation(node) == "CheckParameterValue" else None]
+
+    varying, needed = {point}, {variable.owner for variable in walk(outputs, sources)}
+    for node in filter(needed.__contains__, io_toposort([], outputs)):
+        if not varying.isdisjoint(node.inputs) and operation(node) not in ("Shape", "Shape_i"):
+            varying.update(node.outputs)
+            if operation(node) != "Switch" or node.inputs[0] in varying:
+                yield node
+
+
+def operation(node: Any) -> str:
+    """The kind of operation, looking through elementwise and batched wrappers."""
+    op = node.op
+    inner = op.scalar_op if type(op).__name__ == "Elemwise" else getattr(op, "core_op", op)
+    return type(inner).__name__
+
+
+def _choice(node: Any) -> Tensor | None:
+    """A value that changes where the node changes branch, or None if it has one branch."""
+    name, inputs = operation(node), node.inputs
+    if name in ("Abs", "Sign"):
+        return inputs[0] > 0
+    if name == "Sqrt" and inputs[0].owner and operation(inputs[0].owner) in ("Sqr", "Pow"):
+        return inputs[0].owner.inputs[0] > 0
+    if name in (*_TWO_SIDED, "Clip", "Max", "Min"):
+        result = node.outputs[0]
+        if name in ("Max", "Min"):
+            axis = node.op.axis
+            result = result if axis is None else pt.expand_dims(result, axis)
+        return pt.eq(inputs[0], result)
+    if name == "Switch":
+        return None if any(map(_is_wall, inputs[1:])) else inputs[0]
+    if name == "SortOp":
+        return pt.argsort(*inputs[:1])
+    if name in ("Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero"):
+        return node.outputs[0]
+    if name == "Mul":  # as in x * (x > 0)
+        return next((v for v in inputs if v.dtype == "bool" and v.owner), None)
+    return None
+
+
+def _is_wall(value: Tensor) -> bool:
+    """Whether a branch is the constant −inf that marks the end of a support."""
+    while value.owner and isinstance(value.owner.op, DimShuffle):
+        value = value.owner.inputs[0]
+    return isinstance(value, Constant) and bool(np.all(value.data == -np.inf))
+
+
+def _hides_corner(node: Any) -> bool:
+    if operation(node) not in ("Scan", "OpFromGraph"):
+        return False
+    inner = ancestors(getattr(node.op, "core_op", node.op).inner_outputs)
+    return any(operation(v.owner) in _CORNERS or _hides_corner(v.owner) for v in inner if v.owner)

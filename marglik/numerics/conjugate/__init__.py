@@ -1,0 +1,1 @@
+"""Evidences and predictive scores in closed form."""

@@ -1,0 +1,1 @@
+"""Looking for what a sampler cannot see for itself."""

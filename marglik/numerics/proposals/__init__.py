@@ -1,0 +1,1 @@
+"""Distributions to draw from in place of the posterior."""

@@ -1,0 +1,134 @@
+"""The proposal distribution: a mixture of heavy-tailed ellipsoids."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import gammaln
+
+from marglik.compat import Array
+from marglik.numerics.proposals.affine import Frame
+
+TAIL_SHARE, TAIL_DF = 0.05, 3.0
+DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Student-t components with unit covariance in their frames.
+
+    A small share of each has 3 degrees of freedom whatever `df` is, which keeps importance
+    weights bounded wherever the posterior's tails are lighter than that.
+    """
+
+    frames: tuple[Frame, ...]
+    weights: Array
+    df: float = DFS[-1]
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent draws."""
+        z = rng.standard_normal((n, len(self.frames[0].center)))
+        in_tail = rng.random(n) < TAIL_SHARE
+        chi_square = rng.chisquare(np.where(in_tail, TAIL_DF, self.df))
+        z *= np.sqrt(np.where(in_tail, TAIL_DF, self.df - 2) / chi_square)[:, None]
+        if len(self.frames) == 1:
+            return self.frames[0].to_x(z)
+        labels = rng.choice(len(self.frames), n, p=self.weights)
+        for label, frame in enumerate(self.frames):
+            z[labels == label] = frame.to_x(z[labels == label])
+        return z
+
+    def log_density(self, points: Array) -> Array:
+        """The log density at each point."""
+        return log_sum(self.by_component(self.radii(points)))
+
+    def radii(self, points: Array) -> Array:
+        """Squared distances from each component's centre, shaped (component, point)."""
+        return np.array([np.einsum("ij,ij->i", z := f.to_z(points), z) for f in self.frames])
+
+    def by_component(self, radii: Array) -> Array:
+        """Each component's weighted log density, from `radii`."""
+        return log_sum(self._by_part(radii))
+
+    def gradient(self, points: Array) -> Array:
+        """The gradient of the log density."""
+        radii = self.radii(points)
+        parts = self._by_part(radii)
+        shares = np.exp(parts - log_sum(log_sum(parts)))
+        dim = points.shape[1]
+        pulls = sum(
+            share * (df + dim) / (spread + radii)
+            for share, (_, df, spread) in zip(shares, self._parts, strict=True)
+        )
+        gradient = np.zeros_like(points)
+        for frame, pull in zip(self.frames, np.asarray(pulls), strict=True):
+            gradient -= (pull[:, None] * frame.to_z(points)) @ frame.inverse
+        return gradient
+
+    @property
+    def _parts(self) -> list[tuple[float, float, float]]:
+        """The share, degrees of freedom and squared scale times those, of body and tail."""
+        return [(1 - TAIL_SHARE, self.df, self.df - 2), (TAIL_SHARE, TAIL_DF, TAIL_DF)]
+
+    def _by_part(self, radii: Array) -> Array:
+        dim = len(self.frames[0].center)
+        offsets = np.log(self.weights) - [frame.log_det for frame in self.frames]
+        logs = []
+        for share, df, spread in self._parts:
+            constant = gammaln((df + dim) / 2) - gammaln(df / 2) - dim / 2 * np.log(spread * np.pi)
+            kernel = -(df + dim) / 2 * np.log1p(radii / spread)
+            logs.append(kernel + (np.log(share) + constant + offsets[:, None]))
+        return np.array(logs)
+
+    def adapted(self, points: Array, log_joint: Array, log_weights: Array) -> Mixture:
+        """One expectation-maximisation step towards the posterior, from weighted draws."""
+        weights = _capped(log_weights)
+        owned = self._responsibilities(points) * weights
+        frames = tuple(
+            frame.matched(points, own) if own.sum() > 0 else frame
+            for frame, own in zip(self.frames, owned, strict=True)
+        )
+        shares = 0.97 * owned.sum(axis=1) / owned.sum() + 0.03 / len(frames)
+        moved = Mixture(frames, shares)
+
+        radii = moved.radii(points)
+        candidates = [replace(moved, df=df) for df in DFS]
+        log_products = np.log(weights) + log_joint
+        second_moments = [
+            log_sum(log_products - log_sum(candidate.by_component(radii)))
+            for candidate in candidates
+        ]
+        return candidates[int(np.argmin(second_moments))]
+
+    def reweighted(self, points: Array, log_weights: Array) -> Mixture:
+        """The same components, with weights halfway to the mass that weighted draws find there."""
+        owned = self._responsibilities(points) @ _capped(log_weights)
+        return (
+            replace(self, weights=(self.weights + owned / owned.sum()) / 2) if owned.any() else self
+        )
+
+    def _responsibilities(self, points: Array) -> Array:
+        parts = self.by_component(self.radii(points))
+        return np.nan_to_num(np.exp(parts - log_sum(parts)))
+
+    def joined(self, frames: list[Frame], share: float) -> Mixture:
+        """With more components, which take `share` of the weight between them."""
+        weights = np.append(self.weights * (1 - share), [share / len(frames)] * len(frames))
+        return Mixture((*self.frames, *frames), weights, self.df)
+
+
+def _capped(log_weights: Array) -> Array:
+    """Weights with the largest few cut down, so that a poor proposal cannot collapse on them."""
+    finite = np.sort(log_weights[np.isfinite(log_weights)])
+    cap = finite[-int(np.sqrt(len(log_weights)) / 4) :][0] if len(finite) else 0.0
+    return np.exp(np.minimum(log_weights - cap, 0))
+
+
+def log_sum(logs: Array) -> Array:
+    """Log-sum-exp over the first axis; SciPy's takes ten times as long on arrays this small."""
+    if len(logs) == 1:
+        return logs[0]
+    top = logs.max(axis=0)
+    top = np.where(np.isfinite(top), top, 0.0)
+    return top + np.log(np.exp(logs - top).sum(axis=0))

@@ -1,0 +1,1 @@
+"""Monte Carlo estimates of a density's integral, and draws from it."""

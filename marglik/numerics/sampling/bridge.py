@@ -1,0 +1,88 @@
+"""The optimal bridge between a proposal and the posterior (Meng and Wong 1996)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+from scipy.special import expit
+
+from marglik.compat import Array
+from marglik.frontend import Target
+from marglik.numerics.density import log_joint
+from marglik.numerics.integral import agreement
+from marglik.numerics.monte_carlo import CHUNK_ELEMENTS, effective_size, log_mean
+from marglik.numerics.proposals.mixture import Mixture
+from marglik.results import Check
+
+MIN_SHARED = 100
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """A bridge estimate, and how many draws lie where proposal and posterior overlap."""
+
+    value: float
+    se: float
+    n_shared: float
+
+
+def proposal_ratios(target: Target, proposal: Mixture, n: int, rng: np.random.Generator) -> Array:
+    """Log joint density over proposal density, at `n` fresh draws of the proposal."""
+    size = max(512, CHUNK_ELEMENTS // target.dim)
+    chunks = (proposal.draw(min(size, n - i), rng) for i in range(0, n, size))
+    return np.concatenate([log_joint(target, x) - proposal.log_density(x) for x in chunks])
+
+
+def solve(
+    at_posterior: Array, at_proposal: Array, variance_of_mean: Callable[[Array], float]
+) -> Bridge:
+    """Estimate from the log ratios of joint to proposal density at each one's draws.
+
+    The error is Frühwirth-Schnatter's (2004). `variance_of_mean` takes a quantity shaped like
+    `at_posterior`, and allows for the dependence between those draws.
+    """
+    # Dependent draws count for less; the estimate is consistent whatever the factor.
+    shift = np.log(at_posterior.size / 2 / at_proposal.size)
+
+    def terms(value: float) -> tuple[Array, Array]:
+        return expit(value - at_posterior - shift), expit(at_proposal + shift - value)
+
+    def imbalance(value: float) -> float:
+        posterior, proposal = terms(value)
+        return float(posterior.sum() / 2 - proposal.sum())
+
+    finite = np.append(at_posterior[np.isfinite(at_posterior)], at_proposal.max())
+    low, high = finite.min() - 50, finite.max() + 50
+    if not np.isfinite(finite).all() or len(finite) == 1 or imbalance(low) * imbalance(high) > 0:
+        return Bridge(np.nan, np.inf, 0.0)
+    value = optimize.brentq(imbalance, low, high, maxiter=2000)
+    posterior, proposal = terms(value)
+    variance = variance_of_mean(posterior) / posterior.mean() ** 2
+    variance += proposal.var(ddof=1) / proposal.size / proposal.mean() ** 2
+    return Bridge(value, float(np.sqrt(variance)), float(proposal.sum()))
+
+
+def checks(bridge: Bridge, at_proposal: Array) -> list[Check]:
+    """Whether the two sides overlap, and whether the proposal's draws alone tell another story."""
+    value, se = log_mean(at_proposal)
+    # Importance sampling falls short when its weights are heavy-tailed, but rarely overshoots.
+    even = effective_size(at_proposal) > 0.5 * len(at_proposal)
+    return [
+        Check.at_least(
+            "draws in the overlap",
+            bridge.n_shared,
+            MIN_SHARED,
+            "No mixture of Gaussians comes near this posterior; reparametrise the model "
+            "(non-centre it), or give it more draws or more max_seconds.",
+        ),
+        agreement(
+            "gap to importance sampling",
+            abs(value - bridge.value) - 0.05 if even else value - bridge.value,
+            (se, bridge.se),
+            "The posterior draws do not follow this model's posterior; if you passed idata, "
+            "sample this model again or leave idata out.",
+        ),
+    ]

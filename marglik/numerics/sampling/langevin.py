@@ -1,0 +1,214 @@
+"""Unadjusted Langevin paths from prior to posterior, weighted by their reverse paths."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.interpolate import make_interp_spline
+from scipy.stats import median_abs_deviation
+
+from marglik.compat import Array
+from marglik.errors import EvidenceError
+from marglik.frontend import Target
+from marglik.frontend.backends.minibatch import Density, Terms
+from marglik.numerics.density import log_joint, or_flat, or_zero_density
+from marglik.numerics.monte_carlo import effective_size, resample
+from marglik.numerics.variational.starts import Gaussian, isotropic, prior_fit
+
+PARTICLES = 256  # in one sweep
+CHUNK = 50  # temperatures in one call of the compiled loop
+PILOT_STEPS = 400
+PILOT_KNOTS = 20  # temperatures at which the pilot measures the curvature
+FLATTEST = 0.5  # curvature assumed where there is none, in units of the particles' spread
+LONGEST_DRIFT = 4.0  # in units of the noise's typical length
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Particles at the end of their paths.
+
+    `by_step` has the means over particles of the log weight, the log joint and the tempered log
+    joint at each temperature. `strayed` marks paths that left the prior's support.
+    """
+
+    points: Array
+    log_weights: Array
+    strayed: Array
+    by_step: Array
+
+    def draws(self, n: int, rng: np.random.Generator) -> Array:
+        """Points resampled by their weights."""
+        return self.points[rng.permutation(resample(self.log_weights, n, rng))]
+
+
+def temperatures(n_steps: int) -> Array:
+    """β₁ … β_K, crowded near 0, where the tempered density changes fastest."""
+    return (np.arange(1, n_steps + 1) / n_steps) ** 4
+
+
+class Annealer:
+    """Langevin kernels for every temperature, fixed by a pilot before any path is scored.
+
+    Given a Laplace approximation, there are axes along which both it and the prior are
+    uncorrelated, and so, roughly, is every density between them. The pilot measures the
+    precision along each axis and the curvature that remains, at a few temperatures. Both are
+    interpolated linearly in β, which is exact for a Gaussian.
+    """
+
+    def __init__(
+        self, density: Density, laplace: Gaussian | None, rng: np.random.Generator
+    ) -> None:
+        self._density, self._rng, target = density, rng, density.target
+        self._frame, self._whiten = isotropic(target.dim), laplace is not None
+        if laplace is not None:
+            relative = laplace.scale / prior_fit(target, rng, 2000).scale[:, None]
+            self._frame = Gaussian(laplace.center, laplace.scale @ np.linalg.svd(relative)[2].T)
+        self._stiffness: dict[float, Array] = {}  # by β: the inverse step of each coordinate
+        self._pilot()
+
+    def sweep(self, n_steps: int, step_scale: float) -> Sweep:
+        """Anneal fresh prior draws through `n_steps` temperatures."""
+        points, usable = _draw_prior(self._density.target, self._rng)
+        betas = temperatures(n_steps)
+        z, log_weights, strayed, by_step = self._move(self._frame.locate(points), betas, step_scale)
+        log_weights = np.where(usable, log_weights, -np.inf)
+        return Sweep(self._frame.place(z), log_weights, strayed, by_step)
+
+    def unstable_share(self, draws: Array, step_scale: float) -> float:
+        """The share of posterior draws at which the last step overshoots.
+
+        Paths cannot enter a region much stiffer than that, such as the neck of a funnel, and
+        their weights do not show it. Draws at its edge do.
+        """
+        sd = self._stiffness[1.0] ** -0.5
+        return float(np.mean(~(step_scale * self._curvature(draws, sd, 1.0) <= 1)))
+
+    def _pilot(self) -> None:
+        rng, target, previous = self._rng, self._density.target, 0.0
+        points = _draw_prior(target, rng)[0]
+        self._measure(points, 0.0)
+        for betas in np.split(temperatures(PILOT_STEPS), PILOT_KNOTS):
+            self._measure(points, betas[-1])  # too stiff, since the particles are still hot
+            z, log_weights, *_ = self._move(self._frame.locate(points), betas, 0.3, previous)
+            points, previous = self._frame.place(z), betas[-1]
+            log_weights = np.where(np.isfinite(log_joint(target, points)), log_weights, -np.inf)
+            if not np.isfinite(log_weights).any():
+                raise EvidenceError(
+                    "The log density is NaN or infinite at every particle; check the data and "
+                    "the priors, or use method='auto'."
+                )
+            # Flattened weights keep the particles varied where a pilot this short lags behind.
+            while effective_size(log_weights) < np.isfinite(log_weights).sum() / 4:
+                log_weights = log_weights / 2
+            points = points[rng.permutation(resample(log_weights, len(points), rng))]
+            self._measure(points, previous)
+
+    @np.errstate(all="ignore")
+    def _measure(self, points: Array, beta: float) -> None:
+        """Record the stiffness that nine in ten particles stay below."""
+        z = self._frame.locate(points)
+        spread = np.maximum(median_abs_deviation(z, scale="normal"), 1e-100)
+        precision = np.full(len(spread), np.median(spread) ** -2)
+        if self._whiten:
+            slopes = self._frame.pull(or_flat(self._density.target.gradients(points, 1.0, beta)[2]))
+            precision = median_abs_deviation(slopes, scale="normal") / spread
+            precision = np.where(precision > 0, precision, spread**-2)
+        curvature = self._curvature(points[:32], precision**-0.5, beta)
+        curvature = curvature[np.isfinite(curvature)]
+        typical = np.quantile(curvature, 0.9) if len(curvature) else 0.0
+        self._stiffness[beta] = precision * max(typical, FLATTEST)
+
+    @np.errstate(all="ignore")
+    def _curvature(self, points: Array, sd: Array, beta: float) -> Array:
+        """The largest curvature at each point, in units of `sd`, by the power method."""
+        probes, width = self._rng.standard_normal(points.shape), 1e-4
+        for _ in range(8):
+            probes /= np.linalg.norm(probes, axis=1, keepdims=True) + 1e-300
+            offsets = width * self._frame.stretch(sd * probes)
+            around = np.concatenate([points - offsets, points + offsets])
+            behind, ahead = np.split(self._density.target.gradients(around, 1.0, beta)[2], 2)
+            probes = sd * self._frame.pull(behind - ahead) / (2 * width)
+        return np.linalg.norm(probes, axis=1)
+
+    def _move(
+        self, z: Array, betas: Array, step_scale: float, start: float = 0.0
+    ) -> tuple[Array, Array, Array, Array]:
+        """Positions, log weights, strays and means by step, after one step at each of `betas`."""
+        knots, stiffness = list(self._stiffness), np.array(list(self._stiffness.values()))
+        noise_sd = np.sqrt(2 * step_scale / make_interp_spline(knots, stiffness, k=1)(betas))
+        state, records = (z, np.zeros(len(z)), np.zeros(len(z), dtype=bool)), []
+        for first in range(0, len(betas), CHUNK):
+            span = slice(first, first + CHUNK)
+            count = len(betas[span])
+            noise = np.zeros((CHUNK, *z.shape))
+            self._rng.standard_normal(out=noise[:count])
+            padded = np.resize(betas[span], CHUNK), np.resize(noise_sd[span], noise[:, 0].shape)
+            before = betas[first - 1] if first else start
+            state, record = self._density.run(
+                _anneal, self._frame, state, np.float64(before), (*padded, noise), count
+            )
+            records.append(np.asarray(record)[:count])
+            self._density.count((count + 1) * len(z))
+        z, log_weights, strayed = map(np.asarray, state)
+        return z, or_zero_density(log_weights), strayed, np.concatenate(records)
+
+
+def _draw_prior(target: Target, rng: np.random.Generator) -> tuple[Array, Array]:
+    points = target.draw_prior(PARTICLES, rng)
+    usable = np.isfinite(points).all(axis=1)
+    if usable.mean() < 0.99:
+        raise EvidenceError(
+            f"{1 - usable.mean():.0%} of the prior's draws under- or overflow, so annealing cannot "
+            "start from them; use method='auto'."
+        )
+    return np.where(usable[:, None], points, 0.0), usable
+
+
+def _anneal(
+    terms: Terms, data: Any, frame: Gaussian, state: Any, before: Any, inputs: Any, count: int
+) -> Any:
+    """Take `count` steps, the first from the temperature `before`."""
+    start, log_weights, strayed = state
+
+    def expand(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Log prior and log likelihood, and their gradients."""
+        point = frame.place(z)
+        pairs = [jax.value_and_grad(lambda x, i=i: terms(x, data, None)[i])(point) for i in (0, 1)]
+        values, gradients = (jnp.stack(column) for column in zip(*pairs, strict=True))
+        gradients = frame.pull(gradients)
+        return values, jnp.where(jnp.isfinite(gradients), gradients, 0)
+
+    def tempered(values: jax.Array, beta: Any) -> jax.Array:
+        """Only the last of these stays in the weight, so between them any finite value will do."""
+        total = values[:, 0] + jnp.where(beta > 0, beta * values[:, 1], 0)
+        return jnp.where(jnp.isfinite(total) | (beta == 1), total, 0)
+
+    def drift(gradients: jax.Array, beta: Any, sd: jax.Array) -> jax.Array:
+        """α∇ in units of the noise. The weights are right for any drift, so a wild one is cut."""
+        pull = sd / 2 * (gradients[:, 0] + beta * gradients[:, 1])
+        longest = LONGEST_DRIFT * math.sqrt(len(sd))
+        return pull / jnp.maximum(jnp.linalg.norm(pull, axis=1, keepdims=True) / longest, 1)
+
+    def step(i: int, carry: Any) -> Any:
+        z, gradients, _, log_ratio, strayed, records = carry
+        beta, sd, noise = (x[i] for x in inputs)
+        move = drift(gradients, beta, sd) + noise
+        z = z + sd * move
+        values, gradients = jax.vmap(expand)(z)
+        reverse_noise = move + drift(gradients, beta, sd)
+        log_ratio += (noise**2 - reverse_noise**2).sum(axis=1) / 2
+        level = tempered(values, beta)
+        record = jnp.stack([log_ratio + level, values.sum(axis=1), level]).mean(axis=1)
+        strayed |= ~jnp.isfinite(values[:, 0])
+        return z, gradients, level, log_ratio, strayed, records.at[i].set(record)
+
+    values, gradients = jax.vmap(expand)(start)
+    level = tempered(values, before)
+    carry = (start, gradients, level, log_weights - level, strayed, jnp.zeros((CHUNK, 3)))
+    z, _, level, log_ratio, strayed, records = jax.lax.fori_loop(0, count, step, carry)
+    return (z, log_ratio + level, strayed), records

@@ -1,0 +1,1 @@
+"""Lower bounds on the evidence, raised by gradient steps under JAX."""

@@ -21,11 +21,11 @@ import numpy as np
 import optax
 
 import marglik
-from marglik.frontend.backends.minibatch import Density
+from marglik.frontend.minibatch import traced
 from marglik.models import mlp
 from marglik.numerics.budget import Budget
 from marglik.numerics.variational import advi as variational
-from marglik.numerics.variational.descent import Mover, chunk_size
+from marglik.numerics.variational.descent import Descent, chunk_size
 from marglik.numerics.variational.starts import isotropic
 
 SHAPES = [(784, 50), (50,), (50, 10), (10,)]
@@ -99,15 +99,15 @@ def loops(n_rows: int, dtype: str) -> dict[str, Loop]:
     rng = np.random.default_rng(0)
     x, y = rng.random((n_rows, 784)) ** 6, rng.integers(10, size=n_rows)
     target = marglik.Target(mlp(x, y, 50, n_classes=10, prior_sd=PRIOR_SD))
-    density = Density(target, BATCH, dtype)
-    start = isotropic(target.dim, 0.05)._replace(center=rng.normal(0, 0.05, target.dim))
-    mover = Mover(density, isotropic(target.dim), "hutchinson", noisy=True)
+    density = traced(target, BATCH, dtype)
+    start = isotropic(target.dim, 0.05).moved(rng.normal(0, 0.05, target.dim))
+    descent = Descent(density, isotropic(target.dim), "hutchinson", noisy=True)
 
     def sgld() -> Any:
         z = np.tile(start.center, (CHAINS, 1)).astype(dtype)
         size = chunk_size(z)
         for done in range(0, STEPS, size):
-            z, _ = mover.chunk(z, np.full(min(size, STEPS - done), STEP_SIZE), size, rng)
+            z, _ = descent.chunk(z, np.full(min(size, STEPS - done), STEP_SIZE), size, rng)
         return z
 
     weights = [jnp.asarray(rng.normal(0, 0.05, shape), dtype) for shape in SHAPES]

@@ -14,23 +14,24 @@ from importlib import import_module
 from numbers import Real
 from typing import Any, TypeAlias
 
-import numpy as np
 import pymc as pm
 from threadpoolctl import ThreadpoolController
 
 from marglik import estimators
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
-from marglik.estimators._prior_mass import Normalisation, normalise
+from marglik.estimators._caveats import caveats
+from marglik.estimators._prior_mass import normalise
 from marglik.frontend import Target
-from marglik.frontend.caveats import caveats
-from marglik.numerics.budget import Budget, progress_bar
+from marglik.numerics.budget import Budget
+from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.multistart import refuse_large
+from marglik.progress import progress_bar
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
 from marglik.results.display import failure
+from marglik.seeds import Seed, generator
 
 Method: TypeAlias = str | Callable[..., Estimate]
-Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 
 _SUPPLIED = ("rng", "budget")
 
@@ -106,21 +107,16 @@ def estimate(
     improper = sorted_names(allow_improper)
     target = _target(model, sorted_names(prior_potentials))
     if getattr(inspect.getmodule(function), "NEEDS_DENSE_MATRICES", False):
-        refuse_large(target)  # before the prior audit, which may compile and integrate
-    try:
-        rng = np.random.default_rng(random_seed)
-    except (TypeError, ValueError) as error:
-        raise EvidenceError(
-            f"random_seed must be a whole number from 0 up, but is {random_seed!r}."
-        ) from error
+        refuse_large(target.dim)  # before the prior audit, which may compile and integrate
+    rng = generator(random_seed)
 
     # The matrices here are small, and BLAS threads that spin between them starve XLA's.
     with progress_bar(progressbar) as report, _threadpools().limit(limits=1, user_api="blas"):
         budget = Budget(target_se, time.monotonic() + max_seconds, report)
-        mass = Normalisation()
+        mass = Integral(0.0)
         if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
             mass = normalise(target, improper, rng, budget)
-        target.log_prior_mass = mass.log_mass
+        target = target.normalised(mass.value)
         if mass.se:
             budget = budget.with_target(math.sqrt(max(target_se**2 - mass.se**2, target_se**2 / 2)))
         context = {"rng": rng, "budget": budget}
@@ -181,12 +177,11 @@ def _target(model: pm.Model | Target, prior_potentials: tuple[str, ...]) -> Targ
             "The model has neither observed data nor a likelihood Potential, so it has no "
             "evidence; pass observed= to the variable that describes the data."
         )
-    target.log_prior_mass, target.ceiling = 0.0, None
     return target
 
 
 def _complete(
-    result: Estimate, target: Target, mass: Normalisation, improper: tuple[str, ...]
+    result: Estimate, target: Target, mass: Integral, improper: tuple[str, ...]
 ) -> Estimate:
     """Add what concerns the model and not the method."""
     checks, notes = caveats(target)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from marglik.compat import Array
-from marglik.errors import EvidenceError
+from marglik.errors import EvidenceError, quoted
 
 
 def finite(name: str, values: Any) -> Array:
@@ -70,3 +71,19 @@ def whole(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise EvidenceError(f"{name} is {value!r}; pass a whole number, {least} or more.")
     return int(value)
+
+
+def choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    """Refuse a value that is none of the `choices`."""
+    if value not in (choices := tuple(choices)):
+        raise EvidenceError(f"{name} is {value!r}; choose one of {quoted(choices)}.")
+
+
+def known(option: str, given: Iterable[str], names: Iterable[str]) -> None:
+    """Refuse names in an option that are not among the model's `names`."""
+    names = list(names)
+    if unknown := [name for name in given if name not in names]:
+        raise EvidenceError(
+            f"{option} lists {quoted(unknown)}, which the model does not have; "
+            f"choose from: {quoted(names) or 'none'}."
+        )

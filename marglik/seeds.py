@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import hashlib
 from numbers import Integral
+from typing import TypeAlias
 
 import numpy as np
 
 from marglik.errors import EvidenceError
 
+Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 
-def root_seed(seed: int | np.random.SeedSequence | np.random.Generator | None) -> int:
-    """The integer from which every keyed generator follows; a fresh one for None."""
-    if isinstance(seed, Integral) and seed >= 0:
-        return int(seed)
+
+def generator(seed: Seed) -> np.random.Generator:
+    """The generator of a user's ``random_seed``."""
     try:
-        return int(np.random.default_rng(seed).integers(2**63))
+        return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:
         raise EvidenceError(
             f"random_seed is {seed!r}; pass a whole number, 0 or more, or a NumPy Generator."
         ) from error
+
+
+def root_seed(seed: Seed) -> int:
+    """The integer from which every keyed generator follows; a fresh one for None."""
+    rng = generator(seed)
+    return int(seed) if isinstance(seed, Integral) else int(rng.integers(2**63))
 
 
 def keyed_rng(root: int, *key: object) -> np.random.Generator:

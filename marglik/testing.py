@@ -10,11 +10,12 @@ from scipy import stats
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.estimation import Seed, estimate
+from marglik.estimation import estimate
 from marglik.frontend import Target
 from marglik.frontend.closed_form import ClosedForm, HasLoo, HasPosterior
 from marglik.results import Check, Estimate
 from marglik.results.display import failure
+from marglik.seeds import Seed, generator
 
 __all__ = ["check_family"]
 
@@ -55,7 +56,7 @@ def check_family(model: pm.Model, *, random_seed: Seed = 0) -> tuple[Check, ...]
         raise EvidenceError(
             "The model has no closed form; end its family with attach_closed_form(model, form)."
         )
-    checks = tuple(_checks(Target(model.copy()), form, np.random.default_rng(random_seed)))
+    checks = tuple(_checks(Target(model.copy()), form, generator(random_seed)))
     if failed := [failure(check) for check in checks if not check.passed]:
         raise EvidenceError(f"The closed form does not describe the model: {' '.join(failed)}")
     return checks

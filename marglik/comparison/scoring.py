@@ -102,8 +102,9 @@ def _targets(models: Mapping[Any, object], prior_potentials: tuple[str, ...]) ->
 
 def _improper(target: Target, allowed: tuple[str, ...]) -> dict[str, Hashable]:
     """The variables left unnormalised, with the shapes on which their constant depends."""
-    audit, shapes = target.compiled.audit, target.compiled.graph.shapes
-    names = [*audit.improper, *(name for name in audit.suspects if name in allowed)]
+    structure = target.structure
+    shapes = {block.name: block.shape for block in structure.blocks}
+    names = [*structure.improper, *(name for name in structure.suspects if name in allowed)]
     return {name: shapes.get(name) for name in names}
 
 

@@ -3,5 +3,5 @@
 `marglik.estimate` passes ``rng`` (a NumPy Generator), ``budget`` and ``idata`` to an estimator
 that names them; its other keywords are the method's options. A module whose result does not
 depend on the prior's normalising constant sets ``NEEDS_PRIOR_MASS = False``, which spares it
-the prior audit.
+the prior audit. Modules whose names start with ``_`` hold what several methods share.
 """

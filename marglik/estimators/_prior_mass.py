@@ -2,38 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from marglik import inputs
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
-from marglik.frontend.structure.audit import refuse_unknown
 from marglik.numerics.budget import Budget
 from marglik.numerics.diagnostics.floating_point import without_decay
-from marglik.numerics.optimize.survey import N_POINTS, draw_forward, survey
+from marglik.numerics.integral import Integral
+from marglik.numerics.optimize.survey import N_POINTS, is_extreme, survey
 from marglik.results import Check
-from marglik.routes.smc_bridge import integrate
-
-
-@dataclass(frozen=True)
-class Normalisation:
-    """The log of the prior's mass, with its standard error and what to tell the user."""
-
-    log_mass: float = 0.0
-    se: float = 0.0
-    checks: tuple[Check, ...] = ()
-    notes: tuple[str, ...] = ()
+from marglik.routes import integrate
 
 
 @np.errstate(all="ignore")
 def normalise(
     target: Target, allow_improper: tuple[str, ...], rng: np.random.Generator, budget: Budget
-) -> Normalisation:
+) -> Integral:
     """Integrate the part of the prior that is not known to have mass 1."""
-    model, audit = target.model, target.compiled.audit
-    refuse_unknown("allow_improper", allow_improper, model.free_RVs)
-    _refuse_improper([name for name in audit.improper if name not in allow_improper])
+    structure = target.structure
+    inputs.known("allow_improper", allow_improper, (rv.name for rv in target.model.free_RVs))
+    _refuse_improper([name for name in structure.improper if name not in allow_improper])
     notes = []
     if allow_improper:
         notes.append(
@@ -42,13 +31,15 @@ def normalise(
         )
 
     suspects = {
-        name: variables
-        for name, variables in (audit.suspects | _with_invalid_draws(target, rng)).items()
+        name: structure.lineage[name]
+        for name in (*structure.suspects, *_with_invalid_draws(target, rng))
         if name not in allow_improper
-        and not (name in target.prior_potentials and set(variables) & set(allow_improper))
+        and not (
+            name in target.prior_potentials and set(structure.lineage[name]) & set(allow_improper)
+        )
     }
     if not suspects:
-        return Normalisation(notes=tuple(notes))
+        return Integral(0.0, notes=tuple(notes))
     block = sorted(set(suspects).union(*suspects.values()))
     if parents := [name for name in allow_improper if name in block]:
         raise EvidenceError(
@@ -59,7 +50,7 @@ def normalise(
     prior = target.prior_of(block)
     _refuse_improper(without_decay(prior, survey(prior, rng).starts(rng)[-1]))
     mass = integrate(prior, rng, budget.share(0.5).with_target(budget.target_se / 2))
-    failed = [check.name for check in mass.checks if not check.passed]
+    failed = [check.name for check in mass.failures]
     advice = (
         f"The log mass of the prior of {quoted(suspects)} was subtracted. If this check failed "
         f"({', '.join(failed) or 'it did not'}), that prior may be improper; use a standard one."
@@ -73,7 +64,7 @@ def normalise(
             "that of the model that MCMC samples, in which the parent's prior is tilted by it."
         )
     check = Check("log prior mass", mass.value, np.nan, not failed, advice)
-    return Normalisation(mass.value, mass.se or 0.0, (check,), tuple(notes))
+    return Integral(mass.value, mass.se).checked(check, notes=notes)
 
 
 def _refuse_improper(names: list[str]) -> None:
@@ -84,18 +75,17 @@ def _refuse_improper(names: list[str]) -> None:
         )
 
 
-def _with_invalid_draws(target: Target, rng: np.random.Generator) -> dict[str, tuple[str, ...]]:
+def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
     """Variables whose parents can put a parameter out of range, where the prior loses mass."""
-    audit = target.compiled.audit
-    children = {
-        name: variables
-        for name, variables in audit.lineage.items()
-        if len(variables) > 1
-        and set(variables).isdisjoint([*audit.improper, *audit.suspects, *audit.imputed])
-    }
+    density, lineage = target.density, target.structure.lineage
+    undrawable = set(target.structure.undrawable)
+    children = [
+        block
+        for block in target.structure.blocks
+        if len(lineage[block.name]) > 1 and undrawable.isdisjoint(lineage[block.name])
+    ]
     if not children:
-        return {}
-    draws = draw_forward(target, int(np.clip(2**20 // max(target.dim, 1), 16, N_POINTS)), rng)
-    failed = np.isnan(draws.points[draws.invalid]).any(axis=0)
-    blocks = target.compiled.graph.blocks
-    return {b.name: children[b.name] for b in blocks if b.name in children and failed[b.span].any()}
+        return []
+    draws = density.draw_prior(int(np.clip(2**20 // density.dim, 16, N_POINTS)), rng)
+    failed = np.isnan(draws.points[~is_extreme(density, draws)]).any(axis=0)
+    return [block.name for block in children if failed[block.span].any()]

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.estimators._shared import by_gaussian, refuse_unless_continuous
 from marglik.frontend import Target
-from marglik.frontend.backends.minibatch import Density
-from marglik.frontend.structure.audit import refuse_unknown
+from marglik.frontend.minibatch import traced
 from marglik.numerics.budget import Budget
+from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.variational import advi as variational
-from marglik.numerics.variational.elbo import DRAW_ELEMENTS, fresh_bound
-from marglik.numerics.variational.starts import (
-    LARGEST_DENSE,
-    Gaussian,
-    laplace_fits,
-    refuse_unless_continuous,
-)
+from marglik.numerics.variational.starts import LARGEST_DENSE, laplace_fits, starts_from
 from marglik.results import Estimate
 
 
@@ -68,8 +62,7 @@ def advi(
     inference. Roeder, Wu and Duvenaud (2017), Sticking the landing.
     """
     refuse_unless_continuous(target, "advi")
-    if family not in ("meanfield", "fullrank"):
-        raise EvidenceError(f"family is {family!r}; choose 'meanfield' or 'fullrank'.")
+    inputs.choice("family", family, ("meanfield", "fullrank"))
     if family == "fullrank" and target.dim > LARGEST_DENSE:
         raise EvidenceError(
             f"A full-rank Gaussian is limited to {LARGEST_DENSE} coordinates, and the model has "
@@ -77,42 +70,30 @@ def advi(
         )
     max_steps = inputs.whole("max_steps", max_steps, 1)
     sd = np.full(target.dim, inputs.positive("initial_sd", initial_sd))
-    size = None if batch_size is None else inputs.whole("batch_size", batch_size, 1)
-    density = Density(target, size, dtype)
+    batched = traced(target, batch_size, dtype)
 
     notes = []
     if initvals is None:
-        laplace = laplace_fits(target, rng, budget)
-        starts = variational.starts_from(target, laplace, rng)
+        laplace = laplace_fits(target.density, rng, budget)
+        starts = starts_from(target.density, laplace, rng)
         if len(laplace) > 1:
             notes.append(f"The posterior has {len(laplace)} or more modes; a Gaussian fits one.")
     else:
-        starts = [Gaussian(_point_of(target, initvals), sd)]
-    fit = variational.fit(density, starts, family == "fullrank", max_steps, rng, budget.share(0.9))
-    bound = fresh_bound(target, partial(variational.log_densities, target, fit.q), rng, budget)
-
-    n_draws = max(min(1000, DRAW_ELEMENTS // target.dim), 16)
-    draws = fit.q.place(rng.standard_normal((1, n_draws, target.dim)))
-    center, scale = fit.q
-    sd = scale if scale.ndim == 1 else np.linalg.norm(scale, axis=1)
-    return Estimate(
-        value=bound.value,
-        se=bound.se if math.isfinite(bound.se) else None,
-        kind="lower bound",
-        method="advi",
-        checks=fit.checks(bound),
-        notes=(f"The family is {family}.", *notes),
-        idata=target.to_idata(draws, "approximate"),
-        details=fit.curves().assign(center=("coordinate", center), sd=("coordinate", sd)),
+        starts = [Affine(_point_of(target, initvals), sd)]
+    fit = variational.fit(batched, starts, family == "fullrank", max_steps, rng, budget.share(0.9))
+    result = by_gaussian(target, "advi", fit, fit.q, rng, budget)
+    details = result.details.assign(
+        center=("coordinate", fit.q.center), sd=("coordinate", fit.q.sd)
     )
+    return replace(result, notes=(f"The family is {family}.", *notes), details=details)
 
 
 def _point_of(target: Target, initvals: Mapping[str, Any]) -> np.ndarray:
     """The unconstrained point of `initvals`, with PyMC's initial values for the rest."""
     if not isinstance(initvals, Mapping):
         raise EvidenceError("initvals is not a mapping; pass a dict from names to values.")
-    refuse_unknown("initvals", list(initvals), target.compiled.naming.variables)
-    named = target.to_named(target.compiled.initial_point[None])
+    inputs.known("initvals", initvals, (block.name for block in target.structure.blocks))
+    named = target.to_named(target.density.initial_point[None])
     for name, value in initvals.items():
         array = inputs.finite(f"initvals[{name!r}]", value)
         named[name] = array[None] if array.ndim else np.full(named[name].shape, array)

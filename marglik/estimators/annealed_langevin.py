@@ -9,19 +9,17 @@ import xarray as xr
 
 from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.estimators._shared import refuse_unless_continuous
 from marglik.frontend import Target
-from marglik.frontend.backends.minibatch import Density
-from marglik.numerics import monte_carlo as weights
+from marglik.frontend.minibatch import traced
+from marglik.numerics import monte_carlo
 from marglik.numerics.budget import Budget
-from marglik.numerics.diagnostics import conflict as outposts
+from marglik.numerics.density import Density, log_joint
+from marglik.numerics.diagnostics import conflict
+from marglik.numerics.problem import Problem
+from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.sampling.langevin import PARTICLES, Annealer, Sweep, temperatures
-from marglik.numerics.variational import advi as variational
-from marglik.numerics.variational.starts import (
-    LARGEST_DENSE,
-    Gaussian,
-    laplace_fits,
-    refuse_unless_continuous,
-)
+from marglik.numerics.variational.starts import LARGEST_DENSE, laplace_fits
 from marglik.results import Check, Estimate
 
 # Step size times curvature. They are tried in turn, for as long as the median weight rises.
@@ -75,28 +73,28 @@ def annealed_langevin(
     if step_scale is not None:
         scales = (float(inputs.positive("step_scale", step_scale)),)
     most = math.ceil(inputs.whole("max_particles", max_particles, PARTICLES) / PARTICLES)
-    if whiten not in (True, False):
-        raise EvidenceError(f"whiten is {whiten!r}; pass True or False.")
+    inputs.choice("whiten", whiten, (True, False))
     if target.dim > 10 * LARGEST_DENSE:
         raise EvidenceError(
             f"'annealed_langevin' is limited to {10 * LARGEST_DENSE} coordinates, and the model "
             f"has {target.dim}; use method='advi' or 'sgld'."
         )
 
-    density = Density(target)
+    loops = traced(target)
     target.draw_prior(1, rng)  # refuses before the search for modes
-    laplace = laplace_fits(target, rng, budget)
-    annealer = Annealer(density, laplace[0] if laplace and whiten else None, rng)
+    laplace = laplace_fits(target.density, rng, budget)
+    annealer = Annealer(loops, laplace[0] if laplace and whiten else None, rng)
     length, scale = _tune(annealer, lengths, scales, rng, budget.share(0.5))
 
     sweeps: list[Sweep] = []
-    while len(sweeps) < most:
+
+    def error() -> float:
+        return monte_carlo.log_mean(np.concatenate([sweep.log_weights for sweep in sweeps]))[1]
+
+    for _ in budget.batches("Annealing", error, 4, most):
         sweeps.append(annealer.sweep(length, scale))
-        log_weights = np.concatenate([sweep.log_weights for sweep in sweeps])
-        value, se = weights.log_mean(log_weights)
-        budget.report("Annealing", max(len(sweeps) / most, (budget.target_se / (se or 1)) ** 2))
-        if budget.expired or (len(sweeps) >= 4 and se <= budget.target_se):
-            break
+    log_weights = np.concatenate([sweep.log_weights for sweep in sweeps])
+    value, se = monte_carlo.log_mean(log_weights)
     if value == -math.inf:
         raise EvidenceError(
             "Every path ended where the density is zero or NaN; lower step_scale, or use "
@@ -104,12 +102,12 @@ def annealed_langevin(
         )
 
     points = np.concatenate([sweep.points for sweep in sweeps])
-    draws = points[rng.permutation(weights.resample(log_weights, 1000, rng))][None]
-    bound, log_joint, tempered = np.mean([sweep.by_step for sweep in sweeps], axis=0).T
+    draws = points[monte_carlo.resample(log_weights, 1000, rng)][None]
+    bound, heights, tempered = np.mean([sweep.by_step for sweep in sweeps], axis=0).T
     betas, mass = temperatures(length), target.log_prior_mass
     with np.errstate(invalid="ignore"):
         entropy = bound - tempered + mass
-    ess = weights.effective_size(log_weights)
+    ess = monte_carlo.effective_size(log_weights)
     advice = "A few paths carry the sum; raise n_steps or max_particles, or use method='auto'."
     return Estimate(
         value=value,
@@ -118,7 +116,7 @@ def annealed_langevin(
         method="annealed_langevin",
         checks=(
             Check.at_least("effective sample size", ess, LEAST_ESS, advice),
-            weights.tail_check(log_weights, advice, PARETO_K),
+            monte_carlo.tail_check(log_weights, advice, PARETO_K),
             Check.at_most(
                 "share of draws with unstable steps",
                 annealer.unstable_share(draws[0, :512], scale),
@@ -133,19 +131,21 @@ def annealed_langevin(
                 "Paths cross an edge of the prior, which biases the value down; keep the "
                 "variable's default transform, or use method='auto'.",
             ),
-            *_shortfall(target, laplace, value, se, rng),
-            *outposts.beyond_draws(target, draws[0], value, rng, budget).failures(),
+            *_shortfall(target.density, laplace, value, se, rng),
+            *conflict.beyond_draws(
+                Problem.of(target.density, rng, budget), draws[0], value
+            ).failures(),
         ),
         idata=target.to_idata(draws, "resampled"),
         details=xr.Dataset(
             {
                 "bound": ("step", bound),
                 "entropy": ("step", entropy),
-                "log_joint": ("step", log_joint - mass),
+                "log_joint": ("step", heights - mass),
                 "log_weight": ("particle", log_weights),
                 "replicate": (
                     "sweep",
-                    [weights.log_mean(sweep.log_weights)[0] for sweep in sweeps],
+                    [monte_carlo.log_mean(sweep.log_weights)[0] for sweep in sweeps],
                 ),
                 "step_scale": scale,
                 "ess": ess,
@@ -173,7 +173,8 @@ def _tune(
         if middle < best or budget.expired:
             break
         spread, chosen = (high - low) / 2, scale
-        if high > -1e300 and annealer.unstable_share(sweep.draws(128, rng), scale) < UNSTABLE:
+        draws = sweep.points[monte_carlo.resample(sweep.log_weights, 128, rng)]
+        if high > -1e300 and annealer.unstable_share(draws, scale) < UNSTABLE:
             best = middle
             if spread < 0.5:
                 break
@@ -181,7 +182,7 @@ def _tune(
 
 
 def _shortfall(
-    target: Target, laplace: list[Gaussian], value: float, se: float, rng: np.random.Generator
+    density: Density, laplace: list[Affine], value: float, se: float, rng: np.random.Generator
 ) -> list[Check]:
     """Even weights can hide mass that no path found.
 
@@ -189,9 +190,9 @@ def _shortfall(
     """
     if not laplace:
         return []
-    z = rng.standard_normal((8192, target.dim))
-    ratios = np.subtract(*variational.log_densities(target, laplace[0], z))
-    bound, bound_se = weights.log_mean(ratios)
+    z = rng.standard_normal((8192, density.dim))
+    ratios = log_joint(density, laplace[0].to_x(z)) - laplace[0].log_density(z)
+    bound, bound_se = monte_carlo.log_mean(ratios)
     excess = (bound - value) / math.hypot(se, bound_se, 1e-3) if bound > value else 0
     advice = "The paths missed mass that a search for modes found; use method='auto'."
     return [Check.at_most("shortfall from a lower bound, in se", excess, 3.5, advice)]

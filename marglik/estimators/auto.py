@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from marglik import routes
 from marglik.compat import InferenceData
+from marglik.estimators._shared import as_estimate, by_draws
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.results import Estimate
-from marglik.routes.from_draws import estimate_from_trace
-from marglik.routes.smc_bridge import integrate
 
 NEEDS_DENSE_MATRICES = True
 
@@ -22,8 +22,9 @@ def auto(
     It searches for modes from dispersed starts and tries adaptive importance sampling. If that
     fails a check it tempers from the prior, builds a bridge from the particles, and requires the
     two to agree. With `idata` it bridges from those draws. It never uses a closed form.
+    ``details`` lists each route that was tried, and why it was left.
     """
     if idata is not None and target.dim:
-        return estimate_from_trace(target, idata, "auto (bridge from idata)", rng, budget)
-    result = integrate(target, rng, budget)
-    return result.as_estimate(target, f"auto ({result.route})")
+        return by_draws(target, "auto (bridge from idata)", rng, budget, idata)
+    result = routes.integrate(target.density, rng, budget)
+    return as_estimate(target, result, f"auto ({result.route})")

@@ -5,13 +5,18 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
-from marglik.estimators._approximation import accuracy_checks, labelled, refuse_discrete
+from marglik.estimators._approximation import accuracy_checks, labelled
+from marglik.estimators._shared import (
+    by_route,
+    refuse_unless_continuous,
+    refuse_without_observations,
+)
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
+from marglik.numerics.density import Tempered
 from marglik.numerics.optimize.multistart import find_modes
-from marglik.numerics.predictive import refuse_without_observations
+from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
-from marglik.routes.smc_bridge import without_parameters
 
 NEEDS_DENSE_MATRICES = True
 
@@ -29,9 +34,10 @@ def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate
     """
     refuse_without_observations(target, "bic")
     if target.dim == 0:
-        return without_parameters(target, rng).as_estimate(target, "bic")
-    refuse_discrete(target, "bic")
-    fits = find_modes(target, rng, budget, prior=0.0)
+        return by_route(target, "bic", rng, budget)
+    refuse_unless_continuous(target, "bic")
+    problem = Problem.of(target.density, rng, budget)
+    fits = find_modes(Tempered(problem.density, prior_power=0), problem.survey, rng, budget)
     best = max((fits.best, *fits.modes), key=lambda mode: mode.log_density)
     value = best.log_density - target.dim / 2 * np.log(target.n_observations)
     regular = Check.at_least(
@@ -40,11 +46,10 @@ def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate
         1,
         "The likelihood has no smooth interior maximum, so BIC is a heuristic; use method='auto'.",
     )
-    search = find_modes(target, rng, budget)
     return Estimate(
         value=value,
         kind="approximation",
-        checks=(regular, *accuracy_checks(target, search, value, rng, budget)),
+        checks=(regular, *accuracy_checks(problem, value)),
         details=xr.Dataset({"max_log_likelihood": best.log_density}),
         **labelled(target, "bic"),
     )

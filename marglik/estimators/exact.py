@@ -9,7 +9,7 @@ import numpy as np
 from marglik import inputs
 from marglik.errors import EvidenceError
 from marglik.frontend import Target
-from marglik.frontend.closed_form import HasPosterior, was_attached
+from marglik.frontend.closed_form import HasPosterior
 from marglik.results import Estimate
 
 NEEDS_PRIOR_MASS = False  # the families' priors are normalised
@@ -30,12 +30,10 @@ def exact(target: Target, *, rng: np.random.Generator, n_draws: int = 4000) -> E
     n_draws = inputs.whole("n_draws", n_draws, 0)
     form, data = target.closed_form, target.data
     if form is None:
-        cause = (
-            "The model has changed since its family built it, so its closed form no longer holds"
-            if was_attached(target.model)
-            else "The model has no closed form, as only the conjugate ones of marglik.models do"
+        raise EvidenceError(
+            "The model has no closed form. Only the conjugate ones of marglik.models do, unless "
+            "they have changed since they were built; use method='auto'."
         )
-        raise EvidenceError(f"{cause}; use method='auto'.")
     with np.errstate(over="ignore", invalid="ignore"):
         value = form.log_evidence(data)
     if not math.isfinite(value):

@@ -6,11 +6,12 @@ import numpy as np
 
 from marglik import inputs
 from marglik.compat import Array
-from marglik.estimators._entropy_bound import Ensemble, Run
+from marglik.estimators._entropy_bound import Ensemble
+from marglik.estimators._shared import refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import or_zero_density
-from marglik.numerics.variational.starts import refuse_unless_continuous
+from marglik.numerics.variational.descent import Run
 from marglik.results import Check, Estimate
 
 LENGTHS = (200, 1000)  # tried in turn, until the bound has peaked
@@ -65,13 +66,13 @@ def gd(
         pilot = ensemble.safe_run(
             np.ones(length), _checkpoints(length, count), piloting, _past_peak
         )
-        peak, reached = _peak(pilot), len(pilot.path.step_sizes)
+        peak, reached = _peak(pilot), len(pilot.step_sizes)
         if peak < reached or piloting.expired:
             break
 
     checkpoints = np.union1d(_checkpoints(reached, count), peak or 1)
     run = ensemble.safe_run(np.ones(reached), checkpoints, budget, lambda run: peak)
-    stop = min(peak, len(run.path.step_sizes))
+    stop = min(peak, len(run.step_sizes))
     peaked = Check.at_least(
         "steps seen beyond the peak",
         reached - peak if stop == peak else 0,

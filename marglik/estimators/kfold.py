@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import KFold
 
-from marglik import compat
+from marglik import compat, inputs, routes
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
+from marglik.estimators._shared import refuse_without_observations
 from marglik.estimators.advi import advi
 from marglik.estimators.gd import gd
 from marglik.estimators.sgld import sgld
 from marglik.frontend import Target
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
+from marglik.numerics.diagnostics import mixing
 from marglik.results import Check, Estimate
-from marglik.routes.smc_bridge import integrate
 
 NEEDS_PRIOR_MASS = False
 FEWEST_CARRYING = 10
@@ -53,7 +54,7 @@ def kfold(
     **fit_options
         The options of that method, such as ``batch_size`` and ``dtype``.
     """
-    predictive.refuse_without_observations(target, "kfold")
+    refuse_without_observations(target, "kfold")
     _refuse_unknown(fit, fit_options)
     n = target.n_observations
     k = min(10, n) if k is None else k
@@ -70,7 +71,7 @@ def kfold(
         share = budget.share(1 / (k - fold))
         draws, n_effective, checks = _posterior(training, fit, fit_options, rng, share)
         failed |= {check.name: check for check in checks if not check.passed}
-        log_likelihood = predictive.pointwise(target, draws)[:, held]
+        log_likelihood = predictive.pointwise(target.density, draws)[:, held]
         scores[held], error = predictive.log_predictive(log_likelihood, n_effective)
         folds[held] = fold
         errors.append(error)
@@ -104,8 +105,7 @@ def kfold(
 
 
 def _refuse_unknown(fit: str, options: dict[str, Any]) -> None:
-    if fit not in ("auto", *FITS):
-        raise EvidenceError(f"fit is {fit!r}; choose one of {quoted(['auto', *FITS])}.")
+    inputs.choice("fit", fit, ["auto", *FITS])
     parameters = inspect.signature(FITS[fit]).parameters.values() if fit in FITS else ()
     accepted = [p.name for p in parameters if p.default is not p.empty]
     if unknown := [name for name in options if name not in accepted]:
@@ -120,7 +120,7 @@ def _posterior(
 ) -> tuple[Array, float, tuple[Check, ...]]:
     """One fold's draws, their effective number, and the checks of the fit."""
     if fit == "auto":
-        posterior = integrate(training, rng, budget.with_target(0.03))
+        posterior = routes.integrate(training.density, rng, budget.with_target(0.03))
         return posterior.draws, posterior.n_effective, posterior.checks
     # The fit's own bound is not used, so no time goes on making it precise.
     result = FITS[fit](training, rng=rng, budget=budget.with_target(math.inf), **options)
@@ -132,6 +132,6 @@ def _posterior(
         return draws, len(draws), result.checks
     advice = "The chains predict differently; raise n_steps, or use fit='advi'."
     chains = draws.reshape(named.sizes["chain"], -1, training.dim)
-    r_hat = max(predictive.r_hats(training, chains).values(), default=math.inf)
-    mixed = Check.at_most("R-hat of predictions", r_hat, predictive.R_HAT, advice)
+    r_hat = max(mixing.r_hats(training.density, chains).values(), default=math.inf)
+    mixed = Check.at_most("R-hat of predictions", r_hat, mixing.ROUGH_R_HAT, advice)
     return draws, len(chains), (*result.checks, mixed)

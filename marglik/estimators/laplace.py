@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.errors import EvidenceError
-from marglik.estimators._approximation import accuracy_checks, labelled, refuse_discrete
+from marglik.estimators._approximation import accuracy_checks, labelled
+from marglik.estimators._shared import by_route, refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS
-from marglik.numerics.optimize.multistart import find_modes
+from marglik.numerics.problem import Problem
 from marglik.results import Estimate
-from marglik.routes.smc_bridge import without_parameters
 
 NEEDS_DENSE_MATRICES = True
 
@@ -29,9 +29,10 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
     MacKay (1992), Bayesian interpolation.
     """
     if target.dim == 0:
-        return without_parameters(target, rng).as_estimate(target, "laplace")
-    refuse_discrete(target, "laplace")
-    search = find_modes(target, rng, budget)
+        return by_route(target, "laplace", rng, budget)
+    refuse_unless_continuous(target, "laplace")
+    problem = Problem.of(target.density, rng, budget)
+    search = problem.search
     mode = search.best
     if not mode.regular:
         raise EvidenceError(
@@ -39,13 +40,13 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
             "(a saddle, ridge, edge or funnel), so there is no Laplace approximation; "
             "use method='auto'."
         )
-    draws = mode.frame.to_x(rng.standard_normal((1, N_DRAWS, target.dim)))
+    draws = mode.affine.to_x(rng.standard_normal((1, N_DRAWS, target.dim)))
     others = len(search.modes) - 1
     notes = [f"Only the heaviest of {others + 1} modes is counted."] if others else []
     return Estimate(
         value=mode.log_mass,
         kind="approximation",
-        checks=tuple(accuracy_checks(target, search, mode.log_mass, rng, budget)),
+        checks=tuple(accuracy_checks(problem, mode.log_mass)),
         idata=target.to_idata(draws, "approximate"),
         **labelled(target, "laplace", *notes),
     )

@@ -5,16 +5,15 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import logsumexp
 
-from marglik import compat
+from marglik import compat, routes
 from marglik.compat import Array, InferenceData
+from marglik.estimators._shared import refuse_without_observations
 from marglik.frontend import Target
 from marglik.frontend.closed_form import HasLoo
-from marglik.frontend.structure.singular import singular_form
+from marglik.frontend.trace import read_trace
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
 from marglik.results import Check, Estimate
-from marglik.routes.from_draws import read_trace
-from marglik.routes.smc_bridge import integrate
 
 NEEDS_PRIOR_MASS = False
 PARETO_K = 0.7
@@ -40,20 +39,22 @@ def loo(
     Vehtari, Gelman and Gabry (2017), Practical Bayesian model evaluation using leave-one-out
     cross-validation and WAIC.
     """
-    predictive.refuse_without_observations(target, "loo")
+    refuse_without_observations(target, "loo")
     form = target.closed_form
     if exact and idata is None and isinstance(form, HasLoo):
         return _exact(form.loo(target.data))
     if target.dim == 0:
-        return _exact(predictive.pointwise(target, np.empty((1, 0)))[0])
+        return _exact(predictive.pointwise(target.density, np.empty((1, 0)))[0])
 
     if idata is None:
-        posterior = integrate(target, rng, budget.with_target(max(budget.target_se, 0.02)))
+        posterior = routes.integrate(
+            target.density, rng, budget.with_target(max(budget.target_se, 0.02))
+        )
         points, n_effective, checks = posterior.draws[None], posterior.n_effective, posterior.checks
     else:
-        trace = read_trace(target, idata, rng, by_predictions=bool(singular_form(target.model)))
+        trace = read_trace(target, idata, rng, by_predictions=bool(target.structure.singular))
         points, n_effective, checks = trace.points, trace.n_effective, trace.checks
-    log_likelihood = predictive.pointwise(target, points.reshape(-1, target.dim))
+    log_likelihood = predictive.pointwise(target.density, points.reshape(-1, target.dim))
     log_weights, pareto_k = compat.psis(-log_likelihood.T)
     scores = logsumexp(log_weights + log_likelihood.T, axis=1)
     advice = (

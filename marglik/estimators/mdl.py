@@ -11,13 +11,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from marglik import inputs
 from marglik.errors import EvidenceError, quoted
+from marglik.estimators._prior_mass import normalise
 from marglik.frontend import Target
-from marglik.frontend.closed_form import CodeLength, Codes, HasCodes
+from marglik.frontend.closed_form import HasCodes
+from marglik.frontend.observations import observations_of, region_of
 from marglik.numerics.budget import Budget
 from marglik.numerics.codes import enumeration, fisher
-from marglik.numerics.codes import prequential as bayesian
+from marglik.numerics.codes.length import CodeLength, Codes
 from marglik.results import Estimate
+from marglik.routes import integrate
 
 NEEDS_PRIOR_MASS = False  # only the prequential code uses the prior, and it audits it itself
 
@@ -82,15 +86,16 @@ def mdl(
     >>> round(marglik.estimate(beta_bernoulli([1] * 3 + [0] * 7), "mdl").value, 4)
     -7.6477
     """
-    if code not in CODES:
-        raise EvidenceError(f"Unknown code {code!r}; choose one of {quoted(CODES)}.")
-    limits = {
+    inputs.choice("code", code, CODES)
+    limits: dict[str, Any] = {
         "max_signal": max_signal,
         "min_variance": min_variance,
         "max_rate": max_rate,
         "region": region,
     }
     limits = {name: limit for name, limit in limits.items() if limit is not None}
+    for name in limits.keys() - {"region"}:
+        limits[name] = float(inputs.positive(name, limits[name]))
     function = _choose(target, code, region is not None, rng, budget)
     if unused := [name for name in limits if name not in inspect.signature(function).parameters]:
         raise EvidenceError(f"code={code!r} has no use for {quoted(unused)} here; leave it out.")
@@ -132,13 +137,14 @@ def _choose(
     form = target.closed_form
     family: Codes = form.codes(target.data) if isinstance(form, HasCodes) else {}
     on_region = {"fia": fisher.fia, "jeffreys": fisher.jeffreys}
-    general = {"nml": enumeration.nml, "prequential": bayesian.by_evidence}
     if bounded and code in on_region:
-        return partial(on_region[code], target, rng, budget)
+        return lambda region: on_region[code](region_of(target, code, region), rng, budget)
     if code in family:
         return family[code]
-    if code in general:
-        return partial(general[code], target, rng, budget)
+    if code == "nml":
+        return lambda: enumeration.nml(observations_of(target, code), target.dim, rng, budget)
+    if code == "prequential":
+        return partial(_by_evidence, target, rng, budget)
     others = quoted(family or ["prequential"])
     if code in on_region:
         raise EvidenceError(
@@ -153,4 +159,23 @@ def _choose(
     raise EvidenceError(
         f"code={code!r} is for {homes[code]}, as built by marglik.models; for this model use: "
         f"{others}."
+    )
+
+
+def _by_evidence(target: Target, rng: np.random.Generator, budget: Budget) -> CodeLength:
+    """The prequential code for any model with proper priors, from an estimate of its evidence."""
+    if improper := target.structure.improper:
+        raise EvidenceError(
+            f"The prior of {quoted(improper)} is improper, so it gives no code; make it proper, "
+            "or use code='fia' with a region."
+        )
+    mass = normalise(target, (), rng, budget)
+    evidence = integrate(target.normalised(mass.value).density, rng, budget)
+    note = f"The length is minus the log evidence, as estimated by auto ({evidence.route})."
+    return CodeLength(
+        -evidence.value,
+        -target.log_densities(evidence.draws)[1].mean(),
+        se=math.hypot(evidence.se or 0, mass.se or 0) or None,
+        checks=(*evidence.checks, *mass.checks),
+        notes=(note, *evidence.notes, *mass.notes),
     )

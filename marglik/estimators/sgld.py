@@ -8,10 +8,11 @@ import numpy as np
 
 from marglik import inputs
 from marglik.errors import EvidenceError
-from marglik.estimators._entropy_bound import Ensemble, Run
+from marglik.estimators._entropy_bound import Ensemble
+from marglik.estimators._shared import refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.variational.starts import refuse_unless_continuous
+from marglik.numerics.variational.descent import Run
 from marglik.results import Check, Estimate
 
 DECAY_STEPS = 100  # after which a decreasing step size starts to fall as a power
@@ -85,7 +86,7 @@ def sgld(
     schedule = (1 + np.arange(n_steps) / DECAY_STEPS) ** -float(decay)
     count = min(n_steps, 20 if ensemble.large else 100)
     run = ensemble.safe_run(schedule, np.linspace(0, n_steps, count + 1).round()[1:], budget)
-    last = len(run.path.step_sizes)
+    last = len(run.step_sizes)
     steps = slice((last + 1) // 2, last)
     return ensemble.result("sgld", run, steps, _settled(run, steps), keep_path)
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from marglik.errors import EvidenceError
+from marglik import inputs
+from marglik.estimators._shared import by_route
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.optimize.multistart import find_modes
-from marglik.numerics.sampling.chains import bridge_particles
-from marglik.numerics.sampling.smc import pooled, temper
+from marglik.numerics.integral import Integral
+from marglik.numerics.problem import Problem
+from marglik.numerics.sampling.smc import Run, pooled, temper
 from marglik.results import Estimate
-from marglik.routes import smc_bridge as ladder
+from marglik.routes.route import Route
+from marglik.routes.smc_bridge import cross_check, temper_and_bridge
+
+ROUGH_SE = 0.05  # of the bridge, which only checks
 
 
-@np.errstate(all="ignore")
 def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: int = 4) -> Estimate:
     """Log evidence by tempering particles from the prior to the posterior.
 
@@ -26,22 +29,16 @@ def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: i
     ----------
     Del Moral, Doucet and Jasra (2006), Sequential Monte Carlo samplers.
     """
-    if not (isinstance(max_runs, int) and max_runs > 0):
-        raise EvidenceError(f"max_runs must be a positive whole number, but is {max_runs!r}.")
-    if target.dim == 0:
-        return ladder.without_parameters(target, rng).as_estimate(target, "smc")
-    search = find_modes(target, rng, budget)
-    first = ladder.explore(target, search, rng, budget)
-    runs = [first]
-    result = pooled(runs, rng)
-    if first.beta == 1:
-        rough, _ = bridge_particles(target, first, search, rng, budget.with_target(0.05))
-        while len(runs) < max_runs and (result.se or 0) > budget.target_se:
-            run = temper(first.mover.path, rng, budget)
-            if run.beta < 1:
-                break
-            runs.append(run)
-            result = pooled(runs, rng)
-        result = result.checked(ladder.cross_check(result, rough))
-    result = ladder.finished(target, search, result, rng, budget, "max_runs was reached")
-    return result.as_estimate(target, "smc")
+    max_runs = inputs.whole("max_runs", max_runs, 1)
+
+    def integrate(problem: Problem) -> Integral:
+        first, bridge, checks = temper_and_bridge(problem.with_target(ROUGH_SE))
+        runs: list[Run] = []
+        for _ in budget.batches("Tempering", lambda: pooled(runs, rng).se or 0, 1, max_runs):
+            run = temper(first.density, rng, budget) if runs else first
+            if run.beta == 1 or not runs:
+                runs.append(run)
+        result = pooled(runs, rng).checked(*checks)
+        return result if bridge is None else result.checked(cross_check(result, bridge))
+
+    return by_route(target, "smc", rng, budget, Route("smc", integrate))

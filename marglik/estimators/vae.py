@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -12,14 +11,11 @@ from numpy.typing import ArrayLike
 
 from marglik import inputs
 from marglik.errors import EvidenceError
+from marglik.estimators._shared import by_gaussian, refuse_unless_continuous
 from marglik.frontend import Target
-from marglik.frontend.backends.minibatch import Density
-from marglik.frontend.graph.rows import latent_block, row_layout
+from marglik.frontend.minibatch import latent_block, traced
 from marglik.numerics.budget import Budget
-from marglik.numerics.variational import advi as variational
 from marglik.numerics.variational import amortised
-from marglik.numerics.variational.elbo import DRAW_ELEMENTS, fresh_bound
-from marglik.numerics.variational.starts import refuse_unless_continuous
 from marglik.results import Estimate
 
 
@@ -55,37 +51,24 @@ def vae(
     Kingma and Welling (2014), Auto-encoding variational Bayes.
     """
     refuse_unless_continuous(target, "vae")
-    latent = latent_block(target.model, target.compiled.graph)
-    n_rows = len(row_layout(target.model, target.compiled.graph, latent))
+    latent, n_rows = latent_block(target)
     sizes = encoder if isinstance(encoder, Iterable) else [encoder]
     hidden = [inputs.whole("A size in encoder", size, 1) for size in sizes]
     max_steps = inputs.whole("max_steps", max_steps, 1)
-    size = None if batch_size is None else inputs.whole("batch_size", batch_size, 1)
-    density = Density(target, size, dtype, latent)
+    batched = traced(target, batch_size, dtype, latent)
 
     rows = np.concatenate([x.reshape(n_rows, -1) for x in target.observed.values()], axis=1)
     center = rows.mean(axis=0)
     scale = (rows - center).std() or 1.0  # one for all, or a pixel that is seldom on would shout
     fit, gaussian = amortised.fit(
-        density, latent, (rows - center) / scale, hidden, max_steps, rng, budget.share(0.9)
+        batched, latent, (rows - center) / scale, hidden, max_steps, rng, budget.share(0.9)
     )
-    bound = fresh_bound(target, partial(variational.log_densities, target, gaussian), rng, budget)
-
-    details = fit.curves().assign(encoder_center=("encoder_unit0", center), encoder_scale=scale)
+    result = by_gaussian(target, "vae", fit, gaussian, rng, budget)
+    details = result.details.assign(encoder_center=("encoder_unit0", center), encoder_scale=scale)
     for i, (weight, bias) in enumerate(fit.q.encoder):
         details[f"encoder_w{i}"] = (f"encoder_unit{i}", f"encoder_unit{i + 1}"), weight
         details[f"encoder_b{i}"] = f"encoder_unit{i + 1}", bias
-    n_draws = max(min(1000, DRAW_ELEMENTS // target.dim), 16)
-    draws = gaussian.place(rng.standard_normal((1, n_draws, target.dim)))
-    return Estimate(
-        value=bound.value,
-        se=bound.se if math.isfinite(bound.se) else None,
-        kind="lower bound",
-        method="vae",
-        checks=fit.checks(bound),
-        idata=target.to_idata(draws, "approximate"),
-        details=details,
-    )
+    return replace(result, details=details)
 
 
 def encode(result: Estimate, x: ArrayLike) -> xr.Dataset:

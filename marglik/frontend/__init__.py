@@ -1,4 +1,4 @@
-"""A PyMC model as batched densities over one flat, unconstrained vector."""
+"""PyMC in, `Density` and `Structure` out. `Target` is its public face."""
 
 from marglik.frontend.target import Target
 

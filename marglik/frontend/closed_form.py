@@ -5,17 +5,16 @@ Every method takes ``data``, the model's current ``pm.Data`` by name.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pymc as pm
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend.graph.signature import graph_signature
-from marglik.results import Check
+from marglik.frontend.graph.ops import graph_signature
+from marglik.numerics.codes.length import Codes
 
 _ATTRIBUTE = "_marglik_closed_form"
 
@@ -45,31 +44,6 @@ class HasPosterior(Protocol):
         """Independent draws of every free variable by name, along the first axis."""
 
 
-@dataclass(frozen=True, eq=False)
-class CodeLength:
-    """The nats that a code spends on the data.
-
-    Attributes
-    ----------
-    total
-        The whole length.
-    data
-        The part spent on the data given the parameters. The rest is the parameters' cost.
-    pointwise
-        What each observation costs in turn, for a sequential code.
-    """
-
-    total: float
-    data: float
-    se: float | None = None
-    pointwise: Array | None = None
-    checks: tuple[Check, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
-Codes: TypeAlias = Mapping[str, Callable[..., CodeLength]]
-
-
 @runtime_checkable
 class HasCodes(Protocol):
     """A closed form that knows some of its code lengths."""
@@ -94,8 +68,3 @@ def attached(model: pm.Model) -> ClosedForm | None:
     """The model's closed form, or None if it has none or has changed since."""
     signature, form = getattr(model, _ATTRIBUTE, (None, None))
     return form if signature == graph_signature(model) else None
-
-
-def was_attached(model: pm.Model) -> bool:
-    """Whether the model ever had a closed form."""
-    return hasattr(model, _ATTRIBUTE)

@@ -11,23 +11,23 @@ import numpy as np
 import pymc as pm
 
 from marglik.compat import Array
-from marglik.frontend.backends.base import Backend, current, is_structural
+from marglik.frontend.backends.base import is_structural
 from marglik.frontend.backends.jax_backend import JaxBackend
 from marglik.frontend.backends.pytensor_backend import PyTensorBackend
 from marglik.frontend.graph.naming import Naming
-from marglik.frontend.graph.numpy_mode import without_compiler
+from marglik.frontend.graph.numpy_mode import with_fallback, without_compiler
+from marglik.frontend.graph.ops import current, graph_signature, shared_inputs
 from marglik.frontend.graph.prior_draws import PriorSampler
-from marglik.frontend.graph.signature import graph_signature
-from marglik.frontend.graph.terms import Graph, shared_inputs, variable_shapes
-from marglik.frontend.structure.audit import Audit, audit, refuse_unusable
-from marglik.frontend.structure.centring import Centring, centrings
+from marglik.frontend.graph.terms import Graph, variable_shapes
+from marglik.frontend.structure.audit import read_structure, refuse_unusable
+from marglik.numerics.structure import Structure
 
 Names = tuple[str, ...]
 
 _CACHE: weakref.WeakKeyDictionary[pm.Model, dict[Any, Compiled]] = weakref.WeakKeyDictionary()
 
 
-def compiled(model: pm.Model, prior_potentials: Names, only: Names | None) -> Compiled:
+def compiled(model: pm.Model, prior_potentials: Names, only: Names | None = None) -> Compiled:
     """The model's compiled pieces, rebuilt if its graph or the shape of its data has changed."""
     entries, key = _CACHE.setdefault(model, {}), (prior_potentials, only)
     if key not in entries or not entries[key].is_current():
@@ -46,7 +46,8 @@ class Compiled:
         observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         self._shared = shared_inputs([*model.basic_RVs, *model.potentials, *observations])
         self._data = [current(shared) for shared in self._shared]
-        self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.Density` keeps here
+        self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.traced` keeps here
+        self.fallback: str | None = None  # why JAX could not be the backend
 
     def is_current(self) -> bool:
         """Whether the pieces still describe the model."""
@@ -65,17 +66,12 @@ class Compiled:
             return True
         if old.shape != new.shape or is_structural(shared):
             return False
-        vars(self).pop("audit", None)  # an adjacency matrix may be data
+        vars(self).pop("structure", None)  # an adjacency matrix may be data
         vars(self).pop("initial_point", None)  # or a result would depend on the data before
         if new.dtype.kind == "f" or "graph" not in vars(self):
             return True
         # Integers can be indices, on which shapes and the summing out of labels depend.
         return not self.graph.summed_out and variable_shapes(self._model) == self.graph.shapes
-
-    @property
-    def summed_out(self) -> list[str]:
-        """The discrete variables that have no coordinates."""
-        return self.graph.summed_out if self._model.discrete_value_vars else []
 
     @cached_property
     @without_compiler()
@@ -85,31 +81,25 @@ class Compiled:
 
     @cached_property
     @without_compiler()
-    def backend(self) -> Backend:
+    def backend(self) -> Any:
         """JAX where it can run the graph, and otherwise PyTensor."""
         graph = self.graph
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about Ops for which we fall back anyway
-                return JaxBackend(graph)
-        except Exception:  # each unsupported Op fails in its own way
-            return PyTensorBackend(graph)
+        with warnings.catch_warnings(action="ignore"):  # about Ops for which we fall back anyway
+            backend, self.fallback = with_fallback(
+                lambda: JaxBackend(graph), lambda: PyTensorBackend(graph)
+            )
+        return backend
 
     @cached_property
-    def audit(self) -> Audit:
-        """What the model's structure says about its prior."""
-        return audit(self._model, self._prior_potentials)
+    def structure(self) -> Structure:
+        """What the graph says of the model."""
+        return read_structure(self._model, self._prior_potentials, self.graph)
 
     @cached_property
     @without_compiler()
     def initial_point(self) -> Array:
         """PyMC's initial point."""
         return self.graph.initial_point(self._model)
-
-    @cached_property
-    def centrings(self) -> list[Centring]:
-        """The variables whose prior makes a funnel."""
-        return centrings(self._model, self.graph)
 
     @cached_property
     def naming(self) -> Naming:

@@ -6,24 +6,29 @@ import copy
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pymc as pm
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant
 
-from marglik import compat
+from marglik import compat, inputs
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import closed_form
-from marglik.frontend.backends.base import by_name, current
 from marglik.frontend.backends.jax_backend import JaxBackend, Traceable
 from marglik.frontend.compiled import Compiled, compiled
+from marglik.frontend.density import ModelDensity
 from marglik.frontend.graph.naming import labelled
 from marglik.frontend.graph.numpy_mode import MODE
-from marglik.frontend.structure.audit import refuse_unknown
+from marglik.frontend.graph.ops import current, names
+from marglik.numerics.density import Density, Masked, Normalised
+from marglik.numerics.structure import Structure
 
 
+@dataclass(frozen=True, eq=False, init=False)
 class Target:
     """A PyMC model as float64 densities over a flat, unconstrained vector.
 
@@ -41,86 +46,94 @@ class Target:
     Attributes
     ----------
     log_prior_mass
-        Subtracted from PyMC's log prior. `marglik.estimate` sets it from the prior audit
-        before it calls an estimator.
-    ceiling
-        If set, the prior counts as zero above it. The search for modes sets it to keep
-        samplers out of a far tail where the density is rounding error.
+        Subtracted from PyMC's log prior. An estimator is given a copy that has it set.
+    rows
+        None, or a mask of the observations that count in the likelihood.
     work
         How many ``"values"`` and ``"gradients"`` have been evaluated.
     """
 
+    model: pm.Model
+    prior_potentials: tuple[str, ...]
+    work: Counter[str]
+    log_prior_mass: float = 0.0
+    rows: Array | None = None
+
     def __init__(self, model: pm.Model, prior_potentials: Iterable[str] = ()) -> None:
         if not isinstance(model, pm.Model):
             raise EvidenceError(f"Expected a pm.Model, but got {type(model).__name__}.")
-        self.model = model
-        self.prior_potentials = tuple(sorted(prior_potentials))
-        refuse_unknown("prior_potentials", self.prior_potentials, model.potentials)
-        self.log_prior_mass = 0.0
-        self.work: Counter[str] = Counter()
-        self.rows: Array | None = None
-        self.ceiling: Array | None = None
-        self._only: tuple[str, ...] | None = None
+        listed = tuple(sorted(prior_potentials))
+        inputs.known("prior_potentials", listed, names(model.potentials))
+        vars(self).update(model=model, prior_potentials=listed, work=Counter())
 
     @property
     def compiled(self) -> Compiled:
-        """The graph, backend and audit behind this target. Internal to marglik."""
-        return compiled(self.model, self.prior_potentials, self._only)
+        """The graph and backend behind this target, for `marglik.frontend` alone."""
+        return compiled(self.model, self.prior_potentials)
+
+    @property
+    def density(self) -> Density:
+        """What the numerical code sees."""
+        density: Density = ModelDensity(self.compiled, self.work)
+        density = density if self.rows is None else Masked(density, self.rows)
+        return Normalised(density, self.log_prior_mass) if self.log_prior_mass else density
+
+    @property
+    def structure(self) -> Structure:
+        """What the graph says of the model."""
+        return self.compiled.structure
+
+    @property
+    def fallback(self) -> str | None:
+        """Why JAX could not run the model, if it has been tried and could not."""
+        return self.compiled.fallback
 
     @property
     def dim(self) -> int:
         """The number of unconstrained coordinates."""
-        return self.compiled.graph.dim
+        return self.density.dim
 
     @property
     def n_observations(self) -> int:
         """The number of pointwise likelihood terms, over all observed variables."""
-        return self.compiled.graph.n_rows
+        return self.density.n_observations
 
     @property
     def discrete(self) -> Array:
         """A mask of the coordinates that are rounded to give a discrete variable."""
-        mask = np.zeros(self.dim, dtype=bool)
-        for block in self.compiled.graph.blocks:
-            mask[block.span] = block.discrete
-        return mask
+        return self.structure.discrete
 
     @property
     def has_gradient(self) -> bool:
         """False if the model has an Op with no gradient."""
-        return self.compiled.backend.has_gradient
+        return self.density.has_gradient
+
+    def normalised(self, log_prior_mass: float) -> Target:
+        """The target whose prior is PyMC's, divided by that mass."""
+        return self._with(log_prior_mass=log_prior_mass)
 
     def with_rows(self, rows: Array) -> Target:
         """The target whose likelihood keeps only the observations in the mask `rows`."""
-        view = copy.copy(self)
-        view.rows = np.asarray(rows, dtype=bool)
-        return view
+        return self._with(rows=np.asarray(rows, dtype=bool))
 
-    def prior_of(self, variables: Iterable[str]) -> Target:
-        """The prior of some free variables, parents included, as a target with likelihood 1."""
-        view = Target(self.model, self.prior_potentials)
-        view._only = tuple(variables)
-        return view
+    def prior_of(self, variables: Iterable[str]) -> Density:
+        """The prior of some free variables, parents included, with likelihood 1."""
+        prior = compiled(self.model, self.prior_potentials, tuple(variables))
+        return ModelDensity(prior, Counter())
 
     def log_densities(self, points: Array) -> tuple[Array, Array]:
         """Log prior and log likelihood. NaN is passed on as it came."""
-        self.work["values"] += len(points)
-        both = self.compiled.backend.values(self._checked(points), self.rows)
-        return self._log_prior(points, both[:, 0]), both[:, 1]
+        return self.density.log_densities(self._checked(points))
 
     def gradients(
         self, points: Array, prior: float = 1.0, likelihood: float = 1.0
     ) -> tuple[Array, Array, Array]:
         """Log prior, log likelihood, and the gradient of their sum with the given weights."""
-        if not self.has_gradient:
-            raise EvidenceError("The model has an Op with no gradient; use method='auto'.")
-        self.work["gradients"] += len(points)
-        out = self.compiled.backend.gradients(self._checked(points), (prior, likelihood), self.rows)
-        return self._log_prior(points, out[:, 0]), out[:, 1], out[:, 2:]
+        return self.density.gradients(self._checked(points), prior, likelihood)
 
     def pointwise_log_likelihood(self, points: Array) -> Array:
         """One column per observation, with the observed variables side by side."""
-        return self.compiled.backend.pointwise(self._checked(points))
+        return self.density.pointwise(self._checked(points))
 
     def traceable(self) -> Traceable:
         """The density as a JAX function of one point, without `log_prior_mass` and `rows`."""
@@ -128,22 +141,18 @@ class Target:
         if not isinstance(backend, JaxBackend):
             raise EvidenceError(
                 "This method needs a model that JAX can run and differentiate, and this one has "
-                "an Op that it cannot; use method='auto'."
+                f"an Op that it cannot ({self.fallback}); use method='auto'."
             )
-        return backend.traceable()
+        return Traceable(backend.parts, backend.data())
 
     def draw_prior(self, n: int, rng: np.random.Generator) -> Array:
         """Independent prior draws. One that under- or overflows has a non-finite coordinate."""
-        audit = self.compiled.audit
-        if not audit.draws_follow_prior:
+        if undrawable := self.structure.undrawable:
             raise EvidenceError(
-                "PyMC's draws do not follow the prior of "
-                f"{quoted([*audit.improper, *audit.suspects, *audit.imputed])}; "
+                f"PyMC's draws do not follow the prior of {quoted(undrawable)}; "
                 "use method='auto', which needs none."
             )
-        if self.dim == 0:
-            return np.empty((n, 0))
-        return self.from_named(self.compiled.sampler(n, rng), rng)
+        return self.from_named(self.compiled.sampler(n, rng), rng) if self.dim else np.empty((n, 0))
 
     def to_named(self, points: Array) -> dict[str, Array]:
         """The free variables and Deterministics at each point."""
@@ -153,11 +162,7 @@ class Target:
         self, draws: Mapping[str, Array], rng: np.random.Generator | None = None
     ) -> Array:
         """The points of named draws. With `rng`, discrete values are spread over their cells."""
-        points = self.compiled.naming.from_named(draws)
-        if rng is not None:
-            discrete = self.discrete
-            points[:, discrete] += rng.uniform(-0.5, 0.5, (len(points), discrete.sum()))
-        return points
+        return self.compiled.naming.from_named(draws, rng)
 
     def to_idata(self, points: Array, sampling: str) -> InferenceData:
         """Points shaped (chain, draw, dim) as an ArviZ posterior with the observed data.
@@ -179,19 +184,13 @@ class Target:
     @property
     def data(self) -> Mapping[str, Array]:
         """The current ``pm.Data``, by name."""
-        return by_name([v for v in self.model.data_vars if isinstance(v, SharedVariable)])
+        return {v.name: current(v) for v in self.model.data_vars if isinstance(v, SharedVariable)}
 
     @property
     def observed(self) -> dict[str, Array]:
         """The observed values, by variable."""
-
-        def array(value: object) -> Array:
-            if isinstance(value, SharedVariable):
-                return current(value)
-            return value.data if isinstance(value, Constant) else value.eval(mode=MODE)  # type: ignore[attr-defined]
-
-        values = self.model.rvs_to_values
-        return {rv.name: np.array(array(values[rv])) for rv in self.model.observed_RVs}
+        values = {rv.name: self.model.rvs_to_values[rv] for rv in self.model.observed_RVs}
+        return {name: np.array(_value(v)) for name, v in values.items()}
 
     @property
     def data_id(self) -> str | None:
@@ -207,13 +206,19 @@ class Target:
         """The closed form of the model's family, if it has one and the model is unchanged."""
         return closed_form.attached(self.model)
 
-    def _log_prior(self, points: Array, raw: Array) -> Array:
-        if self.ceiling is not None:
-            raw = np.where((points > self.ceiling).any(axis=1), -np.inf, raw)
-        return raw - self.log_prior_mass
+    def _with(self, **changes: Any) -> Target:
+        view = copy.copy(self)
+        vars(view).update(changes)
+        return view
 
     def _checked(self, points: Array) -> Array:
         points = np.asarray(points, dtype=float)
         if points.ndim != 2 or points.shape[1] != self.dim or not len(points):
             raise EvidenceError(f"Expected points shaped (n, {self.dim}), but got {points.shape}.")
         return points
+
+
+def _value(data: Any) -> Array:
+    if isinstance(data, SharedVariable):
+        return current(data)
+    return data.data if isinstance(data, Constant) else data.eval(mode=MODE)

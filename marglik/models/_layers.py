@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from marglik import inputs
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.graph.terms import Tensor
+from marglik.frontend.graph.ops import Tensor
 
 ACTIVATIONS = {
     "tanh": pt.tanh,

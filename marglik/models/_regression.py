@@ -12,8 +12,9 @@ import pymc as pm
 from marglik import inputs
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend.closed_form import Codes, attach_closed_form
+from marglik.frontend.closed_form import attach_closed_form
 from marglik.numerics.codes import gaussian
+from marglik.numerics.codes.length import Codes
 from marglik.numerics.conjugate.normal_linear import InverseGamma, KnownVariance, Ridge
 
 

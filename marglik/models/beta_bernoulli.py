@@ -12,18 +12,20 @@ from marglik import inputs
 from marglik.compat import Array
 from marglik.frontend.closed_form import attach_closed_form
 from marglik.models._symbols import SymbolsForm
-from marglik.numerics.conjugate.dirichlet_multinomial import Urn
+from marglik.numerics.conjugate.dirichlet_multinomial import DirichletMultinomial
 
 
 class _Form(SymbolsForm):
-    def urn(self, data: Mapping[str, Array]) -> Urn:
+    def conjugate(self, data: Mapping[str, Array]) -> DirichletMultinomial:
         zeros, ones = (inputs.positive(name, data[name]) for name in ("beta", "alpha"))
-        return Urn(inputs.counts("y", data["y_obs"], below=2), np.array([zeros, ones]))
+        return DirichletMultinomial(
+            inputs.counts("y", data["y_obs"], below=2), np.array([zeros, ones])
+        )
 
     def draw_posterior(
         self, data: Mapping[str, Array], n_draws: int, rng: np.random.Generator
     ) -> dict[str, Array]:
-        zeros, ones = self.urn(data).posterior
+        zeros, ones = self.conjugate(data).posterior
         return {"p": rng.beta(ones, zeros, n_draws)}
 
 

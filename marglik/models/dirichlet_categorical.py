@@ -13,21 +13,23 @@ from marglik import inputs
 from marglik.compat import Array
 from marglik.frontend.closed_form import attach_closed_form
 from marglik.models._symbols import SymbolsForm
-from marglik.numerics.conjugate.dirichlet_multinomial import Urn
+from marglik.numerics.conjugate.dirichlet_multinomial import DirichletMultinomial
 
 
 @dataclass(frozen=True)
 class _Form(SymbolsForm):
     size: int
 
-    def urn(self, data: Mapping[str, Array]) -> Urn:
+    def conjugate(self, data: Mapping[str, Array]) -> DirichletMultinomial:
         prior = inputs.positive("concentration", data["concentration"], self.size)
-        return Urn(inputs.counts("y", data["y_obs"], self.size), np.broadcast_to(prior, self.size))
+        return DirichletMultinomial(
+            inputs.counts("y", data["y_obs"], self.size), np.broadcast_to(prior, self.size)
+        )
 
     def draw_posterior(
         self, data: Mapping[str, Array], n_draws: int, rng: np.random.Generator
     ) -> dict[str, Array]:
-        return {"p": rng.dirichlet(self.urn(data).posterior, n_draws)}
+        return {"p": rng.dirichlet(self.conjugate(data).posterior, n_draws)}
 
 
 def dirichlet_categorical(

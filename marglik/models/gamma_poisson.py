@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from marglik import inputs
 from marglik.compat import Array
-from marglik.frontend.closed_form import Codes, attach_closed_form
+from marglik.frontend.closed_form import attach_closed_form
 from marglik.numerics.codes import poisson
-from marglik.numerics.conjugate.gamma_poisson import Counts
+from marglik.numerics.codes.length import Codes
+from marglik.numerics.conjugate.gamma_poisson import GammaPoisson
 
 
 class _Form:
@@ -32,11 +33,11 @@ class _Form:
         return poisson.codes(_counts(data))
 
 
-def _counts(data: Mapping[str, Array]) -> Counts:
+def _counts(data: Mapping[str, Array]) -> GammaPoisson:
     y = inputs.counts("y", data["y_obs"])
     exposure = np.broadcast_to(inputs.positive("exposure", data["exposure"], len(y)), len(y))
     alpha, beta = (float(inputs.positive(name, data[name])) for name in ("alpha", "beta"))
-    return Counts(y, exposure, alpha, beta)
+    return GammaPoisson(y, exposure, alpha, beta)
 
 
 def gamma_poisson(
@@ -47,7 +48,7 @@ def gamma_poisson(
     Parameters
     ----------
     y
-        Counts, stored as the Data ``y_obs``.
+        GammaPoisson, stored as the Data ``y_obs``.
     alpha, beta
         The prior's shape and inverse scale: `alpha` events in an exposure of `beta`. Stored
         as Data.

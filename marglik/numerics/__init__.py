@@ -1,1 +1,1 @@
-"""Numerical machinery that estimators share: mode search, proposals, moves and their checks."""
+"""The mathematics. It sees a model only as a `Density`, and imports nothing of PyMC."""

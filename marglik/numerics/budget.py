@@ -1,16 +1,14 @@
-"""How precise a run should be, how long it may take, and how far it has come."""
+"""How precise a run should be, how long it may take, and when it has drawn enough."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-QUIET_SECONDS = 1.5  # work that ends sooner shows no bar
+MARGIN = 1.1  # on the draws that an error calls for, so that one more round usually does
+GROWTH = 2.5  # at most, between two looks at the error, since a large error is itself noisy
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Budget:
     """The limits of one run. ``report(label, fraction)`` moves its progress bar."""
 
     target_se: float = 0.01
-    deadline: float = float("inf")
+    deadline: float = math.inf
     report: Callable[[str, float], None] = lambda label, fraction: None
 
     @property
@@ -35,23 +33,18 @@ class Budget:
         """The same clock and bar, with another precision."""
         return replace(self, target_se=target_se)
 
+    def batches(
+        self, label: str, error: Callable[[], float], fewest: int, most: int, size: int = 1
+    ) -> Iterator[int]:
+        """Yield how many to draw next, up to `size`, until ``error()`` or the time is met.
 
-@contextmanager
-def progress_bar(enabled: bool) -> Iterator[Callable[[str, float], None]]:
-    """Yield ``report(label, fraction)``, which draws a bar on stderr once work proves long."""
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    visible = enabled and (console.is_terminal or console.is_jupyter)
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task, start = bar.add_task("", total=1), time.monotonic()
-
-    def report(label: str, fraction: float) -> None:
-        if visible and time.monotonic() - start > QUIET_SECONDS:
-            bar.update(task, description=label, completed=min(fraction, 0.99))
-            bar.start()
-
-    try:
-        yield report
-    finally:
-        if bar.live.is_started:
-            bar.stop()
+        There is always one batch. The error is asked for after `fewest` draws, and then where
+        it should have reached the target, since it falls as their square root.
+        """
+        n, wanted = 0, min(fewest, most)
+        while n < wanted and not (n and self.expired):
+            yield (count := min(size, wanted - n))
+            n += count
+            self.report(label, n / wanted)
+            if n == wanted < most and not (ratio := error() / self.target_se) <= 1:
+                wanted = min(most, math.ceil(n * min(GROWTH, MARGIN * ratio * ratio)))

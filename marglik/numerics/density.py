@@ -1,18 +1,141 @@
-"""The log joint density as samplers and optimisers need it: a number or -inf, never NaN.
-
-What this hides is looked for again by `marglik.numerics.diagnostics.floating_point`.
-"""
+"""All that the numerical code sees of a model, and the densities that wrap another."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from marglik.compat import Array
-from marglik.frontend import Target
+from marglik.numerics.structure import Structure
+
+LIMIT = 690.0  # a log coordinate beyond which its exponential under- or overflows
+
+Parts: TypeAlias = tuple[Array, Array]  # log prior, log likelihood
+
+
+class PriorDraws(NamedTuple):
+    """Forward draws, NaN where a variable could not be drawn.
+
+    Those that under- or overflowed are `clipped` to the edge of floating point.
+    """
+
+    points: Array
+    clipped: Array
+
+
+class Density(Protocol):
+    """A prior and a likelihood over points shaped (n, `dim`). It never changes.
+
+    Attributes
+    ----------
+    cost
+        The size of the largest array that one point needs.
+    """
+
+    structure: Structure
+    dim: int
+    n_observations: int
+    has_gradient: bool
+    cost: int
+    initial_point: Array
+
+    def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
+        """Log prior, and log likelihood of the observations in the mask `rows`; maybe NaN."""
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Both again, and the gradient of their sum with the given weights."""
+
+    def pointwise(self, points: Array) -> Array:
+        """The log likelihood, with one column an observation."""
+
+    def terms(self, points: Array) -> dict[str, Array]:
+        """Each variable's own log density, to tell which one is at fault."""
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
+        """Independent draws, which follow the prior unless `Structure.undrawable` says not."""
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapper:
+    """A density that is `inner` in all that it does not override."""
+
+    inner: Density
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
+        return self.altered(points, *self.inner.log_densities(points, rows))
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        log_prior, log_likelihood, gradient = self.inner.gradients(points, prior, likelihood, rows)
+        return *self.altered(points, log_prior, log_likelihood), gradient
+
+    def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
+        """This density's two parts, from the inner one's."""
+        return log_prior, log_likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Normalised(Wrapper):
+    """With the prior divided by its mass."""
+
+    log_mass: float
+
+    def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
+        return log_prior - self.log_mass, log_likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Restricted(Wrapper):
+    """With no prior density where any coordinate is above `upper`."""
+
+    upper: Array
+
+    def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
+        return np.where((points > self.upper).any(axis=1), -np.inf, log_prior), log_likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Tempered(Wrapper):
+    """With the likelihood and the prior raised to powers."""
+
+    beta: float = 1.0
+    prior_power: float = 1.0
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        return super().gradients(points, prior * self.prior_power, likelihood * self.beta, rows)
+
+    def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
+        return self.prior_power * log_prior, self.beta * log_likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Masked(Wrapper):
+    """With only the observations in the mask `kept` in the likelihood."""
+
+    kept: Array
+
+    def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
+        return self.inner.log_densities(points, self.kept if rows is None else self.kept & rows)
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        kept = self.kept if rows is None else self.kept & rows
+        return self.inner.gradients(points, prior, likelihood, kept)
 
 
 def or_zero_density(log_density: Array) -> Array:
-    """Count NaN and +inf as zero density."""
+    """Count NaN and +inf as zero density. `diagnostics.floating_point` looks at what this hides."""
     return np.where(np.isfinite(log_density), log_density, -np.inf)
 
 
@@ -21,23 +144,14 @@ def or_flat(gradient: Array) -> Array:
     return np.where(np.isfinite(gradient), gradient, 0.0)
 
 
-def log_joint(target: Target, points: Array) -> Array:
-    """Log prior plus log likelihood."""
-    log_prior, log_likelihood = target.log_densities(points)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return or_zero_density(log_prior + log_likelihood)
+@np.errstate(invalid="ignore", over="ignore")
+def log_joint(density: Density, points: Array) -> Array:
+    """Log prior plus log likelihood, as samplers and optimisers need it: never NaN."""
+    return or_zero_density(np.add(*density.log_densities(points)))
 
 
-def is_rounding_noise(target: Target, points: Array) -> Array:
-    """Where a change in the last digits of a point moves its log density by a tenth of a nat.
-
-    A Student-t with 1e15 degrees of freedom, say, subtracts two log-gammas that no longer differ.
-    """
-    signs = np.where(np.arange(points.shape[1]) % 2, 1, -1)
-    nudges = np.array([np.ones_like(signs), signs]) * 2.0**-48
-    nudged = points * (1 + np.concatenate([[0 * signs], nudges, -nudges]))[:, None]
-    heights = log_joint(target, nudged.reshape(-1, points.shape[1])).reshape(-1, len(points))
-    with np.errstate(invalid="ignore"):
-        changes = np.abs(heights - heights[0])
-    steep = 1e-10 * np.abs(heights[0])  # what a mere slope can do, far below the posterior
-    return (np.isfinite(changes) & (changes > 0.1 + steep)).any(axis=0)
+@np.errstate(invalid="ignore", over="ignore")
+def log_joint_and_gradient(density: Density, points: Array) -> tuple[Array, Array]:
+    """`log_joint`, and its gradient."""
+    log_prior, log_likelihood, gradient = density.gradients(points)
+    return or_zero_density(log_prior + log_likelihood), or_flat(gradient)

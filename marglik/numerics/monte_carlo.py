@@ -10,16 +10,24 @@ from marglik import compat
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, Integral
-from marglik.numerics.proposals.mixture import log_sum
 from marglik.results import Check
 
-CHUNK_ELEMENTS = 2**21
-KEPT_ELEMENTS = 2**24
-EVEN = 6.0  # weights within this multiple of their mean have no tail to fit
+BATCH_ELEMENTS, KEPT_ELEMENTS = 2**21, 2**24  # coordinates drawn at once, and held: 16 and 128 MB
+EVEN = 6.0  # weights within this multiple of their mean have no tail, and Pareto k is noise
+FLAT_TOP = 0.1  # nats; so too where the largest weights lie this close to one bound
+
+
+def log_sum(logs: Array) -> Array:
+    """Log-sum-exp over the first axis; SciPy's takes ten times as long on arrays this small."""
+    if len(logs) == 1:
+        return logs[0]
+    top = logs.max(axis=0)
+    top = np.where(np.isfinite(top), top, 0.0)
+    return top + np.log(np.exp(logs - top).sum(axis=0))
 
 
 def log_mean(log_weights: Array) -> tuple[float, float]:
-    """The log of the mean weight, and its standard error."""
+    """The log of the mean weight, and its standard error by the delta method."""
     n = len(log_weights)
     value = float(log_sum(log_weights) - np.log(n))
     if not np.isfinite(value):
@@ -33,20 +41,21 @@ def effective_size(log_weights: Array) -> float:
 
 
 def resample(log_weights: Array, n: int, rng: np.random.Generator) -> Array:
-    """Indices chosen by systematic resampling."""
-    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
-    return np.searchsorted(cumulative, (np.arange(n) + rng.random()) / n * cumulative[-1])
+    """Indices chosen by systematic resampling, in random order; evenly if no weight is positive."""
+    cumulative = np.cumsum(np.nan_to_num(np.exp(log_weights - log_weights.max()), nan=1))
+    places = (np.arange(n) + rng.random()) / n * cumulative[-1]
+    return rng.permutation(np.searchsorted(cumulative, places))
 
 
 def tail_check(log_weights: Array, advice: str, threshold: float) -> Check:
-    """Pareto k of the weights (Vehtari and others 2024), unless they are nearly equal."""
+    """Pareto k of the weights (Vehtari and others 2024), unless they have no tail."""
     largest = np.exp(log_weights.max() - log_mean(log_weights)[0])
     if largest <= EVEN:
         return Check.at_most("largest weight", largest, EVEN, advice)
     relative = np.maximum(log_weights - log_weights.max(), -700)
-    tail = np.sort(relative)[-int(3 * np.sqrt(len(relative))) :]
-    if tail[0] > -0.1:  # the weights are bounded, and many reach the bound
-        return Check.at_most("spread of top weights", -tail[0], 0.1, advice)
+    spread = -np.sort(relative)[-int(3 * np.sqrt(len(relative)))]  # over the tail that PSIS fits
+    if spread < FLAT_TOP:
+        return Check.at_most("spread of top weights", spread, FLAT_TOP, advice)
     return Check.at_most("Pareto k", compat.psis(relative[None])[1][0], threshold, advice)
 
 
@@ -54,7 +63,6 @@ def weighted_mean(
     draw: Callable[[int], tuple[Array, Array]],
     dim: int,
     limits: tuple[int, int],
-    route: str,
     rng: np.random.Generator,
     budget: Budget,
 ) -> tuple[Integral, Array]:
@@ -62,34 +70,18 @@ def weighted_mean(
 
     The number of draws stays within `limits`. Returns the log weights too, for checking.
     """
-    fewest, most = limits
-    chunk = 512 * max(1, min(32, CHUNK_ELEMENTS // (512 * max(dim, 1))))
+    size = int(np.clip(BATCH_ELEMENTS // dim, 512, 2**14))
+    room = np.clip(KEPT_ELEMENTS // dim, 2 * N_DRAWS, 2**16)
     pool, pool_weights = np.empty((0, dim)), np.empty(0)
-    batches: list[Array] = []
-    n, wanted = 0, fewest
-    while n < wanted and not (batches and budget.expired):
-        points, log_weights = draw(min(chunk, most - n, 512 * -((n - wanted) // 512)))
-        batches.append(log_weights)
-        n += len(points)
+    every: list[Array] = []
+    for n in budget.batches("Sampling", lambda: log_mean(np.concatenate(every))[1], *limits, size):
+        points, log_weights = draw(n)
+        every.append(log_weights)
         pool, pool_weights = np.concatenate([pool, points]), np.append(pool_weights, log_weights)
-        if len(pool) > max(2 * N_DRAWS, min(2**16, KEPT_ELEMENTS // max(dim, 1))):
-            pool, pool_weights = _thin(pool, pool_weights, rng)
-        budget.report(f"Sampling ({route})", n / wanted)
-        if n >= wanted:
-            excess = (log_mean(np.concatenate(batches))[1] / budget.target_se) ** 2
-            wanted = n if excess <= 1 else int(min(most, 1.1 * n * min(excess, 8)))
+        if len(pool) > room:  # fewer draws take their place, with the same total weight
+            pool = pool[resample(pool_weights, N_DRAWS, rng)]
+            pool_weights = np.full(N_DRAWS, log_sum(pool_weights) - np.log(N_DRAWS))
 
-    log_weights = np.concatenate(batches)
-    value, se = log_mean(log_weights)
-    draws = (
-        pool[rng.permutation(resample(pool_weights, N_DRAWS, rng))] if np.isfinite(value) else pool
-    )
+    log_weights, draws = np.concatenate(every), pool[resample(pool_weights, N_DRAWS, rng)]
     n_effective = 1 / (1 / N_DRAWS + 1 / max(effective_size(pool_weights), 1))
-    return Integral(value, se, route, draws, n_effective), log_weights
-
-
-def _thin(points: Array, log_weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Replace weighted draws by fewer that carry the same total weight."""
-    total = float(log_sum(log_weights))
-    chosen = resample(log_weights, N_DRAWS, rng) if np.isfinite(total) else np.arange(N_DRAWS)
-    return points[chosen], np.full(N_DRAWS, total - np.log(N_DRAWS))
+    return Integral(*log_mean(log_weights), draws, n_effective), log_weights

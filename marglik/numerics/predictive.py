@@ -8,32 +8,18 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from marglik import compat
 from marglik.compat import Array
-from marglik.errors import EvidenceError
-from marglik.frontend import Target
-from marglik.numerics.density import or_zero_density
+from marglik.numerics.density import Density, or_zero_density
 from marglik.numerics.monte_carlo import effective_size
 
 MAX_ELEMENTS = 2**25  # draws times observations held at once
 FEWEST_DRAWS = 500
-R_HAT = 1.1  # the limit for the short, thinned chains of `sgld`
-DIAGNOSED_ROWS, DIAGNOSED_CHAINS = 20, 8
 
 
-def refuse_without_observations(target: Target, method: str) -> None:
-    """Refuse a model whose data cannot be left out one by one."""
-    if not target.model.observed_RVs:
-        raise EvidenceError(
-            f"{method!r} needs observed variables, and this model's data enter only through "
-            "Potentials; use pm.CustomDist with observed=, or compare by evidence."
-        )
-
-
-def pointwise(target: Target, draws: Array) -> Array:
+def pointwise(density: Density, draws: Array) -> Array:
     """The log likelihood shaped (draw, observation), thinned if it would fill the memory."""
-    most = max(FEWEST_DRAWS, MAX_ELEMENTS // target.n_observations)
-    return or_zero_density(target.pointwise_log_likelihood(draws[:: -(-len(draws) // most)]))
+    most = max(FEWEST_DRAWS, MAX_ELEMENTS // density.n_observations)
+    return or_zero_density(density.pointwise(draws[:: -(-len(draws) // most)]))
 
 
 def log_predictive(log_likelihood: Array, n_effective: float) -> tuple[Array, float]:
@@ -54,30 +40,6 @@ def gain_from_doubling(log_likelihood: Array) -> float:
         for part in (log_likelihood, *np.array_split(log_likelihood, 2))
     )
     return float(whole - np.mean(halves))
-
-
-def some_rows(target: Target, chains: Array) -> Array:
-    """The log likelihoods of evenly spaced observations, shaped (chain, draw, observation)."""
-    stride = -(-target.n_observations // DIAGNOSED_ROWS)
-    return np.array([target.pointwise_log_likelihood(x)[:, ::stride].copy() for x in chains])
-
-
-@np.errstate(all="ignore")
-def r_hats(target: Target, chains: Array) -> dict[str, float]:
-    """R-hat of the log density, and the largest over some observations' log likelihoods.
-
-    Chains of a network or mixture may agree on these while their parameters never do.
-    `chains` is shaped (chain, draw, dim); with fewer than four draws there is no R-hat.
-    """
-    chains = chains[:DIAGNOSED_CHAINS]
-    points, shape = np.concatenate(chains), chains.shape[:2]
-    if shape[1] < 4:
-        return {}
-    found = {"r_hat_log_density": compat.rhat(np.add(*target.log_densities(points)).reshape(shape))}
-    if target.n_observations:
-        rows = np.moveaxis(some_rows(target, chains), 2, 0)
-        found["r_hat_predictions"] = np.fmax.reduce([compat.rhat(x) for x in rows])
-    return found
 
 
 def error_of_sum(log_shares: Array, n_effective: float) -> float:

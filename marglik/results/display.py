@@ -33,9 +33,14 @@ def with_error(value: float, se: float | None) -> str:
     return f"{value:.{digits}f} ± {max(se, 1e-4):.{digits}f}"
 
 
+def shortfall(check: Check) -> str:
+    """A failed check's value and threshold."""
+    return f"{check.name} is {check.value:.4g} (threshold {check.threshold:.4g})"
+
+
 def failure(check: Check) -> str:
     """A failed check's value, threshold and remedy."""
-    return f"{check.name} is {check.value:.4g} (threshold {check.threshold:.4g}). {check.advice}"
+    return f"{shortfall(check)}. {check.advice}"
 
 
 def _headline(result: Estimate) -> str:
@@ -53,7 +58,14 @@ def _standing(result: Estimate) -> str:
         verdict = f"NOT RELIABLE: {failed} of {total} checks failed."
     else:
         verdict = f"Reliable: {total} of {total} checks passed." if total else "No checks apply."
-    return f"Method: {result.method}. Kind: {result.kind}. {verdict}"
+    return f"Method: {result.method}{_routes_left(result)}. Kind: {result.kind}. {verdict}"
+
+
+def _routes_left(result: Estimate) -> str:
+    if "route_used" not in result.details:
+        return ""
+    left = result.details["route_failures"][~result.details["route_used"].values].to_series()
+    return "".join(f"; left {route}, as {why}" for route, why in left.items())
 
 
 def as_text(result: Estimate) -> str:

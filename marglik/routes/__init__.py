@@ -1,1 +1,65 @@
-"""Routes."""
+"""The routes to the evidence, cheapest first, and the loop that takes the first to pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.errors import EvidenceError, quoted
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density
+from marglik.numerics.diagnostics.floating_point import inspect
+from marglik.numerics.integral import Integral
+from marglik.numerics.problem import Problem
+from marglik.results import Check
+from marglik.routes import importance, no_parameters, smc_bridge
+from marglik.routes.route import Route
+
+ROUTES = [
+    no_parameters.ROUTE,
+    importance.ROUTE,
+    smc_bridge.ROUTE,
+]
+LARGEST_SE = 0.2  # past this, an error bar on a log is itself not to be trusted
+
+
+@np.errstate(all="ignore")
+def integrate(
+    density: Density, rng: np.random.Generator, budget: Budget, routes: Sequence[Route] = ROUTES
+) -> Integral:
+    """Integrate the joint density, draw from the posterior, and look where no route can see."""
+    problem = Problem.of(density, rng, budget)
+    result = first_to_pass(problem, routes)
+    return inspect(problem.density, problem.survey, result, rng) if density.dim else result
+
+
+def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
+    """The result of the first route whose checks pass; or else of the last one that had time."""
+    result, tried = None, dict[str, tuple[Check, ...]]()
+    for route in (route for route in routes if route.applies(problem.density.structure)):
+        outcome = route.integrate(problem)
+        if isinstance(outcome, Check):
+            tried[route.name] = (outcome,)
+            continue
+        outcome = _with_precision(outcome, problem.budget)
+        tried[route.name], late = outcome.failures, problem.budget.expired
+        if result is None or outcome.reliable or not late:
+            result = replace(outcome, route=route.name)
+        if outcome.reliable or late:
+            break
+    if result is None:
+        raise EvidenceError(f"No route gave a result (tried: {quoted(tried)}); use method='auto'.")
+    return replace(result, tried=tried)
+
+
+def _with_precision(result: Integral, budget: Budget) -> Integral:
+    """With a check on the size of the error, and a note if it missed its target."""
+    if result.se is None:
+        return result
+    advice = "The estimate is too noisy for its error bar to hold; raise max_seconds."
+    check = Check.at_most("standard error", result.se, max(LARGEST_SE, budget.target_se), advice)
+    cause = "max_seconds ran out" if budget.expired else "the limit on draws was reached"
+    missed = bool(result.se > 1.05 * budget.target_se)
+    return result.checked(check, notes=[f"The se is above target_se, as {cause}."] * missed)

@@ -52,7 +52,7 @@ def compute(settings: Settings) -> xr.Dataset:
 
 def held_out(unseen: Target, points: np.ndarray) -> float:
     """The mean log predictive density of the same model's unseen rows."""
-    log_likelihood = predictive.pointwise(unseen, points)
+    log_likelihood = predictive.pointwise(unseen.density, points)
     return float(predictive.log_predictive(log_likelihood, len(points))[0].mean())
 
 

@@ -20,7 +20,7 @@ from marglik.cells.executors import refuse_unusable
 from marglik.cells.store import Store
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed, estimate
-from marglik.numerics.budget import progress_bar
+from marglik.progress import progress_bar
 from marglik.provenance import digest, versions
 from marglik.results.storage import SWEEP_FORMAT_VERSION
 from marglik.seeds import keyed_rng, root_seed

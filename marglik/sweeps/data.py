@@ -12,8 +12,7 @@ from pytensor.compile import SharedVariable
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.backends.base import current
-from marglik.frontend.graph.terms import shared_inputs
+from marglik.frontend.graph.ops import current, shared_inputs
 
 
 def state(model: pm.Model) -> list[SharedVariable]:

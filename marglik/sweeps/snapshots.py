@@ -12,8 +12,8 @@ from pytensor.graph.traversal import toposort
 
 from marglik.compat import Array
 from marglik.frontend import closed_form
-from marglik.frontend.backends.base import current
 from marglik.frontend.graph.numpy_mode import without_compiler
+from marglik.frontend.graph.ops import current
 from marglik.provenance import digest
 from marglik.sweeps.data import state
 

@@ -18,8 +18,8 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed
 from marglik.frontend import Target
-from marglik.frontend.backends.base import current
-from marglik.numerics.budget import progress_bar
+from marglik.frontend.graph.ops import current
+from marglik.progress import progress_bar
 from marglik.results import Check, Estimate
 from marglik.results.display import failure
 from marglik.seeds import keyed_rng, root_seed

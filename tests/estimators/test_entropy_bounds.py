@@ -19,7 +19,7 @@ from scipy import special
 
 from marglik import compat
 from marglik.frontend import Target
-from marglik.frontend.structure.kinks import count_kinks
+from marglik.frontend.kinks import count_kinks
 
 PLAIN = {"whiten": False, "step_size": 0.001}
 

@@ -13,7 +13,7 @@ from scipy import special
 
 import marglik
 from marglik.frontend import Target
-from marglik.frontend.backends.minibatch import Density
+from marglik.frontend.minibatch import traced
 from marglik.models import polynomial
 
 METHODS = ["advi", "gd", "sgld", "annealed_langevin"]
@@ -52,7 +52,7 @@ def test_minibatches_average_to_the_likelihood_of_the_kept_rows_and_follow_set_d
     target, point = Target(model).with_rows(np.arange(12) < 9), np.array([0.1, -0.2, 0.3, 0.4])
     for y in (x**2, np.sin(5 * x)):
         pm.set_data({"y_obs": y}, model=model)
-        density = Density(target, 3)
+        density = traced(target, 3)
         prior, likelihood = density.run(_terms_of_batches, point, np.arange(9).reshape(3, 3))
         expected = np.ravel(target.log_densities(point[None]))
         np.testing.assert_allclose([prior[0], likelihood.mean()], expected)
@@ -74,7 +74,7 @@ def test_rows_that_cannot_be_cut_are_refused(fault):
 
 
 def test_a_large_model_runs_without_a_mode_search(monkeypatch):
-    monkeypatch.setattr("marglik.numerics.variational.starts.find_modes", None)
+    monkeypatch.setattr("marglik.numerics.variational.starts.Problem", None)
     dim = 600
     model = build(lambda: pm.Normal("y", pm.Normal("w", shape=dim), observed=np.ones(dim)))
     truth = -dim * (np.log(4 * np.pi) / 2 + 0.25)
@@ -98,11 +98,11 @@ def test_loops_are_reused_and_die_with_their_model():
     assert run(model, "advi", batch_size=10).value == first.value
     assert list(target.compiled.kernels.values()) == [kernel]
     assert {name: loop._cache_size() for name, loop in kernel.loops.items()} == compiled
-    alive = [weakref.ref(x) for x in (model, kernel, kernel.terms, kernel.parts)]
+    alive = [weakref.ref(x) for x in (model, kernel, kernel.parts)]
     del model, target, kernel
     gc.collect()
     gc.collect()
-    assert [reference() for reference in alive] == [None] * 4
+    assert [reference() for reference in alive] == [None] * 3
 
 
 @pytest.mark.parametrize("method", METHODS)

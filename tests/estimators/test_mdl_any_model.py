@@ -11,8 +11,8 @@ from scipy import integrate, optimize, special, stats
 
 import marglik
 from marglik import EvidenceError, Target
+from marglik.frontend.observations import region_of
 from marglik.models import beta_bernoulli, polynomial
-from marglik.numerics.codes.region import Region
 
 X, Y = parabola()
 
@@ -168,7 +168,7 @@ def test_fisher_information_is_the_variance_of_the_score(observe, reference):
         return law.logpmf(y) if hasattr(law, "logpmf") else law.logpdf(y)
 
     scores = np.array([log_density(at + h) - log_density(at - h) for h in 1e-5 * np.eye(2)]) / 2e-5
-    box = Region(Target(model), "fia", {"a": (1, 2), "b": (0, 1)})
+    box = region_of(Target(model), "fia", {"a": (1, 2), "b": (0, 1)})
     factor = box.factor(np.array([[0.3, 0.4]]))[0]
     np.testing.assert_allclose(factor.T @ factor, scores @ scores.T / len(y), 2e-3, 1e-6)
 

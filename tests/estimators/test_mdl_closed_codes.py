@@ -238,7 +238,7 @@ def test_result_is_a_code_length_in_nats_and_bits(tmp_path):
 @pytest.mark.parametrize(
     ("build", "options", "message"),
     [
-        (lambda: polynomial(X, Y, 2), {"code": "zip"}, "Unknown code 'zip'.*'nml'"),
+        (lambda: polynomial(X, Y, 2), {"code": "zip"}, "code is 'zip'.*'nml'"),
         (lambda: polynomial(X, Y, 2), {}, "infinite.*'rnml'"),
         (lambda: polynomial(X, Y, 2, noise=1), {}, "infinite.*max_signal.*'luckiness'"),
         (lambda: polynomial(X, Y, 2, noise=1), {"max_signal": 0.1}, "above max_signal"),

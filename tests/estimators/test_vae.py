@@ -8,8 +8,7 @@ from scipy import special, stats
 import marglik
 from marglik import EvidenceError
 from marglik.estimators.vae import encode
-from marglik.frontend.backends.minibatch import Density
-from marglik.frontend.graph.rows import latent_block
+from marglik.frontend.minibatch import latent_block, traced
 from marglik.models import autoencoder, autoencoder_decode, mlp
 
 ROW = np.arange(20)
@@ -75,7 +74,7 @@ def test_binary_minibatches_average_to_the_whole_density():
     def log_joint(terms, data, point, rows):
         return sum(terms(point, data, rows))
 
-    density = Density(target, 2, latent=latent_block(model, target.compiled.graph))
+    density = traced(target, 2, latent=latent_block(target)[0])
     batches = np.array([[4, 1], [0, 5], [2, 3]], dtype=np.int32)
     found = [density.run(log_joint, np.append(h[rows], shared), rows) for rows in batches]
     whole = stats.norm.logpdf(point).sum() + stats.bernoulli.logpmf(x, ones).sum()

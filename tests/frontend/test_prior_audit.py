@@ -304,4 +304,4 @@ def test_default_transforms_are_recognised():
             pm.Uniform("cut", default_transform=transforms.Interval(0.1, 0.9)),
         )
     )
-    assert list(marglik.Target(model).compiled.audit.suspects) == ["cut"]
+    assert list(marglik.Target(model).structure.suspects) == ["cut"]

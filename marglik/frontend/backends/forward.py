@@ -10,16 +10,15 @@ import jax
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pytensor.compile import get_mode
-from pytensor.graph import FunctionGraph, clone_replace
+from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors
-from pytensor.link.jax.dispatch import jax_funcify
 
 from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError
-from marglik.frontend.backends.jax_backend import lift_constants
-from marglik.frontend.graph.terms import Tensor, variable_shapes
+from marglik.frontend.backends.jax_graph import JaxGraph
+from marglik.frontend.graph.ops import Tensor
+from marglik.frontend.graph.terms import variable_shapes
 
 _CACHE: weakref.WeakKeyDictionary[pm.Model, dict[Tensor, Any]] = weakref.WeakKeyDictionary()
 
@@ -70,14 +69,12 @@ def traced(
     variables = {rv: rv.type() for rv in model.free_RVs if rv in above}
     rows = source.type.clone(shape=(None, *source.type.shape[1:]))()
     replaced = clone_replace([output], {source: rows} | variables, rebuild_strict=False)
-    graph = FunctionGraph([rows, *variables.values()], replaced)
-    get_mode("JAX").excluding("fusion").optimizer.rewrite(graph)
-    constants = lift_constants(graph, lambda value: value.dtype.kind == "f")
-    function, shapes = jax_funcify(graph), variable_shapes(model)
+    graph = JaxGraph([rows, *variables.values()], replaced, lambda value: value.dtype.kind == "f")
+    shapes = variable_shapes(model)
 
     @jax.jit
     def each(values: jax.Array, arrays: list[jax.Array]) -> jax.Array:
-        fixed = [constant.astype(arrays[0].dtype) for constant in constants]
-        return jax.lax.map(lambda draw: function(values, *draw, *fixed)[0], arrays)
+        fixed = [constant.astype(arrays[0].dtype) for constant in graph.arrays()]
+        return jax.lax.map(lambda draw: graph.parts(values, [*draw, *fixed])[0], arrays)
 
     return {rv.name: shapes[rv.name] for rv in variables}, each

@@ -10,20 +10,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pytensor.compile import get_mode
-from pytensor.graph import Constant, FunctionGraph
-from pytensor.link.jax.dispatch import jax_funcify
 
 from marglik.compat import Array
-from marglik.frontend.backends.base import current, detach
-from marglik.frontend.backends.steady_clip import steady_clips
+from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.graph.terms import Graph
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
 BATCH = 128
 CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
 BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
-LARGE_CONSTANT = 4096  # XLA is slow to compile arrays beyond this size into its code
 
 
 @dataclass(frozen=True)
@@ -46,17 +41,9 @@ class JaxBackend:
 
     def __init__(self, graph: Graph) -> None:
         jax.config.update("jax_enable_x64", True)
-        mode = get_mode("JAX").excluding("fusion")  # XLA fuses by itself
-        rewritten, self._shared = detach(graph.point, graph.parts(), mode)
-        self._constants = [jax.device_put(value) for value in lift_constants(rewritten)]
-        self._seen: list[Array] = []
-        self._on_device: list[jax.Array] = []
-        steady_clips(rewritten)
-        function = jax_funcify(rewritten)
-
-        @jax.jit
-        def parts(point: jax.Array, data: Any) -> Any:
-            return tuple(function(point, *data))
+        self._graph = JaxGraph([graph.point], graph.parts())
+        self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
+        parts = self.parts = self._graph.parts
 
         def totals(point: jax.Array, data: Any, rows: jax.Array | None) -> jax.Array:
             log_prior, pointwise, potentials = parts(point, data)
@@ -67,63 +54,38 @@ class JaxBackend:
             both, pull_back = jax.vjp(lambda x: totals(x, data, rows), point)
             return jnp.concatenate([both, *pull_back(weights)])
 
-        self._parts = parts
         self._values = jax.jit(jax.vmap(totals, (0, None, None)))
         self._gradients = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
         self._pointwise = jax.jit(jax.vmap(lambda x, data: parts(x, data)[1], (0, None)))
 
         origin = np.zeros((1, graph.dim))
-        self.cost = max(_sizes(parts.trace(origin[0], self._data()).jaxpr))
+        self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
         self.gradients(origin, (1.0, 1.0), None)  # some Ops fail only when differentiated
 
-    def traceable(self) -> Traceable:
-        """The unbatched density, with the current data."""
-        return Traceable(self._parts, self._data())
-
     def values(self, points: Array, rows: Array | None) -> Array:
-        """See `Backend`."""
         if self.cost < CHEAP:
             return self.gradients(points, (1.0, 1.0), rows)[:, :2]
         return self._map(self._values, points, rows)
 
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
-        """See `Backend`."""
         return self._map(self._gradients, points, rows, np.array(weights, dtype=float))
 
     def pointwise(self, points: Array) -> Array:
-        """See `Backend`."""
         return self._map(self._pointwise, points)
 
-    def _data(self) -> list[jax.Array]:
-        now = [current(shared) for shared in self._shared]
-        if list(map(id, now)) != list(map(id, self._seen)):
-            self._seen, self._on_device = now, [jax.device_put(value) for value in now]
-        return self._on_device + self._constants
+    def data(self) -> list[jax.Array]:
+        """The current arrays, each of which is copied to the device once."""
+        arrays, known = self._graph.arrays(), self._on_device
+        self._on_device = {id(x): known.get(id(x)) or (x, jax.device_put(x)) for x in arrays}
+        return [self._on_device[id(x)][1] for x in arrays]
 
     def _map(self, kernel: Any, points: Array, *arguments: Any) -> Array:
-        size, count, data = self._size, len(points), self._data()
+        size, count, data = self._size, len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
         pending = [kernel(points[i : i + size], data, *arguments) for i in range(0, count, size)]
         return np.concatenate(pending)[:count]
-
-
-def _is_large(value: Array) -> bool:
-    return value.size > LARGE_CONSTANT and value.dtype.kind != "b"
-
-
-def lift_constants(
-    graph: FunctionGraph, wanted: Callable[[Array], bool] = _is_large
-) -> list[Array]:
-    """Turn constants, by default the large ones, into further inputs; return their values."""
-    used = dict.fromkeys(variable for node in graph.toposort() for variable in node.inputs)
-    arrays = [v for v in used if isinstance(v, Constant) and isinstance(v.data, np.ndarray)]
-    lifted = [v for v in arrays if wanted(v.data)]
-    for constant in lifted:
-        graph.add_input(argument := constant.type())
-        graph.replace(constant, argument)
-    return [constant.data for constant in lifted]
 
 
 def _sizes(jaxpr: Any) -> Iterator[int]:

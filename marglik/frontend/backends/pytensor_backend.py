@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -11,19 +9,20 @@ from pytensor.compile import get_mode
 from pytensor.gradient import NullTypeGradError
 
 from marglik.compat import Array
-from marglik.frontend.backends.base import current, detach, in_chunks
+from marglik.frontend.backends.base import detach
 from marglik.frontend.graph.numpy_mode import Batched
+from marglik.frontend.graph.ops import current
 from marglik.frontend.graph.terms import Graph
 
 BATCH_ELEMENTS = 2**20
 
 
 class PyTensorBackend:
-    """Serves any graph, with a gradient where all of its Ops have one."""
+    """Runs any graph, with a gradient where all of its Ops have one."""
 
     def __init__(self, graph: Graph) -> None:
         mode = get_mode("FAST_COMPILE").including("canonicalize", "stabilize")
-        rewritten, self._shared = detach(graph.point, graph.parts(), mode)
+        rewritten, self._shared = detach([graph.point], graph.parts(), mode)
         point, *data = rewritten.inputs
         log_prior, pointwise, potentials = rewritten.outputs
         rows, weights = pt.vector(dtype="bool"), pt.vector(dtype="float64", shape=(2,))
@@ -49,16 +48,13 @@ class PyTensorBackend:
             self.has_gradient = True
 
     def values(self, points: Array, rows: Array | None) -> Array:
-        """See `Backend`."""
         return self._map(self._values, points, 2, self._mask(rows))
 
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
-        """See `Backend`."""
         width = 2 + points.shape[1]
         return self._map(self._gradients, points, width, self._mask(rows), np.array(weights))
 
     def pointwise(self, points: Array) -> Array:
-        """See `Backend`."""
         return self._map(self._pointwise, points, self._n_rows)
 
     def _mask(self, rows: Array | None) -> Array:
@@ -66,7 +62,8 @@ class PyTensorBackend:
 
     def _map(self, function: Batched, points: Array, width: int, *fixed: Array) -> Array:
         arguments = [*map(current, self._shared), *fixed]
-        return in_chunks(partial(self._guarded, function, width, arguments), points, self._size)
+        chunks = np.split(points, range(self._size, len(points), self._size))
+        return np.concatenate([self._guarded(function, width, arguments, x) for x in chunks])
 
     def _guarded(self, function: Batched, width: int, fixed: list[Array], points: Array) -> Array:
         """Find the points at which NumPy raises where JAX would go on, and give them no density.

@@ -15,7 +15,8 @@ from pytensor.graph.traversal import ancestors
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph.numpy_mode import Batched
-from marglik.frontend.graph.terms import Graph, Tensor, is_random, names
+from marglik.frontend.graph.ops import Tensor, is_random, names
+from marglik.frontend.graph.terms import Graph, coordinates_of
 
 LARGEST_DETERMINISTIC = 10_000  # elements a draw; larger ones would fill the memory
 
@@ -32,8 +33,8 @@ class Naming:
         labels, function = self._backward
         return {name: np.array(x) for name, x in zip(labels, function(points), strict=True)}
 
-    def from_named(self, draws: Mapping[str, Array]) -> Array:
-        """The points of named draws, each of which has the draws along its first axis."""
+    def from_named(self, draws: Mapping[str, Array], rng: np.random.Generator | None) -> Array:
+        """The points of named draws. With `rng`, discrete values are spread over their cells."""
         missing = [rv.name for rv in self.variables if rv.name not in draws]
         if missing:
             raise EvidenceError(
@@ -47,7 +48,11 @@ class Naming:
                     f"Draws of {rv.name!r} have shape {array.shape[1:]} where the model has "
                     f"{self._graph.shapes[rv.name]}; pass draws of this model."
                 )
-        return np.array(self._forward(*arrays)[0])
+        points = np.array(self._forward(*arrays)[0])
+        for block in self._graph.blocks:
+            if block.discrete and rng is not None:
+                points[:, block.span] += rng.uniform(-0.5, 0.5, (len(points), block.size))
+        return points
 
     @cached_property
     def _backward(self) -> tuple[list[str], Batched]:
@@ -60,12 +65,9 @@ class Naming:
         kept = {name: x for name, x in zip(names(wanted), outputs, strict=True) if not is_random(x)}
         if len(kept) > len(self.variables):
             probe = Batched([graph.point], list(kept.values()))(graph.initial_point(model)[None])
-            large = {
-                name for name, x in zip(kept, probe, strict=True) if x.size > LARGEST_DETERMINISTIC
-            }
-            kept = {
-                name: x for name, x in kept.items() if name in graph.shapes or name not in large
-            }
+            for name, x in zip(list(kept), probe, strict=True):
+                if x.size > LARGEST_DETERMINISTIC and name not in graph.shapes:
+                    del kept[name]
         return list(kept), Batched([graph.point], list(kept.values()))
 
     @cached_property
@@ -74,7 +76,7 @@ class Naming:
         for rv, block in zip(self.variables, self._graph.blocks, strict=True):
             transform = self._model.rvs_to_transforms[rv]
             value = rv if transform is None else transform.forward(rv, *rv.owner.inputs)
-            coordinates.append(block.coordinates(value))
+            coordinates.append(coordinates_of(block, value))
         # Every variable is replaced, since a transform's bounds may depend on its parents.
         inputs: dict[Tensor, Tensor] = {rv: rv.type() for rv in self.variables}
         return Batched(list(inputs.values()), clone_replace([pt.concatenate(coordinates)], inputs))

@@ -1,12 +1,12 @@
-"""Running PyTensor graphs over a batch with NumPy, which needs no compiler."""
+"""Running PyTensor graphs with NumPy, which needs no compiler, and slowly where need be."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from threading import RLock
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pytensor
@@ -15,6 +15,8 @@ from pytensor.compile import get_mode
 from pytensor.graph import vectorize_graph
 
 from marglik.compat import Array
+
+T = TypeVar("T")
 
 MODE = get_mode("FAST_COMPILE")
 _LOCK = RLock()  # PyTensor's flags are process-wide, and its functions are not thread-safe
@@ -25,6 +27,15 @@ def without_compiler() -> Iterator[None]:
     """Keep PyTensor from spending seconds on C code for inner graphs and folded constants."""
     with _LOCK, pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
         yield
+
+
+def with_fallback(fast: Callable[[], T], slow: Callable[[], T]) -> tuple[T, str | None]:
+    """The result of `fast`; or that of `slow`, with the cause. A real fault is raised by `slow`."""
+    try:
+        return fast(), None
+    except Exception as error:  # each unsupported Op fails in its own way
+        cause = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:160]
+    return slow(), cause
 
 
 class Batched:
@@ -39,21 +50,21 @@ class Batched:
 
     def __call__(self, *arguments: Array) -> list[Array]:
         batches, fixed = arguments[: len(self._inputs)], arguments[len(self._inputs) :]
-        with without_compiler():
-            if self._vectorises:
-                # Any Op may lack a batched form. A real fault is raised again by the loop.
-                with suppress(Exception):
-                    return self._broadcast(self._whole(*arguments), len(batches[0]))
+
+        def at_once() -> list[Array]:
+            # An output that depends on no input comes back without the batch axis.
+            return [
+                np.broadcast_to(x, (len(batches[0]), *x.shape[x.ndim - output.ndim :]))
+                for x, output in zip(self._whole(*arguments), self._outputs, strict=True)
+            ]
+
+        def one_by_one() -> list[Array]:
             rows = [self._single(*row, *fixed) for row in zip(*batches, strict=True)]
             self._vectorises = False
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+            return [np.stack(column) for column in zip(*rows, strict=True)]
 
-    def _broadcast(self, results: list[Array], n: int) -> list[Array]:
-        """An output that depends on no input comes back without the batch axis."""
-        return [
-            np.broadcast_to(result, (n, *result.shape[result.ndim - output.ndim :]))
-            for result, output in zip(results, self._outputs, strict=True)
-        ]
+        with without_compiler():
+            return with_fallback(at_once, one_by_one)[0] if self._vectorises else one_by_one()
 
     def _compile(self, inputs: list[Any], outputs: list[Any]) -> Any:
         return pytensor.function(

@@ -18,8 +18,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from marglik.compat import Array
-from marglik.frontend.graph.numpy_mode import MODE, without_compiler
-from marglik.frontend.graph.terms import Tensor, is_random
+from marglik.frontend.graph.numpy_mode import MODE, with_fallback, without_compiler
+from marglik.frontend.graph.ops import Tensor, is_random
 
 _BAD_PARAMETERS = (ValueError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
 
@@ -51,10 +51,14 @@ class _Step:
         self._output = clone_replace(rv, parents)
 
     def __call__(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
-        try:
-            return self._run(self._whole, rng, n, *parents).reshape(n, *self._shape)
-        except Exception:  # no batched form, or one draw's parameters are out of range
-            draws = np.full((n, *self._shape), np.nan)
+        # There may be no batched form, or one draw's parameters may be out of range.
+        return with_fallback(
+            lambda: self._run(self._whole, rng, n, *parents).reshape(n, *self._shape),
+            lambda: self._one_by_one(n, parents, rng),
+        )[0]
+
+    def _one_by_one(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
+        draws = np.full((n, *self._shape), np.nan)
         for i in range(n):
             try:
                 draws[i] = self._run(self._single, rng, *(parent[i] for parent in parents))

@@ -13,9 +13,10 @@ from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.backends.base import current
 from marglik.frontend.graph.numpy_mode import MODE
-from marglik.frontend.graph.terms import Block, Graph, Tensor
+from marglik.frontend.graph.ops import Tensor
+from marglik.frontend.graph.terms import Graph
+from marglik.numerics.structure import Block
 
 _WAY_OUT = (
     "give the observed variable dims, and make each per-row input a pm.Data with the same first "
@@ -30,12 +31,12 @@ def cut(
 
     The point has only those rows of `latent`, whose log prior is scaled up to stand for all.
     """
-    size, point = len(current(rows)), graph.point
+    size, point = rows.type.shape[0], graph.point
     replacements = _data_at(model, rows)
     terms, priors = list(graph.pointwise.values()), dict(graph.prior)
     if latent:
         start, shape = latent.span.start, (size, *latent.shape[1:])
-        stop, hidden = start + math.prod(shape), math.prod(latent.shape)
+        stop, hidden = start + math.prod(shape), latent.size
         point = pt.tensor("point", dtype="float64", shape=(graph.dim - hidden + stop - start,))
         value = model.rvs_to_values[model[latent.name]]
         replacements[value] = point[start:stop].reshape(shape).astype(value.dtype)
@@ -52,6 +53,8 @@ def cut(
         parts = graph.at_point([log_prior, pointwise, sum(graph.potentials.values(), zero)])
     except (TypeError, ValueError, AssertionError) as error:
         raise not_by_rows() from error
+    if rows not in ancestors(parts):
+        raise not_by_rows()
     if latent:
         whole = pt.concatenate([point[:start], pt.zeros(hidden, "float64"), point[stop:]])
         parts = clone_replace(parts, {graph.point: whole})
@@ -111,7 +114,7 @@ def _data_at(model: pm.Model, rows: Tensor) -> dict[Tensor, Tensor]:
     ]
     replacements = {variable: variable[rows] for variable in inputs}
     if isinstance(length := model.dim_lengths[dim], SharedVariable):
-        replacements[length] = pt.constant(len(current(rows)), dtype=length.dtype)
+        replacements[length] = pt.constant(rows.type.shape[0], dtype=length.dtype)
     return replacements
 
 

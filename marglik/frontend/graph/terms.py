@@ -3,59 +3,40 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
-from pytensor.compile import SharedVariable
 from pytensor.graph import FunctionGraph, clone_replace
-from pytensor.graph.traversal import ancestors, graph_inputs
-from pytensor.tensor.random.type import RandomType
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph import indicators
 from marglik.frontend.graph.numpy_mode import MODE, Batched
+from marglik.frontend.graph.ops import Tensor, is_random, names
+from marglik.numerics.structure import Block
 
-Tensor: TypeAlias = Any
+
+def value_at(block: Block, point: Tensor) -> tuple[Tensor, Tensor]:
+    """What PyMC's value variable is at `point`, and the log Jacobian of getting there."""
+    part = point[block.span].reshape(block.shape) if block.shape else point[block.span.start]
+    if block.discrete:
+        return pt.floor(pt.clip(part, -1e15, 1e15) + 0.5), 0.0
+    if block.circular:
+        log_slope = np.log(2 * np.pi) - pt.softplus(part) - pt.softplus(-part)
+        return np.pi * pt.tanh(part / 2), log_slope.sum()
+    return part, 0.0
 
 
-@dataclass(frozen=True)
-class Block:
-    """The coordinates of one free variable.
-
-    A discrete variable is the nearest integer to its coordinate, which turns the sum over it
-    into an integral of a step function. A circular one is stretched from one period to the line.
-    """
-
-    name: str
-    span: slice
-    shape: tuple[int, ...]
-    discrete: bool
-    circular: bool
-    transformed: bool
-    positive: bool
-
-    def value(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        """What PyMC's value variable is at `point`, and the log Jacobian of getting there."""
-        part = point[self.span].reshape(self.shape) if self.shape else point[self.span.start]
-        if self.discrete:
-            return pt.floor(pt.clip(part, -1e15, 1e15) + 0.5), 0.0
-        if self.circular:
-            log_slope = np.log(2 * np.pi) - pt.softplus(part) - pt.softplus(-part)
-            return np.pi * pt.tanh(part / 2), log_slope.sum()
-        return part, 0.0
-
-    def coordinates(self, value: Tensor) -> Tensor:
-        """The inverse of `value`."""
-        flat = pt.cast(value, "float64").ravel()
-        return 2 * pt.arctanh(flat / np.pi) if self.circular else flat
+def coordinates_of(block: Block, value: Tensor) -> Tensor:
+    """The inverse of `value_at`."""
+    flat = pt.cast(value, "float64").ravel()
+    return 2 * pt.arctanh(flat / np.pi) if block.circular else flat
 
 
 class Graph:
@@ -86,20 +67,19 @@ class Graph:
         free = [rv for rv in free if rv.name not in self.summed_out]
 
         self.blocks = _lay_out(model, free, shapes)
-        self.dim = self.blocks[-1].span.stop if self.blocks else 0
+        self.dim = sum(block.size for block in self.blocks)
         self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
         self._values, self.prior = {}, {}
         for rv, block in zip(free, self.blocks, strict=True):
             variable = model.rvs_to_values[rv]
-            value, log_jacobian = block.value(self.point)
+            value, log_jacobian = value_at(block, self.point)
             self._values[variable] = variable.type.filter_variable(value.astype(variable.dtype))
             self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
 
         self.potentials: dict[str, Tensor] = {}
         for name in names(potentials):
-            (self.prior if name in prior_potentials else self.potentials)[name] = _total(
-                terms[name]
-            )
+            part = self.prior if name in prior_potentials else self.potentials
+            part[name] = _total(terms[name])
         self.pointwise = {name: pt.cast(term, "float64") for name, term in likelihood.items()}
 
     @cached_property
@@ -119,11 +99,8 @@ class Graph:
     def initial_point(self, model: pm.Model) -> Array:
         """PyMC's initial point."""
         start = model.initial_point(random_seed=0)
-        values = (start[variable.name] for variable in self._values)
-        parts = (
-            block.coordinates(pt.as_tensor(x)) for block, x in zip(self.blocks, values, strict=True)
-        )
-        return pt.concatenate(list(parts)).eval(mode=MODE)
+        values = (pt.as_tensor(start[variable.name]) for variable in self._values)
+        return pt.concatenate(list(map(coordinates_of, self.blocks, values))).eval(mode=MODE)
 
     def at_point(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Rewrite graphs of PyMC's value variables as graphs of `point`."""
@@ -132,12 +109,10 @@ class Graph:
     def terms_at(self, points: Array) -> dict[str, Array]:
         """Each variable's own log density at some points, to tell which one is at fault."""
         terms = self.prior | self.pointwise | self.potentials
-        graph = FunctionGraph(
-            outputs=self.at_point([term.sum() for term in terms.values()]), copy_inputs=False
-        )
-        MODE.including("canonicalize", "local_check_parameter_to_ninf_switch").optimizer.rewrite(
-            graph
-        )
+        outputs = self.at_point([term.sum() for term in terms.values()])
+        graph = FunctionGraph(outputs=outputs, copy_inputs=False)
+        mode = MODE.including("canonicalize", "local_check_parameter_to_ninf_switch")
+        mode.optimizer.rewrite(graph)
         return dict(zip(terms, Batched([self.point], graph.outputs)(points), strict=True))
 
     def parts(self) -> list[Tensor]:
@@ -151,22 +126,6 @@ class Graph:
                 sum(self.potentials.values(), zero),
             ]
         )
-
-
-def names(variables: Iterable[Tensor]) -> list[str]:
-    """The variables' names."""
-    return [variable.name for variable in variables]
-
-
-def shared_inputs(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """The ``pm.Data`` and dimension lengths that graphs depend on."""
-    found = (v for v in graph_inputs(outputs) if isinstance(v, SharedVariable))
-    return [v for v in found if isinstance(v.type, pt.TensorType)]
-
-
-def is_random(output: Tensor) -> bool:
-    """Whether a graph draws random numbers."""
-    return any(isinstance(v.type, RandomType) for v in ancestors([output]))
 
 
 def variable_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:

@@ -1,1 +1,1 @@
-"""What a model's graph says about it before anything is evaluated."""
+"""Reading a model's `Structure` from its graph."""

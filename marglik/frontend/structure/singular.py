@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import pymc as pm
+from pymc.distributions.mixture import MixtureRV
+from pytensor import scalar as ps
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import SpecifyShape
 
-from marglik.frontend.graph.terms import Tensor
-from marglik.frontend.structure.kinks import operation
+from marglik.frontend.graph.ops import Tensor, does
 
-_ACTIVATIONS = ("Tanh", "Softplus", "Sigmoid", "Maximum", "ScalarMaximum", "Switch")
-_PRODUCTS = ("Dot", "Matmul")
-_VIEWS = ("DimShuffle", "Squeeze", "ExpandDims", "SpecifyShape")
+_ACTIVATIONS = ps.Tanh, ps.Softplus, ps.Sigmoid, ps.Maximum, ps.Switch
 
 
 def singular_form(model: pm.Model) -> str | None:
@@ -26,13 +28,13 @@ def singular_form(model: pm.Model) -> str | None:
 
     found = ancestors([*model.observed_RVs, *model.potentials])
     for node in (variable.owner for variable in found if variable.owner):
-        if operation(node) in _PRODUCTS and all(map(varies, node.inputs)):
+        if does(node, Dot) and all(map(varies, node.inputs)):
             factors = list(map(_origin, node.inputs))
-            if any(operation(factor.owner) in _ACTIVATIONS for factor in factors):
+            if any(does(factor.owner, *_ACTIVATIONS) for factor in factors):
                 return "network"
             if free.issuperset(factors):
                 return "factor model"
-        if operation(node) in ("MixtureRV", "MarginalMixtureRV"):
+        if does(node, MixtureRV):
             _, _, *components = node.inputs  # after the generator and the weights
             # Components of different families, as in a zero-inflated count, cannot be swapped.
             families = [type(part.owner.op) for part in components if varies(part)]
@@ -42,6 +44,6 @@ def singular_form(model: pm.Model) -> str | None:
 
 
 def _origin(variable: Tensor) -> Tensor:
-    while operation(variable.owner) in _VIEWS:
+    while does(variable.owner, DimShuffle, SpecifyShape):
         variable = variable.owner.inputs[0]
     return variable

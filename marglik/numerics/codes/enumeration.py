@@ -15,10 +15,8 @@ from scipy import linalg, special, stats
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend import Target
-from marglik.frontend.closed_form import CodeLength
-from marglik.frontend.structure.observations import WAY_OUT, Observations
 from marglik.numerics.budget import Budget
+from marglik.numerics.codes.length import WAY_OUT, CodeLength, Observations
 from marglik.results import Check
 
 MOST_DATA_SETS = 2**14
@@ -30,19 +28,20 @@ _FINITE = ("Bernoulli", "Binomial", "Categorical")
 _OTHERS = f"use code='fia' with a region if the model is regular, or else {WAY_OUT}"
 
 
-def nml(target: Target, rng: np.random.Generator, budget: Budget) -> CodeLength:
+def nml(
+    observations: Observations, dim: int, rng: np.random.Generator, budget: Budget
+) -> CodeLength:
     """Normalised maximum likelihood, exactly (Shtarkov 1987)."""
-    observations = Observations(target, "nml")
     for v in observations.variables:
         if v.distribution not in _FINITE or (v.distribution == "Binomial" and v.free[0]):
             raise EvidenceError(
                 f"NML sums over all data sets, and {v.name!r} is not Bernoulli, Binomial or "
                 f"Categorical, nor is the model a family of marglik.models as built; {_OTHERS}."
             )
-    _refuse_large(target.dim > MOST_PARAMETERS)
-    sizes, trials = _supports(observations, target.dim)
+    _refuse_large(dim > MOST_PARAMETERS)
+    sizes, trials = _supports(observations, dim)
     _refuse_large(np.log(sizes).sum() > math.log(MOST_DATA_SETS) + 1e-9)
-    offsets, features = _exponential_family(observations, target.dim, sizes, trials, rng)
+    offsets, features = _exponential_family(observations, dim, sizes, trials, rng)
     _refuse_large(sizes.prod() * offsets.size * features.shape[-1] ** 2 > MOST_WORK)
 
     data_sets = np.indices(list(sizes[sizes > 1])).reshape(np.sum(sizes > 1), sizes.prod()).T

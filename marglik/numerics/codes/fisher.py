@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import optimize, special, stats
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend import Target
-from marglik.frontend.closed_form import CodeLength
-from marglik.frontend.structure.observations import WAY_OUT
 from marglik.numerics.budget import Budget
+from marglik.numerics.codes.length import WAY_OUT, CodeLength
 from marglik.numerics.codes.region import EDGE, Region
+from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum
 from marglik.results import Check
 
-REPLICATES = 16
+REPLICATES, SOBOL_BLOCK = 16, 128  # each block of a sequence is balanced by itself
 MOST_POINTS = 2**17
 TWIN_SEARCHES = 16
 _SINGULAR = f"so the model is singular and has no such code; {WAY_OUT}"
@@ -38,9 +36,8 @@ class _Peak:
     decrement: float
 
 
-def fia(target: Target, rng: np.random.Generator, budget: Budget, *, region: Any) -> CodeLength:
+def fia(box: Region, rng: np.random.Generator, budget: Budget) -> CodeLength:
     """−log p(data | ŵ) + log V − (d/2) log 2π, which is NML up to o(1) (Rissanen 1996)."""
-    box = Region(target, "fia", region)
     peak = _regular_peak(box, rng)
     room = np.minimum(peak.at, 1 - peak.at) / np.linalg.norm(peak.scale, axis=1)
     if room.min() < 0.01:
@@ -61,19 +58,19 @@ def fia(target: Target, rng: np.random.Generator, budget: Budget, *, region: Any
     return CodeLength(data + complexity, data, se, checks=checks, notes=(note,))
 
 
-def jeffreys(
-    target: Target, rng: np.random.Generator, budget: Budget, *, region: Any
-) -> CodeLength:
+def jeffreys(box: Region, rng: np.random.Generator, budget: Budget) -> CodeLength:
     """Minus the log evidence under the prior √det I / V, by importance sampling around ŵ."""
-    box = Region(target, "jeffreys", region)
     peak = _regular_peak(box, rng)
     half = budget.with_target(budget.target_se / math.sqrt(2))
     log_volume, volume_se, checks = _log_volume(box, rng, half)
 
     # A tenth of the proposal covers the whole box, so that no weight is unbounded.
-    unit, n = stats.multivariate_t(np.zeros(box.dim), df=4), 2048
-    log_weights, log_likelihoods = np.empty(0), np.empty(0)
-    while True:
+    unit, drawn = stats.multivariate_t(np.zeros(box.dim), df=4), np.empty((2, 0))
+
+    def error() -> float:
+        return log_mean(drawn[0])[1]
+
+    for n in half.batches("Sampling", error, 2048, MOST_POINTS, 2048):
         wide = rng.random((n, 1)) < 0.1
         near = peak.at + unit.rvs(n, random_state=rng).reshape(n, box.dim) @ peak.scale.T
         cube = np.where(wide, _towards_edges(rng.random((n, box.dim)))[0], near)
@@ -86,17 +83,13 @@ def jeffreys(
         fit = box.log_likelihood(cube)
         batch = np.full((2, n), -np.inf)
         batch[:, inside] = fit + box.log_volume_element(cube) - log_proposal, fit
-        log_weights = np.append(log_weights, batch[0])
-        log_likelihoods = np.append(log_likelihoods, batch[1])
-        weights = special.softmax(log_weights)
-        se = math.sqrt(max(weights @ weights - 1 / len(weights), 0))
-        if se <= half.target_se or len(weights) >= MOST_POINTS or budget.expired:
-            break
+        drawn = np.hstack([drawn, batch])
+    log_weights, log_likelihoods = drawn
+    (log_mass, se), weights = log_mean(log_weights), special.softmax(log_weights)
     advice = f"The posterior is far from normal; narrow region, or {WAY_OUT}."
-    checks += (Check.at_least("effective sample size", 1 / (weights @ weights), 400, advice),)
-    total = log_volume - special.logsumexp(log_weights) + math.log(len(weights))
+    checks += (Check.at_least("effective sample size", effective_size(log_weights), 400, advice),)
     data = -weights[weights > 0] @ log_likelihoods[weights > 0]
-    return CodeLength(total, data, math.hypot(se, volume_se), checks=checks)
+    return CodeLength(log_volume - log_mass, data, math.hypot(se, volume_se), checks=checks)
 
 
 def _towards_edges(uniform: Array) -> tuple[Array, Array]:
@@ -111,20 +104,22 @@ def _log_volume(
     """log V, by independently scrambled Sobol' sequences whose spread gives the error."""
     sequences = [stats.qmc.Sobol(box.dim, seed=rng) for _ in range(REPLICATES)]
     terms = np.empty((REPLICATES, 0))
-    while True:
-        fresh = np.stack([sequence.random(max(terms.shape[1], 128)) for sequence in sequences])
+
+    def estimate() -> tuple[float, float]:
+        return log_mean(log_sum(terms.T) - math.log(terms.shape[1]))
+
+    most = MOST_POINTS // REPLICATES // SOBOL_BLOCK
+    for _ in budget.batches("Integrating the Fisher information", lambda: estimate()[1], 1, most):
+        fresh = np.stack([sequence.random(SOBOL_BLOCK) for sequence in sequences])
         cube, log_jacobian = _towards_edges(fresh.reshape(-1, box.dim))
         values = (box.log_volume_element(cube) + log_jacobian).reshape(REPLICATES, -1)
         terms = np.hstack([terms, values])
-        se = special.softmax(terms).sum(axis=1).std(ddof=1) * math.sqrt(REPLICATES)
-        budget.report("Integrating the Fisher information", terms.size / MOST_POINTS)
-        if se <= budget.target_se or terms.size >= MOST_POINTS or budget.expired:
-            break
+    log_volume, se = estimate()
     checks = (
         _check_faces(box, cube[values.argmax()]),
         Check.at_most("error of the volume", se, max(0.1, budget.target_se), "Narrow region."),
     )
-    return special.logsumexp(terms) - math.log(terms.size), se, checks
+    return log_volume, se, checks
 
 
 def _check_faces(box: Region, at: Array) -> Check:

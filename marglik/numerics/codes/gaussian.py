@@ -12,11 +12,9 @@ from math import ceil, lgamma, log, pi, sqrt
 
 import numpy as np
 
-from marglik import inputs
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend.closed_form import CodeLength, Codes
-from marglik.numerics.codes.prequential import prequential
+from marglik.numerics.codes.length import CodeLength, Codes, prequential
 from marglik.numerics.conjugate.normal_linear import InverseGamma, KnownVariance, Ridge
 
 ROUNDING = 1e-13  # relative sizes below this cannot be told from 0
@@ -55,7 +53,7 @@ def nml_unknown(
             "before seeing the data, or use code='rnml', 'luckiness' or 'prequential'."
         )
     (n, d), (signal, variance) = design.shape, _signal_and_variance(design, y)
-    limit, floor = _signal_limit(max_signal, signal), inputs.positive("min_variance", min_variance)
+    limit, floor = _signal_limit(max_signal, signal), min_variance
     if variance < floor:
         raise EvidenceError(
             f"The fitted noise variance is {variance:.4g}, below min_variance={floor:g}, so this "
@@ -143,10 +141,9 @@ def _signal_limit(max_signal: float | None, signal: float) -> float:
             "This code is infinite for unrestricted Gaussian data; fix max_signal, a limit on the "
             f"mean square of the fit, before seeing the data, or {_ALWAYS}."
         )
-    limit = float(inputs.positive("max_signal", max_signal))
-    if signal > limit:
+    if signal > max_signal:
         raise EvidenceError(
-            f"The mean square of the fit is {signal:.4g}, above max_signal={limit:g}, so this code "
-            f"has no word for the data; {_ALWAYS}, which need no limit."
+            f"The mean square of the fit is {signal:.4g}, above max_signal={max_signal:g}, so this "
+            f"code has no word for the data; {_ALWAYS}, which need no limit."
         )
-    return limit
+    return max_signal

@@ -12,33 +12,31 @@ from functools import partial
 import numpy as np
 from scipy import special, stats
 
-from marglik import inputs
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend.closed_form import CodeLength, Codes
-from marglik.numerics.codes.prequential import prequential
-from marglik.numerics.conjugate.gamma_poisson import Counts
+from marglik.numerics.codes.length import CodeLength, Codes, prequential
+from marglik.numerics.conjugate.gamma_poisson import GammaPoisson
 
 MOST_TERMS = 10_000_000
 
 
-def codes(counts: Counts) -> Codes:
+def codes(counts: GammaPoisson) -> Codes:
     """The codes by name."""
     return {code.__name__: partial(code, counts) for code in (nml, luckiness, prequential)}
 
 
-def nml(counts: Counts, *, max_rate: float | None = None) -> CodeLength:
+def nml(counts: GammaPoisson, *, max_rate: float | None = None) -> CodeLength:
     """NML over the data sets whose fitted rate is at most `max_rate`."""
     if max_rate is None:
         raise EvidenceError(
             "NML is infinite for unrestricted Poisson data; fix max_rate before seeing the data, "
             "or use code='luckiness' or 'prequential'."
         )
-    limit, exposure = float(inputs.positive("max_rate", max_rate)), counts.exposure.sum()
-    largest = limit * exposure * (1 + 1e-12)  # rounding must not lose a total right at the limit
+    exposure = counts.exposure.sum()
+    largest = max_rate * exposure * (1 + 1e-12)  # rounding must not lose a total right at the limit
     if counts.y.sum() > largest:
         raise EvidenceError(
-            f"The fitted rate is {counts.y.sum() / exposure:.4g}, above max_rate={limit:g}, so "
+            f"The fitted rate is {counts.y.sum() / exposure:.4g}, above max_rate={max_rate:g}, so "
             "this code has no word for the data; use code='luckiness' or 'prequential'."
         )
     totals = _totals(largest, "lower max_rate")
@@ -46,7 +44,7 @@ def nml(counts: Counts, *, max_rate: float | None = None) -> CodeLength:
     return CodeLength(data + special.logsumexp(stats.poisson.logpmf(totals, totals)), data)
 
 
-def luckiness(counts: Counts) -> CodeLength:
+def luckiness(counts: GammaPoisson) -> CodeLength:
     """NML of the likelihood times the model's Gamma prior density (Grünwald 2007)."""
     if counts.shape < 1:
         raise EvidenceError(

@@ -9,35 +9,34 @@ import numpy as np
 from scipy import special
 
 from marglik.compat import Array
-from marglik.frontend.closed_form import CodeLength, Codes
-from marglik.numerics.codes.prequential import prequential
-from marglik.numerics.conjugate.dirichlet_multinomial import Urn
+from marglik.numerics.codes.length import CodeLength, Codes, prequential
+from marglik.numerics.conjugate.dirichlet_multinomial import DirichletMultinomial
 from marglik.results import Check
 
 FIA_TOLERANCE = 0.5  # nats
 
 
-def codes(urn: Urn) -> Codes:
+def codes(fit: DirichletMultinomial) -> Codes:
     """The codes by name. Only the prequential one uses the prior."""
     return {
-        code.__name__: partial(code, urn) for code in (nml, fia, jeffreys, two_part, prequential)
+        code.__name__: partial(code, fit) for code in (nml, fia, jeffreys, two_part, prequential)
     }
 
 
-def nml(urn: Urn) -> CodeLength:
+def nml(fit: DirichletMultinomial) -> CodeLength:
     """Normalised maximum likelihood, exactly."""
-    data = _best_cost(urn.counts)
-    return CodeLength(data + _complexity(len(urn.counts), len(urn.symbols)), data)
+    data = _best_cost(fit.counts)
+    return CodeLength(data + _complexity(len(fit.counts), len(fit.symbols)), data)
 
 
-def fia(urn: Urn) -> CodeLength:
+def fia(fit: DirichletMultinomial) -> CodeLength:
     """Rissanen's (1996) expansion of `nml`, in which the Fisher volume is π^(K/2) / Γ(K/2)."""
-    k, n = len(urn.counts), len(urn.symbols)
+    k, n = len(fit.counts), len(fit.symbols)
     log_volume = k / 2 * math.log(math.pi) - math.lgamma(k / 2)
     complexity = (k - 1) / 2 * math.log(n / (2 * math.pi)) + log_volume
     advice = "There are too few observations per category for the expansion; use code='nml'."
     error = abs(complexity - _complexity(k, n))
-    data = _best_cost(urn.counts)
+    data = _best_cost(fit.counts)
     return CodeLength(
         data + complexity,
         data,
@@ -46,24 +45,24 @@ def fia(urn: Urn) -> CodeLength:
     )
 
 
-def jeffreys(urn: Urn) -> CodeLength:
+def jeffreys(fit: DirichletMultinomial) -> CodeLength:
     """The Bayesian code under Dirichlet(½, …, ½), whatever the model's own prior."""
-    own = Urn(urn.symbols, np.full(len(urn.counts), 0.5))
+    own = DirichletMultinomial(fit.symbols, np.full(len(fit.counts), 0.5))
     edge = "A category never occurs, so this code does not approach NML as the data grow."
-    notes = () if urn.counts.all() else (edge,)
+    notes = () if fit.counts.all() else (edge,)
     return CodeLength(-own.log_evidence, -own.mean_log_likelihood, notes=notes)
 
 
-def two_part(urn: Urn) -> CodeLength:
+def two_part(fit: DirichletMultinomial) -> CodeLength:
     """Name probabilities on a grid, then send the data with them.
 
     A symbol is up to K − 1 questions, "is it this one or a later one?". Each has M = ⌈√n⌉
     candidate probabilities sin²(π(j + ½)/2M), which are evenly spaced in Fisher's metric.
     """
-    n = len(urn.symbols)
+    n = len(fit.symbols)
     m = math.isqrt(n - 1) + 1
     grid = np.sin(np.pi * (np.arange(m) + 0.5) / (2 * m)) ** 2
-    this, later = urn.counts[:-1, None], n - urn.counts.cumsum()[:-1, None]
+    this, later = fit.counts[:-1, None], n - fit.counts.cumsum()[:-1, None]
     data = -(this * np.log(grid) + later * np.log1p(-grid)).max(axis=1).sum()
     return CodeLength(data + len(this) * math.log(m), data)
 

@@ -1,4 +1,4 @@
-"""A sequence of symbols whose probabilities have a Dirichlet prior: Pólya's urn."""
+"""A sequence of symbols whose probabilities have a Dirichlet prior."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from marglik.compat import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Urn:
+class DirichletMultinomial:
     """`symbols` are 0 to K − 1, and `concentration` has K entries."""
 
     symbols: Array

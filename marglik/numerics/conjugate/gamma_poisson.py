@@ -12,7 +12,7 @@ from marglik.numerics.conjugate.dirichlet_multinomial import log_rising
 
 
 @dataclass(frozen=True, eq=False)
-class Counts:
+class GammaPoisson:
     """yᵢ ~ Poisson(λ exposureᵢ) with λ ~ Gamma(shape, rate)."""
 
     y: Array

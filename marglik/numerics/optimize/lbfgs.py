@@ -1,4 +1,4 @@
-"""Climbing from many starts at once.
+"""L-BFGS from many starts at once.
 
 Library optimisers take one start at a time, or need their loop compiled with the model, which
 costs more than all the rest of an estimate. Here each iteration is one batched evaluation.
@@ -8,49 +8,38 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from marglik.compat import Array
-from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import or_flat, or_zero_density
-from marglik.numerics.proposals.affine import Frame
+from marglik.numerics.density import Density, log_joint, log_joint_and_gradient, or_flat
+from marglik.numerics.proposals.affine import Affine
 
-MEMORY = 6
+# The first two are Nocedal and Wright's (2006) usual values.
+MEMORY = 6  # pairs of steps and changes of gradient
+SUFFICIENT = 1e-4  # share of the gain that the slope promises, in Armijo's condition
+CURVED = 0.05  # share by which the slope must fall, in Wolfe's, for a pair to be remembered
+LONGER, SHORTER = 4.0, 0.2  # the next step, after one too short to feel curvature or one too long
+CONVERGED = 1e-9  # nats still promised
+DIFFERENCE = 1e-4  # step of the finite differences, in standard deviations
 
 
-@dataclass(frozen=True)
-class Objective:
-    """The log joint density, or with ``prior=0`` the log likelihood, seen through a frame."""
-
-    target: Target
-    prior: float = 1.0
-
-    def values(self, points: Array) -> Array:
-        """The objective at each point."""
-        return self._combine(*self.target.log_densities(points))
-
-    def slopes(self, points: Array, frame: Frame) -> tuple[Array, Array]:
-        """The objective, and its gradient in the frame's coordinates."""
-        if self.target.has_gradient:
-            log_prior, log_likelihood, gradient = self.target.gradients(points, prior=self.prior)
-            return self._combine(log_prior, log_likelihood), or_flat(gradient @ frame.scale)
-        step = 1e-4
-        shifts = step * np.concatenate([frame.scale.T, -frame.scale.T])
-        around = self.values((points[:, None] + shifts).reshape(-1, points.shape[1]))
-        ahead, behind = np.split(around.reshape(len(points), -1), 2, axis=1)
-        return self.values(points), or_flat((ahead - behind) / (2 * step))
-
-    def _combine(self, log_prior: Array, log_likelihood: Array) -> Array:
-        return or_zero_density(self.prior * log_prior + log_likelihood)
+def with_slopes(density: Density, points: Array, affine: Affine) -> tuple[Array, Array]:
+    """The log joint and its gradient in whitened coordinates, by differences if need be."""
+    if density.has_gradient:
+        heights, gradient = log_joint_and_gradient(density, points)
+        return heights, or_flat(affine.pull_back(gradient))
+    shifts = DIFFERENCE * np.concatenate([affine.scale.T, -affine.scale.T])
+    around = log_joint(density, (points[:, None] + shifts).reshape(-1, points.shape[1]))
+    ahead, behind = np.split(around.reshape(len(points), -1), 2, axis=1)
+    return log_joint(density, points), or_flat((ahead - behind) / (2 * DIFFERENCE))
 
 
 def ascend(
-    objective: Objective,
+    density: Density,
     starts: Array,
-    frame: Frame,
+    affine: Affine,
     n_steps: int,
     budget: Budget,
     arrived: Callable[[Array], Array] | None = None,
@@ -61,7 +50,7 @@ def ascend(
     """
     ends, index = starts.copy(), np.arange(len(starts))
     x = starts.copy()
-    height, slope = objective.slopes(x, frame)
+    height, slope = with_slopes(density, x, affine)
     heights = height.copy()
     gain = 1 / np.maximum(np.linalg.norm(slope, axis=1), 1)  # inverse curvature of the last step
     length = np.ones(len(x))
@@ -70,38 +59,28 @@ def ascend(
     for _ in range(n_steps):
         step = length[:, None] * _direction(slope, gain, history)
         promise = _dot(step, slope)
-        trial = x + step @ frame.scale.T
-        new_height, new_slope = objective.slopes(trial, frame)
-        accept = new_height >= height + 1e-4 * np.maximum(promise, 0)
+        trial = x + affine.linear(step)
+        new_height, new_slope = with_slopes(density, trial, affine)
+        accept = new_height >= height + SUFFICIENT * np.maximum(promise, 0)
 
         change = slope - new_slope
         curvature = _dot(step, change)
-        useful = accept & (curvature > 0.05 * promise) & np.isfinite(curvature) & (promise > 0)
+        useful = accept & (curvature > CURVED * promise) & np.isfinite(curvature) & (promise > 0)
         if useful.any():
-            mask = useful[:, None]
-            history.append(
-                (
-                    np.where(mask, step, 0),
-                    np.where(mask, change, 0),
-                    np.where(useful, 1 / curvature, 0),
-                )
-            )
+            pair = np.where(useful[:, None], [step, change], 0)
+            history.append((pair[0], pair[1], np.where(useful, 1 / curvature, 0)))
         gain = np.where(useful, curvature / _dot(change, change), gain)
-        # Where the slope hardly fell there is no curvature to learn from, so stride out.
-        length = np.where(useful, 1.0, length * np.where(accept, 4.0, 0.2))
-        x[accept], height[accept], slope[accept] = (
-            trial[accept],
-            new_height[accept],
-            new_slope[accept],
-        )
+        length = np.where(useful, 1.0, length * np.where(accept, LONGER, SHORTER))
+        for old, new in ((x, trial), (height, new_height), (slope, new_slope)):
+            old[accept] = new[accept]
         ends[index], heights[index] = x, height
 
-        going = (np.abs(promise) > 1e-9) | (accept & ~useful & (promise > 0))
+        going = (np.abs(promise) > CONVERGED) | (accept & ~useful & (promise > 0))
         if arrived is not None:
             going &= ~arrived(x)
         if not going.any() or budget.expired:
             break
-        if going.sum() <= 0.75 * len(x):
+        if going.sum() <= 0.75 * len(x):  # enough have stopped to be worth the copies
             x, height, slope = x[going], height[going], slope[going]
             gain, length, index = gain[going], length[going], index[going]
             history = deque(((s[going], y[going], r[going]) for s, y, r in history), MEMORY)

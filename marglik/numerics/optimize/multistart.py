@@ -1,4 +1,4 @@
-"""Searching for the posterior's modes from dispersed starts."""
+"""Multistart search for the posterior's modes."""
 
 from __future__ import annotations
 
@@ -9,21 +9,23 @@ from scipy.special import softmax
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.diagnostics.rounding import fence
-from marglik.numerics.optimize.lbfgs import Objective, ascend
-from marglik.numerics.optimize.newton import Mode, polish
-from marglik.numerics.optimize.survey import Survey, survey
-from marglik.numerics.proposals.affine import Frame
+from marglik.numerics.density import Density
+from marglik.numerics.optimize.lbfgs import ascend
+from marglik.numerics.optimize.newton import Mode, newton
+from marglik.numerics.optimize.survey import Survey
+from marglik.numerics.proposals.affine import Affine
 from marglik.results import Check
 
-MAX_DIM = 2000
-FIRST_STARTS, ALL_STARTS = 128, 384
-MAX_POLISHED = 24
-NEGLIGIBLE = 1e-5  # share of the mass
-ENOUGH_HITS = 4
-MAX_MODES = 6  # with more, one that no start reached is too likely
+MAX_DIM = 2000  # a Hessian then takes seconds to factorise
+N_STARTS = 128  # one batch; it reaches a basin with 2% of the prior nine times in ten
+ROUGH_STEPS, LARGE_DIM = (12, 150), 100  # of L-BFGS before Newton's, which cost more when large
+STEPS, STEPS_WITHOUT_MODE = 200, 60  # where nothing is regular, more would settle nothing
+MAX_REFINED = 24  # ends that Newton's method examines; each costs a few Hessians
+NEGLIGIBLE = 1e-5  # share of the mass, far below any target_se
+ENOUGH_HITS = 4  # a mode that fewer starts reach suggests others that none did
+MAX_MODES = 6  # so too do more modes than this
+DOUBT = 0.1  # share of the starts that may end alone
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,7 @@ class ModeSearch:
         or somewhere that few others did. 1 if the search cannot be conclusive.
     """
 
-    survey: Survey
-    spread: Frame
+    spread: Affine
     modes: tuple[Mode, ...]
     best: Mode
     doubt: float
@@ -61,14 +62,14 @@ class ModeSearch:
             "The posterior has many modes, or a ridge, cliff or funnel in place of one; "
             "use method='auto', which then samples by tempering."
         )
-        return Check.at_most("unexplained starts", self.doubt, 0.1, advice)
+        return Check.at_most("unexplained starts", self.doubt, DOUBT, advice)
 
 
-def refuse_large(target: Target) -> None:
+def refuse_large(dim: int) -> None:
     """Refuse a model too large for dense dim-by-dim matrices."""
-    if target.dim > MAX_DIM:
+    if dim > MAX_DIM:
         raise EvidenceError(
-            f"The model has {target.dim:,} parameters, and this method takes at most "
+            f"The model has {dim:,} parameters, and this method takes at most "
             f"{MAX_DIM:,}; use method='advi' or 'sgld' for a lower bound, or 'kfold' with "
             "fit='advi' for a predictive score."
         )
@@ -76,103 +77,79 @@ def refuse_large(target: Target) -> None:
 
 @np.errstate(all="ignore")
 def find_modes(
-    target: Target, rng: np.random.Generator, budget: Budget, prior: float = 1.0
+    density: Density, look: Survey, rng: np.random.Generator, budget: Budget
 ) -> ModeSearch:
-    """Climb from points all over the prior. ``prior=0`` maximises the likelihood alone.
-
-    This also sets the target's `ceiling`, for whatever samples it next.
-    """
-    refuse_large(target)
+    """Climb from points all over the prior."""
+    refuse_large(density.dim)
     budget.report("Searching for modes", 0)
-    target.ceiling = None
-    objective, look = Objective(target, prior), survey(target, rng)
-    target.ceiling = fence(target, look)
-    # A prior so vague that its draws underflow puts them where no optimiser comes back from.
-    source = survey(target, rng, use_prior=False) if look.clipped.mean() > 0.02 else look
-    starts = source.starts(rng)[:ALL_STARTS]
-    frame = Frame.around(starts)
-    if target.discrete.any():
-        return ModeSearch(
-            look, frame, (), Mode(frame.moved(starts[0]), source.log_joint.max(), False), 1
-        )
+    starts = look.starts(rng)
+    spread = Affine.around(starts)
+    if density.structure.discrete.any():
+        highest = Mode(spread.moved(starts[0]), look.log_joint.max(), regular=False)
+        return ModeSearch(spread, (), highest, 1)
 
-    n_steps = 12 if target.dim <= 100 else 150  # Newton's steps cost more as the dimension grows
-    ends, heights = ascend(objective, starts[:FIRST_STARTS], frame, n_steps, budget)
-    climb = _Climb(objective, polish(objective, frame.moved(ends[heights.argmax()]), budget), frame)
-    climb.run(ends, rng, budget)
-    several = len(climb.found) > 1 or climb.strays
-    if several and climb.found and not climb.irregular and len(starts) > FIRST_STARTS:
-        climb.run(starts[FIRST_STARTS:], rng, budget)
+    n_steps = ROUGH_STEPS[density.dim > LARGE_DIM]
+    ends, heights = ascend(density, starts[:N_STARTS], spread, n_steps, budget)
+    first = newton(density, spread.moved(ends[heights.argmax()]), budget)
+    maxima = _Maxima(density, first)
+    affine, n_steps = (first.affine, STEPS) if first.regular else (spread, STEPS_WITHOUT_MODE)
+    ends, heights = ascend(density, ends, affine, n_steps, budget, maxima.hold)
+    doubt = maxima.settle(affine, ends, heights, rng, budget)
 
-    found = sorted(climb.found, key=lambda mode: -mode.log_mass)
+    found = sorted(maxima.regular, key=lambda mode: -mode.log_mass)
     modes = tuple(m for m in found if m.log_mass > found[0].log_mass + np.log(NEGLIGIBLE))
-    tallest = max(found + climb.irregular, key=lambda mode: mode.log_density)
-    conclusive = (
-        0 < len(modes) <= MAX_MODES
-        and all(mode.holds(climb.ends).sum() >= min(ENOUGH_HITS, len(ends)) for mode in modes)
-        and not climb.irregular
-        and not climb.unfinished
-    )
-    doubt = climb.strays / len(climb.ends) if conclusive else 1.0
-    return ModeSearch(look, frame, modes, modes[0] if tallest.regular else tallest, doubt)
+    tallest = max(found + maxima.irregular, key=lambda mode: mode.log_density)
+    hits = min((mode.holds(ends).sum() for mode in modes), default=0)
+    conclusive = len(modes) <= MAX_MODES and hits >= min(ENOUGH_HITS, len(ends))
+    doubt = doubt if conclusive and not maxima.irregular else 1.0
+    return ModeSearch(spread, modes, modes[0] if tallest.regular else tallest, doubt)
 
 
-class _Climb:
-    """Takes starts to their maxima, and keeps count of where they ended.
+class _Maxima:
+    """The regular modes found so far, and the high points that are none."""
 
-    Attributes
-    ----------
-    irregular
-        High points that are no regular mode.
-    unfinished
-        Whether high ends were left unexamined.
-    strays
-        About how many starts ended alone at a low maximum. By Good and Turing's rule, their
-        share estimates that of the basins which no start has reached.
-    """
+    def __init__(self, density: Density, first: Mode) -> None:
+        self.density = density
+        self.regular, self.irregular = ([first], []) if first.regular else ([], [first])
 
-    def __init__(self, objective: Objective, first: Mode, frame: Frame) -> None:
-        self.objective, self.frame = objective, first.frame if first.regular else frame
-        self.found, self.irregular = ([first], []) if first.regular else ([], [first])
-        self.ends = np.empty((0, len(first.center)))
-        self.unfinished, self.strays = False, 0.0
+    def hold(self, points: Array) -> Array:
+        """Which points are at a regular mode."""
+        return np.any([np.zeros(len(points)), *(m.holds(points) for m in self.regular)], axis=0)
 
-    def run(self, starts: Array, rng: np.random.Generator, budget: Budget) -> None:
-        n_steps = 200 if self.found else 60
-        ends, heights = ascend(self.objective, starts, self.frame, n_steps, budget, self._is_known)
-        pending = ~self._is_known(ends)
+    def settle(
+        self, affine: Affine, ends: Array, heights: Array, rng: np.random.Generator, budget: Budget
+    ) -> float:
+        """Take `ends` to their maxima, and return the share that is alone at a low one.
+
+        By Good and Turing's rule, that estimates the share of the basins that no start reached.
+        It is 1 if high ends were left unexamined.
+        """
+        pending = ~self.hold(ends)
 
         def finish(i: int) -> None:
-            mode = polish(self.objective, self.frame.moved(ends[i]), budget)
+            mode = newton(self.density, affine.moved(ends[i]), budget)
             ends[i], pending[i] = mode.center, False
-            if not self._is_known(ends[[i]])[0] and mode.log_density > self._floor():
-                (self.found if mode.regular else self.irregular).append(mode)
-            pending[self._is_known(ends)] = False
+            if not self.hold(ends[[i]])[0] and mode.log_density > self._floor():
+                (self.regular if mode.regular else self.irregular).append(mode)
+            pending[self.hold(ends)] = False
 
-        for _ in range(MAX_POLISHED):
-            high = np.flatnonzero(pending & (heights > self._floor()))
-            if not len(high) or len(self.irregular) > 2 or budget.expired:
+        for done in range(MAX_REFINED + 1):
+            if not len(high := np.flatnonzero(pending & (heights > self._floor()))):
                 break
+            if done == MAX_REFINED or len(self.irregular) > 2 or budget.expired:
+                return 1.0
             finish(high[heights[high].argmax()])
-        self.unfinished |= bool((pending & (heights > self._floor())).any())
 
         # A low end may be a maximum, or only a slow climb. Newton's method tells which, for a few.
         _, group, sizes = np.unique(heights.round(2), return_inverse=True, return_counts=True)
         alone = np.flatnonzero(pending & (sizes[group] == 1))
-        if len(alone) and not (self.irregular or self.unfinished):
-            tried = rng.permutation(alone)[: min(1 + len(alone) // 4, 6)]
-            for i in tried:
-                finish(i)
-            self.strays += len(alone) * float(np.mean(~self._is_known(ends[tried])))
-        self.ends = np.concatenate([self.ends, ends])
-
-    def _is_known(self, points: Array) -> Array:
-        known = np.zeros(len(points), dtype=bool)
-        for mode in self.found:
-            known |= mode.holds(points)
-        return known
+        if self.irregular or not len(alone):
+            return 0.0
+        for i in (tried := rng.permutation(alone)[: min(1 + len(alone) // 4, 6)]):
+            finish(i)
+        return len(alone) / len(ends) * float(np.mean(~self.hold(ends[tried])))
 
     def _floor(self) -> float:
         """The height below which a maximum would have to be absurdly wide to hold any mass."""
-        top = max(self.found or self.irregular, key=lambda mode: mode.log_mass)
-        return top.log_density - 25 - 2 * len(top.center)
+        top = max(self.regular or self.irregular, key=lambda mode: mode.log_mass)
+        return top.log_density - 25 - 2 * self.density.dim

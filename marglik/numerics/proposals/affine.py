@@ -1,78 +1,107 @@
-"""Affine changes of coordinates that make a density look like a standard normal."""
+"""Affine maps that whiten a density, which are also the Gaussians that approximate it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import jax
 import numpy as np
 from scipy import stats
 
 from marglik.compat import Array
 
+RESOLUTION = 1e-14  # eigenvalues below this share of the largest are rounding error
+LEAST_VARIANCE = 0.01  # of the present one, so that a few heavy draws cannot collapse a proposal
+USUAL_NORM = 0.9  # quantile beyond which a point or gradient is damped, as in a funnel's neck
 
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Frame:
-    """The map ``x = center + scale @ z``.
+class Affine:
+    """The map ``x = center + scale @ z``, and the distribution of x for standard normal z.
 
-    A frame is refined by well-conditioned factors in z. No covariance is ever formed in x,
-    where its condition number can pass 1e30.
+    A map is refined by well-conditioned factors in z. No covariance is ever formed in x, where
+    its condition number can pass 1e30. For a large model `scale` is a vector that stands for a
+    diagonal matrix; such a map cannot be refined.
     """
 
-    center: Array
-    scale: Array
+    center: Any
+    scale: Any
+
+    @classmethod
+    def diagonal(cls, center: Array, widths: Array) -> Affine:
+        """A map along the coordinate axes. A width of 0, which says nothing, counts as 1."""
+        return cls(center, np.diag(np.where(widths > 0, widths, 1.0)))
+
+    @classmethod
+    def around(cls, points: Array) -> Affine:
+        """A diagonal map from the median and the spread, which outliers do not move."""
+        spread = stats.median_abs_deviation(points, scale="normal")
+        return cls.diagonal(np.median(points, axis=0), spread)
 
     @cached_property
     def inverse(self) -> Array:
-        """The inverse of `scale`, whose rows are first brought to one size."""
+        """The inverse of a matrix `scale`, whose rows are first brought to one size."""
         sizes = np.abs(self.scale).max(axis=1)
         try:
             return np.linalg.inv(self.scale / sizes[:, None]) / sizes
-        except np.linalg.LinAlgError:  # the frame collapsed in a funnel; nothing lies in it
+        except np.linalg.LinAlgError:  # the map collapsed in a funnel; nothing lies in it
             return np.full_like(self.scale, np.nan)
 
     @cached_property
     def log_det(self) -> float:
         """The log of the volume that a unit cube in z takes in x."""
+        if self.scale.ndim == 1:
+            return float(np.log(self.scale).sum())
         sizes = np.abs(self.scale).max(axis=1)
         return float(np.linalg.slogdet(self.scale / sizes[:, None])[1] + np.log(sizes).sum())
 
-    @classmethod
-    def diagonal(cls, center: Array, widths: Array) -> Frame:
-        """A frame along the coordinate axes."""
-        return cls(center, np.diag(widths))
+    @property
+    def sd(self) -> Array:
+        """The standard deviation of each coordinate of x."""
+        return self.scale if self.scale.ndim == 1 else np.linalg.norm(self.scale, axis=1)
 
-    @classmethod
-    def around(cls, points: Array) -> Frame:
-        """A diagonal frame from the median and the spread, which outliers do not move."""
-        widths = stats.median_abs_deviation(points, scale="normal")
-        return cls.diagonal(np.median(points, axis=0), np.where(widths > 0, widths, 1.0))
+    def linear(self, z: Any) -> Any:
+        """The linear part of the map, along the last axis."""
+        return z * self.scale if self.scale.ndim == 1 else z @ self.scale.T
 
-    def to_x(self, z: Array) -> Array:
+    def to_x(self, z: Any) -> Any:
         """Points from whitened coordinates."""
-        return self.center + z @ self.scale.T
+        return self.center + self.linear(z)
 
     def to_z(self, x: Array) -> Array:
         """Whitened coordinates of points."""
-        return (x - self.center) @ self.inverse.T
+        offsets = x - self.center
+        return offsets / self.scale if self.scale.ndim == 1 else offsets @ self.inverse.T
 
-    def moved(self, center: Array) -> Frame:
+    def pull_back(self, gradient: Any) -> Any:
+        """A gradient with respect to x, as one with respect to z."""
+        return gradient * self.scale if self.scale.ndim == 1 else gradient @ self.scale
+
+    def log_density(self, z: Array) -> Array:
+        """The Gaussian's log density at ``to_x(z)``."""
+        return -0.5 * ((z**2).sum(axis=-1) + z.shape[-1] * np.log(2 * np.pi)) - self.log_det
+
+    def moved(self, center: Array) -> Affine:
         """The same axes at another centre."""
-        return Frame(center, self.scale)
+        return Affine(center, self.scale)
 
-    def stretched(self, widths: Array, axes: Array | None = None) -> Frame:
+    def stretched(self, widths: Array | float, axes: Array | None = None) -> Affine:
         """Stretch by `widths` along the orthonormal columns of `axes`, or along its own axes."""
-        return Frame(self.center, (self.scale if axes is None else self.scale @ axes) * widths)
+        return Affine(self.center, (self.scale if axes is None else self.scale @ axes) * widths)
 
-    def with_covariance(self, covariance: Array) -> Frame:
-        """The frame that whitens a covariance given in this frame's coordinates."""
+    def with_covariance(self, covariance: Array, least: float = 0.0) -> Affine:
+        """The map that whitens a covariance given in z, with no variance below `least`."""
         variances, axes = np.linalg.eigh(covariance)
-        return self.stretched(np.sqrt(np.maximum(variances, 1e-14 * variances[-1])), axes)
+        floor = max(least, RESOLUTION * variances[-1])
+        return self.stretched(np.sqrt(np.maximum(variances, floor)), axes)
 
-    def matched(self, points: Array, weights: Array | None = None) -> Frame:
+    def matched(self, points: Array, weights: Array | None = None) -> Affine:
         """Move towards the points' mean and covariance, by as much as they can be believed.
 
-        The James-Stein factor leaves a good frame alone when the sample is small for the dimension.
+        The James-Stein factor leaves a good map alone when the sample is small for the dimension.
         """
         z, dim = self.to_z(points), len(self.center)
         weights = np.full(len(z), 1 / len(z)) if weights is None else weights / weights.sum()
@@ -85,33 +114,33 @@ class Frame:
         change = (z - mean).T @ ((z - mean) * weights[:, None]) - np.eye(dim)
         diagonal = np.diag(np.diag(change))
         change = believed(diagonal, 2 * dim) + believed(change - diagonal, dim * (dim - 1))
-        variances, axes = np.linalg.eigh(np.eye(dim) + change)
-        frame = self.moved(self.to_x(believed(mean, dim)))
-        return frame.stretched(np.sqrt(np.maximum(variances, 0.01)), axes)
+        moved = self.moved(self.to_x(believed(mean, dim)))
+        return moved.with_covariance(np.eye(dim) + change, LEAST_VARIANCE)
 
-    def balanced(self, points: Array, gradients: Array) -> Frame:
-        """The frame in which the points and the log density's gradients have equal covariance.
+    def score_matched(self, points: Array, gradients: Array) -> Affine:
+        """The map under which the points and the log density's gradients have equal covariance.
 
         This is exact for a Gaussian from few draws, and among several modes it stays nearer to
         the width of one than the covariance does (Seyboldt, Carlson and Carpenter's metric).
         """
-        center = np.median(points, axis=0)
-        z, g = (points - center) @ self.inverse.T, gradients @ self.scale
+        centred = self.moved(np.median(points, axis=0))
+        z, g = (points - centred.center) @ self.inverse.T, self.pull_back(gradients)
         norms = np.nan_to_num([np.linalg.norm(z, axis=1), np.linalg.norm(g, axis=1)], nan=np.inf)
-        typical = np.quantile(norms, 0.9, axis=1, keepdims=True, method="lower")
-        damping = 1 / np.maximum(1, (norms / (typical + 1e-300)).max(axis=0))[:, None]
+        usual = np.quantile(norms, USUAL_NORM, axis=1, keepdims=True, method="lower")
+        damping = 1 / np.maximum(1, (norms / (usual + 1e-300)).max(axis=0))[:, None]
         z, g = (np.nan_to_num(a * damping) for a in (z, g))
         z, g = z - z.mean(axis=0), g - g.mean(axis=0)
 
+        # A flat direction has no gradient, so one step may widen it only tenfold.
         widths = np.clip((z.var(axis=0) + 1e-300) / (g.var(axis=0) + 1e-300), 1e-12, 1e4) ** 0.25
         z, g = z / widths, g * widths
-        ridge = np.diag(z.var(axis=0) + 1e-100) * 0.1 * z.shape[1]
+        ridge = np.diag(z.var(axis=0) + 1e-100) * 0.1 * z.shape[1]  # worth dim / 10 points
         spread, pull = z.T @ z + ridge, g.T @ g + ridge
         root, inverse_root = _power(pull, 0.5), _power(pull, -0.5)
         covariance = inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
-        return self.moved(center).stretched(widths).with_covariance(covariance)
+        return centred.stretched(widths).with_covariance(covariance)
 
 
 def _power(matrix: Array, exponent: float) -> Array:
     values, axes = np.linalg.eigh(matrix)
-    return (axes * np.maximum(values, 1e-14 * values[-1]) ** exponent) @ axes.T
+    return (axes * np.maximum(values, RESOLUTION * values[-1]) ** exponent) @ axes.T

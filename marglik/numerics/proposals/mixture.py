@@ -8,35 +8,37 @@ import numpy as np
 from scipy.special import gammaln
 
 from marglik.compat import Array
-from marglik.numerics.proposals.affine import Frame
+from marglik.numerics.monte_carlo import log_sum
+from marglik.numerics.proposals.affine import Affine
 
-TAIL_SHARE, TAIL_DF = 0.05, 3.0
-DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)
+TAIL_SHARE, TAIL_DF = 0.05, 3.0  # a defensive mixture (Hesterberg 1995), which costs 5% at most
+DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)  # to choose among
+EVEN_SHARE = 0.03  # of the weight, spread evenly so that no component is lost in adapting
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """Student-t components with unit covariance in their frames.
+    """Student-t components with unit covariance under their maps.
 
     A small share of each has 3 degrees of freedom whatever `df` is, which keeps importance
     weights bounded wherever the posterior's tails are lighter than that.
     """
 
-    frames: tuple[Frame, ...]
+    components: tuple[Affine, ...]
     weights: Array
     df: float = DFS[-1]
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """Independent draws."""
-        z = rng.standard_normal((n, len(self.frames[0].center)))
+        z = rng.standard_normal((n, len(self.components[0].center)))
         in_tail = rng.random(n) < TAIL_SHARE
         chi_square = rng.chisquare(np.where(in_tail, TAIL_DF, self.df))
         z *= np.sqrt(np.where(in_tail, TAIL_DF, self.df - 2) / chi_square)[:, None]
-        if len(self.frames) == 1:
-            return self.frames[0].to_x(z)
-        labels = rng.choice(len(self.frames), n, p=self.weights)
-        for label, frame in enumerate(self.frames):
-            z[labels == label] = frame.to_x(z[labels == label])
+        if len(self.components) == 1:
+            return self.components[0].to_x(z)
+        labels = rng.choice(len(self.components), n, p=self.weights)
+        for label, affine in enumerate(self.components):
+            z[labels == label] = affine.to_x(z[labels == label])
         return z
 
     def log_density(self, points: Array) -> Array:
@@ -45,7 +47,7 @@ class Mixture:
 
     def radii(self, points: Array) -> Array:
         """Squared distances from each component's centre, shaped (component, point)."""
-        return np.array([np.einsum("ij,ij->i", z := f.to_z(points), z) for f in self.frames])
+        return np.array([np.einsum("ij,ij->i", z := f.to_z(points), z) for f in self.components])
 
     def by_component(self, radii: Array) -> Array:
         """Each component's weighted log density, from `radii`."""
@@ -62,8 +64,8 @@ class Mixture:
             for share, (_, df, spread) in zip(shares, self._parts, strict=True)
         )
         gradient = np.zeros_like(points)
-        for frame, pull in zip(self.frames, np.asarray(pulls), strict=True):
-            gradient -= (pull[:, None] * frame.to_z(points)) @ frame.inverse
+        for affine, pull in zip(self.components, np.asarray(pulls), strict=True):
+            gradient -= (pull[:, None] * affine.to_z(points)) @ affine.inverse
         return gradient
 
     @property
@@ -72,8 +74,8 @@ class Mixture:
         return [(1 - TAIL_SHARE, self.df, self.df - 2), (TAIL_SHARE, TAIL_DF, TAIL_DF)]
 
     def _by_part(self, radii: Array) -> Array:
-        dim = len(self.frames[0].center)
-        offsets = np.log(self.weights) - [frame.log_det for frame in self.frames]
+        dim = len(self.components[0].center)
+        offsets = np.log(self.weights) - [affine.log_det for affine in self.components]
         logs = []
         for share, df, spread in self._parts:
             constant = gammaln((df + dim) / 2) - gammaln(df / 2) - dim / 2 * np.log(spread * np.pi)
@@ -83,14 +85,15 @@ class Mixture:
 
     def adapted(self, points: Array, log_joint: Array, log_weights: Array) -> Mixture:
         """One expectation-maximisation step towards the posterior, from weighted draws."""
-        weights = _capped(log_weights)
-        owned = self._responsibilities(points) * weights
-        frames = tuple(
-            frame.matched(points, own) if own.sum() > 0 else frame
-            for frame, own in zip(self.frames, owned, strict=True)
+        weights = _truncated(log_weights)
+        parts = self.by_component(self.radii(points))
+        owned = np.nan_to_num(np.exp(parts - log_sum(parts))) * weights
+        components = tuple(
+            affine.matched(points, own) if own.sum() > 0 else affine
+            for affine, own in zip(self.components, owned, strict=True)
         )
-        shares = 0.97 * owned.sum(axis=1) / owned.sum() + 0.03 / len(frames)
-        moved = Mixture(frames, shares)
+        shares = (1 - EVEN_SHARE) * owned.sum(axis=1) / owned.sum() + EVEN_SHARE / len(components)
+        moved = Mixture(components, shares)
 
         radii = moved.radii(points)
         candidates = [replace(moved, df=df) for df in DFS]
@@ -101,34 +104,14 @@ class Mixture:
         ]
         return candidates[int(np.argmin(second_moments))]
 
-    def reweighted(self, points: Array, log_weights: Array) -> Mixture:
-        """The same components, with weights halfway to the mass that weighted draws find there."""
-        owned = self._responsibilities(points) @ _capped(log_weights)
-        return (
-            replace(self, weights=(self.weights + owned / owned.sum()) / 2) if owned.any() else self
-        )
-
-    def _responsibilities(self, points: Array) -> Array:
-        parts = self.by_component(self.radii(points))
-        return np.nan_to_num(np.exp(parts - log_sum(parts)))
-
-    def joined(self, frames: list[Frame], share: float) -> Mixture:
+    def joined(self, components: list[Affine], share: float) -> Mixture:
         """With more components, which take `share` of the weight between them."""
-        weights = np.append(self.weights * (1 - share), [share / len(frames)] * len(frames))
-        return Mixture((*self.frames, *frames), weights, self.df)
+        weights = np.append(self.weights * (1 - share), [share / len(components)] * len(components))
+        return Mixture((*self.components, *components), weights, self.df)
 
 
-def _capped(log_weights: Array) -> Array:
-    """Weights with the largest few cut down, so that a poor proposal cannot collapse on them."""
+def _truncated(log_weights: Array) -> Array:
+    """Weights with the largest few cut down, lest a proposal collapse (Ionides 2008)."""
     finite = np.sort(log_weights[np.isfinite(log_weights)])
     cap = finite[-int(np.sqrt(len(log_weights)) / 4) :][0] if len(finite) else 0.0
     return np.exp(np.minimum(log_weights - cap, 0))
-
-
-def log_sum(logs: Array) -> Array:
-    """Log-sum-exp over the first axis; SciPy's takes ten times as long on arrays this small."""
-    if len(logs) == 1:
-        return logs[0]
-    top = logs.max(axis=0)
-    top = np.where(np.isfinite(top), top, 0.0)
-    return top + np.log(np.exp(logs - top).sum(axis=0))

@@ -3,42 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
 from scipy.special import expit
 
 from marglik.compat import Array
-from marglik.frontend import Target
-from marglik.numerics.density import log_joint
-from marglik.numerics.integral import agreement
-from marglik.numerics.monte_carlo import CHUNK_ELEMENTS, effective_size, log_mean
+from marglik.numerics.density import Density, log_joint
+from marglik.numerics.integral import Integral, agreement
+from marglik.numerics.monte_carlo import BATCH_ELEMENTS, effective_size, log_mean
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.results import Check
 
-MIN_SHARED = 100
+MIN_SHARED = 100  # draws; the error's formula is asymptotic, and is 10% at this many
 
 
-@dataclass(frozen=True)
-class Bridge:
-    """A bridge estimate, and how many draws lie where proposal and posterior overlap."""
-
-    value: float
-    se: float
-    n_shared: float
-
-
-def proposal_ratios(target: Target, proposal: Mixture, n: int, rng: np.random.Generator) -> Array:
+def proposal_ratios(density: Density, proposal: Mixture, n: int, rng: np.random.Generator) -> Array:
     """Log joint density over proposal density, at `n` fresh draws of the proposal."""
-    size = max(512, CHUNK_ELEMENTS // target.dim)
+    size = max(512, BATCH_ELEMENTS // density.dim)
     chunks = (proposal.draw(min(size, n - i), rng) for i in range(0, n, size))
-    return np.concatenate([log_joint(target, x) - proposal.log_density(x) for x in chunks])
+    return np.concatenate([log_joint(density, x) - proposal.log_density(x) for x in chunks])
 
 
 def solve(
     at_posterior: Array, at_proposal: Array, variance_of_mean: Callable[[Array], float]
-) -> Bridge:
+) -> Integral:
     """Estimate from the log ratios of joint to proposal density at each one's draws.
 
     The error is Frühwirth-Schnatter's (2004). `variance_of_mean` takes a quantity shaped like
@@ -57,32 +46,30 @@ def solve(
     finite = np.append(at_posterior[np.isfinite(at_posterior)], at_proposal.max())
     low, high = finite.min() - 50, finite.max() + 50
     if not np.isfinite(finite).all() or len(finite) == 1 or imbalance(low) * imbalance(high) > 0:
-        return Bridge(np.nan, np.inf, 0.0)
+        return Integral(np.nan, np.inf).checked(_overlap(0))
     value = optimize.brentq(imbalance, low, high, maxiter=2000)
     posterior, proposal = terms(value)
     variance = variance_of_mean(posterior) / posterior.mean() ** 2
     variance += proposal.var(ddof=1) / proposal.size / proposal.mean() ** 2
-    return Bridge(value, float(np.sqrt(variance)), float(proposal.sum()))
+    bridge = Integral(value, float(np.sqrt(variance)))
+    return bridge.checked(_overlap(proposal.sum()), _against_importance(bridge, at_proposal))
 
 
-def checks(bridge: Bridge, at_proposal: Array) -> list[Check]:
-    """Whether the two sides overlap, and whether the proposal's draws alone tell another story."""
+def _overlap(n_shared: float) -> Check:
+    advice = (
+        "No mixture of Gaussians comes near this posterior; reparametrise the model "
+        "(non-centre it), or give it more draws or more max_seconds."
+    )
+    return Check.at_least("draws in the overlap", n_shared, MIN_SHARED, advice)
+
+
+def _against_importance(bridge: Integral, at_proposal: Array) -> Check:
+    """Importance sampling falls short when its weights are heavy-tailed, but rarely overshoots."""
     value, se = log_mean(at_proposal)
-    # Importance sampling falls short when its weights are heavy-tailed, but rarely overshoots.
     even = effective_size(at_proposal) > 0.5 * len(at_proposal)
-    return [
-        Check.at_least(
-            "draws in the overlap",
-            bridge.n_shared,
-            MIN_SHARED,
-            "No mixture of Gaussians comes near this posterior; reparametrise the model "
-            "(non-centre it), or give it more draws or more max_seconds.",
-        ),
-        agreement(
-            "gap to importance sampling",
-            abs(value - bridge.value) - 0.05 if even else value - bridge.value,
-            (se, bridge.se),
-            "The posterior draws do not follow this model's posterior; if you passed idata, "
-            "sample this model again or leave idata out.",
-        ),
-    ]
+    gap = abs(value - bridge.value) - 0.05 if even else value - bridge.value
+    advice = (
+        "The posterior draws do not follow this model's posterior; if you passed idata, "
+        "sample this model again or leave idata out."
+    )
+    return agreement("gap to importance sampling", gap, (se, bridge.se), advice)

@@ -14,11 +14,11 @@ from scipy.stats import median_abs_deviation
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend import Target
-from marglik.frontend.backends.minibatch import Density, Terms
 from marglik.numerics.density import log_joint, or_flat, or_zero_density
 from marglik.numerics.monte_carlo import effective_size, resample
-from marglik.numerics.variational.starts import Gaussian, isotropic, prior_fit
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.variational.starts import isotropic, prior_fit
+from marglik.numerics.variational.traced import Terms, Traced
 
 PARTICLES = 256  # in one sweep
 CHUNK = 50  # temperatures in one call of the compiled loop
@@ -41,10 +41,6 @@ class Sweep:
     strayed: Array
     by_step: Array
 
-    def draws(self, n: int, rng: np.random.Generator) -> Array:
-        """Points resampled by their weights."""
-        return self.points[rng.permutation(resample(self.log_weights, n, rng))]
-
 
 def temperatures(n_steps: int) -> Array:
     """β₁ … β_K, crowded near 0, where the tempered density changes fastest."""
@@ -60,24 +56,22 @@ class Annealer:
     interpolated linearly in β, which is exact for a Gaussian.
     """
 
-    def __init__(
-        self, density: Density, laplace: Gaussian | None, rng: np.random.Generator
-    ) -> None:
-        self._density, self._rng, target = density, rng, density.target
-        self._frame, self._whiten = isotropic(target.dim), laplace is not None
+    def __init__(self, traced: Traced, laplace: Affine | None, rng: np.random.Generator) -> None:
+        self._traced, self._rng, density = traced, rng, traced.density
+        self._affine, self._whiten = isotropic(density.dim), laplace is not None
         if laplace is not None:
-            relative = laplace.scale / prior_fit(target, rng, 2000).scale[:, None]
-            self._frame = Gaussian(laplace.center, laplace.scale @ np.linalg.svd(relative)[2].T)
+            relative = laplace.scale / prior_fit(density, rng, 2000).scale[:, None]
+            self._affine = Affine(laplace.center, laplace.scale @ np.linalg.svd(relative)[2].T)
         self._stiffness: dict[float, Array] = {}  # by β: the inverse step of each coordinate
         self._pilot()
 
     def sweep(self, n_steps: int, step_scale: float) -> Sweep:
         """Anneal fresh prior draws through `n_steps` temperatures."""
-        points, usable = _draw_prior(self._density.target, self._rng)
+        points, usable = self._draw_prior()
         betas = temperatures(n_steps)
-        z, log_weights, strayed, by_step = self._move(self._frame.locate(points), betas, step_scale)
+        z, log_weights, strayed, by_step = self._move(self._affine.to_z(points), betas, step_scale)
         log_weights = np.where(usable, log_weights, -np.inf)
-        return Sweep(self._frame.place(z), log_weights, strayed, by_step)
+        return Sweep(self._affine.to_x(z), log_weights, strayed, by_step)
 
     def unstable_share(self, draws: Array, step_scale: float) -> float:
         """The share of posterior draws at which the last step overshoots.
@@ -88,15 +82,25 @@ class Annealer:
         sd = self._stiffness[1.0] ** -0.5
         return float(np.mean(~(step_scale * self._curvature(draws, sd, 1.0) <= 1)))
 
+    def _draw_prior(self) -> tuple[Array, Array]:
+        points, clipped = self._traced.density.draw_prior(PARTICLES, self._rng)
+        usable = np.isfinite(points).all(axis=1) & ~clipped
+        if usable.mean() < 0.99:
+            raise EvidenceError(
+                f"{1 - usable.mean():.0%} of the prior's draws under- or overflow, so annealing "
+                "cannot start from them; use method='auto'."
+            )
+        return np.where(usable[:, None], points, 0.0), usable
+
     def _pilot(self) -> None:
-        rng, target, previous = self._rng, self._density.target, 0.0
-        points = _draw_prior(target, rng)[0]
+        rng, density, previous = self._rng, self._traced.density, 0.0
+        points = self._draw_prior()[0]
         self._measure(points, 0.0)
         for betas in np.split(temperatures(PILOT_STEPS), PILOT_KNOTS):
             self._measure(points, betas[-1])  # too stiff, since the particles are still hot
-            z, log_weights, *_ = self._move(self._frame.locate(points), betas, 0.3, previous)
-            points, previous = self._frame.place(z), betas[-1]
-            log_weights = np.where(np.isfinite(log_joint(target, points)), log_weights, -np.inf)
+            z, log_weights, *_ = self._move(self._affine.to_z(points), betas, 0.3, previous)
+            points, previous = self._affine.to_x(z), betas[-1]
+            log_weights = np.where(np.isfinite(log_joint(density, points)), log_weights, -np.inf)
             if not np.isfinite(log_weights).any():
                 raise EvidenceError(
                     "The log density is NaN or infinite at every particle; check the data and "
@@ -105,17 +109,18 @@ class Annealer:
             # Flattened weights keep the particles varied where a pilot this short lags behind.
             while effective_size(log_weights) < np.isfinite(log_weights).sum() / 4:
                 log_weights = log_weights / 2
-            points = points[rng.permutation(resample(log_weights, len(points), rng))]
+            points = points[resample(log_weights, len(points), rng)]
             self._measure(points, previous)
 
     @np.errstate(all="ignore")
     def _measure(self, points: Array, beta: float) -> None:
         """Record the stiffness that nine in ten particles stay below."""
-        z = self._frame.locate(points)
+        z = self._affine.to_z(points)
         spread = np.maximum(median_abs_deviation(z, scale="normal"), 1e-100)
         precision = np.full(len(spread), np.median(spread) ** -2)
         if self._whiten:
-            slopes = self._frame.pull(or_flat(self._density.target.gradients(points, 1.0, beta)[2]))
+            gradients = self._traced.density.gradients(points, 1.0, beta)[2]
+            slopes = self._affine.pull_back(or_flat(gradients))
             precision = median_abs_deviation(slopes, scale="normal") / spread
             precision = np.where(precision > 0, precision, spread**-2)
         curvature = self._curvature(points[:32], precision**-0.5, beta)
@@ -129,10 +134,10 @@ class Annealer:
         probes, width = self._rng.standard_normal(points.shape), 1e-4
         for _ in range(8):
             probes /= np.linalg.norm(probes, axis=1, keepdims=True) + 1e-300
-            offsets = width * self._frame.stretch(sd * probes)
+            offsets = width * self._affine.linear(sd * probes)
             around = np.concatenate([points - offsets, points + offsets])
-            behind, ahead = np.split(self._density.target.gradients(around, 1.0, beta)[2], 2)
-            probes = sd * self._frame.pull(behind - ahead) / (2 * width)
+            behind, ahead = np.split(self._traced.density.gradients(around, 1.0, beta)[2], 2)
+            probes = sd * self._affine.pull_back(behind - ahead) / (2 * width)
         return np.linalg.norm(probes, axis=1)
 
     def _move(
@@ -149,38 +154,27 @@ class Annealer:
             self._rng.standard_normal(out=noise[:count])
             padded = np.resize(betas[span], CHUNK), np.resize(noise_sd[span], noise[:, 0].shape)
             before = betas[first - 1] if first else start
-            state, record = self._density.run(
-                _anneal, self._frame, state, np.float64(before), (*padded, noise), count
+            state, record = self._traced.run(
+                _anneal, self._affine, state, np.float64(before), (*padded, noise), count
             )
             records.append(np.asarray(record)[:count])
-            self._density.count((count + 1) * len(z))
+            self._traced.count((count + 1) * len(z))
         z, log_weights, strayed = map(np.asarray, state)
         return z, or_zero_density(log_weights), strayed, np.concatenate(records)
 
 
-def _draw_prior(target: Target, rng: np.random.Generator) -> tuple[Array, Array]:
-    points = target.draw_prior(PARTICLES, rng)
-    usable = np.isfinite(points).all(axis=1)
-    if usable.mean() < 0.99:
-        raise EvidenceError(
-            f"{1 - usable.mean():.0%} of the prior's draws under- or overflow, so annealing cannot "
-            "start from them; use method='auto'."
-        )
-    return np.where(usable[:, None], points, 0.0), usable
-
-
 def _anneal(
-    terms: Terms, data: Any, frame: Gaussian, state: Any, before: Any, inputs: Any, count: int
+    terms: Terms, data: Any, affine: Affine, state: Any, before: Any, inputs: Any, count: int
 ) -> Any:
     """Take `count` steps, the first from the temperature `before`."""
     start, log_weights, strayed = state
 
     def expand(z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Log prior and log likelihood, and their gradients."""
-        point = frame.place(z)
+        point = affine.to_x(z)
         pairs = [jax.value_and_grad(lambda x, i=i: terms(x, data, None)[i])(point) for i in (0, 1)]
         values, gradients = (jnp.stack(column) for column in zip(*pairs, strict=True))
-        gradients = frame.pull(gradients)
+        gradients = affine.pull_back(gradients)
         return values, jnp.where(jnp.isfinite(gradients), gradients, 0)
 
     def tempered(values: jax.Array, beta: Any) -> jax.Array:

@@ -7,122 +7,108 @@ from dataclasses import dataclass
 import numpy as np
 
 from marglik.compat import Array
-from marglik.numerics.density import or_zero_density
-from marglik.numerics.proposals.affine import Frame
+from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
+from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
-from marglik.numerics.sampling.interweaving import NonCentred, Rescaling
-from marglik.numerics.sampling.paths import Path
+from marglik.numerics.sampling.noncentring import Flow, find_flows
 
-ACCEPTANCE = 0.7
-MAX_LEAPS = 16
-FUNNEL_STEPS = 3
+ACCEPTANCE = 0.7  # near the optimum for Hamiltonian moves (Beskos and others 2013)
+TRAJECTORY = 1.7  # a quarter of a Gaussian's period, after which a particle has forgotten its start
+MAX_LEAPS, MAX_WALKS, MAX_FLOWS = 16, 40, 4  # in a sweep; more sweeps then do better
+WALK = 2.38 / 2**0.5  # the optimal step for one coordinate (ter Braak 2006)
+FULL_SHARE = 0.15  # of the walks, which take a whole difference and so go from mode to mode
 
 
 @dataclass
 class Particles:
-    """Points, with the two parts of their tempered log density ``base + beta * lift``."""
+    """Points, and the log density there."""
 
     points: Array
-    base: Array
-    lift: Array
+    heights: Array
 
-    def heights(self, beta: float) -> Array:
-        """The tempered log density."""
-        return or_zero_density(self.base + beta * self.lift)
+    def offer(
+        self, trial: Array, heights: Array, correction: Array | float, rng: np.random.Generator
+    ) -> Array:
+        """Take trial points by the Metropolis-Hastings rule, and return which were taken."""
+        accepted = -rng.standard_exponential(len(trial)) < heights - self.heights + correction
+        self.points[accepted], self.heights[accepted] = trial[accepted], heights[accepted]
+        return accepted
 
-    def take(self, index: Array | slice) -> Particles:
-        """A copy of some of the particles."""
-        return Particles(*(np.array(a[index]) for a in (self.points, self.base, self.lift)))
 
-
-class Mover:
-    """Hamiltonian moves where there is a gradient, and differential evolution everywhere.
+class Moves:
+    """Hamiltonian and non-centred moves where there is a gradient, differential evolution always.
 
     Only the first `n_pilots` particles tune the moves, so the others stay unbiased by that.
     """
 
-    def __init__(self, path: Path, pilots: Array, rng: np.random.Generator) -> None:
-        self.path, self.rng, self.n_pilots = path, rng, len(pilots)
-        target = path.target
-        self.smooth = np.flatnonzero(~target.discrete & target.has_gradient)
-        n_rough = target.dim - len(self.smooth)
-        self.n_walks = min(2 + 3 * n_rough, 40) if n_rough else 1
-        self.frame = Frame.around(pilots[:, self.smooth])
+    def __init__(self, density: Density, pilots: Array, rng: np.random.Generator) -> None:
+        self.rng, self.n_pilots = rng, len(pilots)
+        self.smooth = np.flatnonzero(~density.structure.discrete & density.has_gradient)
+        n_rough = density.dim - len(self.smooth)
+        self.n_walks = min(2 + 3 * n_rough, MAX_WALKS) if n_rough else 1
+        self.metric = Affine.around(pilots[:, self.smooth])
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
-        self.donors, self.widths = pilots.copy(), np.ones(target.dim)
-        self.funnel_moves = [move for move in (NonCentred(target), Rescaling(target)) if move]
+        self.donors, self.flows = pilots.copy(), list[Flow]()
 
-    def tune(self, particles: Particles, beta: float) -> None:
+    def tune(self, density: Density, points: Array) -> None:
         """Fit the moves to where the pilots are now."""
-        self.donors = particles.points[: self.n_pilots].copy()
-        self.widths = np.diag(Frame.around(self.donors).scale)
+        self.donors = pilots = points[: self.n_pilots].copy()
         if len(self.smooth):
-            gradients = self.path.gradients(self.donors, beta)[2]
-            self.frame = self.frame.balanced(self.donors[:, self.smooth], gradients[:, self.smooth])
+            gradients = log_joint_and_gradient(density, pilots)[1]
+            self.metric = self.metric.score_matched(
+                pilots[:, self.smooth], gradients[:, self.smooth]
+            )
+            spread = Affine.around(pilots)
+            self.flows = find_flows(density, spread.center, spread.sd)
 
-    def sweep(self, particles: Particles, beta: float, adapt: bool = True) -> None:
-        """Move every particle in place, leaving the tempered density invariant."""
+    def sweep(self, density: Density, points: Array, adapt: bool = True) -> Particles:
+        """Move the points in place, leaving the density invariant."""
+        rng = self.rng
         if len(self.smooth):
-            rate = self._hamiltonian(particles, beta)
-            if adapt:
+            particles, rate = self._hamiltonian(density, points)
+            if adapt:  # up to 1.5, as leapfrog is unstable on a standard normal from 2
                 self.step_size = min(1.5, self.step_size * np.exp(1.5 * (rate - ACCEPTANCE)))
+        else:
+            particles = Particles(points, log_joint(density, points))
         for _ in range(self.n_walks):
-            self._walk(particles, beta)
-        for move in self.funnel_moves * FUNNEL_STEPS:
-            points, log_jacobian = move.propose(particles.points, self.widths, self.rng)
-            accepted = self._accept(particles, self._at(points), beta, log_jacobian)
-            if adapt:
-                move.learn(accepted[: self.n_pilots])
+            trial = points + self._differences(*points.shape)
+            particles.offer(trial, log_joint(density, trial), 0.0, rng)
+        for i in rng.permutation(len(self.flows))[:MAX_FLOWS]:
+            trial, log_jacobian = self.flows[i].propose(points, rng)
+            particles.offer(trial, log_joint(density, trial), log_jacobian, rng)
+        return particles
 
-    def jump(self, particles: Particles, proposal: Mixture) -> None:
-        """An independence move on the posterior, which carries particles between modes."""
-        points = proposal.draw(len(particles.points), self.rng)
-        correction = proposal.log_density(particles.points) - proposal.log_density(points)
-        self._accept(particles, self._at(points), 1.0, correction)
+    def jump(self, density: Density, particles: Particles, proposal: Mixture) -> None:
+        """An independence move, which carries particles between modes."""
+        trial = proposal.draw(len(particles.points), self.rng)
+        correction = proposal.log_density(particles.points) - proposal.log_density(trial)
+        particles.offer(trial, log_joint(density, trial), correction, self.rng)
 
-    def _hamiltonian(self, particles: Particles, beta: float) -> float:
-        """Return the acceptance rate of the pilots that took ordinary steps."""
-        n, scale = len(particles.points), self.frame.scale
-        smooth = self.smooth if len(self.smooth) < particles.points.shape[1] else slice(None)
-        # Some particles take far shorter steps: no one step suits a funnel's mouth and its neck.
-        short = self.rng.random(n) < 0.2
-        factor = np.where(short, 0.5 * 0.02 ** self.rng.random(n), self.rng.uniform(0.6, 1.3, n))
-        step = self.step_size * factor[:, None]
-        n_leaps = int(np.clip(np.ceil(1.7 / self.step_size), 2, MAX_LEAPS))
+    def _hamiltonian(self, density: Density, points: Array) -> tuple[Particles, float]:
+        """The particles, and the acceptance rate of the pilots."""
+        n, rng, metric = len(points), self.rng, self.metric
+        smooth = self.smooth if len(self.smooth) < density.dim else slice(None)
+        step = self.step_size * rng.uniform(0.6, 1.3, (n, 1))  # a fixed step can resonate
+        n_leaps = int(np.clip(np.ceil(TRAJECTORY / self.step_size), 2, MAX_LEAPS))
 
-        points = particles.points.copy()
-        momentum = self.rng.standard_normal((n, len(scale)))
+        heights, gradient = log_joint_and_gradient(density, points)
+        particles, trial = Particles(points, heights), points.copy()
+        momentum = rng.standard_normal((n, len(self.smooth)))
         energy = np.sum(momentum**2, axis=1) / 2
-        momentum += step / 2 * (self.path.gradients(points, beta)[2][:, smooth] @ scale)
         for leap in range(n_leaps):
-            points[:, smooth] += (step * momentum) @ scale.T
-            base, lift, gradient = self.path.gradients(points, beta)
-            momentum += (step if leap < n_leaps - 1 else step / 2) * (gradient[:, smooth] @ scale)
-        correction = energy - np.sum(momentum**2, axis=1) / 2
-        accepted = self._accept(particles, Particles(points, base, lift), beta, correction)
-        return float(accepted[: self.n_pilots][~short[: self.n_pilots]].mean())
+            momentum += (step if leap else step / 2) * metric.pull_back(gradient[:, smooth])
+            trial[:, smooth] += metric.linear(step * momentum)
+            heights, gradient = log_joint_and_gradient(density, trial)
+        momentum += step / 2 * metric.pull_back(gradient[:, smooth])
+        accepted = particles.offer(trial, heights, energy - np.sum(momentum**2, axis=1) / 2, rng)
+        return particles, float(accepted[: self.n_pilots].mean())
 
-    def _walk(self, particles: Particles, beta: float) -> None:
-        """Step by a difference of two pilots (ter Braak 2006), in all coordinates or a few."""
-        n, dim = particles.points.shape
-        first, second = self.rng.integers(len(self.donors), size=(2, n))
-        chosen = self.rng.random((n, dim)) < self.rng.choice([0, 2 / dim, 1], (n, 1))
-        chosen[np.arange(n), self.rng.integers(dim, size=n)] = True
-        usual = 1.7 / np.sqrt(chosen.sum(axis=1)) * 1.5 * 0.1 ** self.rng.random(n)
-        length = np.where(self.rng.random(n) < 0.15, 1.0, usual)  # 1 goes from mode to mode
-        step = length[:, None] * chosen * (self.donors[first] - self.donors[second])
-        points = particles.points + step
-        self._accept(particles, self._at(points), beta, 0.0)
-
-    def _at(self, points: Array) -> Particles:
-        return Particles(points, *self.path.values(points))
-
-    def _accept(
-        self, particles: Particles, trial: Particles, beta: float, correction: Array | float
-    ) -> Array:
-        log_ratio = trial.heights(beta) - particles.heights(beta) + correction
-        accepted = -self.rng.standard_exponential(len(log_ratio)) < log_ratio
-        particles.points[accepted] = trial.points[accepted]
-        particles.base[accepted] = trial.base[accepted]
-        particles.lift[accepted] = trial.lift[accepted]
-        return accepted
+    def _differences(self, n: int, dim: int) -> Array:
+        """Differential evolution's steps between two pilots, in one coordinate, a few or all."""
+        rng = self.rng
+        first, second = rng.choice(self.donors, (2, n))
+        chosen = rng.random((n, dim)) < rng.choice([0, 2 / dim, 1], (n, 1))
+        chosen[np.arange(n), rng.integers(dim, size=n)] = True
+        usual = WALK / np.sqrt(chosen.sum(axis=1)) * 1.5 * 0.1 ** rng.random(n)
+        length = np.where(rng.random(n) < FULL_SHARE, 1.0, usual)
+        return length[:, None] * chosen * (first - second)

@@ -7,7 +7,6 @@ the evidence, and their spread gives its error.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,22 +14,49 @@ from scipy import optimize, stats
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density, PriorDraws, Tempered, Wrapper, or_zero_density
 from marglik.numerics.integral import Integral
-from marglik.numerics.monte_carlo import effective_size, log_mean, resample
-from marglik.numerics.proposals.mixture import log_sum
-from marglik.numerics.sampling.mcmc import Mover, Particles
-from marglik.numerics.sampling.paths import Path
+from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resample
+from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.sampling.mcmc import Moves
 from marglik.results import Check
 
-N_ISLANDS, N_PILOT_ISLANDS = 16, 6
-KEPT_SHARE = 0.6  # of the effective sample size, at each step in temperature
-MAX_SWEEPS = 5
-MAX_STAGES = 1000
+N_ISLANDS, N_PILOT_ISLANDS = 16, 6  # ten are the fewest whose spread gives a usable error
+SIZES = {500: 128, 5000: 64, np.inf: 32}  # of an island, by the cost of a point
+KEPT_SHARE = 0.6  # of the effective sample size at each step, a little above the usual half
+FORGOTTEN, MAX_SWEEPS = 0.4, 5  # rank correlation at which a stage's moves stop; their limit
+MAX_STAGES = 1000  # only a density that cannot be tempered takes this many
+SPREAD = 0.5  # nats between islands, beyond thrice what perfect mixing gives; more is a heavy tail
+REACHED = "temperature reached"
+
+
+@dataclass(frozen=True, eq=False)
+class Rebased(Wrapper):
+    """The same joint density, with `reference` as its prior, for tempering to start from."""
+
+    reference: Mixture
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        *parts, gradient = super().gradients(points, likelihood, likelihood, rows)
+        if prior != likelihood:
+            gradient = gradient + (prior - likelihood) * self.reference.gradient(points)
+        return parts[0], parts[1], gradient
+
+    def altered(
+        self, points: Array, log_prior: Array, log_likelihood: Array
+    ) -> tuple[Array, Array]:
+        base = self.reference.log_density(points)
+        return base, log_prior + log_likelihood - base
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
+        return PriorDraws(self.reference.draw(n, rng), np.zeros(n, dtype=bool))
 
 
 @dataclass(frozen=True)
-class Tempered:
-    """A finished or interrupted run.
+class Run:
+    """A finished or interrupted run, with its `points` by island, pilots first.
 
     Attributes
     ----------
@@ -40,107 +66,94 @@ class Tempered:
         What the variance of one of them would be if the moves mixed perfectly.
     beta
         The temperature reached. Below 1, the last step was taken in one leap.
-    restarted
-        Whether it set out from a mixture that covers what an earlier run had missed.
-    failures
-        Failed checks on what it missed itself.
     """
 
-    particles: Particles
-    mover: Mover
+    density: Density
+    points: Array
+    moves: Moves
     log_evidences: Array
     variance: float
     beta: float
-    restarted: bool = False
-    failures: Sequence[Check] = ()
 
 
-def temper(path: Path, rng: np.random.Generator, budget: Budget) -> Tempered:
-    """Carry particles along `path` from beta = 0 to 1."""
-    cost = path.target.compiled.backend.cost + 2 * path.target.dim
-    size = 128 if cost < 500 else 64 if cost < 5000 else 32
-    points = np.nan_to_num(path.draw(N_ISLANDS * size, rng))
-    particles = Particles(points, *path.values(points))
-    n_pilots = N_PILOT_ISLANDS * size
-    mover = Mover(path, points[:n_pilots], rng)
-
+def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
+    """Carry particles from the prior to the posterior, raising the likelihood to a power beta."""
+    size = next(size for cost, size in SIZES.items() if density.cost + 2 * density.dim < cost)
+    points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
+    moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng)
+    log_likelihood = _log_likelihood(density, points)
     log_evidences = np.zeros(N_ISLANDS)
-    beta = reached = variance = 0.0
+    beta = variance = 0.0
     for stage in range(MAX_STAGES + 1):
         hurried = budget.expired or stage == MAX_STAGES
-        step = 1 - beta if hurried else _next_step(particles.lift[:n_pilots], 1 - beta)
-        log_weights = (step * particles.lift).reshape(N_ISLANDS, size)
+        step = 1 - beta if hurried else _next_step(log_likelihood[: moves.n_pilots], 1 - beta)
+        log_weights = (step * log_likelihood).reshape(N_ISLANDS, size)
         log_evidences += log_sum(log_weights.T) - np.log(size)
         variance += (N_ISLANDS * size / max(effective_size(log_weights.ravel()), 1) - 1) / size
-        particles = particles.take(_resample_islands(log_weights, rng))
-        beta = 1.0 if step == 1 - beta else beta + step
+        chosen = _resample_islands(log_weights, rng)
+        points = points[chosen]
         if hurried:
             break
-        reached = beta
+        beta = 1.0 if step == 1 - beta else beta + step
         budget.report("Tempering", beta**0.2)
-        _decorrelate(mover, particles, beta, budget)
+
+        before = stats.rankdata(log_likelihood[chosen[: moves.n_pilots]])
+        moves.tune(tempered := Tempered(density, beta), points)
+        for _ in range(MAX_SWEEPS):
+            moves.sweep(tempered, points)
+            log_likelihood = _log_likelihood(density, points)
+            after = stats.rankdata(log_likelihood[: moves.n_pilots])
+            if np.corrcoef(before, after)[0, 1] < FORGOTTEN or budget.expired:
+                break
         if beta == 1:
             break
-    return Tempered(particles, mover, log_evidences[N_PILOT_ISLANDS:], variance, reached)
+    return Run(density, points, moves, log_evidences[N_PILOT_ISLANDS:], variance, beta)
 
 
-def pooled(runs: list[Tempered], rng: np.random.Generator) -> Integral:
+def pooled(runs: list[Run], rng: np.random.Generator) -> Integral:
     """The estimate from all the islands of some runs."""
     log_evidences = np.concatenate([run.log_evidences for run in runs])
     variance = float(np.mean([run.variance for run in runs]))
     value, se = log_mean(log_evidences)
     se = max(se, np.sqrt(variance / len(log_evidences)))
-    draws = np.concatenate([run.particles.points[run.mover.n_pilots :] for run in runs])
+    draws = np.concatenate([run.points[run.moves.n_pilots :] for run in runs])
+    beta = min(run.beta for run in runs)
     checks = (
-        Check.at_least(
-            "temperature reached",
-            min(run.beta for run in runs),
-            1,
-            "Tempering was cut short; raise max_seconds.",
-        ),
+        Check.at_least(REACHED, beta, 1, "Tempering was cut short; raise max_seconds."),
         Check.at_most(
             "spread of tempering runs",
             float(np.std(np.maximum(log_evidences, value - 1e3), ddof=1)),
-            0.5 + 3 * np.sqrt(variance),
+            SPREAD + 3 * np.sqrt(variance),
             "Independent runs found different evidences, so the moves do not mix or a mode is "
             "rarely found; reparametrise the model (non-centre it, or order a mixture's "
             "components), or pass NUTS draws as idata.",
         ),
-        *runs[0].failures,
     )
-    return Integral(value, se, "smc", rng.permutation(draws), len(draws) / 4, checks)
+    return Integral(value, se, rng.permutation(draws), len(draws) / 4, checks)
 
 
-def _next_step(lift: Array, remaining: float) -> float:
+def _log_likelihood(density: Density, points: Array) -> Array:
+    log_prior, log_likelihood = density.log_densities(points)
+    return or_zero_density(np.where(np.isfinite(log_prior), log_likelihood, -np.inf))
+
+
+def _next_step(log_likelihood: Array, remaining: float) -> float:
     """The rise in beta that keeps `KEPT_SHARE` of the sample, among points with any density."""
-    lift = lift[np.isfinite(lift)]
+    finite, least = log_likelihood[np.isfinite(log_likelihood)], -700
 
     def surplus(log_step: float) -> float:
-        return effective_size(np.exp(log_step) * (lift - lift.max())) / len(lift) - KEPT_SHARE
+        return effective_size(np.exp(log_step) * (finite - finite.max())) / len(finite) - KEPT_SHARE
 
-    if len(lift) < 2 or surplus(np.log(remaining)) >= 0:
+    if len(finite) < 2 or surplus(np.log(remaining)) >= 0:
         return remaining
-    if surplus(-700) <= 0:
-        return float(np.exp(-700))
-    return float(np.exp(optimize.brentq(surplus, -700, np.log(remaining), xtol=0.01)))
+    if surplus(least) <= 0:
+        return float(np.exp(least))
+    return float(np.exp(optimize.brentq(surplus, least, np.log(remaining), xtol=0.01)))
 
 
 def _resample_islands(log_weights: Array, rng: np.random.Generator) -> Array:
     """Resample each island from itself. One with no weight left, whose evidence is 0, borrows."""
-    size = log_weights.shape[1]
-    alive = np.flatnonzero(np.isfinite(log_weights).any(axis=1))
-    if not len(alive):
-        return np.arange(log_weights.size)
-    sources = [i if i in alive else rng.choice(alive) for i in range(len(log_weights))]
+    size, alive = log_weights.shape[1], np.isfinite(log_weights).any(axis=1)
+    lender = alive.argmax()
+    sources = np.where(alive, np.arange(len(alive)), lender)
     return np.concatenate([i * size + resample(log_weights[i], size, rng) for i in sources])
-
-
-def _decorrelate(mover: Mover, particles: Particles, beta: float, budget: Budget) -> None:
-    """Sweep until the pilots' likelihoods have all but forgotten their order."""
-    mover.tune(particles, beta)
-    before = stats.rankdata(particles.lift[: mover.n_pilots])
-    for _ in range(MAX_SWEEPS):
-        mover.sweep(particles, beta)
-        after = stats.rankdata(particles.lift[: mover.n_pilots])
-        if np.corrcoef(before, after)[0, 1] < 0.4 or budget.expired:
-            break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,12 +13,11 @@ import optax
 from numpy.lib.stride_tricks import sliding_window_view
 
 from marglik.compat import Array
-from marglik.frontend import Target
-from marglik.frontend.backends.minibatch import Density, Terms
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import log_joint
-from marglik.numerics.variational.elbo import Bound, Fit, affordable_draws, climb
-from marglik.numerics.variational.starts import LARGEST_DENSE, Gaussian, prior_fit
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.variational.elbo import Bound, Fit, affordable_draws, bound_of, climb
+from marglik.numerics.variational.starts import LARGEST_DENSE
+from marglik.numerics.variational.traced import Terms, Traced
 
 CHUNK = 25  # steps in one call of the compiled loop
 PAIRS = 8  # of opposite draws in one step
@@ -25,44 +25,39 @@ RATES = (0.1, 0.03, 0.01, 0.003, 0.001)  # Adam's steps, in sds of the current G
 _ADAM = optax.scale_by_adam()
 
 
-def log_densities(target: Target, gaussian: Gaussian, z: Array) -> tuple[Array, Array]:
-    """The log joint on all the data, in float64, and the Gaussian's own log density."""
-    return log_joint(target, gaussian.place(z)), gaussian.log_density(z)
-
-
 def fit(
-    density: Density,
-    starts: list[Gaussian],
+    traced: Traced,
+    starts: list[Affine],
     fullrank: bool,
     max_steps: int,
     rng: np.random.Generator,
     budget: Budget,
-) -> Fit[Gaussian]:
+) -> Fit[Affine]:
     """Run Adam in stages, lowering its rate whenever a stage gains nothing.
 
     Each stage works in the coordinates of the Gaussian that the last one ended with, so the
     model's units do not matter, and ends with the average of its second half. Stages are scored
     on one fixed set of draws, which makes their differences precise.
     """
-    target, dim = density.target, density.target.dim
+    density, dim = traced.density, traced.density.dim
     large = dim > LARGEST_DENSE
-    n_pairs = max(affordable_draws(target, 512, 4) // (8 if large else 1) + 2, 6)
+    n_pairs = max(affordable_draws(density, 512, 4) // (8 if large else 1) + 2, 6)
     half = rng.standard_normal((n_pairs, dim))
     fixed = np.concatenate([half, -half])
 
-    def score(gaussian: Gaussian) -> Bound:
-        return Bound.of(*log_densities(target, gaussian, fixed))
+    def score(gaussian: Affine) -> Bound:
+        return bound_of(density, gaussian, fixed)
 
     candidates = [_in_family(start, fullrank) for start in starts]
     scored = [(score(gaussian), gaussian, shape) for gaussian, shape in candidates]
     bound, gaussian, shape = max(scored, key=lambda entry: entry[0].value)
-    epoch = density.n_rows // density.batch_size if density.batch_size else 1
+    epoch = traced.n_rows // traced.batch_size if traced.batch_size else 1
     # A large model gains slowly, and a short stage's gain is lost in the noise of its score.
     shortest = int(np.clip(max_steps // 30, 500, 1500)) if large else 200
     return climb(
         gaussian,
         bound,
-        lambda q, rate, n_steps: stage(density, q, shape, rate, n_steps, rng, budget),
+        lambda q, rate, n_steps: stage(traced, q, shape, rate, n_steps, rng, budget),
         score,
         rates=RATES[1:] if large else RATES[:-1],  # one draw a step needs lower ones
         length=max(shortest, 4 * epoch),
@@ -72,73 +67,96 @@ def fit(
     )
 
 
-def starts_from(
-    target: Target, laplace: list[Gaussian], rng: np.random.Generator
-) -> list[Gaussian]:
-    """Gaussians to start from. Narrowed copies serve where a mode is flat or has a steep side."""
-    if laplace:
-        return [
-            Gaussian(f.center, f.scale * shrink) for f in laplace[:8] for shrink in (1, 0.3, 0.03)
-        ]
-    center, spread = prior_fit(target, rng, 16)
-    initial = target.compiled.initial_point
-    if target.dim > LARGEST_DENSE:
-        # A network ends higher if its weights start near zero; the jitter tells its units apart.
-        jittered = initial + 0.03 * spread * rng.standard_normal(target.dim)
-        return [Gaussian(c, 0.1 * spread) for c in (jittered, center)]
-    return [Gaussian(c, s * spread) for c in (center, initial) for s in (1, 0.1, 0.01, 0.001)]
-
-
-def _in_family(start: Gaussian, fullrank: bool) -> tuple[Gaussian, Array | None]:
+def _in_family(start: Affine, fullrank: bool) -> tuple[Affine, Array | None]:
     """The member of the family nearest to `start`, and the correlations that it had to drop.
 
     A mean-field fit still uses those to move its mean along the posterior's ridges.
     """
-    center, scale = start
+    center, scale = start.center, start.scale
     if fullrank:
-        return Gaussian(center, np.diag(scale) if scale.ndim == 1 else scale), None
+        return Affine(center, np.diag(scale) if scale.ndim == 1 else scale), None
     if scale.ndim == 1:
         return start, None
     sd = 1 / np.linalg.norm(np.linalg.inv(scale), axis=0)
-    return Gaussian(center, sd), scale / sd[:, None]
+    return Affine(center, sd), scale / sd[:, None]
 
 
 def stage(
-    density: Density,
-    gaussian: Gaussian,
+    traced: Traced,
+    gaussian: Affine,
     shape: Array | None,
     rate: float,
     n_steps: int,
     rng: np.random.Generator,
     budget: Budget,
-) -> tuple[Gaussian, int]:
+) -> tuple[Affine, int]:
     """The Gaussian after about `n_steps` at one rate, and the number of steps taken."""
     dim = len(gaussian.center)
     steering = gaussian.scale if shape is None else gaussian.scale[:, None] * shape
-    frames = jax.tree.map(
-        lambda x: jnp.asarray(x.astype(density.dtype)),
-        (gaussian, Gaussian(gaussian.center, steering)),
-    )
-    zero = (np.zeros(dim, density.dtype), np.zeros(gaussian.scale.shape, density.dtype))
-    state = (zero, optax.ScaleByAdamState(np.int32(0), zero, zero), zero)
-    chunks = math.ceil(n_steps / CHUNK)
-    for done in range(1, chunks + 1):
-        noise = step_noise(dim, density.dtype, rng)
-        weight = 1 / max(done - chunks // 2, 1)
-        rows = density.draw_rows(rng, (CHUNK,))
-        jax.block_until_ready(state)  # or the clock would not see the work that is queued
-        state = density.run(_ascend, frames, state, noise, rows, rate, weight)
-        density.count(CHUNK * noise.shape[1])
-        if budget.expired:
-            break
-    shift, spread = (np.asarray(x, dtype=float) for x in state[2])
+    maps = on_device(traced, (gaussian, Affine(gaussian.center, steering)))
+    zero = np.zeros(dim), np.zeros(gaussian.scale.shape)
+    (shift, spread), taken = adam(traced, _ascend, maps, zero, dim, rate, n_steps, rng, budget)
     with np.errstate(over="ignore", invalid="ignore"):
         factor = _factor(spread, np)
         scale = gaussian.scale * factor if factor.ndim == 1 else gaussian.scale @ factor
-        return Gaussian(Gaussian(gaussian.center, steering).place(shift), scale), done * CHUNK
+        return Affine(Affine(gaussian.center, steering).to_x(shift), scale), taken
 
 
-def step_noise(dim: int, dtype: Any, rng: np.random.Generator) -> Array:
+def on_device(traced: Traced, arrays: Any) -> Any:
+    """A tree of arrays, in the precision of the loops."""
+    return jax.tree.map(lambda x: jnp.asarray(x.astype(traced.dtype)), arrays)
+
+
+def adam(
+    traced: Traced,
+    loop: Callable[..., Any],
+    fixed: Any,
+    parameters: Any,
+    size: int,
+    rate: float,
+    n_steps: int,
+    rng: np.random.Generator,
+    budget: Budget,
+    **static: Any,
+) -> tuple[Any, int]:
+    """Run a `loop` around `adam_chunk`, with `size` normals a draw.
+
+    Returns the mean of the parameters over the second half, and the number of steps taken.
+    """
+    parameters = jax.tree.map(lambda x: x.astype(traced.dtype), parameters)
+    zero, chunks = jax.tree.map(np.zeros_like, parameters), math.ceil(n_steps / CHUNK)
+    state = parameters, optax.ScaleByAdamState(np.int32(0), zero, zero), parameters
+    for done in range(1, chunks + 1):
+        inputs = _step_noise(size, traced.dtype, rng), traced.draw_rows(rng, (CHUNK,))
+        weight = 1 / max(done - chunks // 2, 1)
+        jax.block_until_ready(state)  # or the clock would not see the work that is queued
+        state = traced.run(loop, fixed, (state, inputs, rate, weight), **static)
+        traced.count(CHUNK * inputs[0].shape[1])
+        if budget.expired:
+            break
+    return jax.tree.map(lambda x: np.asarray(x, dtype=float), state[2]), done * CHUNK
+
+
+def adam_chunk(
+    loss: Callable[..., Any], state: Any, inputs: Any, rate: float, weight: float
+) -> Any:
+    """Steps on ``loss(parameters, z, rows)``. Their mean enters the running one with `weight`."""
+
+    def step(carry: Any, now: Any) -> Any:
+        parameters, moments, total = carry
+        slopes = jax.grad(loss)(parameters, *now)
+        slopes = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), slopes)
+        updates, moments = _ADAM.update(slopes, moments)
+        parameters = jax.tree.map(lambda x, update: x - rate * update, parameters, updates)
+        return (parameters, moments, jax.tree.map(jnp.add, total, parameters)), None
+
+    start = *state[:2], jax.tree.map(jnp.zeros_like, state[0])
+    (parameters, moments, total), _ = jax.lax.scan(step, start, inputs)
+    mean = jax.tree.map(lambda old, x: old + weight * (x / CHUNK - old), state[2], total)
+    return parameters, moments, mean
+
+
+def _step_noise(dim: int, dtype: Any, rng: np.random.Generator) -> Array:
     """Standard normals shaped (step, draw, dim): opposite pairs, or one draw for a large model.
 
     There, drawing would cost as much as the gradient, so the steps of a chunk take different
@@ -159,23 +177,13 @@ def _factor(spread: Any, xp: Any = jnp) -> Any:
     return xp.diag(xp.exp(xp.diag(spread))) + xp.tril(spread, -1) / math.sqrt(len(spread))
 
 
-def _ascend(
-    terms: Terms,
-    data: Any,
-    frames: tuple[Gaussian, Gaussian],
-    state: Any,
-    noise: jax.Array,
-    rows: jax.Array | None,
-    rate: float,
-    weight: float,
-) -> Any:
-    """A chunk of Adam steps. Its mean parameters enter the running average with `weight`."""
-    gaussian, steering = frames
+def _ascend(terms: Terms, data: Any, maps: tuple[Affine, Affine], chunk: Any) -> Any:
+    gaussian, steering = maps
 
     def loss(parameters: Any, z: jax.Array, batch: jax.Array | None) -> jax.Array:
         shift, factor = parameters[0], _factor(parameters[1])
-        offsets = Gaussian(0, factor).stretch(z)
-        points = steering.place(shift) + gaussian.stretch(offsets)
+        offsets = Affine(0, factor).linear(z)
+        points = steering.to_x(shift) + gaussian.linear(offsets)
         slope = jax.vmap(jax.grad(lambda x: jnp.add(*terms(x, data, batch))))
         slopes = slope(jax.lax.stop_gradient(points))
         # The path derivative of −log q: with it the gradient has no noise at a perfect fit.
@@ -187,14 +195,4 @@ def _ascend(
         slopes, push = (jax.lax.stop_gradient(jnp.where(usable, x, 0)) for x in (slopes, push))
         return -(slopes * points + push * offsets).sum() / len(z)
 
-    def step(carry: Any, inputs: Any) -> Any:
-        parameters, adam, total = carry
-        updates, adam = _ADAM.update(jax.grad(loss)(parameters, *inputs), adam)
-        parameters = jax.tree.map(lambda x, update: x - rate * update, parameters, updates)
-        return (parameters, adam, jax.tree.map(jnp.add, total, parameters)), None
-
-    parameters, adam, average = state
-    start = (parameters, adam, jax.tree.map(jnp.zeros_like, parameters))
-    (parameters, adam, total), _ = jax.lax.scan(step, start, (noise, rows))
-    average = jax.tree.map(lambda old, x: old + weight * (x / len(noise) - old), average, total)
-    return parameters, adam, average
+    return adam_chunk(loss, *chunk)

@@ -10,12 +10,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 
 from marglik.compat import Array
-from marglik.frontend.backends.minibatch import Density, Terms
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint as exact_log_joint
-from marglik.numerics.variational.starts import Gaussian
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.variational.traced import Terms, Traced
 
 CHUNK_STEPS, CHUNK_ELEMENTS = 50, 2**21  # bounds on one call of the compiled loop
 POWER_STEPS = 8  # of the power method at each checkpoint; it carries on from the last one
@@ -27,41 +28,86 @@ STEP_LIMITS = {"exact": 1.0, "hutchinson": 0.683802}
 
 
 @dataclass(frozen=True)
-class Path:
+class Run:
     """What a run recorded. Arrays by step include step 0, the start.
 
     Attributes
     ----------
+    initial_entropy
+        One term per chain, −log q₀, in whitened coordinates.
     log_joint
         (step, chain), on all the data. NaN where it was not `evaluated`.
     log_volume
         (step − 1, chain): log det(I − αH) of each step, or its stochastic lower bound.
-    stiffness
+    stiffnesses
         (step − 1, chain): α times the largest curvature; 0 where it was not measured.
     positions
         The points at each checkpoint that was reached.
     """
 
+    descent: Descent
+    initial_entropy: Array
     step_sizes: Array
     log_joint: Array
     evaluated: Array
     log_volume: Array
-    stiffness: Array
+    stiffnesses: Array
     positions: dict[int, Array]
+
+    def lost(self, last: int) -> Array:
+        """A mask of the chains that met a non-finite value by step `last`."""
+        values = self.log_joint[: last + 1][self.evaluated[: last + 1]]
+        return ~(np.isfinite(values).all(axis=0) & np.isfinite(self.log_volume[:last]).all(axis=0))
+
+    def stiffness(self, last: int) -> float:
+        """The largest step size times curvature that was seen before step `last`."""
+        seen = self.stiffnesses[:last]
+        return float(np.where(np.isnan(seen), np.inf, seen).max(initial=0))
+
+    def entropy(self, chains: Array) -> Array:
+        """One term per step and chain, whose mean over the chains bounds the entropy.
+
+        Noise adds entropy by the entropy-power inequality. That recursion is convex, so it is
+        applied to the mean; each chain's term is the mean plus its influence, to first order,
+        which is what a standard error needs.
+        """
+        dim = len(self.descent.affine.center)
+        terms = [self.initial_entropy[chains]]
+        for step_size, change in zip(self.step_sizes, self.log_volume[:, chains], strict=True):
+            term = terms[-1] + change
+            if self.descent.noisy:
+                before = 2 * term.mean() / dim
+                after = np.logaddexp(before, math.log(4 * math.pi * math.e * step_size))
+                term = dim / 2 * after + np.exp(before - after) * (term - term.mean())
+            terms.append(term)
+        return np.array(terms) + self.descent.affine.log_det
+
+    def curves(self, last: int = 0) -> xr.Dataset:
+        """The bound and its parts by step and chain, without the chains lost by step `last`."""
+        chains = ~self.lost(last)
+        chains = chains if chains.sum() > 1 else np.ones_like(chains)
+        with np.errstate(all="ignore"):
+            entropy = self.entropy(chains)[self.evaluated]
+            log_joint = self.log_joint[self.evaluated][:, chains]
+            parts = {"bound": log_joint + entropy, "entropy": entropy, "log_joint": log_joint}
+        return xr.Dataset(
+            {name: (("step", "chain"), values) for name, values in parts.items()},
+            {"step": np.flatnonzero(self.evaluated)},
+        )
 
 
 @dataclass(frozen=True)
-class Mover:
-    """The steps ``z ← z − α∇U + √(2α)·noise`` in the coordinates of `frame`."""
+class Descent:
+    """The steps ``z ← z − α∇U + √(2α)·noise`` in the coordinates of `affine`."""
 
-    density: Density
-    frame: Gaussian
+    traced: Traced
+    affine: Affine
     entropy: str
     noisy: bool
 
     def curvature(self, points: Array, rng: np.random.Generator) -> Array:
         """The largest curvature at each point, in absolute value."""
-        z, probes = self.frame.locate(points), rng.standard_normal(points.shape)
+        z, probes = self.affine.to_z(points), rng.standard_normal(points.shape)
         step_size = 1e-6  # sets only the width of the finite differences
         for _ in range(3):
             stiffness, probes = self._stiffness(z, probes, step_size, rng)
@@ -72,28 +118,28 @@ class Mover:
 
     def run(
         self,
-        points: Array,
+        start: tuple[Array, Array],
         step_sizes: Array,
         checkpoints: Array,
         rng: np.random.Generator,
         budget: Budget,
-        give_up: bool = False,
-    ) -> Path:
-        """Take the steps, or stop at a checkpoint if time is up.
+        give_up: bool,
+    ) -> Run:
+        """Step from points drawn with known log density; stop at a checkpoint if time is up.
 
         With `give_up`, also stop as soon as the step condition has failed.
         """
-        target, n_steps = self.density.target, len(step_sizes)
+        (points, log_q), density, n_steps = start, self.traced.density, len(step_sizes)
         log_joint = np.full((n_steps + 1, len(points)), np.nan)
         log_volume, stiffness = np.zeros((2, n_steps, len(points)))
-        evaluated = np.full(n_steps + 1, self.density.is_exact)
-        z: Any = self.frame.locate(points).astype(self.density.dtype)
+        evaluated = np.full(n_steps + 1, self.traced.is_exact)
+        z: Any = self.affine.to_z(points).astype(self.traced.dtype)
         probes, positions = rng.standard_normal(points.shape), {0: points}
         size = chunk_size(points)
         every = math.ceil(len(checkpoints) / CURVATURE_CHECKS)
 
         def evaluate(step: int) -> None:
-            log_joint[step] = exact_log_joint(target, positions[step])
+            log_joint[step] = exact_log_joint(density, positions[step])
             evaluated[step] = True
 
         step = 0
@@ -107,10 +153,10 @@ class Mover:
                 span = slice(step, step := min(step + size, stop))
                 z, (values, log_volume[span], measured) = self.chunk(z, step_sizes[span], size, rng)
                 stiffness[span] = np.maximum(stiffness[span], measured)
-                if self.density.is_exact:
-                    log_joint[span] = values - target.log_prior_mass
+                if self.traced.is_exact:
+                    log_joint[span] = values - self.traced.log_prior_mass
             with np.errstate(invalid="ignore", over="ignore"):
-                positions[step] = self.frame.place(np.asarray(z, dtype=float))
+                positions[step] = self.affine.to_x(np.asarray(z, dtype=float))
             budget.report("Taking gradient steps", step / n_steps)
             failed = not (stiffness[first:step] < STEP_LIMITS[self.entropy]).all()
             if budget.expired or (give_up and failed):
@@ -119,46 +165,36 @@ class Mover:
         if self.entropy == "hutchinson":
             last = self._stiffness(z, probes, step_sizes[step - 1], rng)[0]
             stiffness[step - 1] = np.maximum(stiffness[step - 1], last)
-        return Path(
-            step_sizes[:step],
-            log_joint[: step + 1],
-            evaluated[: step + 1],
-            log_volume[:step],
-            stiffness[:step],
-            positions,
-        )
+        records = log_joint[: step + 1], evaluated[: step + 1], log_volume[:step], stiffness[:step]
+        return Run(self, -log_q - self.affine.log_det, step_sizes[:step], *records, positions)
 
     def chunk(self, z: Any, step_sizes: Array, size: int, rng: np.random.Generator) -> Any:
         """Up to `size` steps. Inputs are padded to that, so that the loop compiles once."""
-        count, dtype, exact = len(step_sizes), self.density.dtype, self.entropy == "exact"
+        count, dtype, exact = len(step_sizes), self.traced.dtype, self.entropy == "exact"
         noise, signs = np.zeros((size, *z.shape), dtype), None
         if self.noisy:
             rng.standard_normal(out=noise[:count], dtype=dtype)  # type: ignore[call-overload]
         if not exact:
             signs = np.zeros(noise.shape, dtype=bool)
             signs[:count] = rng.integers(2, size=(count, *z.shape), dtype=bool)
-        rows = self.density.draw_rows(rng, (size, len(z)))
+        rows = self.traced.draw_rows(rng, (size, len(z)))
         inputs = (np.resize(step_sizes, size).astype(dtype), noise, signs, rows)
-        z, records = self.density.run(_advance, self.frame, z, inputs, count, **self._options)
-        self._count(count * len(z), z.shape[1] if exact else 1)
+        work = {"points": count * len(z), "products": z.shape[1] if exact else 1}
+        z, records = self._loop(_advance, z, inputs, count, **work)
         return z, np.asarray(records)[:count].swapaxes(0, 1)
 
     def _stiffness(
         self, z: Any, probes: Any, step_size: float, rng: np.random.Generator
     ) -> tuple[Array, Any]:
-        rows, dtype = self.density.draw_rows(rng, (len(z),)), self.density.dtype
+        rows, dtype = self.traced.draw_rows(rng, (len(z),)), self.traced.dtype
         arguments = (np.asarray(x, dtype) for x in (z, probes, step_size))
-        norms, probes = self.density.run(_power, self.frame, *arguments, rows, **self._options)
-        self._count(POWER_STEPS * len(z), 1)
+        norms, probes = self._loop(_power, *arguments, rows, points=POWER_STEPS * len(z))
         return np.asarray(norms, dtype=float), probes
 
-    @property
-    def _options(self) -> dict[str, bool]:
-        return {"differences": self.density.is_exact}
-
-    def _count(self, points: int, products: int) -> None:
-        """A product with the Hessian counts as two gradients."""
-        self.density.count(points * (1 + 2 * products))
+    def _loop(self, loop: Any, *arguments: Any, points: int, products: int = 1) -> Any:
+        """Run it, counting a product with the Hessian as two gradients."""
+        self.traced.count(points * (1 + 2 * products))
+        return self.traced.run(loop, self.affine, *arguments, differences=self.traced.is_exact)
 
 
 def chunk_size(points: Array) -> int:
@@ -185,24 +221,23 @@ def _expand(
     return values[0], gradients[0], step_size * (ahead - behind) / (2 * width)
 
 
-def _energy(terms: Terms, data: Any, frame: Gaussian, rows: Any, z: jax.Array) -> jax.Array:
-    return -jnp.add(*terms(frame.place(z), data, rows))
+def _energy(terms: Terms, data: Any, affine: Affine, rows: Any, z: jax.Array) -> jax.Array:
+    return -jnp.add(*terms(affine.to_x(z), data, rows))
 
 
 def _advance(
     terms: Terms,
     data: Any,
-    frame: Gaussian,
+    affine: Affine,
     start: jax.Array,
     inputs: Any,
     count: int,
-    *,
     differences: bool,
 ) -> tuple[jax.Array, jax.Array]:
     """Take `count` steps, recording the log joint, change of volume and stiffness before each."""
 
     def move(z: jax.Array, step_size: Any, noise: Any, signs: Any, rows: Any) -> Any:
-        energy = partial(_energy, terms, data, frame, rows)
+        energy = partial(_energy, terms, data, affine, rows)
         directions = jnp.eye(len(z)) if signs is None else jnp.where(signs, 1.0, -1.0)[None]
         value, gradient, products = _expand(energy, z, directions, step_size, differences)
         if signs is None:
@@ -226,18 +261,17 @@ def _advance(
 def _power(
     terms: Terms,
     data: Any,
-    frame: Gaussian,
+    affine: Affine,
     points: jax.Array,
     probes: jax.Array,
     step_size: Any,
     rows: Any,
-    *,
     differences: bool,
 ) -> tuple[jax.Array, jax.Array]:
     """The power method for the largest eigenvalue of αH in absolute value, at each point."""
 
     def iterate(z: jax.Array, probe: jax.Array, batch: Any) -> Any:
-        energy = partial(_energy, terms, data, frame, batch)
+        energy = partial(_energy, terms, data, affine, batch)
 
         def step(_: int, carry: Any) -> Any:
             product = _expand(energy, z, carry[1][None], step_size, differences)[2][0]

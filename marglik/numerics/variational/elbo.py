@@ -12,13 +12,14 @@ import xarray as xr
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
-from marglik.frontend import Target
 from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density, log_joint
+from marglik.numerics.proposals.affine import Affine
 from marglik.results import Check
 
 SCORING_ELEMENTS = 2**30  # bound on draws times coordinates times rows in one score
 DRAW_ELEMENTS = 2**22  # bound on draws times coordinates held at once
-MOST_BATCHES = 32  # of fresh draws, however far the standard error is from its target
+MOST_BATCHES = 32  # of fresh draws, however far the standard error is from its density
 GROWTH = 1.5  # of a stage's length, each time the rate falls
 
 Q = TypeVar("Q")
@@ -134,27 +135,27 @@ def climb(
     return Fit(q, steps, bounds, gain, tolerance)
 
 
-def affordable_draws(target: Target, most: int, least: int) -> int:
+def affordable_draws(density: Density, most: int, least: int) -> int:
     """How many draws one score may take."""
-    cost = target.dim * max(target.n_observations, 1)
+    cost = density.dim * max(density.n_observations, 1)
     return int(np.clip(SCORING_ELEMENTS // cost, least, most))
 
 
-def fresh_bound(
-    target: Target,
-    log_densities: Callable[[Array], tuple[Array, Array]],
-    rng: np.random.Generator,
-    budget: Budget,
-) -> Bound:
-    """The bound from draws that played no part in the fit.
+def bound_of(density: Density, q: Affine, z: Array) -> Bound:
+    """The bound of a Gaussian, on all the data and in float64, at its draws ``q.to_x(z)``."""
+    return Bound.of(log_joint(density, q.to_x(z)), q.log_density(z))
 
-    `log_densities` takes standard normals to the log joint and log q at their points.
-    """
-    size = affordable_draws(target, max(min(4096, DRAW_ELEMENTS // target.dim), 8), 8)
-    batches = []
-    for done in range(1, 4 * affordable_draws(target, MOST_BATCHES // 4, 2) + 1):
-        batches.append(log_densities(rng.standard_normal((size, target.dim))))
-        bound = Bound.of(*np.concatenate(batches, axis=1))
-        if budget.expired or (bound.se <= budget.target_se and done * size >= 16):
-            break
-    return bound
+
+def fresh_bound(density: Density, q: Affine, rng: np.random.Generator, budget: Budget) -> Bound:
+    """The bound from draws that played no part in the fit."""
+    size = affordable_draws(density, max(min(4096, DRAW_ELEMENTS // density.dim), 8), 8)
+    most = 4 * size * affordable_draws(density, MOST_BATCHES // 4, 2)
+    parts: list[tuple[Array, Array]] = []
+
+    def bound() -> Bound:
+        return Bound.of(*np.concatenate(parts, axis=1))
+
+    for n in budget.batches("Scoring the bound", lambda: bound().se, max(size, 16), most, size):
+        z = rng.standard_normal((n, density.dim))
+        parts.append((log_joint(density, q.to_x(z)), q.log_density(z)))
+    return bound()

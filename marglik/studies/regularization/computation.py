@@ -78,7 +78,9 @@ def _ridge(settings: Settings) -> xr.Dataset:
             result, record = recorded(model, method, seed, target_se=0.05, **options)
             if label == "exact":
                 draws = compat.groups(result.idata)["posterior"]["beta"].to_numpy()[0]
-                scores, _ = predictive.log_predictive(predictive.pointwise(unseen, draws), 1)
+                scores, _ = predictive.log_predictive(
+                    predictive.pointwise(unseen.density, draws), 1
+                )
                 record["test_score"] = scores.mean()
             records.append({"method": label, "sd": sd, **record})
     return table_of(pd.DataFrame(records), ["method", "sd"]).sel({"method": labels})

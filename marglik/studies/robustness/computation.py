@@ -13,7 +13,8 @@ import xarray as xr
 from marglik.compat import Array
 from marglik.datasets import Images
 from marglik.frontend import Target
-from marglik.frontend.backends.minibatch import Density, Terms
+from marglik.frontend.minibatch import traced
+from marglik.numerics.variational.traced import Terms
 from marglik.studies._networks import HIDDEN, classifier, fitting, peak, recorded, tested
 from marglik.study import Results, Settings
 
@@ -60,10 +61,10 @@ def _damaged(settings: Settings, prior_sd: float, n_steps: int) -> xr.Dataset:
     for replicate in range(2 if settings.quick else 3):
         rng = settings.rng("fit", prior_sd, replicate)
         if np.isinf(prior_sd):
-            density = Density(target, options["batch_size"], options["dtype"])
-            rows = density.draw_rows(rng, (options["max_steps"],))
-            start = rng.normal(0, INITIAL_SD, target.dim).astype(density.dtype)
-            center, sd = np.asarray(density.run(_most_likely, start, rows), dtype=float), None
+            loops = traced(target, options["batch_size"], options["dtype"])
+            rows = loops.draw_rows(rng, (options["max_steps"],))
+            start = rng.normal(0, INITIAL_SD, target.dim).astype(loops.dtype)
+            center, sd = np.asarray(loops.run(_most_likely, start, rows), dtype=float), None
         else:
             pm.set_data({"prior_sd": prior_sd}, model=target.model)
             details = recorded(target.model, "advi", rng, **options)[0].details

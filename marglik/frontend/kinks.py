@@ -7,21 +7,28 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor import scalar as ps
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors, io_toposort, walk
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Max, Min
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.sort import SortOp
 
 from marglik.compat import Array
 from marglik.frontend.graph.numpy_mode import Batched
-from marglik.frontend.graph.terms import Tensor
+from marglik.frontend.graph.ops import Tensor, does
 from marglik.frontend.target import Target
 
 HALVINGS = 40
 PAIRS = 3  # crossings that are examined for each operation
 RELATIVE_JUMP = 1e-6  # the pieces of a smooth special function meet more closely than this
 
-_TWO_SIDED = ("Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum")
-_CORNERS = ("Abs", "Clip", "Max", "Min", *_TWO_SIDED)
+_EXTREMES = ps.Maximum, ps.Minimum, ps.Clip, Max, Min
+_ROUNDINGS = ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero
 
 
 def count_kinks(target: Target, points: Array) -> int:
@@ -77,56 +84,44 @@ def _dependent(point: Tensor, outputs: Sequence[Tensor]) -> Iterator[Any]:
 
     def sources(variable: Tensor) -> Sequence[Tensor]:
         node = variable.owner
-        return node and node.inputs[: 1 if operation(node) == "CheckParameterValue" else None]
+        return node and node.inputs[: 1 if does(node, CheckParameterValue) else None]
 
     varying, needed = {point}, {variable.owner for variable in walk(outputs, sources)}
     for node in filter(needed.__contains__, io_toposort([], outputs)):
-        if not varying.isdisjoint(node.inputs) and operation(node) not in ("Shape", "Shape_i"):
+        if not varying.isdisjoint(node.inputs) and not does(node, Shape, Shape_i):
             varying.update(node.outputs)
-            if operation(node) != "Switch" or node.inputs[0] in varying:
+            if not does(node, ps.Switch) or node.inputs[0] in varying:
                 yield node
-
-
-def operation(node: Any) -> str:
-    """The kind of operation, looking through elementwise and batched wrappers."""
-    op = node.op
-    inner = op.scalar_op if type(op).__name__ == "Elemwise" else getattr(op, "core_op", op)
-    return type(inner).__name__
 
 
 def _choice(node: Any) -> Tensor | None:
     """A value that changes where the node changes branch, or None if it has one branch."""
-    name, inputs = operation(node), node.inputs
-    if name in ("Abs", "Sign"):
+    inputs, result = node.inputs, node.outputs[0]
+    if does(node, ps.Abs, ps.Sign):
         return inputs[0] > 0
-    if name == "Sqrt" and inputs[0].owner and operation(inputs[0].owner) in ("Sqr", "Pow"):
+    if does(node, ps.Sqrt) and does(inputs[0].owner, ps.Sqr, ps.Pow):
         return inputs[0].owner.inputs[0] > 0
-    if name in (*_TWO_SIDED, "Clip", "Max", "Min"):
-        result = node.outputs[0]
-        if name in ("Max", "Min"):
-            axis = node.op.axis
-            result = result if axis is None else pt.expand_dims(result, axis)
-        return pt.eq(inputs[0], result)
-    if name == "Switch":
+    if does(node, *_EXTREMES):
+        axis = getattr(node.op, "axis", None)
+        return pt.eq(inputs[0], result if axis is None else pt.expand_dims(result, axis))
+    if does(node, ps.Switch):
         return None if any(map(_is_wall, inputs[1:])) else inputs[0]
-    if name == "SortOp":
-        return pt.argsort(*inputs[:1])
-    if name in ("Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero"):
-        return node.outputs[0]
-    if name == "Mul":  # as in x * (x > 0)
+    if does(node, SortOp):
+        return pt.argsort(inputs[0])
+    if does(node, ps.Mul):  # as in x * (x > 0)
         return next((v for v in inputs if v.dtype == "bool" and v.owner), None)
-    return None
+    return result if does(node, *_ROUNDINGS) else None
 
 
 def _is_wall(value: Tensor) -> bool:
     """Whether a branch is the constant −inf that marks the end of a support."""
-    while value.owner and isinstance(value.owner.op, DimShuffle):
+    while does(value.owner, DimShuffle):
         value = value.owner.inputs[0]
     return isinstance(value, Constant) and bool(np.all(value.data == -np.inf))
 
 
 def _hides_corner(node: Any) -> bool:
-    if operation(node) not in ("Scan", "OpFromGraph"):
-        return False
-    inner = ancestors(getattr(node.op, "core_op", node.op).inner_outputs)
-    return any(operation(v.owner) in _CORNERS or _hides_corner(v.owner) for v in inner if v.owner)
+    """OpFromGraph's subclasses are PyTensor's own functions, such as softmax, and are smooth."""
+    op = node and getattr(node.op, "core_op", node.op)
+    inner = ancestors(op.inner_outputs) if type(op) in (Scan, OpFromGraph) else ()
+    return any(does(v.owner, ps.Abs, *_EXTREMES) or _hides_corner(v.owner) for v in inner)

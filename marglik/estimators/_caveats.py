@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from marglik.errors import quoted
-from marglik.frontend.target import Target
+from marglik.frontend import Target
 from marglik.results import Check
 
 FLOAT32_ROWS = 10_000  # rounding costs about 1e-7 nats an observation, all in one direction
@@ -18,13 +18,15 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
             f"The Potential {quoted(likelihood)} was counted as likelihood; "
             "list it in prior_potentials if it belongs to the prior."
         )
-    if lacking := target.compiled.audit.unnormalised_observed:
+    if lacking := target.structure.unnormalised_observed:
         advice = f"PyMC's density of {quoted(lacking)} lacks a constant; observe a pm.MvNormal."
         checks.append(Check.at_most("unnormalised likelihoods", len(lacking), 0, advice))
     if any(rv.dtype == "float32" for rv in model.basic_RVs):
         rows = sum(values.size for values in target.observed.values())
         advice = "Rounding adds up over this many observations; build the model in float64."
         checks.append(Check.at_most("float32 observations", rows, FLOAT32_ROWS, advice))
-    if summed := target.compiled.summed_out:
+    if summed := target.structure.summed_out:
         notes.append(f"{quoted(summed)} was summed out, and has no draws in idata.")
+    if cause := target.fallback:
+        notes.append(f"JAX cannot run this model ({cause}), so NumPy did, which is far slower.")
     return checks, notes

@@ -1,0 +1,102 @@
+"""What several estimators share: their refusals, and the way from a route to an Estimate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from marglik import routes
+from marglik.compat import InferenceData
+from marglik.errors import EvidenceError, quoted
+from marglik.frontend import Target
+from marglik.frontend.trace import read_trace
+from marglik.numerics.budget import Budget
+from marglik.numerics.integral import Integral
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.variational.elbo import DRAW_ELEMENTS, Fit, fresh_bound
+from marglik.results import Estimate
+from marglik.results.display import shortfall
+from marglik.routes import from_draws, no_parameters
+from marglik.routes.route import Route
+
+
+def by_route(
+    target: Target, method: str, rng: np.random.Generator, budget: Budget, *route: Route
+) -> Estimate:
+    """The evidence by one route, which a model without parameters does not need."""
+    result = routes.integrate(target.density, rng, budget, [no_parameters.ROUTE, *route])
+    return as_estimate(target, result, method)
+
+
+def by_draws(
+    target: Target, method: str, rng: np.random.Generator, budget: Budget, idata: InferenceData
+) -> Estimate:
+    """The evidence from the user's draws, which are handed back as the posterior."""
+    trace = read_trace(target, idata, rng)
+    result = by_route(target, method, rng, budget, from_draws.route(trace))
+    return replace(result, idata=target.to_idata(trace.points, "chains"))
+
+
+def as_estimate(target: Target, result: Integral, method: str) -> Estimate:
+    """What a user sees of an integral."""
+    return Estimate(
+        value=result.value,
+        se=result.se,
+        kind="consistent" if target.dim else "exact",
+        method=method,
+        checks=result.checks,
+        notes=result.notes,
+        idata=target.to_idata(result.draws[None], "resampled"),
+        details=route_details(result),
+    )
+
+
+def route_details(result: Integral) -> xr.Dataset:
+    """Each route that was tried: whether it gave the result, and the checks that it failed."""
+    columns = {
+        "route_used": ("route", [name == result.route for name in result.tried]),
+        "route_failures": ("route", ["; ".join(map(shortfall, x)) for x in result.tried.values()]),
+    }
+    return xr.Dataset(columns, {"route": list(result.tried)})
+
+
+def by_gaussian(
+    target: Target, method: str, fit: Fit[Any], q: Affine, rng: np.random.Generator, budget: Budget
+) -> Estimate:
+    """The bound of the Gaussian that a fit ended with, from fresh draws."""
+    bound = fresh_bound(target.density, q, rng, budget)
+    n_draws = max(min(1000, DRAW_ELEMENTS // target.dim), 16)
+    return Estimate(
+        value=bound.value,
+        se=bound.se if np.isfinite(bound.se) else None,
+        kind="lower bound",
+        method=method,
+        checks=fit.checks(bound),
+        idata=target.to_idata(q.to_x(rng.standard_normal((1, n_draws, target.dim))), "approximate"),
+        details=fit.curves(),
+    )
+
+
+def refuse_without_observations(target: Target, method: str) -> None:
+    """Refuse a model whose data cannot be left out one by one."""
+    if not target.model.observed_RVs:
+        raise EvidenceError(
+            f"{method!r} needs observed variables, and this model's data enter only through "
+            "Potentials; use pm.CustomDist with observed=, or compare by evidence."
+        )
+
+
+def refuse_unless_continuous(target: Target, method: str) -> None:
+    """Refuse a model that gradient steps cannot explore."""
+    if discrete := [block.name for block in target.structure.blocks if block.discrete]:
+        raise EvidenceError(
+            f"{method!r} follows gradients, which cannot move the discrete variable "
+            f"{quoted(discrete)}; use method='auto'."
+        )
+    if target.dim == 0:
+        raise EvidenceError(
+            f"{method!r} has no continuous variable to integrate over; use method='auto'."
+        )

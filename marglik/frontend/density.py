@@ -1,0 +1,66 @@
+"""The `Density` of a PyMC model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.errors import EvidenceError
+from marglik.frontend.compiled import Compiled
+from marglik.numerics.density import LIMIT, PriorDraws
+
+
+def _lazily(path: str) -> Any:
+    """A member of `Compiled`, which is built only when some method asks for it."""
+    return property(attrgetter(f"compiled.{path}"))
+
+
+@dataclass(frozen=True, eq=False)
+class ModelDensity:
+    """See `Density`. `work` counts the ``"values"`` and ``"gradients"`` that it evaluates."""
+
+    compiled: Compiled
+    work: Counter[str]
+
+    structure = _lazily("structure")
+    dim = _lazily("graph.dim")
+    n_observations = _lazily("graph.n_rows")
+    has_gradient = _lazily("backend.has_gradient")
+    cost = _lazily("backend.cost")
+    initial_point = _lazily("initial_point")
+
+    def log_densities(self, points: Array, rows: Array | None = None) -> tuple[Array, Array]:
+        self.work["values"] += len(points)
+        both = self.compiled.backend.values(points, rows)
+        return both[:, 0], both[:, 1]
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        if not self.has_gradient:
+            raise EvidenceError("The model has an Op with no gradient; use method='auto'.")
+        self.work["gradients"] += len(points)
+        out = self.compiled.backend.gradients(points, (prior, likelihood), rows)
+        return out[:, 0], out[:, 1], out[:, 2:]
+
+    def pointwise(self, points: Array) -> Array:
+        return self.compiled.backend.pointwise(points)
+
+    def terms(self, points: Array) -> dict[str, Array]:
+        return self.compiled.graph.terms_at(points)
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
+        named, clipped = self.compiled.sampler(n, rng), np.zeros(n, dtype=bool)
+        for name in (block.name for block in self.structure.blocks if block.positive):
+            underflow = (named[name] >= 0) & (named[name] < np.exp(-LIMIT))
+            named[name] = np.where(underflow, np.exp(-LIMIT), named[name])
+            clipped |= underflow.reshape(n, -1).any(axis=1)
+        points = self.compiled.naming.from_named(named, rng) if self.dim else np.empty((n, 0))
+        overflow = np.isinf(points)
+        points = np.where(overflow, np.sign(points) * LIMIT, points)
+        return PriorDraws(points, clipped | overflow.any(axis=1))

@@ -1,0 +1,94 @@
+"""Reading posterior draws that the user already has."""
+
+from __future__ import annotations
+
+import numpy as np
+import xarray as xr
+
+from marglik import compat
+from marglik.compat import Array, InferenceData
+from marglik.errors import EvidenceError, quoted
+from marglik.frontend.target import Target
+from marglik.numerics.density import log_joint
+from marglik.numerics.diagnostics.mixing import Trace, mixing_checks, some_rows
+from marglik.results import Check
+
+MIN_DRAWS = 100  # in each chain
+SAMPLE_AGAIN = "sample this model again, or leave idata out"
+
+
+@np.errstate(all="ignore")
+def read_trace(
+    target: Target, idata: InferenceData, rng: np.random.Generator, by_predictions: bool = False
+) -> Trace:
+    """Match draws to the model by name, and refuse them if they come from another one.
+
+    With `by_predictions`, mixing is judged on the rows' log likelihoods, not on the parameters.
+    """
+    groups = compat.groups(idata) if compat.is_container(idata) else {}
+    if "posterior" not in groups:
+        raise EvidenceError("idata has no posterior group; pass what pm.sample returned.")
+    posterior = groups["posterior"]
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    if shape[1] < MIN_DRAWS:
+        raise EvidenceError(f"idata has {shape[1]} draws a chain; sample at least {MIN_DRAWS}.")
+    _refuse_other_data(target, groups.get("observed_data", xr.Dataset()))
+
+    wanted = [block.name for block in target.structure.blocks if block.name in posterior]
+    named = {name: _flat(target, posterior[name]) for name in wanted}
+    points = target.from_named(named, rng)
+    heights = log_joint(target.density, points).reshape(shape)
+    if not np.isfinite(heights).all():
+        raise EvidenceError(
+            f"Some draws in idata have zero density under this model; {SAMPLE_AGAIN}."
+        )
+
+    points = points.reshape(*shape, target.dim)
+    stats = groups.get("sample_stats", xr.Dataset())
+    _refuse_other_density(target, heights, stats)
+    watched = some_rows(target.density, points) if by_predictions else points
+    checks = mixing_checks(watched, heights, posterior.attrs.get("sampling") in (None, "chains"))
+    if "diverging" in stats:
+        advice = "The sampler missed some mass; raise target_accept, or leave idata out."
+        checks.append(Check.at_most("divergences", int(stats["diverging"].sum()), 0, advice))
+    return Trace(points, heights, checks[0].value, tuple(checks))
+
+
+def _flat(target: Target, draws: xr.DataArray) -> Array:
+    """Draws along one axis, with the model's dims in the model's order where they are named."""
+    dims = [dim for dim in target.model.named_vars_to_dims.get(draws.name, ()) if dim in draws.dims]
+    ordered = draws.transpose("chain", "draw", *(dims if len(dims) == draws.ndim - 2 else [...]))
+    return ordered.to_numpy().reshape(-1, *ordered.shape[2:])
+
+
+def _refuse_other_data(target: Target, observed: xr.Dataset) -> None:
+    other = [
+        name
+        for name, values in target.observed.items()
+        if name in observed
+        and not (
+            observed[name].size == values.size
+            and np.allclose(np.sort(observed[name], None), np.sort(values, None), rtol=1e-6, atol=0)
+        )
+    ]
+    if other:
+        raise EvidenceError(
+            f"idata was sampled with other data for {quoted(other)}; {SAMPLE_AGAIN}."
+        )
+
+
+def _refuse_other_density(target: Target, heights: Array, stats: xr.Dataset) -> None:
+    """Compare with the log density that the sampler stored, where it is the same quantity."""
+    name = next((name for name in ("lp", "logp") if name in stats), None)
+    if name is None or stats[name].shape != heights.shape or target.model.discrete_value_vars:
+        return
+    compound = {"accepted", "nstep_in"} & set(stats)  # other steps moved on after it was stored
+    if compound or any(block.circular for block in target.structure.blocks):
+        return
+    stored = stats[name].transpose("chain", "draw").to_numpy()
+    # NumPyro stores it negated. A constant offset is the same posterior, and so does no harm.
+    if min(np.std(heights - stored), np.std(heights + stored)) > 0.02:
+        raise EvidenceError(
+            "The log density stored in idata is not this model's, so its draws come from another "
+            f"model or other data; {SAMPLE_AGAIN}."
+        )

@@ -1,0 +1,66 @@
+"""Whether Markov chains have mixed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from marglik import compat
+from marglik.compat import Array
+from marglik.numerics.density import Density, log_joint
+from marglik.results import Check
+
+# Vehtari and others (2021) ask for 400 and 1.01 of each quantity; these are for the worst of many.
+LEAST_ESS, R_HAT = 200, 1.02
+ROUGH_R_HAT = 1.1  # the older limit, for the short, thinned chains of `sgld`
+MAX_COORDINATES, MAX_ROWS, MAX_CHAINS = 100, 20, 8  # that are diagnosed, as ArviZ takes each alone
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Draws shaped (chain, draw, dim), their log joint density, and their diagnostics."""
+
+    points: Array
+    heights: Array
+    n_effective: float
+    checks: tuple[Check, ...]
+
+
+def mixing_checks(watched: Array, heights: Array, are_chains: bool) -> list[Check]:
+    """The worst ESS and R-hat of the log density and of quantities shaped (chain, draw, any)."""
+    stride = -(-watched.shape[2] // MAX_COORDINATES)
+    series = [heights, *np.moveaxis(watched[:, :, ::stride], 2, 0)]
+    if len(heights) == 1:  # its two halves stand in for two chains
+        series = [x[0, : x.size // 2 * 2].reshape(2, -1) for x in series]
+    longer, ess = "sample for longer, or leave idata out.", np.min(list(map(compat.ess, series)))
+    checks = [Check.at_least("ESS", ess, LEAST_ESS, f"Too few draws are independent; {longer}")]
+    if are_chains:
+        r_hat = np.max(list(map(compat.rhat, series)))
+        checks.append(Check.at_most("R-hat", r_hat, R_HAT, f"The chains disagree; {longer}"))
+    return checks
+
+
+def some_rows(density: Density, chains: Array) -> Array:
+    """The log likelihoods of evenly spaced observations, shaped (chain, draw, observation)."""
+    stride = -(-density.n_observations // MAX_ROWS)
+    return np.array([density.pointwise(x)[:, ::stride].copy() for x in chains])
+
+
+@np.errstate(all="ignore")
+def r_hats(density: Density, chains: Array) -> dict[str, float]:
+    """R-hat of the log density, and the largest over some observations' log likelihoods.
+
+    Chains of a network or mixture may agree on these while their parameters never do.
+    `chains` is shaped (chain, draw, dim); with fewer than four draws there is no R-hat.
+    """
+    chains = chains[:MAX_CHAINS]
+    points, shape = np.concatenate(chains), chains.shape[:2]
+    if shape[1] < 4:
+        return {}
+    heights = log_joint(density, points).reshape(shape)
+    found = {"r_hat_log_density": compat.rhat(heights)}
+    if density.n_observations:
+        rows = np.moveaxis(some_rows(density, chains), 2, 0)
+        found["r_hat_predictions"] = np.fmax.reduce([compat.rhat(x) for x in rows])
+    return found

@@ -1,0 +1,74 @@
+"""Where a log density is rounding error.
+
+A Student-t with 1e15 degrees of freedom, say, subtracts two log-gammas that no longer differ.
+There it can be thousands of nats too high, so that one stray point outweighs the posterior.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.density import Density, Restricted, log_joint
+from marglik.numerics.integral import Integral
+from marglik.numerics.optimize.survey import Survey
+from marglik.results import Check
+
+NUDGE = 2.0**-48  # relative; 16 units in the last place change all later roundings
+NOISY = 0.1  # nats; less than this is counted in the standard error
+NOISY_SHARE = 0.01  # of the draws; about the share of the evidence that is then in doubt
+N_NUDGED = 128  # draws, which is one batch
+LEVELS = np.arange(14.0, 41.0)  # logs of a positive variable, between which noise sets in
+MARGIN = 3.0  # between the limit and the noise, and between the limit and every prior draw
+STRETCH = 8.0  # below the limit, over which the posterior must be seen to die away
+PRIOR_FALL, LIKELIHOOD_CHANGE = 7.0, 0.5  # nats over that stretch: a thousandth of the density
+
+
+@np.errstate(invalid="ignore")
+def rounding_error(density: Density, points: Array) -> Array:
+    """How far a change in the last digits of each point moves its log density."""
+    signs = np.where(np.arange(density.dim) % 2, 1, -1)
+    nudges = NUDGE * np.array([0 * signs, abs(signs), signs, -abs(signs), -signs])
+    nudged = (points * (1 + nudges[:, None])).reshape(-1, density.dim)
+    heights = log_joint(density, nudged).reshape(len(nudges), -1)
+    steep = 1e-10 * np.abs(heights[0])  # what a mere slope can do, far below the posterior
+    changes = np.abs(heights - heights[0]) - steep
+    return np.where(np.isfinite(changes), changes, 0).max(axis=0, initial=0)
+
+
+def with_rounding(density: Density, result: Integral) -> Integral:
+    """With the rounding at the draws in its se, and a failed check if that is all they hold.
+
+    Observations round alike, so their errors do not average out over the draws either.
+    """
+    errors = rounding_error(density, result.draws[:: -(-len(result.draws) // N_NUDGED)])
+    advice = (
+        "The posterior reaches values at which the log density is rounding error, such as a huge "
+        "shape parameter or a scale near zero; give such a variable a prior with a lighter tail."
+    )
+    share = np.mean(errors > NOISY)
+    check = Check.at_most("share of draws lost to rounding", share, NOISY_SHARE, advice)
+    noise = np.minimum(errors, NOISY).mean()
+    return result.widened(noise) if check.passed else result.checked(check)
+
+
+@np.errstate(invalid="ignore")
+def truncated(density: Density, look: Survey) -> Density:
+    """The density, cut off below any far tail of a positive variable that is rounding error.
+
+    That is safe only where the likelihood has reached a limit, as a Student-t's does when it
+    turns normal, and the prior is falling. Other noise is left for `with_rounding` to flag.
+    """
+    best, upper = look.points[look.log_joint.argmax()], np.full(density.dim, np.inf)
+    for block in (block for block in density.structure.blocks if block.positive):
+        probes, ends = np.tile(best, (len(LEVELS), 1)), np.tile(best, (2, 1))
+        probes[:, block.span] = LEVELS[:, None]
+        if not (noisy := rounding_error(density, probes) > NOISY).any():
+            continue
+        level = LEVELS[noisy.argmax()] - MARGIN
+        ends[:, block.span.start] = level - STRETCH, level
+        prior_change, change = np.diff(density.log_densities(ends)).ravel()
+        dies = prior_change < -PRIOR_FALL and abs(change) < LIKELIHOOD_CHANGE
+        if dies and look.points[:, block.span].max() < level - MARGIN:
+            upper[block.span] = level
+    return Restricted(density, upper) if np.isfinite(upper).any() else density

@@ -1,0 +1,85 @@
+"""What is known of a model before any density is evaluated, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from marglik.compat import Array
+
+
+@dataclass(frozen=True)
+class Block:
+    """The coordinates of one free variable.
+
+    A discrete variable is the nearest integer to its coordinate, which turns the sum over it
+    into an integral of a step function. A circular one is stretched from one period to the line.
+    The coordinates of a positive one are logs, log odds or log ratios.
+    """
+
+    name: str
+    span: slice
+    shape: tuple[int, ...]
+    discrete: bool = False
+    circular: bool = False
+    transformed: bool = False
+    positive: bool = False
+
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return self.span.stop - self.span.start
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A model's variables, and what its graph says of them. Variables are given by name.
+
+    Attributes
+    ----------
+    improper
+        Variables whose prior has infinite mass.
+    suspects
+        Variables and prior Potentials whose mass need not be 1.
+    imputed
+        Missing values, whose density PyMC may count with the observed ones.
+    lineage
+        For each free variable and prior Potential, the free variables that it needs.
+    unnormalised_observed
+        Observed variables whose density lacks a constant.
+    summed_out
+        Discrete variables that have no coordinates.
+    singular
+        What kind of model leaves the parameters unidentified, such as ``"mixture"``, if any.
+    """
+
+    blocks: tuple[Block, ...]
+    improper: tuple[str, ...] = ()
+    suspects: tuple[str, ...] = ()
+    imputed: tuple[str, ...] = ()
+    lineage: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    unnormalised_observed: tuple[str, ...] = ()
+    summed_out: tuple[str, ...] = ()
+    singular: str | None = None
+
+    @property
+    def dim(self) -> int:
+        """The number of coordinates."""
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def discrete(self) -> Array:
+        """A mask of the coordinates that are rounded."""
+        return self.mask(lambda block: block.discrete)
+
+    @property
+    def undrawable(self) -> tuple[str, ...]:
+        """The variables whose forward draws do not follow the density that is integrated."""
+        return (*self.improper, *self.suspects, *self.imputed)
+
+    def mask(self, wanted: Callable[[Block], bool]) -> Array:
+        """A mask of the coordinates of some blocks."""
+        flags = np.array([wanted(block) for block in self.blocks], dtype=bool)
+        return np.repeat(flags, [block.size for block in self.blocks])

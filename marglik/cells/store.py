@@ -2,43 +2,66 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from os import PathLike
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-import cloudpickle
-
+from marglik.cells.pickling import dumps
 from marglik.errors import EvidenceError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 had no checksum, so its files are never read
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class Store:
-    """A folder of pickled results by key. Several processes may share it."""
+    """A folder of results by key, each a checksum and a pickle. Several processes may share it."""
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def read(self, key: str) -> tuple[Any] | None:
         """The result, alone in a tuple; None if it is missing or damaged."""
         try:
-            return (cloudpickle.loads(self._path(key).read_bytes()),)
-        except Exception:  # a damaged pickle can raise anything, and is computed again
+            content = self._path(key).read_bytes()
+            checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            return (pickle.loads(pickled),) if checksum == _checksum(key, pickled) else None
+        except Exception:  # even a sound pickle may name a class that has since gone
             return None
 
     def write(self, key: str, result: object) -> None:
         """Save the result whole or not at all."""
+        pickled = dumps(result)
+        with self._writing(), TemporaryDirectory(dir=self.folder) as drafts:
+            draft = Path(drafts, key)
+            with draft.open("wb") as file:
+                file.writelines([_checksum(key, pickled), pickled])
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path(key))
+
+    def seed(self, fresh: int) -> int:
+        """The folder's seed, which is `fresh` if it had none. Refuses an unwritable folder.
+
+        A lost seed cannot be computed again, so it is a file's name, with no content to damage.
+        """
+        with self._writing(), TemporaryFile(dir=self.folder):
+            stored = [
+                int(path.stem) for path in self.folder.glob("*.seed") if path.stem.isdecimal()
+            ]
+            if not stored:
+                (self.folder / f"{fresh}.seed").touch()
+        return min(stored, default=fresh)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=self.folder) as drafts:
-                draft = Path(drafts, key)
-                with draft.open("wb") as file:
-                    cloudpickle.dump(result, file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._path(key))
+            yield
         except OSError as error:
             raise EvidenceError(
                 f"Cannot save finished cells in {self.folder} ({error.strerror}); make room, or "
@@ -47,3 +70,8 @@ class Store:
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.v{FORMAT_VERSION}.pickle"
+
+
+def _checksum(key: str, pickled: bytes) -> bytes:
+    """It covers the key too, so that one cell's file cannot pass for another's."""
+    return hashlib.sha256(key.encode() + pickled).digest()

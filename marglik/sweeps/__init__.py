@@ -22,6 +22,7 @@ from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed, estimate
 from marglik.numerics.budget import progress_bar
 from marglik.provenance import digest, versions
+from marglik.results.paths import path_of
 from marglik.results.storage import SWEEP_FORMAT_VERSION
 from marglik.seeds import keyed_rng, root_seed
 from marglik.sweeps.grid import MAX_CELLS, Axes, Recipe, axes_of, builder, coordinate, recipes_of
@@ -111,7 +112,7 @@ def sweep(
     if any("random_seed" in own for _, own in recipes.values()):
         raise EvidenceError("Each cell has its own seed; pass random_seed to sweep, not a method.")
     refuse_unusable(executor)
-    store = None if checkpoint is None else Store(checkpoint)
+    store = None if checkpoint is None else Store(path_of("checkpoint", checkpoint, "cells"))
     root = _root(random_seed, store)
 
     with builder(model) as build, progress_bar(progressbar) as report:
@@ -144,8 +145,7 @@ def _root(random_seed: Seed, store: Store | None) -> int:
     """The seed of the sweep. One that was given none resumes with the one that it drew."""
     root = root_seed(random_seed)
     if store:
-        (drawn,) = store.read("seed") or (root_seed(None),)
-        store.write("seed", drawn)  # which also refuses a bad folder before any work
+        drawn = store.seed(root_seed(None))  # which also refuses a bad folder before any work
         return drawn if random_seed is None else root
     return root
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import pickle
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-import cloudpickle
 import pymc as pm
 from pytensor.graph.traversal import toposort
 
+from marglik.cells.pickling import dumps
 from marglik.compat import Array
 from marglik.frontend import closed_form
 from marglik.frontend.backends.base import current
@@ -35,7 +36,7 @@ class Snapshot:
 
 @lru_cache(maxsize=1)
 def _unpickled(pickled: bytes) -> tuple[pm.Model, list[Any]]:
-    return cloudpickle.loads(pickled)
+    return pickle.loads(pickled)
 
 
 class Subject:
@@ -54,7 +55,7 @@ class Subject:
 
     @cached_property
     def _pickled(self) -> bytes:
-        return cloudpickle.dumps((self._model, self._shared))
+        return dumps((self._model, self._shared))
 
     @cached_property
     @without_compiler()

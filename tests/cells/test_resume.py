@@ -1,5 +1,7 @@
 """A sweep's checkpoint."""
 
+import pickle
+import struct
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import pymc as pm
@@ -7,6 +9,7 @@ import pytest
 import xarray as xr
 
 from marglik import Estimate, EvidenceError, cells, sweep
+from marglik.cells.store import Store
 
 GRID = {"sd": [1.0, 2.0, 3.0]}
 
@@ -85,6 +88,35 @@ def test_failed_and_damaged_cells_are_computed_again(run, tmp_path):
     again, computed = run(random_seed=0)
     assert computed == 3
     xr.testing.assert_identical(again, whole)
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_one_changed_bit_changes_no_result(run, tmp_path, seed):
+    whole, _ = run(random_seed=seed)
+    for file in (tmp_path / "cells").iterdir():
+        content = bytearray(file.read_bytes() or b"0")
+        for value in whole["value"].values.flat:  # the pickle stays valid, with another number
+            content[content.find(struct.pack(">d", value)) + 1] ^= 1
+        file.write_bytes(content)
+    again, computed = run(random_seed=seed)
+    assert computed == 3
+    xr.testing.assert_identical(again, whole)
+
+
+def test_a_cell_is_not_read_under_another_key_or_without_a_checksum(tmp_path):
+    store = Store(tmp_path)
+    store.write("a", 1.5)
+    (file,) = tmp_path.iterdir()
+    assert store.read("a") == (1.5,)
+    file.rename(file.with_name("b" + file.name[1:]))
+    (tmp_path / "a.v1.pickle").write_bytes(pickle.dumps(1.5))
+    assert (store.read("a"), store.read("b")) == (None, None)
+
+
+def test_a_folder_of_the_first_release_is_computed_again(run, tmp_path):
+    (tmp_path / "cells").mkdir()
+    (tmp_path / "cells" / "seed.v1.pickle").write_bytes(pickle.dumps(12))
+    assert [run()[1], run()[1]] == [3, 0]
 
 
 def test_an_unwritable_checkpoint_is_refused_before_any_work(run, tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 import traceback
 import warnings
@@ -14,17 +15,17 @@ from concurrent.futures import (
     ProcessPoolExecutor,
     wait,
 )
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import cloudpickle
-
+from marglik.cells.pickling import dumps
+from marglik.cells.stopping import Stop, insisting_on_ctrl_c
 from marglik.cells.store import Store
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.provenance import code_version, versions
 
 MAX_PENDING = 512  # cells handed to an executor at a time, which bounds the memory that they hold
+STOP_SECONDS = 2.0  # the longest wait for interrupted cells to end
 
 # PyTensor's functions and settings are not thread-safe, so the cells of one process take turns.
 _TURN = threading.RLock()
@@ -61,6 +62,7 @@ def run_cells(
 
     Without an executor, each cell runs before the next is asked for. A result in the `store` is
     not computed again; a failure is. ``finished(number, resumed)`` hears of each as it ends.
+    Ctrl-C stops the cells in flight, and those that had finished are saved.
     """
     outcomes: dict[int, Any] = {}
     keys: dict[int, str] = {}
@@ -75,72 +77,83 @@ def run_cells(
                     continue
             yield number, work
 
+    def keep(number: int, outcome: Any) -> None:
+        outcomes[number] = outcome
+        if store and number in keys and not isinstance(outcome, Failure):
+            store.write(keys[number], outcome)
+        finished(number, False)
+
     if executor is None:
-        results = ((number, _attempt(work)) for number, work in unfinished())
+        for number, work in unfinished():
+            keep(number, _attempt(work))
     else:
-        results = _on_executor(unfinished(), executor)
-    with closing(results):
-        for number, outcome in results:
-            outcomes[number] = outcome
-            if store and number in keys and not isinstance(outcome, Failure):
-                store.write(keys[number], outcome)
-            finished(number, False)
+        _on_executor(unfinished(), executor, keep)
     return [outcomes[number] for number in range(len(outcomes))]
 
 
 def _attempt(work: Callable[[], Any]) -> Any:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UnreliableWarning)  # results carry their own flags
+    with insisting_on_ctrl_c(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnreliableWarning)  # results carry their own flags
+        try:
             return work()
-    except Exception as error:
-        return Failure.of(error)
+        except Exception as error:
+            return Failure.of(error)
 
 
-def _on_executor(works: Iterator[tuple[int, Callable[[], Any]]], executor: Executor) -> Any:
-    """Yield each number with its outcome, as they finish."""
+def _on_executor(
+    works: Iterator[tuple[int, Callable[[], Any]]],
+    executor: Executor,
+    keep: Callable[[int, Any], None],
+) -> None:
+    """Pass each number with its outcome to `keep`, as they finish."""
     pending: dict[Future[bytes], int] = {}
+    stop = Stop()
     try:
         while True:
             with _TURN:  # making a cell may build a model
                 cell = next(works, None)
                 if cell:
-                    pending[_submit(executor, cell[1])] = cell[0]
+                    pending[_submit(executor, cell[1], stop)] = cell[0]
             if not pending:
                 return
             patient = cell is None or len(pending) >= MAX_PENDING
             for future in wait(pending, None if patient else 0, FIRST_COMPLETED).done:
-                yield pending.pop(future), _outcome(future)
-    finally:
-        for future in pending:
-            future.cancel()
+                keep(pending[future], _outcome(future))
+                del pending[future]
+    except BaseException:
+        stop.send()
+        started = [future for future in pending if not future.cancel()]
+        for future in wait(started, STOP_SECONDS).done:
+            if future.exception() is None:
+                keep(pending[future], _outcome(future))
+        raise
 
 
-def _submit(executor: Executor, work: Callable[[], Any]) -> Future[bytes]:
+def _submit(executor: Executor, work: Callable[[], Any], stop: Stop) -> Future[bytes]:
     """Send a copy, so that lambdas reach processes, and threads share nothing with the caller."""
     # A pool imports this very installation; a cluster's workers may have another.
     expected = None if isinstance(executor, ProcessPoolExecutor) else code_version()
     try:
-        return executor.submit(_remotely, cloudpickle.dumps(work), expected)
+        return executor.submit(_remotely, dumps(work), expected, stop)
     except Exception as error:  # a broken pool refuses more work, but what it finished is kept
         refused: Future[bytes] = Future()
         refused.set_exception(error)
         return refused
 
 
-def _remotely(work: bytes, expected_code: str | None) -> bytes:
+def _remotely(work: bytes, expected_code: str | None, stop: Stop) -> bytes:
     if expected_code and expected_code != code_version():
         raise EvidenceError(
             f"A worker runs other code than this process (it has {versions()}); install the same "
             "versions and the same source of marglik there, and restart it."
         )
     with _TURN:
-        return cloudpickle.dumps(_attempt(cloudpickle.loads(work)))
+        return stop.watch(lambda: dumps(_attempt(pickle.loads(work))))
 
 
 def _outcome(future: Future[bytes]) -> Any:
     try:
-        return cloudpickle.loads(future.result())
+        return pickle.loads(future.result())
     except CancelledError:
         return Failure("The executor was shut down, or lost its scheduler; start it again.", "")
     except Exception as error:

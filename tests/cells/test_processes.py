@@ -93,8 +93,9 @@ def has_ended(process):
         return True
 
 
-def test_a_killed_study_leaves_no_workers_and_resumes_to_the_same_numbers(
-    widths, start, tmp_path, capsys
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_stopped_study_leaves_no_workers_and_resumes_to_the_same_numbers(
+    sent, status, widths, start, tmp_path, capsys
 ):
     script, study, uninterrupted = widths
     (hold := script.with_suffix(".py.hold")).touch()
@@ -103,8 +104,8 @@ def test_a_killed_study_leaves_no_workers_and_resumes_to_the_same_numbers(
         saved = tmp_path / "widths" / "cells"
         wait_until(lambda: len(list(saved.glob("*.pickle"))) == 2 or process.poll() is not None)
         workers = psutil.Process(process.pid).children()
-        process.kill()
-        assert process.wait() == -signal.SIGKILL
+        process.send_signal(sent)
+        assert process.wait(30) == status
         assert len(workers) >= 2
         wait_until(lambda: all(map(has_ended, workers)))
     finally:

@@ -33,8 +33,10 @@ from marglik.plots.style import paper
 from marglik.provenance import digest, versions
 from marglik.report import Plot, Report, Table, tables
 from marglik.report.pages import require_writable, write_report, writing_to
+from marglik.results import netcdf
+from marglik.results.paths import path_of
 from marglik.results.storage import refuse_newer
-from marglik.seeds import keyed_rng
+from marglik.seeds import keyed_rng, root_seed
 
 __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
 
@@ -165,13 +167,14 @@ class Study:
         executors.refuse_unusable(executor)
         if data is not None and not self.uses_images:
             raise EvidenceError(f"The study {self.name!r} reads no images; leave --data out.")
-        folder = Path(out, self.name)
+        folder = path_of("out", out, "results") / self.name
         if not redraw:
             require_writable(folder)
             say(f"{self.name}: {self.question}")
             store = Store(folder / "cells")
-            data = data and Path(data).absolute()  # a worker may be in another folder
-            _save(self._computed(Settings(quick, seed, data, executor, store)), folder)
+            # Absolute, since a worker may be in another folder.
+            data = None if data is None else path_of("data", data, "mnist").absolute()
+            _save(self._computed(Settings(quick, root_seed(seed), data, executor, store)), folder)
             shutil.rmtree(store.folder, ignore_errors=True)
         results = _load(folder)
         with paper():
@@ -186,7 +189,7 @@ class Study:
     def is_saved(self, out: str | PathLike[str], **settings: Any) -> bool:
         """Whether ``out/name/`` holds the results of this code under these `Settings`."""
         try:
-            found = _load(Path(out, self.name)).data.attrs.get("key")
+            found = _load(path_of("out", out, "results") / self.name).data.attrs.get("key")
         except EvidenceError:
             return False
         return bool(found) and found == Settings(**settings)._key(self.compute)
@@ -244,14 +247,14 @@ def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) 
 
 def _save(results: Results, folder: Path) -> None:
     """Write every file before moving any into place, so that a failure spares an earlier run."""
-    files: dict[Path, xr.Dataset | xr.DataTree] = {
-        Path("posteriors", f"{name}.nc"): xr.DataTree.from_dict(compat.groups(idata))
+    files = {
+        Path("posteriors", f"{name}.nc"): compat.groups(idata)
         for name, idata in results.posteriors.items()
     }
-    files[Path("results.nc")] = results.data
+    files[Path("results.nc")] = {netcdf.ROOT: results.data}
     with writing_to(folder), TemporaryDirectory(dir=folder) as drafts:
         for number, content in enumerate(files.values()):
-            content.to_netcdf(Path(drafts, str(number)), engine="h5netcdf")
+            netcdf.write(Path(drafts, str(number)), content)
         for number, path in enumerate(files):
             (folder / path).parent.mkdir(exist_ok=True)
             Path(drafts, str(number)).replace(folder / path)
@@ -260,18 +263,18 @@ def _save(results: Results, folder: Path) -> None:
 def _load(folder: Path) -> Results:
     path = folder / "results.nc"
     try:
-        data = xr.load_dataset(path, engine="h5netcdf")
+        data = netcdf.read(path)[netcdf.ROOT]
         found = data.attrs["format_version"]
-        trees = {
-            name: xr.load_datatree(folder / "posteriors" / f"{name}.nc", engine="h5netcdf")
+        posteriors = {
+            name: netcdf.draws(netcdf.read(folder / "posteriors" / f"{name}.nc"))
             for name in data.attrs.get("posteriors", "").splitlines()
         }
-    except (OSError, ValueError, KeyError) as error:
+    except netcdf.UNREADABLE as error:
         raise EvidenceError(
             f"{folder} holds no complete results to draw from; run the study without --redraw."
         ) from error
     refuse_newer(path, found, FORMAT_VERSION)
-    return Results(data, {name: compat.container(compat.groups(t)) for name, t in trees.items()})
+    return Results(data, posteriors)
 
 
 def _provenance(data: xr.Dataset) -> dict[str, object]:

@@ -7,6 +7,7 @@ the attributes ``format_version`` and ``estimate`` (the remaining fields, as JSO
 from __future__ import annotations
 
 import json
+import os
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +18,8 @@ import xarray as xr
 from marglik import compat
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError
+from marglik.results import netcdf
+from marglik.results.paths import path_of
 
 FORMAT_VERSION = 1
 SWEEP_FORMAT_VERSION = 1  # of the Dataset that `sweep` returns, which xarray saves as it is
@@ -39,31 +42,41 @@ def write(
     idata: InferenceData | None,
 ) -> None:
     """Write the file whole or not at all, so that a failure spares an earlier one."""
-    path = Path(path)
+    path = path_of("path", path, "estimate.nc")
     groups = {} if idata is None else compat.groups(idata)
     groups[GROUP] = details.assign_attrs(format_version=FORMAT_VERSION, estimate=json.dumps(fields))
     try:
         with TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            xr.DataTree.from_dict(groups).to_netcdf(draft, engine="h5netcdf")
+            draft = Path(folder, "draft")
+            netcdf.write(draft, groups)
             draft.replace(path)
     except OSError as error:
         raise EvidenceError(
             f"Cannot write {path} ({error.strerror}); choose a file in an existing folder."
         ) from error
+    except (TypeError, ValueError) as error:
+        raise EvidenceError(
+            f"netCDF cannot hold this estimate's draws or details ({error}); keep their names to "
+            "text, and their attributes to text and numbers."
+        ) from error
 
 
 def read(path: str | PathLike[str]) -> tuple[dict[str, Any], xr.Dataset, InferenceData | None]:
     """Return the arguments that `write` was given."""
+    path = path_of("path", path, "estimate.nc")
     way_out = "pass a file written by Estimate.to_netcdf"
     try:
-        groups = compat.groups(xr.load_datatree(path, engine="h5netcdf"))
-    except (OSError, ValueError) as error:
-        cause = "is not readable netCDF" if Path(path).exists() else "does not exist"
+        groups = netcdf.read(path)
+    except netcdf.UNREADABLE as error:
+        cause = "is not readable netCDF" if os.path.exists(path) else "does not exist"
         raise EvidenceError(f"{path} {cause}; {way_out}.") from error
-    if GROUP not in groups:
-        raise EvidenceError(f"{path} holds no estimate; {way_out}.")
-    details = groups.pop(GROUP)
-    refuse_newer(path, details.attrs.pop("format_version"), FORMAT_VERSION)
-    fields = json.loads(details.attrs.pop("estimate"))
-    return fields, details, compat.container(groups) if groups else None
+    groups.pop(netcdf.ROOT, None)
+    details = groups.pop(GROUP, xr.Dataset())
+    try:
+        refuse_newer(path, details.attrs.pop("format_version"), FORMAT_VERSION)
+        fields = json.loads(details.attrs.pop("estimate"))
+    except (KeyError, json.JSONDecodeError) as error:
+        raise EvidenceError(
+            f"{path} holds no estimate; {way_out}, or open a sweep with xarray.load_dataset."
+        ) from error
+    return fields, details, netcdf.draws(groups) if groups else None

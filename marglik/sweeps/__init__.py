@@ -55,6 +55,7 @@ def sweep(
         point, with the grid's names as keywords, and returns a model.
     grid
         Distinct numbers or strings for each name, or a mapping from such labels to any values.
+        Dates, periods, intervals, tuples and mixed lists are labelled by their text.
         Arrays for a ``pm.Data`` may also be listed, and are then numbered from 0. Every
         combination is a point.
     methods

@@ -78,7 +78,7 @@ def bayes_factors(
         factors[name].attrs = (top if name in top.dims else bottom)[name].attrs
 
     numeric = [str(dim) for dim in factors["log_bf"].dims if factors[dim].dtype.kind in "iuf"]
-    if along is not None and along not in numeric:
+    if along is not None and not (isinstance(along, str) and along in numeric):
         raise EvidenceError(
             f"along must be a numeric name of the grid: {quoted(numeric) or 'none'}."
         )
@@ -97,6 +97,11 @@ def _evidences(curves: object, argument: str) -> xr.Dataset:
     ):
         raise EvidenceError(f"{argument} is not a Dataset that sweep returned; pass that.")
     refuse_newer(argument, curves.attrs.get("format_version", 0), SWEEP_FORMAT_VERSION)
+    if not curves["value"].size:
+        raise EvidenceError(f"{argument} has no cells; select values that are in its grid.")
+    if "crossing" in curves.dims:
+        raise EvidenceError("The result has its own 'crossing'; rename it in the sweep.")
+    curves = curves.unstack()
     curves = curves if "method" in curves.dims else curves.expand_dims("method")
     usable = xr.apply_ufunc(is_evidence, curves["kind"], curves["route"], vectorize=True)
     grid = [dim for dim in usable.dims if dim != "method"]

@@ -24,6 +24,7 @@ from marglik.results import Check, Estimate
 from marglik.results.display import failure
 from marglik.seeds import keyed_rng, root_seed
 from marglik.sweeps.data import borrowed, fitted
+from marglik.sweeps.grid import check_method
 from marglik.sweeps.search import Search
 
 MAX_NAMES = 10
@@ -115,6 +116,7 @@ def tune(
     """
     if options.get("idata") is not None:
         raise EvidenceError("idata holds the posterior of one prior only; leave it out of tune.")
+    check_method(method)
     box, root = _Box(model, bounds), root_seed(random_seed)
     data_id = Target(model).data_id
     with borrowed(model) as build, progress_bar(progressbar) as report:
@@ -160,6 +162,15 @@ def _inside(name: str, gain: float, doubt: float) -> Check:
     return Check.at_least(f"gain over the bounds of {name}", gain, doubt, advice)
 
 
+def _ends(name: str, pair: Any) -> tuple[float, float]:
+    match np.asarray(pair).tolist() if hasattr(pair, "__array__") else pair:
+        case (Real() as low, Real() as high) if -math.inf < float(low) < float(high) < math.inf:
+            return float(low), float(high)
+    raise EvidenceError(
+        f"The bounds of {name!r} are {pair!r}; pass finite (low, high), lower first."
+    )
+
+
 class _Box:
     """The bounds, as the image of a unit cube."""
 
@@ -169,12 +180,8 @@ class _Box:
             raise EvidenceError(
                 f"bounds must map 1 to {MAX_NAMES} names to pairs, as in {{'sd': (0.01, 100)}}."
             )
-        for name, pair in bounds.items():
-            numbers = np.iterable(pair) and all(isinstance(end, Real) for end in pair)
-            if not (numbers and len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf):
-                raise EvidenceError(
-                    f"The bounds of {name!r} are {pair!r}; pass finite (low, high), lower first."
-                )
+        bounds = {name: _ends(name, pair) for name, pair in bounds.items()}
+        for name in bounds:
             if fitted(model, name, [0.5])[0].ndim:
                 raise EvidenceError(
                     f"pm.Data {name!r} is an array; tune a scalar pm.Data that multiplies it."

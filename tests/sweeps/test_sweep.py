@@ -1,6 +1,8 @@
 import warnings
+from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -91,6 +93,35 @@ def test_cells_without_a_result_keep_their_reason_and_warn_once(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (pd.date_range("2024-03-01", periods=2).date, ["2024-03-01", "2024-03-02"]),
+        (pd.date_range("2024-03-01", periods=1), ["2024-03-01 00:00:00"]),
+        (pd.period_range("2024-01", periods=2, freq="M"), ["2024-01", "2024-02"]),
+        (pd.cut([5, 25], [0, 18, 65]), ["(0, 18]", "(18, 65]"]),
+        (pd.MultiIndex.from_product([["a"], [1, 2]]), ["(a, 1)", "(a, 2)"]),
+        ([1.5, "unknown", None], ["1.5", "unknown", "None"]),
+        ([Fraction(1, 2), 2**70], [0.5, 2.0**70]),
+    ],
+)
+def test_a_sweep_is_saved_whatever_its_labels(values, labels, tmp_path):
+    given = []
+    curves = sweep(
+        lambda **point: given.append(point["a::b"]) or build(0), {"a::b": values}, [lottery]
+    )
+    assert given == list(values)
+    assert curves["a::b"].values.tolist() == labels
+    curves.to_netcdf(tmp_path / "sweep.nc")
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "sweep.nc"), curves)
+
+
+@pytest.mark.parametrize("checkpoint", [True, False, 3, ["cells"]])
+def test_a_checkpoint_is_a_path(checkpoint):
+    with pytest.raises(EvidenceError, match=r"checkpoint is .*; pass a path"):
+        sweep(build, {"degree": [0]}, checkpoint=checkpoint)
+
+
+@pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (("model", {"degree": [0]}), "pass a pm.Model, or a function"),
@@ -108,6 +139,9 @@ def test_cells_without_a_result_keep_their_reason_and_warn_once(tmp_path):
         ((build, {"degree": [0]}, ["exakt"]), "Unknown method 'exakt'"),
         ((build, {"degree": [0]}, ["exact", "exact"]), "does not label one method"),
         ((build, {"degree": [0]}, []), "methods is empty"),
+        ((build, {"degree": [0]}, None), "method is a NoneType"),
+        ((build, {"degree": [0]}, pm.Model()), "method is a Model"),
+        ((build, {"degree": [1, "1"]}), "'degree' must list"),
     ],
 )
 def test_bad_input_names_its_cause(arguments, cause):

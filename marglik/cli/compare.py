@@ -14,7 +14,7 @@ MAX_DEGREE = 20
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
-    add("file", metavar="FILE", help="a CSV or .xlsx file with a header, or - for standard input")
+    add("file", metavar="FILE", help="a CSV file, compressed or not, an .xlsx file, or - for stdin")
     add("--x", required=True, metavar="COLUMN", help="the predictor")
     add("--y", required=True, metavar="COLUMN", help="the response")
     add(
@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . (default) or ,")
     add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--skip-rows", type=whole_number, default=0, metavar="N", help="lines above the header")
+    add("--skip-rows", type=whole_number, default=0, metavar="N", help="lines to leave unread")
 
 
 def run(options: Namespace) -> None:

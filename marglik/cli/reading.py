@@ -1,23 +1,17 @@
-"""Two columns of numbers from a user's file. The parsing is pandas'."""
+"""Two columns of numbers from a user's file."""
 
 from __future__ import annotations
 
-import csv
-import sys
-import unicodedata
-from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
-from marglik.errors import EvidenceError, quoted
+from marglik.cli.header import position
+from marglik.cli.sources import MAX_ROWS, read_cells
+from marglik.errors import EvidenceError
 
-MAX_ROWS = 100_000
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
-_LAYOUT = "pass --sep for another separator, or --skip-rows N for N lines above the header"
 
 
 @dataclass(frozen=True)
@@ -40,14 +34,14 @@ def read_columns(
     skip_rows: int = 0,
 ) -> Columns:
     """Read the columns `x` and `y` of a text file, an ``.xlsx`` file, or stdin for ``"-"``."""
-    cells = _cells(file, sep, encoding, skip_rows).fillna("").map(str.strip)
+    cells = read_cells(file, (x, y), sep, encoding, skip_rows)
+    cells = cells[(cells != "").any(axis=1)].reset_index(drop=True)
     if len(cells) > MAX_ROWS + 1:
         raise EvidenceError(f"{file} has over {MAX_ROWS:,} rows, the limit; pass a random sample.")
-    cells = cells[(cells != "").any(axis=1)].reset_index(drop=True)
     if len(cells) < 2:
         raise EvidenceError(f"{file} has no rows of data; it needs a header and then the rows.")
-    header = list(cells.iloc[0])
-    positions = [_position(name, header) for name in (x, y)]
+    header = list(map(str, cells.iloc[0]))
+    positions = [position(name, header) for name in (x, y)]
     if positions[0] == positions[1]:
         raise EvidenceError(f"--x and --y are both {x!r}; name two different columns.")
     first, second = (_numbers(cells.iloc[1:, i].rename(header[i]), decimal) for i in positions)
@@ -60,64 +54,14 @@ def read_columns(
     return Columns(first[complete], second[complete], list(first.index[~complete]))
 
 
-def _cells(file: str, sep: str | None, encoding: str, skip_rows: int) -> pd.DataFrame:
-    """Every cell as text, the header too, so that pandas renames and converts nothing."""
-    options = {"header": None, "dtype": str, "keep_default_na": False, "skiprows": skip_rows}
-    options["nrows"] = MAX_ROWS + 2
-    try:
-        with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source:
-            if Path(file).suffix.lower() == ".xlsx":
-                return pd.read_excel(source, engine="openpyxl", **options)
-            return pd.read_csv(
-                source,
-                sep=sep,
-                encoding=encoding,
-                engine="python",
-                skipinitialspace=True,
-                **options,
-            )
-    except OSError as error:
-        raise EvidenceError(f"Cannot read {file} ({error.strerror}); check the path.") from error
-    except ImportError as error:
-        raise EvidenceError("Reading .xlsx needs openpyxl; install 'marglik[xlsx]'.") from error
-    except (BadZipFile, KeyError) as error:
-        raise EvidenceError(
-            f"{file} is not an Excel workbook; save it again, or as CSV."
-        ) from error
-    except (UnicodeError, LookupError) as error:
-        raise EvidenceError(
-            f"{file} is not text in the encoding {encoding!r}; pass --encoding, such as cp1252 "
-            "or utf-16."
-        ) from error
-    except (pd.errors.EmptyDataError, StopIteration):
-        return pd.DataFrame()
-    except (ValueError, csv.Error) as error:
-        cause = str(error).split(". ")[0]
-        if cause == "Could not determine delimiter":
-            cause = "its first line is empty or has no separator"
-        raise EvidenceError(f"{file} does not read as a table ({cause}); {_LAYOUT}.") from error
+def _numbers(column: pd.Series, decimal: str | None) -> pd.Series:
+    """The column as floats. A workbook's typed numbers have no decimal mark to interpret."""
+    typed = column.map(type).isin([int, float])
+    return column.where(typed, _parsed(column[~typed].map(str).astype(str), decimal)).astype(float)
 
 
-def _position(name: str, header: list[str]) -> int:
-    """Where the column is. Letter case and spacing count only if they tell columns apart."""
-
-    def loosely(text: str) -> str:
-        return "".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-    found = [i for i, title in enumerate(header) if title == name]
-    found = found or [i for i, title in enumerate(header) if loosely(title) == loosely(name)]
-    if len(found) > 1:
-        raise EvidenceError(f"{len(found)} columns are named {name!r}; rename all but one.")
-    if not found:
-        shown = quoted(title[:40] for title in header[:20]) + ", …" * (len(header) > 20)
-        raise EvidenceError(
-            f"There is no column {name!r} among {shown}; name one of those, or {_LAYOUT}."
-        )
-    return found[0]
-
-
-def _numbers(text: pd.Series, decimal: str | None) -> pd.Series:
-    """The column as floats, with NaN for a missing value. Anything else is refused."""
+def _parsed(text: pd.Series, decimal: str | None) -> pd.Series:
+    """Text as floats, with NaN for a missing value. Anything else is refused."""
     plain = text.str.replace("−", "-")
     if decimal == ",":
         plain = plain.str.translate(str.maketrans(",.", ".,"))  # so a point is no number

@@ -35,6 +35,16 @@ def is_clean(columns):
         (CLEAN.replace("\n", "\n\n,\n"), {}),
         ("\ufeff" + CLEAN, {}),
         (CLEAN.upper(), {}),
+        ("\n\n" + CLEAN, {}),
+        ("\ufeff" + CLEAN, {"encoding": "utf-8"}),
+        ("Results of the trial\n\n" + CLEAN, {}),
+        ("Results of the trial\n\n" + CLEAN, {"skip_rows": 2}),
+        ("x,durée\nare the columns\n" + CLEAN, {"skip_rows": 2}),
+        ('durée against x\n"Draft, 5" wheels;a;b;c\nx,in km\n,\n' + CLEAN, {}),
+        ("Trial 1, May\n" + CLEAN.replace(",", ";"), {}),
+        ("Trial\n" + CLEAN.replace(",", " "), {"sep": " "}),
+        (CLEAN.replace(",", " "), {}),
+        ('Trial\nid,"a\nb",x,durée\n0,,1,2.5\n0,"1, or\n2",2,-3\n0,5" tyre,4,1e3\n', {"sep": ","}),
         (CLEAN.replace("é", "e\u0301").replace("-", "−"), {}),
         ('x,note,durée\n1,"a, b",2.5\n2,,-3\n4,NA,1e3\n', {}),
         (CLEAN.replace(",", "\t").replace("durée\n", "durée\t\n", 1), {"sep": "\t"}),
@@ -52,8 +62,6 @@ def test_other_spellings_give_the_clean_result(read, content, options):
         (CLEAN.replace(",", ";").replace(".", ","), "decimal", ","),
         (CLEAN.encode("cp1252"), "encoding", "cp1252"),
         (CLEAN.encode("utf-16"), "encoding", "utf-16"),
-        ("\n\n" + CLEAN, "skip_rows", 2),
-        ("Results of the trial\n\n" + CLEAN, "skip_rows", 2),
         ("a,b;x;durée\n0;1;2.5\n0;2;-3\n0;4;1e3\n", "sep", ";"),
     ],
 )
@@ -97,16 +105,57 @@ def test_excel(tmp_path):
         read_columns(str(path), "x", "durée")
 
 
+@pytest.mark.parametrize("decimal", [None, ".", ","])
+def test_a_workbooks_typed_numbers_are_taken_as_they_are(tmp_path, decimal):
+    text = "2,5" if decimal == "," else "2.5"
+    rows = [
+        ["durée by x", None],
+        [None, None],
+        ["x", "durée"],
+        [1.234, 950],
+        [950, 1.2],
+        [1 / 3, text],
+        [5, None],
+    ]
+    pd.DataFrame(rows).to_excel(path := tmp_path / "data.xlsx", index=False, header=False)
+    columns = read_columns(str(path), "x", "durée", decimal=decimal)
+    assert (list(columns.x), list(columns.y)) == ([1.234, 950, 1 / 3], [950, 1.2, 2.5])
+    assert columns.incomplete == [4]
+
+
+@pytest.mark.parametrize("value", [True, pd.Timestamp("2024-03-01")])
+def test_a_workbooks_other_types_are_no_numbers(tmp_path, value):
+    frame = pd.DataFrame({"x": [2, value], "y": [3, 4]})
+    frame.to_excel(path := tmp_path / "data.xlsx", index=False)
+    with pytest.raises(EvidenceError, match="in data row 2, which is not a finite number"):
+        read_columns(str(path), "x", "y")
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "tar.gz"])
+def test_a_compressed_file_is_read_or_named_as_damaged(tmp_path, suffix):
+    pd.read_csv(io.StringIO(CLEAN)).to_csv(path := tmp_path / f"data.csv.{suffix}", index=False)
+    assert is_clean(read_columns(str(path), "x", "durée"))
+    for damaged in (path.read_bytes()[:30], CLEAN.encode()):
+        path.write_bytes(damaged)
+        with pytest.raises(EvidenceError, match="Cannot"):
+            read_columns(str(path), "x", "durée")
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "first line is empty"),
+        ("", "no rows of data"),
         ("x,durée\n", "no rows of data"),
         ("x,y\n1,2\n", "no column 'durée' among 'x', 'y'"),
         ("x,x,durée\n1,2,3\n", "2 columns are named 'x'"),
         (CLEAN + "5,fast\n", "'durée' has 'fast' in data row 4"),
         (CLEAN + "inf,1\n", "'x' has 'inf' in data row 4"),
         ("x,durée\n1,2,5\n2,3,5\n", "Expected 2 fields in line 2"),
+        ("Trial\nx,durée\n1,2,5\n", "Expected 2 fields in line 3"),
+        ("Trial\nx,y\n1,2\n", "no column 'durée' among 'x', 'y'"),
+        ('Trial\nx,durée,note\n1,2,dry\n2,3,"wet\n3,5,dry\n', "stray quote .* line 4"),
+        ('x,durée,note\n1,2,"wet\n2,3,dry\n3,5,"icy\n', "stray quote .* line 2"),
+        ('x,durée,note\n1,2,"wet\n2,3,dry\n3,5,5"\n4,6,dry\n', "stray quote .* line 2"),
         (CLEAN + "7,999.5\n", "row 4 is the total"),
         pytest.param("x,durée\n" + "1,2\n" * (MAX_ROWS + 1), "over 100,000 rows", id="too long"),
     ],

@@ -22,6 +22,7 @@ ROOT = "/"
 UNREADABLE = (OSError, ValueError, LookupError, RuntimeError, TypeError)  # from a damaged file
 
 _LABELS, _NAMES = "marglik_labels", "marglik_names"
+_NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float")
 
 
 def write(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
@@ -64,7 +65,9 @@ def _storable(data: xr.Dataset) -> xr.Dataset:
 def _storable_variable(variable: xr.Variable) -> xr.Variable:
     native = isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"
     values = np.asarray(variable.data, dtype=None if native else object)
-    if native:
+    if not native and pd.api.types.infer_dtype(values.ravel(), skipna=False) in _NUMBERS:
+        values = np.array(values.tolist())
+    if values.dtype != object:
         checked = values.dtype.kind in "biuf" and values.ndim and values.size
         return xr.Variable(variable.dims, values, variable.attrs, {"fletcher32": bool(checked)})
     attrs = dict(variable.attrs)

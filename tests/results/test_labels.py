@@ -61,6 +61,11 @@ def test_a_multiindex_keeps_its_tuples_and_levels(tmp_path):
     assert loaded["visit"].values.tolist() == [1, 2, 1]
 
 
+def test_numbers_held_as_objects_are_saved_as_numbers(tmp_path):
+    data = xr.Dataset({"se": ("row", np.array([1, 2.5], dtype=object))})
+    assert again(tmp_path / "saved.nc", details=data).details["se"].dtype == float
+
+
 def test_names_may_have_a_slash(tmp_path):
     data = xr.Dataset({"a/b": (("km/h", "m/s"), [[1.0], [2.0]])}, {"km/h": DAYS.date[:2]})
     xr.testing.assert_identical(again(tmp_path / "saved.nc", details=data).details, data)

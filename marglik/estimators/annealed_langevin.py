@@ -107,6 +107,7 @@ def annealed_langevin(
     betas, mass = temperatures(length), target.log_prior_mass
     with np.errstate(invalid="ignore"):
         entropy = bound - tempered + mass
+    missed = conflict.beyond_draws(Problem.of(target.density, rng, budget), draws[0], value)
     ess = monte_carlo.effective_size(log_weights)
     advice = "A few paths carry the sum; raise n_steps or max_particles, or use method='auto'."
     return Estimate(
@@ -132,9 +133,7 @@ def annealed_langevin(
                 "variable's default transform, or use method='auto'.",
             ),
             *_shortfall(target.density, laplace, value, se, rng),
-            *conflict.beyond_draws(
-                Problem.of(target.density, rng, budget), draws[0], value
-            ).failures(),
+            *missed.failures(se),
         ),
         idata=target.to_idata(draws, "resampled"),
         details=xr.Dataset(

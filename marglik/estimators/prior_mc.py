@@ -50,8 +50,7 @@ def prior_mc(
         )
         if not result.reliable:
             return result
-        return result.checked(
-            *conflict.beyond_draws(problem, result.draws, result.value).failures()
-        )
+        missed = conflict.beyond_draws(problem, result.draws, result.value)
+        return result.checked(*missed.failures(result.se))
 
     return by_route(target, "prior_mc", rng, budget, Route("prior_mc", integrate))

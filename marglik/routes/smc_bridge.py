@@ -44,11 +44,11 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
         smc, proposal = pooled([run], rng), fit_to_pilots(density, run, rng, budget.share(0.75))
         missed = conflict.beyond_draws(problem, run.points, smc.value)
         missed = missed if sought.reached_by(density, run.points) else sought
-        failures = missed.failures("widen the prior, or raise max_seconds.")
-        if failures and first is None and not budget.expired:
+        if missed.failures(0) and first is None and not budget.expired:
             proposal, sought = missed.covered(proposal), missed
         else:
             bridge = bridge_particles(density, run, proposal, rng, budget.share(0.75))
+            failures = missed.failures(bridge.se, "widen the prior, or raise max_seconds.")
             if first is not None:
                 name, errors = "surplus of tempering from the prior", (first.se, bridge.se)
                 surplus = agreement(name, first.value - bridge.value, errors, DISAGREE)

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pymc as pm
 import pytest
-from cases import assert_right, build, normal_mean, run
+from cases import assert_right, build, normal_mean, observe, run
 from scipy import stats
 
 import marglik
@@ -130,3 +130,12 @@ def test_a_dim_that_does_not_fit_its_variable_is_numbered():
     assert result.value == pytest.approx(-4.0750, abs=4 * result.se)
     assert result.idata["posterior"]["mean"].dims == ("chain", "draw", "mean_dim_0")
     assert list(result.idata["observed_data"]["row"].values) == list("abc")
+
+
+def test_a_target_is_frozen_and_an_estimate_leaves_it_as_it_was():
+    ordered = {"transform": pm.distributions.transforms.ordered, "initval": [-1, 0, 1]}
+    target = marglik.Target(build(lambda: observe(pm.Normal("x", shape=3, **ordered))))
+    marglik.estimate(target, random_seed=0)
+    assert target.log_prior_mass == 0
+    with pytest.raises(AttributeError):
+        target.log_prior_mass = 1

@@ -102,11 +102,10 @@ def test_auto_finds_the_mode_that_sides_with_the_data(define):
 
 
 @pytest.mark.parametrize("centred", [True, False])
-def test_a_hierarchy_whose_far_mode_is_a_funnel_is_right_or_flagged(centred):
+def test_a_hierarchy_whose_far_mode_is_a_funnel(centred):
     with pm.Model() as model:
         truth = spread_can_explain_it_away(centred)
-    result = run(model)
-    assert not result.reliable or abs(result.value - truth) < 4 * result.se
+    assert_right(run(model), truth, largest_se=0.2)
 
 
 @pytest.fixture(scope="module")
@@ -169,4 +168,4 @@ def test_data_that_pull_towards_rounding_error_are_not_fenced_off(log_shape):
 
     truth = log_integral(log_density, log_shape - 8, log_shape + 5, 4000)
     result = run(build(define), max_seconds=3)
-    assert not result.reliable or abs(result.value - truth) < max(4 * result.se, 0.05)
+    assert not result.reliable or abs(result.value - truth) < 4 * result.se

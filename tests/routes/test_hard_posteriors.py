@@ -11,6 +11,7 @@ from pytensor.graph import Apply, Op
 from scipy import special, stats
 
 import marglik
+from marglik import compat
 
 MANY = np.tile([0.5, 1.5], 1000)
 
@@ -203,12 +204,13 @@ def test_nan_is_never_swallowed(method):
     assert result.value == pytest.approx(-1.6847, abs=0.04)
 
 
-def test_mass_beyond_floating_point_is_right_or_flagged():
+def test_mass_beyond_floating_point_is_flagged_where_pymc_loses_it():
+    # Half of this posterior lies below 1e-300.
     result = run(lambda: pm.Poisson("y", pm.Gamma("rate", 0.001, 0.001), observed=0))
-    if result.reliable:
-        assert_right(result, stats.nbinom.logpmf(0, 0.001, 0.001 / 1.001))
-    else:
+    if compat.PYMC_5:  # whose Gamma density underflows there
         assert "mass beyond floating point" in failed(result)
+    else:
+        assert_right(result, stats.nbinom.logpmf(0, 0.001, 0.001 / 1.001))
 
 
 def test_out_of_time_returns_what_it_has_flagged():
@@ -240,9 +242,25 @@ def test_the_neck_of_a_wide_funnel_is_not_lost():
 
 def test_importance_sampling_is_flagged_when_it_misses_an_arm():
     model, truth = pooled_groups(8, centred=False)
-    for seed in range(25):
-        result = run(model, "importance", random_seed=seed)
-        assert not result.reliable or abs(result.value - truth) < 4 * result.se
+    results = [run(model, "importance", random_seed=seed) for seed in range(25)]
+    assert any("mass outside the proposal" in failed(result) for result in results)
+    assert all(abs(r.value - truth) < 4 * r.se for r in results if r.reliable)
+
+
+def test_the_routes_that_were_left_are_printed_and_saved(tmp_path):
+    run(funnel).to_netcdf(tmp_path / "funnel.nc")
+    result = marglik.load(tmp_path / "funnel.nc")
+    assert result.details["route"].values.tolist() == ["importance", "smc + bridge"]
+    assert result.details["route_used"].values.tolist() == [False, True]
+    why = result.details["route_failures"].values[0]
+    assert "(threshold" in why
+    assert f"Method: auto (smc + bridge); left importance, as {why}." in repr(result)
+
+
+def test_a_fallback_from_jax_is_noted_with_its_cause():
+    (note,) = run(CASES["black box"][0]).notes
+    assert "JAX cannot run" in note
+    assert "Double" in note
 
 
 def test_a_funnel_that_is_not_location_scale():

@@ -57,10 +57,10 @@ class Missed:
         found = self.unseen(draws, log_joint(density, draws)).mean() if self.unseen else 0.0
         return found >= 0.5 * (1 - 1 / (1 + self.share))
 
-    def failures(self, remedy: str = "use method='auto'.") -> tuple[Check, ...]:
-        """A failed check if they matter, and otherwise none."""
+    def failures(self, se: float | None, remedy: str = "use method='auto'.") -> tuple[Check, ...]:
+        """A failed check if they matter beside an estimate's error, and otherwise none."""
         advice = f"Prior and data conflict, and a mode on the data's side was missed; {remedy}"
-        check = Check.at_most(MISSED, self.share, TOLERATED, advice)
+        check = Check.at_most(MISSED, self.share, max(TOLERATED, (se or 0) / 2), advice)
         return () if check.passed else (check,)
 
 

@@ -1,0 +1,135 @@
+"""Importance sampling, Markov moves, tempering and the bridge."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from densities import Toy, assert_near, failed, funnel, normal, peaks, problem_of, regression
+
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import log_joint
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.sampling import bridge, chains, importance, smc
+from marglik.numerics.sampling.mcmc import Moves, Particles
+from marglik.numerics.sampling.noncentring import find_flows
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def gaussian(center, sd):
+    center = np.atleast_1d(center).astype(float)
+    return Mixture((Affine.diagonal(center, np.full(len(center), float(sd))),), np.ones(1))
+
+
+def independent(terms):
+    return terms.var() / terms.size
+
+
+def test_importance_sampling_is_right_on_two_modes():
+    density, truth = peaks([-3, 3], [0.1, 1], [0.3, 0.7])
+    problem = problem_of(density)
+    assert_near(importance.sample(problem, importance.adapt(problem)[0]), truth)
+
+
+def test_a_poor_proposal_fails_on_its_effective_share():
+    problem = problem_of(peaks([0], [0.1], [1])[0])
+    assert "effective share of draws" in failed(importance.sample(problem, gaussian(0, 2)))
+
+
+def test_prior_draws_find_a_mode_that_the_proposal_lacks():
+    problem = problem_of(peaks([-6, 6], [0.01, 1], [0.5, 0.5])[0])
+    result = importance.sample(problem, gaussian(-6, 0.01))
+    assert failed(result) == {"mass outside the proposal"}
+
+
+def test_markov_moves_forget_their_start(rng):
+    density, _, posterior = regression()
+    points = posterior.mean + rng.normal(0, 0.1, (2000, 3))
+    moves = Moves(density, points[:300], rng)
+    for _ in range(15):
+        moves.tune(density, points)
+        moves.sweep(density, points)
+    np.testing.assert_allclose(np.cov(points.T), posterior.cov, rtol=0.12)
+
+
+def test_independence_moves_correct_the_shares_of_modes(rng):
+    density, _ = peaks([-8, 8], [0.1, 1], [0.2, 0.8], sd=1e3)
+    points = rng.normal(-8, 0.1, (4000, 1))
+    moves, particles = Moves(density, points, rng), Particles(points, log_joint(density, points))
+    proposal = gaussian(-8, 0.1).joined(list(gaussian(8, 1).components), 0.5)
+    for _ in range(10):
+        moves.jump(density, particles, proposal)
+    assert np.mean(points > 0) == pytest.approx(0.8, abs=0.03)
+
+
+def test_non_centred_moves_leave_a_funnel_invariant_and_travel_it(rng):
+    density = funnel()[0]
+    prior = Toy(lambda x: 0 * x, density.dim, 1.0, density.structure.blocks, density.log_prior)
+    points = density.draw_prior(8000, rng).points
+    start, particles = points[:, 0].copy(), Particles(points, log_joint(prior, points))
+    flows = find_flows(prior, np.zeros(density.dim), np.ones(density.dim))
+    for flow in flows * 6:
+        trial, log_jacobian = flow.propose(points, rng)
+        particles.offer(trial, log_joint(prior, trial), log_jacobian, rng)
+    assert (points[:, 0].mean(), points[:, 0].std()) == pytest.approx((0, 1.5), abs=0.06)
+    assert np.corrcoef(start, points[:, 0])[0, 1] < 0.2
+
+
+def test_a_gaussian_has_no_funnel():
+    assert not find_flows(regression()[0], np.zeros(3), np.ones(3))
+
+
+@pytest.fixture(scope="module")
+def tempered():
+    return smc.temper(regression()[0], np.random.default_rng(0), Budget())
+
+
+def test_tempering_is_right(tempered, rng):
+    assert_near(smc.pooled([tempered], rng), regression()[1], largest_se=0.15)
+
+
+def test_islands_that_disagree_or_stop_short_are_flagged(tempered, rng):
+    spread = replace(tempered, log_evidences=np.arange(10.0))
+    assert failed(smc.pooled([spread], rng)) == {"spread of tempering runs"}
+    hurried = smc.temper(regression()[0], rng, Budget(deadline=0))
+    assert "temperature reached" in failed(smc.pooled([hurried], rng))
+
+
+def test_the_bridge_from_particles_is_right(tempered, rng):
+    density, truth, _ = regression()
+    proposal = chains.fit_to_pilots(density, tempered, rng, Budget())
+    assert_near(chains.bridge_particles(density, tempered, proposal, rng, Budget()), truth)
+
+
+def test_islands_stuck_in_different_modes_are_flagged(tempered, rng):
+    density = Toy(lambda x: np.where(x[:, :1] > 0, normal(x, 50, 0.1), normal(x, -50, 1)), 3, 1e3)
+    points = np.repeat([50.0, -50.0], [1408, 640])[:, None] + rng.normal(0, 0.1, (2048, 3))
+    run = replace(tempered, points=points, moves=Moves(density, points[:768], rng))
+    result = chains.bridge_particles(density, run, gaussian([50] * 3, 0.1), rng, Budget(deadline=0))
+    assert "R-hat between runs" in failed(result)
+
+
+def bridged(draws, proposal, rng):
+    density, truth = peaks([0], [1], [1], sd=1e3)
+    at_posterior = log_joint(density, draws) - proposal.log_density(draws)
+    at_proposal = bridge.proposal_ratios(density, proposal, 4000, rng)
+    return bridge.solve(at_posterior, at_proposal, independent), truth
+
+
+def test_the_bridge_has_an_honest_error(rng):
+    runs = [bridged(rng.normal(size=(2000, 1)), gaussian(1, 1.5), rng) for _ in range(100)]
+    errors = [(result.value - truth) / result.se for result, truth in runs]
+    assert np.sqrt(np.mean(np.square(errors))) == pytest.approx(1, abs=0.2)
+
+
+def test_the_bridge_notices_no_overlap_and_the_wrong_draws(rng):
+    apart, _ = bridged(rng.normal(size=(2000, 1)), gaussian(12, 1), rng)
+    assert "draws in the overlap" in failed(apart)
+    wrong, _ = bridged(rng.normal(-1.5, 1, (2000, 1)), gaussian(0.5, 1), rng)
+    assert failed(wrong) == {"gap to importance sampling"}

@@ -17,12 +17,13 @@ from typing import Any, TypeAlias
 import pymc as pm
 from threadpoolctl import ThreadpoolController
 
-from marglik import estimators
+from marglik import estimators, inputs
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.estimators._caveats import caveats
 from marglik.estimators._prior_mass import normalise
-from marglik.frontend import Target
+from marglik.frontend import Target, digests, fidelity
+from marglik.frontend.trace import posterior_points
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.multistart import refuse_large
@@ -47,6 +48,8 @@ def estimate(
     max_seconds: float = 120,
     prior_potentials: Iterable[str] = (),
     allow_improper: Iterable[str] = (),
+    likelihood_potentials: Iterable[str] = (),
+    n_starts: int | None = None,
     **options: Any,
 ) -> Estimate:
     """Estimate a model's log evidence, or another score, and check the answer.
@@ -72,10 +75,15 @@ def estimate(
     max_seconds
         When to stop sampling and return what there is, flagged if need be.
     prior_potentials
-        Names of the Potentials that belong to the prior. The others are likelihood.
+        Names of the Potentials that belong to the prior. So does one that is only ever 0 or -inf,
+        which is a constraint. The others are likelihood.
     allow_improper
         Names of variables whose improper priors are meant. The evidence then has an arbitrary
         constant, which cancels only between models that share those priors.
+    likelihood_potentials
+        Names of 0 or -inf Potentials that describe the data, and so are likelihood after all.
+    n_starts
+        How many points the search for modes climbs from; 128 by default. More find narrower peaks.
     **options
         The method's own options.
 
@@ -104,15 +112,16 @@ def estimate(
     if idata is not None:
         options["idata"] = idata
     supplied = _check_options(function, options)
-    improper = sorted_names(allow_improper)
-    target = _target(model, sorted_names(prior_potentials))
+    improper = inputs.names("allow_improper", allow_improper)
+    n_starts = None if n_starts is None else inputs.whole("n_starts", n_starts, 16)
+    target = _target(model, prior_potentials, likelihood_potentials)
     if getattr(inspect.getmodule(function), "NEEDS_DENSE_MATRICES", False):
         refuse_large(target.dim)  # before the prior audit, which may compile and integrate
     rng = generator(random_seed)
 
     # The matrices here are small, and BLAS threads that spin between them starve XLA's.
     with progress_bar(progressbar) as report, _threadpools().limit(limits=1, user_api="blas"):
-        budget = Budget(target_se, time.monotonic() + max_seconds, report)
+        budget = Budget(target_se, time.monotonic() + max_seconds, report, n_starts)
         mass = Integral(0.0)
         if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
             mass = normalise(target, improper, rng, budget)
@@ -122,9 +131,9 @@ def estimate(
         context = {"rng": rng, "budget": budget}
         result = function(target, **{name: context[name] for name in supplied}, **options)
 
-    if not isinstance(result, Estimate):
-        raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
-    result = _complete(result, target, mass, improper)
+        if not isinstance(result, Estimate):
+            raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
+        result = _complete(result, target, mass, improper)
     if not result.reliable:
         failures = " ".join(failure(check) for check in result.checks if not check.passed)
         warnings.warn(f"{result.method} is not reliable: {failures}", UnreliableWarning, 2)
@@ -161,15 +170,17 @@ def _check_options(function: Callable[..., Estimate], options: dict[str, Any]) -
     return [p.name for p in parameters if p.name in _SUPPLIED]
 
 
-def sorted_names(names: Iterable[str]) -> tuple[str, ...]:
-    """One name or several, in the one order under which they are cached and compared."""
-    return (names,) if isinstance(names, str) else tuple(sorted(set(names), key=str))
-
-
-def _target(model: pm.Model | Target, prior_potentials: tuple[str, ...]) -> Target:
-    target = model if isinstance(model, Target) else Target(model, prior_potentials)
-    if prior_potentials and prior_potentials != target.prior_potentials:
-        raise EvidenceError("A Target has its own prior_potentials; pass them when you make it.")
+def _target(model: pm.Model | Target, prior: Iterable[str], likelihood: Iterable[str]) -> Target:
+    if isinstance(model, Target):
+        target, own = model, set(model.prior_potentials)
+        listed = inputs.names("prior_potentials", prior)
+        if not own.issuperset(listed) or own & set(
+            inputs.names("likelihood_potentials", likelihood)
+        ):
+            raise EvidenceError("A Target has its own prior_potentials; pass them to Target.")
+        target.refresh()
+    else:
+        target = Target(model, prior, likelihood)
     if not target.model.observed_RVs and len(target.model.potentials) == len(
         target.prior_potentials
     ):
@@ -185,10 +196,12 @@ def _complete(
 ) -> Estimate:
     """Add what concerns the model and not the method."""
     checks, notes = caveats(target)
+    if result.kind != "exact" and (points := posterior_points(target, result.idata)) is not None:
+        checks += fidelity.failures(target, points)
     if not math.isfinite(result.value):
         advice = "The method gave no number; use method='auto', which says why."
         checks.append(Check("value", result.value, math.nan, False, advice))
-    se = result.se
+    se, observed = result.se, target.observed
     if mass.se and result.kind in EVIDENCE_KINDS:
         se = math.hypot(se or 0.0, mass.se)
     return replace(
@@ -196,7 +209,9 @@ def _complete(
         se=se,
         checks=(*result.checks, *mass.checks, *checks),
         notes=(*result.notes, *mass.notes, *notes),
-        data_id=target.data_id,
+        data_id=digests.of_values(observed),
+        order_id=digests.of_order(observed),
+        mass_id=digests.of_masses(target.model, observed),
         allow_improper=improper,
     )
 

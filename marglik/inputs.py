@@ -79,6 +79,16 @@ def choice(name: str, value: Any, choices: Iterable[Any]) -> None:
         raise EvidenceError(f"{name} is {value!r}; choose one of {quoted(choices)}.")
 
 
+def names(option: str, given: Any) -> tuple[str, ...]:
+    """One name, several or None, in the one order under which they are cached and compared."""
+    if given is None or given is False or isinstance(given, str):
+        return (given,) if given else ()
+    listed = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(name, str) for name in listed):
+        raise EvidenceError(f"{option} is {given!r}; pass a list of names, as in {option}=['x'].")
+    return tuple(sorted(set(listed)))
+
+
 def known(option: str, given: Iterable[str], names: Iterable[str]) -> None:
     """Refuse names in an option that are not among the model's `names`."""
     names = list(names)

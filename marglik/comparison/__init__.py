@@ -28,6 +28,7 @@ def compare(
     progressbar: bool = True,
     prior_potentials: Iterable[str] = (),
     allow_improper: Iterable[str] = (),
+    likelihood_potentials: Iterable[str] = (),
     **options: Any,
 ) -> pd.DataFrame:
     """Rank models of the same data by their evidence, with Bayes factors and probabilities.
@@ -50,12 +51,12 @@ def compare(
         Posterior draws that you already have, by name, for any of the models.
     random_seed
         Each model's seed follows from this and its name, whatever the other models are.
-    prior_potentials
+    prior_potentials, likelihood_potentials
         As in `estimate`. Each name applies to the models that have such a Potential.
     allow_improper
         As in `estimate`. Every model must have the same improper priors.
     progressbar, **options
-        Passed to `estimate`: ``target_se``, ``max_seconds`` and the method's own options.
+        Passed to `estimate`: ``target_se``, ``max_seconds``, ``n_starts`` and the method's options.
 
     Returns
     -------
@@ -99,6 +100,7 @@ def compare(
         random_seed=random_seed,
         prior_potentials=prior_potentials,
         allow_improper=allow_improper,
+        likelihood_potentials=likelihood_potentials,
         progressbar=progressbar,
         **options,
     )

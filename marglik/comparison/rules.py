@@ -8,7 +8,7 @@ from typing import Any
 
 from marglik import compat
 from marglik.errors import EvidenceError, quoted
-from marglik.results import EVIDENCE_KINDS, Estimate
+from marglik.results import EVIDENCE_KINDS, Check, Estimate
 
 # When its conditions fail, a bound is relabelled an approximation, but it comes no closer.
 _BOUND_METHODS = ("advi", "gd", "sgld")
@@ -38,6 +38,24 @@ def refuse_different_data(data_ids: Mapping[Any, str | None]) -> None:
             f"{split[0]!r} and {split[1]!r} observe different data, so their scores cannot be "
             "compared; give every model the same observed values, on the same scale."
         )
+
+
+def measure_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
+    """A failed check if a value has a probability in one model and a density in another."""
+    known = {name: r.mass_id for name, r in results.items() if r.mass_id is not None}
+    if not (split := _split(known)):
+        return ()
+    advice = (
+        f"Some values have a probability in one of {split[0]!r} and {split[1]!r} and a density in "
+        "the other, so the data's unit picks the winner, by LOO too; censor, round or set apart "
+        "the same values in every model."
+    )
+    return (Check.at_most("kinds of measure", len(set(known.values())), 1, advice),)
+
+
+def in_other_orders(results: Mapping[Any, Estimate]) -> tuple[Any, Any] | None:
+    """Two models whose observed values agree only once they are sorted, if there are any."""
+    return _split({name: r.order_id for name, r in results.items() if r.order_id is not None})
 
 
 def refuse_different_improper(improper: Mapping[Any, Mapping[str, Hashable]]) -> None:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pymc as pm
 
+from marglik import inputs
 from marglik.comparison import rules
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
-from marglik.estimation import Method, Seed, estimate, sorted_names
+from marglik.estimation import Method, Seed, estimate
 from marglik.frontend import Target
-from marglik.results import Estimate
+from marglik.results import Check, Estimate
 from marglik.seeds import keyed_rng, root_seed
 
-_FOR_LOO_TOO = ("progressbar", "max_seconds", "allow_improper", "idata")
+_FOR_LOO_TOO = ("progressbar", "max_seconds", "allow_improper", "idata", "n_starts")
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,17 @@ def score_all(
     random_seed: Seed = None,
     prior_potentials: Iterable[str] = (),
     allow_improper: Iterable[str] = (),
+    likelihood_potentials: Iterable[str] = (),
     **options: Any,
 ) -> dict[Any, Score]:
     """Score every model as `compare` documents, refusing what can be refused before any work."""
     root, draws = root_seed(random_seed), {} if idata is None else idata
-    targets = _targets(models, sorted_names(prior_potentials))
+    targets = _targets(models, prior_potentials, likelihood_potentials)
     if not isinstance(draws, dict) or not set(draws) <= set(targets):
         raise EvidenceError(f"idata must be a dict whose keys are among {quoted(targets)}.")
     finished = {name: entry for name, entry in models.items() if isinstance(entry, Estimate)}
     rules.refuse_different_data({name: e.data_id for name, e in (finished | targets).items()})
-    if improper := sorted_names(allow_improper):
+    if improper := inputs.names("allow_improper", allow_improper):
         options["allow_improper"] = improper
         if method not in ("loo", "kfold"):
             rules.refuse_different_improper({n: _improper(t, improper) for n, t in targets.items()})
@@ -78,25 +80,36 @@ def score_all(
             scores[name] = _with_loo(result, targets.get(name), random_seed=seed, **own)
         else:
             scores[name] = Score(result)
-    return scores
+    failed = rules.measure_failures({name: score.result for name, score in scores.items()})
+    return {name: _failing(score, failed) for name, score in scores.items()} if failed else scores
 
 
-def _targets(models: Mapping[Any, object], prior_potentials: tuple[str, ...]) -> dict[Any, Target]:
+def _failing(score: Score, checks: tuple[Check, ...]) -> Score:
+    result = replace(score.result, checks=(*score.result.checks, *checks))
+    return replace(score, result=result, loo=result if score.loo is score.result else score.loo)
+
+
+def _targets(
+    models: Mapping[Any, object], prior: Iterable[str], likelihood: Iterable[str]
+) -> dict[Any, Target]:
+    given = {"prior_potentials": prior, "likelihood_potentials": likelihood}
+    lists = {option: inputs.names(option, names) for option, names in given.items()}
     targets = {}
     for name, entry in models.items():
         if isinstance(entry, pm.Model):
-            own = [p.name for p in entry.potentials if p.name in prior_potentials]
-            targets[name] = Target(entry, own)
+            own = ([p.name for p in entry.potentials if p.name in x] for x in lists.values())
+            targets[name] = Target(entry, *own)
         elif not isinstance(entry, Estimate):
             raise EvidenceError(
                 f"{name!r} is a {type(entry).__name__}; pass a pm.Model or an Estimate, and any "
                 "draws as idata={name: draws}."
             )
-    used = {name for target in targets.values() for name in target.prior_potentials}
-    if unknown := [name for name in prior_potentials if name not in used]:
-        raise EvidenceError(
-            f"No model has a Potential named {quoted(unknown)}; remove it from prior_potentials."
-        )
+    used = {p.name for target in targets.values() for p in target.model.potentials}
+    for option, names in lists.items():
+        if unknown := [name for name in names if name not in used]:
+            raise EvidenceError(
+                f"No model has a Potential named {quoted(unknown)}; remove it from {option}."
+            )
     return targets
 
 

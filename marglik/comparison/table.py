@@ -179,10 +179,19 @@ def _on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
             f"The data of {quoted(unseen)} are in no observed variable, so they could not be "
             "compared with the other models'; check that they are the same."
         )
+    if pair := rules.in_other_orders({name: score.result for name, score in scores.items()}):
+        yield (
+            f"{pair[0]!r} and {pair[1]!r} observe the same values in another order or grouping; "
+            "check that they are the same data, and not different outcomes with equal counts."
+        )
     reasons = ((name, score.no_loo) for name, score in scores.items() if score.no_loo)
     for reason, names in _grouped(reasons).items():
         yield f"No LOO for {quoted(names)}. {reason}"
-    notes = ((name, note) for name, score in scores.items() for note in score.result.notes)
+    notes = (
+        (name, note)
+        for name, score in scores.items()
+        for note in dict.fromkeys([*score.result.notes, *(score.loo.notes if score.loo else ())])
+    )
     for note, names in _grouped(notes).items():
         yield f"{'Every model' if len(names) == len(scores) else quoted(names)}: {note}"
 

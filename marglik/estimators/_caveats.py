@@ -18,8 +18,21 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
             f"The Potential {quoted(likelihood)} was counted as likelihood; "
             "list it in prior_potentials if it belongs to the prior."
         )
+    if constraints := target.structure.constraints:
+        notes.append(
+            f"The Potential {quoted(constraints)} is 0 or -inf, and was counted as a constraint on "
+            "the prior; list it in likelihood_potentials if it describes the data."
+        )
+    if "__obs__" in model.coords and any("Intercept" in rv.name for rv in model.free_RVs):
+        notes.append(
+            "Bambi centres its predictors, so the intercept in idata is the centred one, and its "
+            "predict is wrong on these draws; predict from its own fit."
+        )
     if lacking := target.structure.unnormalised_observed:
-        advice = f"PyMC's density of {quoted(lacking)} lacks a constant; observe a pm.MvNormal."
+        advice = (
+            f"PyMC's density of {quoted(lacking)} lacks a constant; give a series a proper "
+            "init_dist, or observe a pm.MvNormal."
+        )
         checks.append(Check.at_most("unnormalised likelihoods", len(lacking), 0, advice))
     if any(rv.dtype == "float32" for rv in model.basic_RVs):
         rows = sum(values.size for values in target.observed.values())

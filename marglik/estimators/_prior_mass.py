@@ -8,11 +8,12 @@ from marglik import inputs
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
+from marglik.numerics.density import affordable
 from marglik.numerics.diagnostics.floating_point import without_decay
 from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.survey import N_POINTS, is_extreme, survey
 from marglik.results import Check
-from marglik.routes import integrate
+from marglik.routes import ROUTES, integrate, prior_draws
 
 
 @np.errstate(all="ignore")
@@ -32,7 +33,7 @@ def normalise(
 
     suspects = {
         name: structure.lineage[name]
-        for name in (*structure.suspects, *_with_invalid_draws(target, rng))
+        for name in (*structure.suspects, *structure.constraints, *_with_invalid_draws(target, rng))
         if name not in allow_improper
         and not (
             name in target.prior_potentials and set(structure.lineage[name]) & set(allow_improper)
@@ -49,7 +50,8 @@ def normalise(
 
     prior = target.prior_of(block)
     _refuse_improper(without_decay(prior, survey(prior, rng).starts(rng)[-1]))
-    mass = integrate(prior, rng, budget.share(0.5).with_target(budget.target_se / 2))
+    share = budget.share(0.5).with_target(budget.target_se / 2)
+    mass = integrate(prior, rng, share, [prior_draws.ROUTE, *ROUTES])
     failed = [check.name for check in mass.failures]
     advice = (
         f"The log mass of the prior of {quoted(suspects)} was subtracted. If this check failed "
@@ -87,5 +89,13 @@ def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
     if not children:
         return []
     draws = density.draw_prior(int(np.clip(2**20 // density.dim, 16, N_POINTS)), rng)
-    failed = np.isnan(draws.points[~is_extreme(density, draws)]).any(axis=0)
-    return [block.name for block in children if failed[block.span].any()]
+    points = draws.points[~is_extreme(density, draws)]
+    failed = np.isnan(points).any(axis=0)
+    invalid = [block.name for block in children if failed[block.span].any()]
+    # Some distributions give draws whatever their parameters, and only their density objects.
+    drawn = points[~np.isnan(points).any(axis=1)][: affordable(density, N_POINTS, 16)]
+    if len(drawn) and not undrawable:
+        forbidden = drawn[~np.isfinite(density.log_densities(drawn)[0])]
+        terms = density.terms(forbidden[:64]) if len(forbidden) else {}
+        invalid += [b.name for b in children if not np.isfinite(terms.get(b.name, 0)).all()]
+    return invalid

@@ -89,6 +89,16 @@ def refuse_without_observations(target: Target, method: str) -> None:
         )
 
 
+def unscored_notes(target: Target, method: str) -> list[str]:
+    """A note on the data that enter through Potentials, which cross-validation cannot score."""
+    potentials = [p.name for p in target.model.potentials if p.name not in target.prior_potentials]
+    note = (
+        f"{method} does not score any rows in the Potential {quoted(potentials)}, which stays in "
+        "every fit; observe them with pm.Censored or pm.CustomDist to have them left out too."
+    )
+    return [note] if potentials else []
+
+
 def refuse_unless_continuous(target: Target, method: str) -> None:
     """Refuse a model that gradient steps cannot explore."""
     if discrete := [block.name for block in target.structure.blocks if block.discrete]:

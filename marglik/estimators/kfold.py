@@ -13,11 +13,12 @@ from sklearn.model_selection import KFold
 from marglik import compat, inputs, routes
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
-from marglik.estimators._shared import refuse_without_observations
+from marglik.estimators._shared import refuse_without_observations, unscored_notes
 from marglik.estimators.advi import advi
 from marglik.estimators.gd import gd
 from marglik.estimators.sgld import sgld
 from marglik.frontend import Target
+from marglik.frontend.joint import joint_variables
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
 from marglik.numerics.diagnostics import mixing
@@ -56,6 +57,11 @@ def kfold(
     """
     refuse_without_observations(target, "kfold")
     _refuse_unknown(fit, fit_options)
+    if imputed := [joint.name for joint in joint_variables(target) if joint.is_imputed]:
+        raise EvidenceError(
+            f"The rows of {quoted(imputed)} hold imputed entries, which would be scored as data; "
+            "use method='loo', or drop the incomplete rows."
+        )
     n = target.n_observations
     k = min(10, n) if k is None else k
     if not (isinstance(k, int | np.integer) and 2 <= k <= n):
@@ -71,7 +77,9 @@ def kfold(
         share = budget.share(1 / (k - fold))
         draws, n_effective, checks = _posterior(training, fit, fit_options, rng, share)
         failed |= {check.name: check for check in checks if not check.passed}
-        log_likelihood = predictive.pointwise(target.density, draws)[:, held]
+        log_likelihood = predictive.pointwise(
+            target.density, predictive.thinned(target.density, draws), held
+        )
         scores[held], error = predictive.log_predictive(log_likelihood, n_effective)
         folds[held] = fold
         errors.append(error)
@@ -81,12 +89,14 @@ def kfold(
             carrying = min(carrying, predictive.fewest_carrying(log_likelihood))
 
     details = predictive.details(scores, [("fold", folds)])
+    notes = unscored_notes(target, "kfold")
     if fit == "auto":
         advice = (
             "A held-out observation lies so far out that few draws explain it; use a wider model."
         )
         enough = Check.at_least("draws behind a score", carrying, FEWEST_CARRYING, advice)
     else:
+        notes.append(f"It scores what {fit} fits, not the posterior; se leaves out how fits vary.")
         # A large model affords few draws, and among thousands of rows some always rest on one.
         advice = "Too few draws explain the held-out rows, so the score is low; narrow the prior."
         allowed = float(details["elpd_se"]) / 2
@@ -97,9 +107,7 @@ def kfold(
         kind="predictive score",
         method="kfold" if fit == "auto" else f"kfold ({fit})",
         checks=(enough, *failed.values()),
-        notes=()
-        if fit == "auto"
-        else (f"It scores what {fit} fits, not the posterior; se leaves out how fits vary.",),
+        notes=tuple(notes),
         details=details,
     )
 

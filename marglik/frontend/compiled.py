@@ -12,14 +12,23 @@ import pymc as pm
 
 from marglik.compat import Array
 from marglik.frontend.backends.base import is_structural
-from marglik.frontend.backends.jax_backend import JaxBackend
+from marglik.frontend.backends.jax_backend import jax_backend
 from marglik.frontend.backends.pytensor_backend import PyTensorBackend
+from marglik.frontend.graph.distributions import is_handwritten, parts_of, with_plain_counts
 from marglik.frontend.graph.naming import Naming
 from marglik.frontend.graph.numpy_mode import with_fallback, without_compiler
-from marglik.frontend.graph.ops import current, graph_signature, shared_inputs
+from marglik.frontend.graph.ops import (
+    checksum,
+    constants_checksum,
+    current,
+    graph_signature,
+    shared_inputs,
+)
 from marglik.frontend.graph.prior_draws import PriorSampler
-from marglik.frontend.graph.terms import Graph, variable_shapes
+from marglik.frontend.graph.reference import Reference
+from marglik.frontend.graph.terms import Graph, log_density_terms, variable_shapes
 from marglik.frontend.structure.audit import read_structure, refuse_unusable
+from marglik.frontend.structure.cdfs import CdfTest, cdf_tests
 from marglik.numerics.structure import Structure
 
 Names = tuple[str, ...]
@@ -35,49 +44,94 @@ def compiled(model: pm.Model, prior_potentials: Names, only: Names | None = None
     return entries[key]
 
 
+def forget_if_overwritten(model: pm.Model) -> None:
+    """Drop what was built from arrays that have since been changed in place.
+
+    This reads all the data, so it is done once a call and not at every use.
+    """
+    if any(entry.is_overwritten() for entry in _CACHE.get(model, {}).values()):
+        del _CACHE[model]
+
+
 class Compiled:
     """Each piece is built when first used. The model is held weakly, so it can be collected."""
 
     def __init__(self, model: pm.Model, prior_potentials: Names, only: Names | None) -> None:
         refuse_unusable(model)
-        self._model = weakref.proxy(model)
+        self._original = weakref.proxy(model)
+        self.model = with_plain_counts(self._original)
         self._prior_potentials, self._only = prior_potentials, only
         self._signature = graph_signature(model)
         observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         self._shared = shared_inputs([*model.basic_RVs, *model.potentials, *observations])
         self._data = [current(shared) for shared in self._shared]
+        self._checksums = list(map(checksum, self._data))
+        self._constants = self._read_constants()
         self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.traced` keeps here
+        self._accepted = False  # whether PyMC is known to take the present data
         self.fallback: str | None = None  # why JAX could not be the backend
 
     def is_current(self) -> bool:
         """Whether the pieces still describe the model."""
-        if self._signature != graph_signature(self._model):
+        if self._signature != graph_signature(self._original):
             return False
         for i, (shared, old) in enumerate(zip(self._shared, self._data, strict=True)):
-            new = current(shared)
-            if new is not old and not self._takes(shared, old, new):
+            if (new := current(shared)) is old:
+                continue
+            same = (content := checksum(new)) == self._checksums[i] and old.shape == new.shape
+            if not same and not self._takes(shared, old, new):
                 return False
-            self._data[i] = new
+            self._data[i], self._checksums[i] = new, content
         return True
+
+    def is_overwritten(self) -> bool:
+        """Whether an array that the pieces were built from holds other values by now."""
+        arrays = zip(self._shared, self._data, self._checksums, strict=True)
+        if any(current(shared) is old and checksum(old) != was for shared, old, was in arrays):
+            return True
+        return self._read_constants() != self._constants
+
+    @without_compiler()
+    def _read_constants(self) -> list[int]:
+        """A hand-written density is called again, since it may read any variable of the user's."""
+        model = self.model
+        written = [rv for rv in model.basic_RVs if any(map(is_handwritten, parts_of(model, rv)))]
+        terms = log_density_terms(model, written).values() if written else ()
+        observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+        return constants_checksum([*model.basic_RVs, *model.potentials, *observations, *terms])
 
     def _takes(self, shared: Any, old: Array, new: Array) -> bool:
         """Whether new data can be passed to the functions that were compiled for the old."""
-        if np.array_equal(old, new):
-            return True
         if old.shape != new.shape or is_structural(shared):
             return False
         vars(self).pop("structure", None)  # an adjacency matrix may be data
         vars(self).pop("initial_point", None)  # or a result would depend on the data before
-        if new.dtype.kind == "f" or "graph" not in vars(self):
+        self._accepted = False
+        if new.dtype.kind == "f" or "_graph" not in vars(self):
             return True
         # Integers can be indices, on which shapes and the summing out of labels depend.
-        return not self.graph.summed_out and variable_shapes(self._model) == self.graph.shapes
+        return not self._graph.summed_out and variable_shapes(self.model) == self._graph.shapes
+
+    @property
+    def graph(self) -> Graph:
+        """The density as PyTensor graphs. Refuses a model that PyMC would reject."""
+        graph = self._graph
+        if not self._accepted:
+            discrete = any(block.discrete for block in graph.blocks)
+            self.reference(self.initial_point if discrete else np.zeros(graph.dim))
+            self._accepted = True
+        return graph
 
     @cached_property
     @without_compiler()
-    def graph(self) -> Graph:
-        """The density as PyTensor graphs."""
-        return Graph(self._model, self._prior_potentials, self._only)
+    def _graph(self) -> Graph:
+        return Graph(self.model, self._prior_potentials, self._only)
+
+    @cached_property
+    @without_compiler()
+    def reference(self) -> Reference:
+        """The density as PyMC itself evaluates it."""
+        return Reference(self._graph.point, self._graph.terms())
 
     @cached_property
     @without_compiler()
@@ -86,27 +140,33 @@ class Compiled:
         graph = self.graph
         with warnings.catch_warnings(action="ignore"):  # about Ops for which we fall back anyway
             backend, self.fallback = with_fallback(
-                lambda: JaxBackend(graph), lambda: PyTensorBackend(graph)
+                lambda: jax_backend(graph), lambda: PyTensorBackend(graph)
             )
         return backend
 
     @cached_property
     def structure(self) -> Structure:
         """What the graph says of the model."""
-        return read_structure(self._model, self._prior_potentials, self.graph)
+        return read_structure(self.model, self._prior_potentials, self.graph, self.cdfs)
+
+    @cached_property
+    @without_compiler()
+    def cdfs(self) -> dict[str, CdfTest]:
+        """The tests of the truncated and censored variables."""
+        return cdf_tests(self.model, self.graph)
 
     @cached_property
     @without_compiler()
     def initial_point(self) -> Array:
         """PyMC's initial point."""
-        return self.graph.initial_point(self._model)
+        return self._graph.initial_point(self.model)
 
     @cached_property
     def naming(self) -> Naming:
         """The way to and from named variables."""
-        return Naming(self._model, self.graph)
+        return Naming(self.model, self.graph)
 
     @cached_property
     def sampler(self) -> PriorSampler:
         """Forward draws of the free variables."""
-        return PriorSampler(self.naming.variables, self.graph.shapes)
+        return PriorSampler(self.naming.variables, self.naming.observed, self.graph.shapes)

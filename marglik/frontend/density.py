@@ -43,7 +43,9 @@ class ModelDensity:
         self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
     ) -> tuple[Array, Array, Array]:
         if not self.has_gradient:
-            raise EvidenceError("The model has an Op with no gradient; use method='auto'.")
+            raise EvidenceError(
+                "The model's gradient is NaN, or an Op has none; use method='auto'."
+            )
         self.work["gradients"] += len(points)
         out = self.compiled.backend.gradients(points, (prior, likelihood), rows)
         return out[:, 0], out[:, 1], out[:, 2:]

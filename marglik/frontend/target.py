@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,14 +16,16 @@ from pytensor.graph import Constant
 from marglik import compat, inputs
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend import closed_form
+from marglik.frontend import closed_form, digests
 from marglik.frontend.backends.jax_backend import JaxBackend, Traceable
-from marglik.frontend.compiled import Compiled, compiled
+from marglik.frontend.compiled import Compiled, compiled, forget_if_overwritten
 from marglik.frontend.density import ModelDensity
+from marglik.frontend.graph.dims import lowered
 from marglik.frontend.graph.naming import labelled
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import current, names
-from marglik.numerics.density import Density, Masked, Normalised
+from marglik.frontend.structure.constraints import constraints
+from marglik.numerics.density import Density, Masked, Normalised, by_rejection
 from marglik.numerics.structure import Structure
 
 
@@ -41,8 +42,10 @@ class Target:
     model
         Any PyMC model. It is never changed.
     prior_potentials
-        Names of the Potentials that belong to the prior. The others are likelihood.
-
+        Names of the Potentials that belong to the prior. So does one that is only ever 0 or -inf,
+        which is a constraint. The others are likelihood.
+    likelihood_potentials
+        Names of 0 or -inf Potentials that describe the data, and so are likelihood after all.
     Attributes
     ----------
     log_prior_mass
@@ -59,12 +62,21 @@ class Target:
     log_prior_mass: float = 0.0
     rows: Array | None = None
 
-    def __init__(self, model: pm.Model, prior_potentials: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        model: pm.Model,
+        prior_potentials: Iterable[str] = (),
+        likelihood_potentials: Iterable[str] = (),
+    ) -> None:
         if not isinstance(model, pm.Model):
             raise EvidenceError(f"Expected a pm.Model, but got {type(model).__name__}.")
-        listed = tuple(sorted(prior_potentials))
-        inputs.known("prior_potentials", listed, names(model.potentials))
+        listed = _in_prior(model, prior_potentials, likelihood_potentials)
         vars(self).update(model=model, prior_potentials=listed, work=Counter())
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Notice arrays that were overwritten in place, as making a Target or an estimate does."""
+        forget_if_overwritten(self.model)
 
     @property
     def compiled(self) -> Compiled:
@@ -105,7 +117,7 @@ class Target:
 
     @property
     def has_gradient(self) -> bool:
-        """False if the model has an Op with no gradient."""
+        """False if the model has an Op with no gradient, or a gradient that is always NaN."""
         return self.density.has_gradient
 
     def normalised(self, log_prior_mass: float) -> Target:
@@ -117,7 +129,7 @@ class Target:
         return self._with(rows=np.asarray(rows, dtype=bool))
 
     def prior_of(self, variables: Iterable[str]) -> Density:
-        """The prior of some free variables, parents included, with likelihood 1."""
+        """The prior of some free variables, parents included, with its Potentials as likelihood."""
         prior = compiled(self.model, self.prior_potentials, tuple(variables))
         return ModelDensity(prior, Counter())
 
@@ -143,6 +155,10 @@ class Target:
                 "This method needs a model that JAX can run and differentiate, and this one has "
                 f"an Op that it cannot ({self.fallback}); use method='auto'."
             )
+        if not backend.has_gradient:
+            raise EvidenceError(
+                "This method follows the gradient, and this model's is NaN; use method='auto'."
+            )
         return Traceable(backend.parts, backend.data())
 
     def draw_prior(self, n: int, rng: np.random.Generator) -> Array:
@@ -152,6 +168,8 @@ class Target:
                 f"PyMC's draws do not follow the prior of {quoted(undrawable)}; "
                 "use method='auto', which needs none."
             )
+        if self.structure.constraints:
+            return by_rejection(self.density, n, rng).points
         return self.from_named(self.compiled.sampler(n, rng), rng) if self.dim else np.empty((n, 0))
 
     def to_named(self, points: Array) -> dict[str, Array]:
@@ -195,11 +213,7 @@ class Target:
     @property
     def data_id(self) -> str | None:
         """A digest of the observed values that ignores their names, order and grouping."""
-        values = [x.astype(float).ravel() for x in self.observed.values()]
-        if not values:
-            return None
-        ordered = np.sort(np.concatenate(values)) + 0.0  # adding 0 turns -0.0 into 0.0
-        return hashlib.sha256(ordered.tobytes()).hexdigest()[:16]
+        return digests.of_values(self.observed)
 
     @property
     def closed_form(self) -> closed_form.ClosedForm | None:
@@ -218,7 +232,22 @@ class Target:
         return points
 
 
+def _in_prior(model: pm.Model, prior: Iterable[str], likelihood: Iterable[str]) -> tuple[str, ...]:
+    """The names of the Potentials that belong to the prior."""
+    prior = inputs.names("prior_potentials", prior)
+    likelihood = inputs.names("likelihood_potentials", likelihood)
+    inputs.known("prior_potentials", prior, names(model.potentials))
+    inputs.known("likelihood_potentials", likelihood, names(model.potentials))
+    if both := sorted(set(prior) & set(likelihood)):
+        raise EvidenceError(
+            f"{quoted(both)} is in both prior_potentials and likelihood_potentials; list it in one."
+        )
+    with_constraints = {*prior, *constraints(model)} - set(likelihood)
+    has_data = model.observed_RVs or len(with_constraints) < len(model.potentials)
+    return tuple(sorted(with_constraints if has_data else prior))
+
+
 def _value(data: Any) -> Array:
     if isinstance(data, SharedVariable):
         return current(data)
-    return data.data if isinstance(data, Constant) else data.eval(mode=MODE)
+    return data.data if isinstance(data, Constant) else lowered([data])[0].eval(mode=MODE)

@@ -54,6 +54,16 @@ def read_trace(
     return Trace(points, heights, checks[0].value, tuple(checks))
 
 
+def posterior_points(target: Target, idata: InferenceData | None) -> Array | None:
+    """The points of a method's own draws, if it has any of every variable."""
+    groups = compat.groups(idata) if compat.is_container(idata) else {}
+    posterior = groups.get("posterior", xr.Dataset())
+    wanted = [block.name for block in target.structure.blocks]
+    if not wanted or any(name not in posterior for name in wanted):
+        return None
+    return target.from_named({name: _flat(target, posterior[name]) for name in wanted})
+
+
 def _flat(target: Target, draws: xr.DataArray) -> Array:
     """Draws along one axis, with the model's dims in the model's order where they are named."""
     dims = [dim for dim in target.model.named_vars_to_dims.get(draws.name, ()) if dim in draws.dims]
@@ -80,7 +90,12 @@ def _refuse_other_data(target: Target, observed: xr.Dataset) -> None:
 def _refuse_other_density(target: Target, heights: Array, stats: xr.Dataset) -> None:
     """Compare with the log density that the sampler stored, where it is the same quantity."""
     name = next((name for name in ("lp", "logp") if name in stats), None)
-    if name is None or stats[name].shape != heights.shape or target.model.discrete_value_vars:
+    if (
+        name is None
+        or stats[name].shape != heights.shape
+        or target.model.discrete_value_vars
+        or target.discrete.any()
+    ):
         return
     compound = {"accepted", "nstep_in"} & set(stats)  # other steps moved on after it was stored
     if compound or any(block.circular for block in target.structure.blocks):

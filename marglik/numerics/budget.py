@@ -18,6 +18,7 @@ class Budget:
     target_se: float = 0.01
     deadline: float = math.inf
     report: Callable[[str, float], None] = lambda label, fraction: None
+    n_starts: int | None = None  # of the search for modes, if the user chose
 
     @property
     def expired(self) -> bool:

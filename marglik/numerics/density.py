@@ -12,6 +12,9 @@ from marglik.numerics.structure import Structure
 
 LIMIT = 690.0  # a log coordinate beyond which its exponential under- or overflows
 
+WORK = 2**26  # points times their cost, which takes about a second
+LEAST_ACCEPTED, MAX_ATTEMPTS = 0.02, 1000  # share of draws that makes rejection worth its cost
+
 Parts: TypeAlias = tuple[Array, Array]  # log prior, log likelihood
 
 
@@ -91,6 +94,12 @@ class Normalised(Wrapper):
     def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
         return log_prior - self.log_mass, log_likelihood
 
+    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
+        if self.structure.undrawable:
+            return self.inner.draw_prior(n, rng)
+        worthwhile = self.log_mass > np.log(LEAST_ACCEPTED)
+        return by_rejection(self.inner, n, rng, MAX_ATTEMPTS if worthwhile else 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Restricted(Wrapper):
@@ -132,6 +141,29 @@ class Masked(Wrapper):
     ) -> tuple[Array, Array, Array]:
         kept = self.kept if rows is None else self.kept & rows
         return self.inner.gradients(points, prior, likelihood, kept)
+
+
+@np.errstate(invalid="ignore")
+def by_rejection(
+    density: Density, n: int, rng: np.random.Generator, attempts: int = MAX_ATTEMPTS
+) -> PriorDraws:
+    """The forward draws that the prior allows; NaN for those still wanting after all attempts."""
+    points, clipped = np.full((n, density.dim), np.nan), np.zeros(n, dtype=bool)
+    found = 0
+    for _ in range(attempts):
+        draws = density.draw_prior(max(n, 128), rng)
+        allowed = np.isfinite(density.log_densities(draws.points)[0]) | draws.clipped
+        taken = np.flatnonzero(allowed & ~np.isnan(draws.points).any(axis=1))[: n - found]
+        new = slice(found, found := found + len(taken))
+        points[new], clipped[new] = draws.points[taken], draws.clipped[taken]
+        if found == n:
+            break
+    return PriorDraws(points, clipped)
+
+
+def affordable(density: Density, wanted: int, fewest: int) -> int:
+    """How many points to take at once, so that the clock is read every second or so."""
+    return int(np.clip(WORK // max(density.cost, 1), min(fewest, wanted), wanted))
 
 
 def or_zero_density(log_density: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from marglik import compat
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density, affordable
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.results import Check
 
@@ -61,7 +62,7 @@ def tail_check(log_weights: Array, advice: str, threshold: float) -> Check:
 
 def weighted_mean(
     draw: Callable[[int], tuple[Array, Array]],
-    dim: int,
+    density: Density,
     limits: tuple[int, int],
     rng: np.random.Generator,
     budget: Budget,
@@ -70,7 +71,8 @@ def weighted_mean(
 
     The number of draws stays within `limits`. Returns the log weights too, for checking.
     """
-    size = int(np.clip(BATCH_ELEMENTS // dim, 512, 2**14))
+    dim = density.dim
+    size = affordable(density, int(np.clip(BATCH_ELEMENTS // dim, 512, 2**14)), 128)
     room = np.clip(KEPT_ELEMENTS // dim, 2 * N_DRAWS, 2**16)
     pool, pool_weights = np.empty((0, dim)), np.empty(0)
     every: list[Array] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import xarray as xr
@@ -12,14 +12,26 @@ from marglik.compat import Array
 from marglik.numerics.density import Density, or_zero_density
 from marglik.numerics.monte_carlo import effective_size
 
-MAX_ELEMENTS = 2**25  # draws times observations held at once
-FEWEST_DRAWS = 500
+MAX_ELEMENTS = 2**24  # draws times observations held at once, which is 128 MB
+MOST_EVALUATED, FEWEST_DRAWS = 2**26, 1000  # draws times observations, and what thinning leaves
 
 
-def pointwise(density: Density, draws: Array) -> Array:
-    """The log likelihood shaped (draw, observation), thinned if it would fill the memory."""
-    most = max(FEWEST_DRAWS, MAX_ELEMENTS // density.n_observations)
-    return or_zero_density(density.pointwise(draws[:: -(-len(draws) // most)]))
+def thinned(density: Density, draws: Array) -> Array:
+    """Fewer draws where there are many observations, each of which then says little."""
+    most = max(FEWEST_DRAWS, MOST_EVALUATED // density.n_observations)
+    return draws[:: -(-len(draws) // most)]
+
+
+def by_chunks(density: Density, draws: Array) -> Iterator[Array]:
+    """The log likelihood shaped (draw, observation), for a few draws at a time."""
+    size = max(4, MAX_ELEMENTS // 4 // density.n_observations)
+    for start in range(0, len(draws), size):
+        yield or_zero_density(density.pointwise(draws[start : start + size]))
+
+
+def pointwise(density: Density, draws: Array, columns: Array | slice = slice(None)) -> Array:
+    """The log likelihood of some observations, shaped (draw, observation)."""
+    return np.concatenate([chunk[:, columns] for chunk in by_chunks(density, draws)])
 
 
 def log_predictive(log_likelihood: Array, n_effective: float) -> tuple[Array, float]:

@@ -27,7 +27,7 @@ class Problem:
     @classmethod
     def of(cls, density: Density, rng: np.random.Generator, budget: Budget) -> Problem:
         """Survey the density, and keep out of any tail where it is rounding error."""
-        look = survey(density, rng)
+        look = survey(density, rng, budget.n_starts or 0)
         return cls(truncated(density, look), look, rng, budget)
 
     def with_target(self, target_se: float) -> Problem:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import Array
-from marglik.numerics.density import Density, Restricted, log_joint
+from marglik.numerics.density import Density, Restricted, affordable, log_joint
 from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.survey import Survey
 from marglik.results import Check
@@ -41,7 +41,8 @@ def with_rounding(density: Density, result: Integral) -> Integral:
 
     Observations round alike, so their errors do not average out over the draws either.
     """
-    errors = rounding_error(density, result.draws[:: -(-len(result.draws) // N_NUDGED)])
+    n = affordable(density, 5 * N_NUDGED, 40) // 5  # as each is evaluated five times
+    errors = rounding_error(density, result.draws[:: -(-len(result.draws) // n)])
     advice = (
         "The posterior reaches values at which the log density is rounding error, such as a huge "
         "shape parameter or a scale near zero; give such a variable a prior with a lighter tail."

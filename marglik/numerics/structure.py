@@ -45,12 +45,14 @@ class Structure:
         Variables and prior Potentials whose mass need not be 1.
     imputed
         Missing values, whose density PyMC may count with the observed ones.
+    constraints
+        Prior Potentials that are 0 or -inf, which only reject some forward draws.
     lineage
         For each free variable and prior Potential, the free variables that it needs.
     unnormalised_observed
         Observed variables whose density lacks a constant.
     summed_out
-        Discrete variables that have no coordinates.
+        Discrete variables, and missing values with point masses, that have no coordinates.
     singular
         What kind of model leaves the parameters unidentified, such as ``"mixture"``, if any.
     """
@@ -59,6 +61,7 @@ class Structure:
     improper: tuple[str, ...] = ()
     suspects: tuple[str, ...] = ()
     imputed: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
     lineage: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     unnormalised_observed: tuple[str, ...] = ()
     summed_out: tuple[str, ...] = ()

@@ -66,6 +66,9 @@ class Estimate:
         None if the data enter only through Potentials.
     allow_improper
         The variables whose improper priors were let through.
+    order_id, mass_id
+        Digests of the observed values' order, and of those among them that the model gives a
+        probability and not a density. None where that is unknown.
     """
 
     value: float
@@ -78,6 +81,8 @@ class Estimate:
     details: xr.Dataset = field(default_factory=xr.Dataset)
     data_id: str | None = None
     allow_improper: tuple[str, ...] = ()
+    order_id: str | None = None
+    mass_id: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
@@ -104,7 +109,7 @@ class Estimate:
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         """Save to a file that `marglik.load` restores and ``arviz.from_netcdf`` opens."""
         plain = ("value", "se", "kind", "method", "notes", "data_id", "allow_improper")
-        fields = {name: getattr(self, name) for name in plain}
+        fields = {name: getattr(self, name) for name in (*plain, "order_id", "mass_id")}
         fields["checks"] = [asdict(check) for check in self.checks]
         storage.write(path, fields, self.details, self.idata)
 

@@ -30,9 +30,14 @@ def integrate(
     density: Density, rng: np.random.Generator, budget: Budget, routes: Sequence[Route] = ROUTES
 ) -> Integral:
     """Integrate the joint density, draw from the posterior, and look where no route can see."""
-    problem = Problem.of(density, rng, budget)
-    result = first_to_pass(problem, routes)
-    return inspect(problem.density, problem.survey, result, rng) if density.dim else result
+    return solve(Problem.of(density, rng, budget), routes)
+
+
+@np.errstate(all="ignore")
+def solve(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
+    """`integrate`, for a caller that has a use for the survey or the modes afterwards."""
+    density, result = problem.density, first_to_pass(problem, routes)
+    return inspect(density, problem.survey, result, problem.rng) if density.dim else result
 
 
 def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:

@@ -41,11 +41,12 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
         run = temper(start, rng, budget)
         if run.beta < 1:
             return run, None, ()
-        smc, proposal = pooled([run], rng), fit_to_pilots(density, run, rng, budget.share(0.75))
+        smc = pooled([run], rng)
+        mixture, proposal = fit_to_pilots(density, run, rng, budget.share(0.75))
         missed = conflict.beyond_draws(problem, run.points, smc.value)
         missed = missed if sought.reached_by(density, run.points) else sought
         if missed.failures(0) and first is None and not budget.expired:
-            proposal, sought = missed.covered(proposal), missed
+            mixture, sought = missed.covered(mixture), missed
         else:
             bridge = bridge_particles(density, run, proposal, rng, budget.share(0.75))
             failures = missed.failures(bridge.se, "widen the prior, or raise max_seconds.")
@@ -56,7 +57,7 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
             agreed = smc.reliable and cross_check(smc, bridge).passed
             if agreed or not bridge.reliable or budget.expired:
                 return run, bridge, failures
-        start, first = Rebased(density, proposal), smc
+        start, first = Rebased(density, mixture), smc
 
 
 def cross_check(smc: Integral, bridge: Integral) -> Check:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import FunctionGraph, clone_replace
 
@@ -36,3 +37,11 @@ def detach(
     # Without this rewrite a parameter out of range raises, or under JAX passes unnoticed.
     mode.including("local_check_parameter_to_ninf_switch").optimizer.rewrite(graph)
     return graph, list(data)
+
+
+def has_usable_gradient(backend: Any, dim: int, n_points: int) -> bool:
+    """False if the gradient is NaN at all of some points near the origin that have a density."""
+    points = np.random.default_rng(0).normal(0, 0.5, (n_points, dim))
+    finite = np.isfinite(backend.gradients(points, (1.0, 1.0), None))
+    supported = finite[:, :2].all(axis=1)
+    return bool(finite[supported].all(axis=1).any() or not supported.any())

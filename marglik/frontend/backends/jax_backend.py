@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from marglik.compat import Array
+from marglik.frontend.backends.base import has_usable_gradient
 from marglik.frontend.backends.jax_graph import JaxGraph
+from marglik.frontend.backends.jax_ops import GUARDED, USUAL, Versions
 from marglik.frontend.graph.terms import Graph
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
@@ -37,11 +39,9 @@ class Traceable:
 class JaxBackend:
     """Raises if JAX cannot run or differentiate the graph."""
 
-    has_gradient = True
-
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
         jax.config.update("jax_enable_x64", True)
-        self._graph = JaxGraph([graph.point], graph.parts())
+        self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
         parts = self.parts = self._graph.parts
 
@@ -61,7 +61,8 @@ class JaxBackend:
         origin = np.zeros((1, graph.dim))
         self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
-        self.gradients(origin, (1.0, 1.0), None)  # some Ops fail only when differentiated
+        # Some Ops fail only when they are differentiated.
+        self.has_gradient = has_usable_gradient(self, graph.dim, min(self._size, 16))
 
     def values(self, points: Array, rows: Array | None) -> Array:
         if self.cost < CHEAP:
@@ -86,6 +87,12 @@ class JaxBackend:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
         pending = [kernel(points[i : i + size], data, *arguments) for i in range(0, count, size)]
         return np.concatenate(pending)[:count]
+
+
+def jax_backend(graph: Graph) -> JaxBackend:
+    """With guards on the slopes at zero, if the gradient needs them."""
+    backend = JaxBackend(graph)
+    return backend if backend.has_gradient else JaxBackend(graph, GUARDED)
 
 
 def _sizes(jaxpr: Any) -> Iterator[int]:

@@ -12,7 +12,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 
 from marglik.compat import Array
 from marglik.frontend.backends.base import detach
-from marglik.frontend.backends.steady_clip import steady_clips
+from marglik.frontend.backends.jax_ops import USUAL, Versions, substitute
 from marglik.frontend.graph.ops import Tensor, current
 
 LARGE_CONSTANT = 4096  # XLA is slow to compile arrays beyond this size into its code
@@ -33,6 +33,7 @@ class JaxGraph:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         lifted: Callable[[Array], bool] = _is_large,
+        versions: Versions = USUAL,
     ) -> None:
         graph, self._shared = detach(inputs, outputs, get_mode("JAX").excluding("fusion"))
         self._constants = []
@@ -41,7 +42,7 @@ class JaxGraph:
                 graph.add_input(argument := v.type())
                 graph.replace(v, argument)
                 self._constants.append(v.data)
-        steady_clips(graph)
+        substitute(graph, versions)
         function = jax_funcify(graph)
         self.parts = jax.jit(lambda first, others: tuple(function(first, *others)))
 

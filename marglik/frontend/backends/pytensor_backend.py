@@ -9,7 +9,7 @@ from pytensor.compile import get_mode
 from pytensor.gradient import NullTypeGradError
 
 from marglik.compat import Array
-from marglik.frontend.backends.base import detach
+from marglik.frontend.backends.base import detach, has_usable_gradient
 from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import current
 from marglik.frontend.graph.terms import Graph
@@ -41,11 +41,9 @@ class PyTensorBackend:
             self._gradients = Batched(
                 [point], [pt.concatenate([both, slope])], [*data, rows, weights]
             )
-            self.gradients(np.zeros((1, graph.dim)), (1.0, 1.0), None)
+            self.has_gradient = has_usable_gradient(self, graph.dim, 2)
         except (NotImplementedError, NullTypeGradError):
             self.has_gradient = False
-        else:
-            self.has_gradient = True
 
     def values(self, points: Array, rows: Array | None) -> Array:
         return self._map(self._values, points, 2, self._mask(rows))

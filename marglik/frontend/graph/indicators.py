@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 
 from marglik.frontend.graph.numpy_mode import MODE
+from marglik.frontend.graph.reference import rejecting
 
 Terms = dict[str, Any]
 
@@ -39,8 +40,9 @@ def sum_out(
     if isinstance(rv.owner.op, CategoricalRV):
         n_states = int(rv.owner.inputs[-1].shape[-1].eval(mode=MODE))
     coupled = [terms[name] for name in users]
-    if n_states > MAX_STATES or not _is_elementwise(model, label, shapes, n_states, coupled):
-        return None
+    with rejecting(observed):
+        if n_states > MAX_STATES or not _is_elementwise(model, label, shapes, n_states, coupled):
+            return None
 
     joint = pt.add(*coupled)
     states = [pt.constant(np.full(shape, k, dtype=label.dtype)) for k in range(n_states)]

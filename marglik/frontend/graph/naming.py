@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
@@ -14,6 +16,7 @@ from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.terms import Graph, coordinates_of
@@ -27,6 +30,11 @@ class Naming:
     def __init__(self, model: pm.Model, graph: Graph) -> None:
         self._model, self._graph = model, graph
         self.variables = [model.named_vars[block.name] for block in graph.blocks]
+        self.observed: dict[Tensor, Tensor] = {
+            rv: like(rv, model.rvs_to_values[rv])
+            for rv in model.observed_RVs
+            if _is_parent(model, rv)
+        }
 
     def to_named(self, points: Array) -> dict[str, Array]:
         """Free variables and Deterministics at each point."""
@@ -49,7 +57,9 @@ class Naming:
                     f"{self._graph.shapes[rv.name]}; pass draws of this model."
                 )
         points = np.array(self._forward(*arrays)[0])
-        for block in self._graph.blocks:
+        for block, array in zip(self._graph.blocks, arrays, strict=True):
+            if block.discrete:  # as floats, which keep a draw that failed as NaN
+                points[:, block.span] = array.reshape(len(points), -1)
             if block.discrete and rng is not None:
                 points[:, block.span] += rng.uniform(-0.5, 0.5, (len(points), block.size))
         return points
@@ -78,8 +88,10 @@ class Naming:
             value = rv if transform is None else transform.forward(rv, *rv.owner.inputs)
             coordinates.append(coordinates_of(block, value))
         # Every variable is replaced, since a transform's bounds may depend on its parents.
-        inputs: dict[Tensor, Tensor] = {rv: rv.type() for rv in self.variables}
-        return Batched(list(inputs.values()), clone_replace([pt.concatenate(coordinates)], inputs))
+        inputs = [plain(rv).type() for rv in self.variables]
+        given = {rv: like(rv, x) for rv, x in zip(self.variables, inputs, strict=True)}
+        point = clone_replace([pt.concatenate(coordinates)], given | self.observed)
+        return Batched(inputs, lowered(point))
 
 
 def labelled(model: pm.Model, arrays: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
@@ -98,8 +110,19 @@ def labelled(model: pm.Model, arrays: Mapping[str, Array], leading: tuple[str, .
             dims.append(str(dim) if fits else f"{name}_dim_{i}")
         variables[name] = xr.Variable(dims, array)
     coords = {
-        dim: np.arange(size) if model.coords.get(dim) is None else list(model.coords[dim])
+        dim: np.arange(size) if model.coords.get(dim) is None else _index(model.coords[dim])
         for variable in variables.values()
         for dim, size in variable.sizes.items()
     }
     return xr.Dataset(variables, coords)
+
+
+def _index(labels: Iterable[Any]) -> Any:
+    """Labels as xarray takes them, which would read a list of tuples as a matrix."""
+    labels = list(labels)
+    has_tuples = any(isinstance(label, tuple) for label in labels)
+    return pd.Index(labels, tupleize_cols=False) if has_tuples else labels
+
+
+def _is_parent(model: pm.Model, observed: Tensor) -> bool:
+    return observed in ancestors(model.free_RVs)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
+from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.type import HasShape
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 
@@ -33,7 +36,7 @@ def names(variables: Iterable[Tensor]) -> list[str]:
 def shared_inputs(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The ``pm.Data`` and dimension lengths that graphs depend on."""
     found = (v for v in graph_inputs(outputs) if isinstance(v, SharedVariable))
-    return [v for v in found if isinstance(v.type, pt.TensorType)]
+    return [v for v in found if isinstance(v.type, HasShape)]
 
 
 def current(shared: Tensor) -> Array:
@@ -50,3 +53,21 @@ def graph_signature(model: pm.Model) -> tuple[object, ...]:
     """Changes when the user adds a variable, a Potential or a transform, but not with data."""
     transforms = (type(model.rvs_to_transforms[rv]) for rv in model.free_RVs)
     return (*dict.fromkeys(model.basic_RVs), *model.potentials, *transforms)
+
+
+def within(outputs: Sequence[Tensor]) -> Iterator[Tensor]:
+    """Every variable of some graphs, and of the graphs inside their Ops, such as a scan's."""
+    for variable in ancestors(outputs):
+        yield variable
+        yield from within(getattr(getattr(variable.owner, "op", None), "inner_outputs", ()))
+
+
+def checksum(array: Array) -> int:
+    """Changes with an array's contents, also when they are overwritten in place."""
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def constants_checksum(outputs: Sequence[Tensor]) -> list[int]:
+    """The `checksum` of each constant in some graphs, which may share a user's memory."""
+    arrays = (v.data for v in within(outputs) if isinstance(v, Constant))
+    return sorted({checksum(x) for x in arrays if isinstance(x, np.ndarray)})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,17 +18,26 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from marglik.compat import Array
+from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.numpy_mode import MODE, with_fallback, without_compiler
 from marglik.frontend.graph.ops import Tensor, is_random
 
-_BAD_PARAMETERS = (ValueError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
+_BAD_PARAMETERS = (ValueError, IndexError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
 
 
 class PriorSampler:
-    """Ancestral sampling, one variable at a time. A draw that fails is NaN."""
+    """Ancestral sampling, one variable at a time. A draw that fails is NaN.
 
-    def __init__(self, variables: Sequence[Tensor], shapes: dict[str, tuple[int, ...]]) -> None:
-        self._steps = [_Step(rv, variables, shapes[rv.name]) for rv in variables]
+    A parent that is `observed` keeps its value.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[Tensor],
+        observed: Mapping[Tensor, Tensor],
+        shapes: dict[str, tuple[int, ...]],
+    ) -> None:
+        self._steps = [_Step(rv, variables, observed, shapes[rv.name]) for rv in variables]
 
     def __call__(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
         draws: dict[str, Array] = {}
@@ -42,15 +51,31 @@ class PriorSampler:
 class _Step:
     """Draws one variable given its parents."""
 
-    def __init__(self, rv: Tensor, variables: Sequence[Tensor], shape: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        rv: Tensor,
+        variables: Sequence[Tensor],
+        observed: Mapping[Tensor, Tensor],
+        shape: tuple[int, ...],
+    ) -> None:
         others = [v for v in variables if v is not rv]
-        reached = set(ancestors([rv], blockers=others))
-        parents = {v: v.type() for v in others if v in reached}
+        reached = set(ancestors([rv], blockers=[*others, *observed]))
+        parents = {v: plain(v).type() for v in others if v in reached}
         self.name, self.parents, self._shape = rv.name, [v.name for v in parents], shape
         self._inputs = list(parents.values())
-        self._output = clone_replace(rv, parents)
+        given = {v: like(v, x) for v, x in parents.items()} | dict(observed)
+        (self._output,) = lowered([clone_replace(rv, given)])
 
     def __call__(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
+        usable = np.all(
+            [np.ones(n), *(np.isfinite(x).reshape(n, -1).all(axis=1) for x in parents)], axis=0
+        )
+        draws = np.full((n, *self._shape), np.nan)
+        if usable.any():
+            draws[usable] = self._draw(int(usable.sum()), [x[usable] for x in parents], rng)
+        return draws
+
+    def _draw(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
         # There may be no batched form, or one draw's parameters may be out of range.
         return with_fallback(
             lambda: self._run(self._whole, rng, n, *parents).reshape(n, *self._shape),

@@ -11,14 +11,16 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.transforms import CircularTransform
 from pytensor.graph import FunctionGraph, clone_replace
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph import indicators
+from marglik.frontend.graph.dims import like, lowered, plain
+from marglik.frontend.graph.distributions import is_discrete, unused_missing
 from marglik.frontend.graph.numpy_mode import MODE, Batched
 from marglik.frontend.graph.ops import Tensor, is_random, names
+from marglik.frontend.graph.reference import rejecting
 from marglik.numerics.structure import Block
 
 
@@ -35,7 +37,7 @@ def value_at(block: Block, point: Tensor) -> tuple[Tensor, Tensor]:
 
 def coordinates_of(block: Block, value: Tensor) -> Tensor:
     """The inverse of `value_at`."""
-    flat = pt.cast(value, "float64").ravel()
+    flat = pt.cast(plain(value), "float64").ravel()
     return 2 * pt.arctanh(flat / np.pi) if block.circular else flat
 
 
@@ -43,7 +45,7 @@ class Graph:
     """Prior and likelihood terms by variable name, all functions of `point`.
 
     With `only`, the graph is the prior of those free variables and Potentials alone, which
-    must include their own parents, and its likelihood is 1.
+    must include their own parents. The Potentials then stand as its likelihood.
     """
 
     def __init__(
@@ -54,12 +56,19 @@ class Graph:
         observed = list(dict.fromkeys(model.observed_RVs)) if only is None else []
         potentials = [p for p in model.potentials if only is None or p.name in only]
         sources = [*free, *observed, *potentials]
-        terms = _log_density_terms(model, sources)
+        terms = log_density_terms(model, sources)
         shapes = self.shapes = variable_shapes(model)
 
         likelihood = {name: terms[name] for name in names(observed)}
         self.summed_out: list[str] = []
-        for rv in free:
+        self._values: dict[Tensor, Tensor] = {}
+        for rv in (rv for rv in unused_missing(model) if rv in free):
+            variable = model.rvs_to_values[rv]
+            start = model.initial_point(random_seed=0)[variable.name]
+            self._values[variable] = like(variable, pt.constant(start))  # which no term reads
+            self.summed_out.append(rv.name)
+            del terms[rv.name]
+        for rv in (rv for rv in free if rv.name in terms):
             merged = indicators.sum_out(model, rv, shapes, terms, likelihood)
             if merged is not None:
                 terms, likelihood = merged
@@ -69,16 +78,17 @@ class Graph:
         self.blocks = _lay_out(model, free, shapes)
         self.dim = sum(block.size for block in self.blocks)
         self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
-        self._values, self.prior = {}, {}
+        self.prior = {}
+        self._variables = [model.rvs_to_values[rv] for rv in free]
         for rv, block in zip(free, self.blocks, strict=True):
             variable = model.rvs_to_values[rv]
             value, log_jacobian = value_at(block, self.point)
-            self._values[variable] = variable.type.filter_variable(value.astype(variable.dtype))
+            self._values[variable] = like(variable, value)
             self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
 
         self.potentials: dict[str, Tensor] = {}
         for name in names(potentials):
-            part = self.prior if name in prior_potentials else self.potentials
+            part = self.prior if name in prior_potentials and only is None else self.potentials
             part[name] = _total(terms[name])
         self.pointwise = {name: pt.cast(term, "float64") for name, term in likelihood.items()}
 
@@ -98,20 +108,25 @@ class Graph:
 
     def initial_point(self, model: pm.Model) -> Array:
         """PyMC's initial point."""
-        start = model.initial_point(random_seed=0)
-        values = (pt.as_tensor(start[variable.name]) for variable in self._values)
+        with rejecting(names(model.free_RVs)):
+            start = model.initial_point(random_seed=0)
+        values = (pt.as_tensor(start[variable.name]) for variable in self._variables)
         return pt.concatenate(list(map(coordinates_of, self.blocks, values))).eval(mode=MODE)
 
     def at_point(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Rewrite graphs of PyMC's value variables as graphs of `point`."""
-        return clone_replace(list(outputs), self._values)
+        return lowered(clone_replace(list(outputs), self._values))
+
+    def terms(self) -> dict[str, Tensor]:
+        """Each variable's own log density."""
+        terms = self.prior | self.pointwise | self.potentials
+        return dict(zip(terms, self.at_point([term.sum() for term in terms.values()]), strict=True))
 
     def terms_at(self, points: Array) -> dict[str, Array]:
-        """Each variable's own log density at some points, to tell which one is at fault."""
-        terms = self.prior | self.pointwise | self.potentials
-        outputs = self.at_point([term.sum() for term in terms.values()])
-        graph = FunctionGraph(outputs=outputs, copy_inputs=False)
-        mode = MODE.including("canonicalize", "local_check_parameter_to_ninf_switch")
+        """`terms` at some points, to tell which one is at fault."""
+        terms = self.terms()
+        graph = FunctionGraph(outputs=list(terms.values()), copy_inputs=False)
+        mode = MODE.including("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
         mode.optimizer.rewrite(graph)
         return dict(zip(terms, Batched([self.point], graph.outputs)(points), strict=True))
 
@@ -133,7 +148,8 @@ def variable_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:
     variables = [*model.free_RVs, *model.value_vars]
     shapes = {variable.name: variable.type.shape for variable in variables}
     if any(None in shape for shape in shapes.values()):
-        shapes = model.eval_rv_shapes()
+        with rejecting(names(model.free_RVs)):
+            shapes = model.eval_rv_shapes()
     return {name: tuple(map(int, shape)) for name, shape in shapes.items()}
 
 
@@ -141,10 +157,12 @@ def _total(term: Tensor) -> Tensor:
     return pt.cast(term, "float64").sum()
 
 
-def _log_density_terms(model: pm.Model, sources: Sequence[Tensor]) -> dict[str, Tensor]:
+def log_density_terms(model: pm.Model, sources: Sequence[Tensor]) -> dict[str, Tensor]:
+    """PyMC's log density of each variable or Potential, as a graph of the value variables."""
     try:
-        terms = dict(zip(names(sources), model.logp(list(sources), sum=False), strict=True))
-    except (NotImplementedError, RuntimeError, ValueError) as error:
+        logps = map(plain, model.logp(list(sources), sum=False))
+        terms = dict(zip(names(sources), logps, strict=True))
+    except (NotImplementedError, RuntimeError, ValueError, IndexError) as error:
         cause = str(error).splitlines()[0][:200]
         raise EvidenceError(
             f"PyMC has no log density for this model ({cause}); give every variable one."
@@ -165,8 +183,8 @@ def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) ->
         outermost = getattr(transform, "transform_list", [transform])[-1]
         shape = shapes[model.rvs_to_values[rv].name]
         span = slice(start, start := start + math.prod(shape))
-        discrete = not rv.dtype.startswith("float")
-        circular = isinstance(outermost, CircularTransform)
+        discrete = is_discrete(model, rv)
+        circular = getattr(outermost, "name", None) == "circular"
         positive = getattr(transform, "name", None) in ("log", "logodds", "simplex")
         blocks.append(
             Block(rv.name, span, shape, discrete, circular, transform is not None, positive)

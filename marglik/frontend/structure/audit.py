@@ -2,40 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pymc as pm
-from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.mixture import _HurdleRV
 from pymc.distributions.multivariate import CARRV, ICARRV, LKJCorrRV, WishartRV, _LKJCholeskyCovRV
 from pymc.distributions.transforms import _default_transform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor import scalar as ps
 from pytensor.graph.traversal import ancestors
-from pytensor.scan.op import Scan
-from pytensor.tensor.random.op import RandomVariable
 from scipy.sparse.csgraph import connected_components
 
 from marglik.compat import PYMC_5
 from marglik.errors import EvidenceError
+from marglik.frontend.graph.dims import is_labelled
+from marglik.frontend.graph.distributions import (
+    has_point_masses,
+    is_handwritten,
+    parts_of,
+    unused_missing,
+)
 from marglik.frontend.graph.numpy_mode import MODE
-from marglik.frontend.graph.ops import Tensor, does, is_random, names
+from marglik.frontend.graph.ops import Tensor, does, names
 from marglik.frontend.graph.terms import Graph
+from marglik.frontend.structure.cdfs import CdfTest
+from marglik.frontend.structure.constraints import constraints
 from marglik.frontend.structure.singular import singular_form
 from marglik.numerics.structure import Structure
 
 _FLAT = FlatRV, HalfFlatRV
-_POINT_MASSES = CensoredRV, _HurdleRV, DiracDeltaRV
-_FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
 _WRONG_CONSTANT = CARRV, ICARRV, *((LKJCorrRV, _LKJCholeskyCovRV) if PYMC_5 else ())
-_TRUSTED_HOMES = "pytensor.tensor.random.", "pymc.distributions."
+
+# Those whose mass is 1 if that of their parts is. The mass of any other prior is measured.
+UNIVARIATE = """
+    AsymmetricLaplace Bernoulli Beta BetaBinomial Binomial Categorical Cauchy DiscreteUniform
+    DiscreteWeibull ExGaussian Exponential Gamma Geometric Gumbel HalfCauchy HalfNormal HalfStudentT
+    HyperGeometric Interpolated InverseGamma Kumaraswamy Laplace Logistic LogitNormal LogNormal
+    Moyal NegativeBinomial Normal Pareto Poisson Rice SkewNormal SkewStudentT StudentT Triangular
+    TruncatedNormal Uniform VonMises Wald Weibull
+"""
+JOINT = """
+    AR Censored DiracDelta Dirichlet DirichletMultinomial EulerMaruyama GARCH11 KroneckerNormal
+    MatrixNormal Mixture Multinomial MvNormal MvStudentT RandomWalk StickBreakingWeights Truncated
+    Wishart ZeroSumNormal
+"""
+_TYPES = (getattr(getattr(pm, name), "rv_type", None) for name in (UNIVARIATE + JOINT).split())
+_NORMALISED = *(kind for kind in _TYPES if isinstance(kind, type)), _HurdleRV, LKJCorrRV
 
 
-def read_structure(model: pm.Model, prior_potentials: Sequence[str], graph: Graph) -> Structure:
+def read_structure(
+    model: pm.Model, prior_potentials: Sequence[str], graph: Graph, cdfs: Mapping[str, CdfTest]
+) -> Structure:
     """Classify every prior by its distribution and transform."""
     potentials = [p for p in model.potentials if p.name in prior_potentials]
     lineage = {}
@@ -43,22 +63,35 @@ def read_structure(model: pm.Model, prior_potentials: Sequence[str], graph: Grap
         above = set(ancestors([variable], blockers=model.observed_RVs))
         lineage[variable.name] = tuple(rv.name for rv in model.free_RVs if rv in above)
     shaped = {name for p in potentials for name in lineage[p.name]}  # so perhaps proper after all
-
-    improper, suspects, imputed = [], names(potentials), []
-    for rv in model.free_RVs:
-        parts = list(_distributions(model, rv))
+    in_prior = [name for name in names(potentials) if name in graph.prior]
+    limiting = [name for name in constraints(model) if name in in_prior]
+    improper, suspects, imputed = [], [name for name in in_prior if name not in limiting], []
+    for rv in (
+        rv for rv in model.free_RVs if rv.name in graph.prior or rv.name in graph.summed_out
+    ):
+        parts = list(parts_of(model, rv))
         if any(does(p, *_FLAT) or _is_disconnected(p) for p in parts) and rv.name not in shaped:
             improper.append(rv.name)
         elif any(does(part, PartialObservedRV) for part in parts):
-            imputed.append(rv.name)
-        elif not all(map(_is_normalised, parts)) or not _keeps_support(model, rv):
+            imputed += [rv.name] * (rv.name in graph.prior)
+        elif (
+            not all(map(_is_normalised, parts))
+            or not _keeps_support(model, rv)
+            or (rv.name in cdfs and cdfs[rv.name].is_doubtful(graph.dim))
+        ):
             suspects.append(rv.name)
-    lacking = (rv.name for rv in model.observed_RVs if does(rv.owner, *_WRONG_CONSTANT))
+    lacking = (
+        rv.name
+        for rv in model.observed_RVs
+        if any(does(part, CARRV, ICARRV, *_FLAT) for part in parts_of(model, rv))
+        or does(rv.owner, *_WRONG_CONSTANT)
+    )
     return Structure(
         blocks=tuple(graph.blocks),
         improper=tuple(improper),
         suspects=tuple(suspects),
         imputed=tuple(imputed),
+        constraints=tuple(limiting),
         lineage=lineage,
         unnormalised_observed=tuple(lacking),
         summed_out=tuple(graph.summed_out),
@@ -68,17 +101,16 @@ def read_structure(model: pm.Model, prior_potentials: Sequence[str], graph: Grap
 
 def refuse_unusable(model: pm.Model) -> None:
     """Refuse a model whose log density is not a density that could be integrated."""
+    unused = unused_missing(model)
     for rv in model.basic_RVs:
-        parts = list(_distributions(model, rv))
-        if any(does(part, MinibatchRandomVariable) for part in parts):
+        if any(does(part, MinibatchRandomVariable) for part in parts_of(model, rv)):
             raise EvidenceError(
                 f"{rv.name!r} has total_size or a minibatch, which rescales its likelihood; "
                 "remove total_size and observe all the data."
             )
-        if rv not in model.free_RVs:
+        if rv not in model.free_RVs or rv in unused:
             continue
-        has_masses = any(does(part, *_POINT_MASSES) for part in parts) or _is_clipped(rv.owner)
-        if has_masses and rv.dtype.startswith("float"):
+        if has_point_masses(model, rv):
             raise EvidenceError(
                 f"The prior of {rv.name!r} has point masses, which an integral misses; "
                 "write it as a Deterministic of continuous and discrete variables."
@@ -88,35 +120,27 @@ def refuse_unusable(model: pm.Model) -> None:
                 f"{rv.name!r} is a Wishart with no transform onto symmetric matrices; "
                 "use pm.LKJCholeskyCov instead."
             )
+        if does(rv.owner, PartialObservedRV) and _has_tied_entries(rv.owner.inputs[0]):
+            raise EvidenceError(
+                f"The missing entries {rv.name!r} are tied to the others, as shares that sum to 1 "
+                "are, and PyMC does not hold them to that; fill them in, or drop those rows."
+            )
 
 
-def _distributions(model: pm.Model, rv: Tensor) -> Iterator[Any]:
-    """The node of `rv` and of the distributions inside it, such as a mixture's components."""
-    others = [v for v in model.basic_RVs if v is not rv]
-    pending = [v.owner for v in ancestors([rv], blockers=others) if v.owner and v not in others]
-    while pending:
-        node = pending.pop()
-        if does(node, RandomVariable, SymbolicRandomVariable, MinibatchRandomVariable):
-            yield node
-        if does(node, CustomSymbolicDistRV, Scan):
-            pending += [v.owner for v in ancestors(node.op.inner_outputs) if v.owner]
+def _has_tied_entries(dist: Tensor) -> bool:
+    """Whether a joint distribution lies on a surface, to which only its transform keeps it."""
+    return bool(dist.owner.op.ndim_supp) and _default_transform(dist.owner.op, dist) is not None
 
 
 def _is_normalised(node: Any) -> bool:
     if does(node, CustomSymbolicDistRV):
-        return bool(node.op.inline_logprob)  # PyMC derived the density; nobody wrote it
-    if does(node, *_WRONG_CONSTANT, *_FLAT, CustomDistRV):
+        return not is_handwritten(node)
+    if does(node, *_WRONG_CONSTANT):
         return False
     if does(node, _LKJCholeskyCovRV):  # its standard deviations lose any negative support
         sd = node.inputs[-1]
         return getattr(_default_transform(sd.owner.op, sd), "name", None) == "log"
-    return type(node.op).__module__.startswith(_TRUSTED_HOMES)
-
-
-def _is_clipped(node: Any) -> bool:
-    """Whether a CustomDist's ``dist`` clips or rounds a random quantity."""
-    inner = ancestors(node.op.inner_outputs) if does(node, CustomSymbolicDistRV) else ()
-    return any(does(v.owner, *_FLATTENING) and is_random(v) for v in inner)
+    return does(node, *_NORMALISED)
 
 
 def _is_disconnected(node: Any) -> bool:
@@ -129,7 +153,13 @@ def _is_disconnected(node: Any) -> bool:
 
 def _keeps_support(model: pm.Model, rv: Tensor) -> bool:
     """Whether the transform reaches all of the support, as the default one does."""
-    actual, default = model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
+    actual = model.rvs_to_transforms[rv]
+    if is_labelled(rv):  # it has transforms of its own, of which only the plainest can be told
+        core = getattr(rv.owner.op, "core_op", None)
+        if actual is None or actual.name not in ("log", "logodds"):
+            return actual is None and getattr(core, "ndim_supp", 1) == 0
+        return getattr(_default_transform(core, rv), "name", None) == actual.name
+    default = _default_transform(rv.owner.op, rv)
     if actual is None:
         return default is None or default.name in ("log", "logodds", "interval", "circular")
 

@@ -15,7 +15,7 @@ from scipy.linalg import hadamard
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density, Tempered, log_joint
+from marglik.numerics.density import Density, Tempered, affordable, log_joint
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.newton import Mode
@@ -100,7 +100,9 @@ def beyond(
     heaviest = sorted(found, key=lambda mode: -mode.log_mass)[:MAX_MODES]
     components = tuple(mode.affine for mode in heaviest)
     proposal = Mixture(components, np.full(len(components), 1 / len(components)), DF + dim)
-    heights = log_joint(density, points := proposal.draw(N_DRAWS, problem.rng))
+    heights = log_joint(
+        density, points := proposal.draw(affordable(density, N_DRAWS, 128), problem.rng)
+    )
     log_weights = np.where(unseen(points, heights), heights - proposal.log_density(points), -np.inf)
     return Missed(components, float(np.exp(log_mean(log_weights)[0] - log_evidence)), unseen)
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density
+from marglik.numerics.density import Density, affordable
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.newton import Mode, newton
 from marglik.numerics.optimize.survey import Survey
@@ -43,12 +43,15 @@ class ModeSearch:
     doubt
         The share of starts that suggest more to find: they ended high but at no regular mode,
         or somewhere that few others did. 1 if the search cannot be conclusive.
+    ends
+        Where the starts ended, however low.
     """
 
     spread: Affine
     modes: tuple[Mode, ...]
     best: Mode
     doubt: float
+    ends: Array
 
     @property
     def shares(self) -> Array:
@@ -75,6 +78,11 @@ def refuse_large(dim: int) -> None:
         )
 
 
+def n_starts(density: Density, budget: Budget) -> int:
+    """The user's number of starts; or the usual one, and fewer where each takes long."""
+    return budget.n_starts or affordable(density, 4 * N_STARTS, 64) // 4
+
+
 @np.errstate(all="ignore")
 def find_modes(
     density: Density, look: Survey, rng: np.random.Generator, budget: Budget
@@ -86,10 +94,10 @@ def find_modes(
     spread = Affine.around(starts)
     if density.structure.discrete.any():
         highest = Mode(spread.moved(starts[0]), look.log_joint.max(), regular=False)
-        return ModeSearch(spread, (), highest, 1)
+        return ModeSearch(spread, (), highest, 1, starts[:N_STARTS])
 
     n_steps = ROUGH_STEPS[density.dim > LARGE_DIM]
-    ends, heights = ascend(density, starts[:N_STARTS], spread, n_steps, budget)
+    ends, heights = ascend(density, starts[: n_starts(density, budget)], spread, n_steps, budget)
     first = newton(density, spread.moved(ends[heights.argmax()]), budget)
     maxima = _Maxima(density, first)
     affine, n_steps = (first.affine, STEPS) if first.regular else (spread, STEPS_WITHOUT_MODE)
@@ -102,7 +110,7 @@ def find_modes(
     hits = min((mode.holds(ends).sum() for mode in modes), default=0)
     conclusive = len(modes) <= MAX_MODES and hits >= min(ENOUGH_HITS, len(ends))
     doubt = doubt if conclusive and not maxima.irregular else 1.0
-    return ModeSearch(spread, modes, modes[0] if tallest.regular else tallest, doubt)
+    return ModeSearch(spread, modes, modes[0] if tallest.regular else tallest, doubt, ends)
 
 
 class _Maxima:

@@ -8,7 +8,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
-from marglik.numerics.density import Density, PriorDraws, or_zero_density
+from marglik.numerics.density import Density, PriorDraws, affordable, or_zero_density
 
 N_POINTS = 512  # in a round
 MAX_ROUNDS = 64  # in search of a support that fills little of the prior
@@ -46,21 +46,22 @@ class Survey:
 
 
 @np.errstate(all="ignore")
-def survey(density: Density, rng: np.random.Generator) -> Survey:
+def survey(density: Density, rng: np.random.Generator, n_starts: int = 0) -> Survey:
     """Spread points over the prior, or around the initial point where it cannot be drawn from."""
     from_prior = not density.structure.undrawable
     rounds: list[tuple[Array, ...]] = []
     n_finite = 0
     fewest = LOW_DIM_ROUNDS if density.dim <= LOW_DIM and density.cost <= LOW_COST else 1
+    size = max(affordable(density, N_POINTS, 4 * FEW), 4 * n_starts)
     while len(rounds) < fewest or (n_finite < FEW and len(rounds) < MAX_ROUNDS):
-        draws = density.draw_prior(N_POINTS, rng)
+        draws = density.draw_prior(size, rng)
         points, missing = draws.points, np.isnan(draws.points)
         failed, overflowed = missing.any(axis=1), is_extreme(density, draws)
         from_prior &= not (failed & ~overflowed).any()
         if len(rounds) >= MAX_ROUNDS // 2:  # the prior has found too little support
             missing, from_prior = np.ones_like(missing), False
         if missing.any():
-            offsets = rng.choice(WIDTHS, (N_POINTS, 1)) * rng.normal(size=points.shape)
+            offsets = rng.choice(WIDTHS, (size, 1)) * rng.normal(size=points.shape)
             points = np.where(missing, density.initial_point + offsets, points)
         log_prior, log_likelihood = density.log_densities(points)
         rounds.append((points, log_prior, log_likelihood, draws.clipped | (failed & overflowed)))
@@ -68,7 +69,7 @@ def survey(density: Density, rng: np.random.Generator) -> Survey:
     if not n_finite:
         raise EvidenceError(
             f"The log density of {quoted(culprits(density, rounds[0][0]))} is NaN or infinite at "
-            f"all {MAX_ROUNDS * N_POINTS:,} points tried; check that the data are finite and lie "
+            f"all {MAX_ROUNDS * size:,} points tried; check that the data are finite and lie "
             "in the support, and that the parameters are in range."
         )
     points, log_prior, log_likelihood, clipped = map(np.concatenate, zip(*rounds, strict=True))

@@ -10,7 +10,8 @@ from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint
 from marglik.numerics.proposals.affine import RESOLUTION, Affine
-from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.proposals.marginals import Marginals
+from marglik.numerics.proposals.mixture import Mixture, Proposal
 
 SIZES = (4, 12, 36)  # components, tried in turn
 MAX_POINTS = 6000  # more would make the fit cost more than the sampling
@@ -40,6 +41,20 @@ def fit_mixture(
             break
         best = max(best, _gaussians(affine, train, size, rng), key=score)
     return best
+
+
+def or_marginals(mixture: Mixture, chains: Array) -> Proposal:
+    """The mixture, or a product of histograms if that scores better on held-out chains."""
+    held, train = (
+        x.reshape(-1, chains.shape[2]) for x in np.split(chains, [max(1, len(chains) // 5)])
+    )
+    marginals = Marginals.of(train)
+    if (
+        len(marginals.irregular)
+        and np.mean(marginals.log_density(held) - mixture.log_density(held)) > 0
+    ):
+        return marginals
+    return mixture
 
 
 def _whitening(points: Array) -> Affine:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from scipy.special import gammaln
@@ -14,6 +15,16 @@ from marglik.numerics.proposals.affine import Affine
 TAIL_SHARE, TAIL_DF = 0.05, 3.0  # a defensive mixture (Hesterberg 1995), which costs 5% at most
 DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)  # to choose among
 EVEN_SHARE = 0.03  # of the weight, spread evenly so that no component is lost in adapting
+
+
+class Proposal(Protocol):
+    """A distribution that can be drawn from and evaluated."""
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent draws."""
+
+    def log_density(self, points: Array) -> Array:
+        """The log density at each point."""
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,15 @@ from marglik.compat import Array
 from marglik.numerics.density import Density, log_joint
 from marglik.numerics.integral import Integral, agreement
 from marglik.numerics.monte_carlo import BATCH_ELEMENTS, effective_size, log_mean
-from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.proposals.mixture import Proposal
 from marglik.results import Check
 
 MIN_SHARED = 100  # draws; the error's formula is asymptotic, and is 10% at this many
 
 
-def proposal_ratios(density: Density, proposal: Mixture, n: int, rng: np.random.Generator) -> Array:
+def proposal_ratios(
+    density: Density, proposal: Proposal, n: int, rng: np.random.Generator
+) -> Array:
     """Log joint density over proposal density, at `n` fresh draws of the proposal."""
     size = max(512, BATCH_ELEMENTS // density.dim)
     chunks = (proposal.draw(min(size, n - i), rng) for i in range(0, n, size))

@@ -16,8 +16,8 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
 from marglik.numerics.integral import N_DRAWS, Integral, agreement
 from marglik.numerics.monte_carlo import KEPT_ELEMENTS
-from marglik.numerics.proposals.fitting import fit_mixture
-from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.proposals.fitting import fit_mixture, or_marginals
+from marglik.numerics.proposals.mixture import Mixture, Proposal
 from marglik.numerics.sampling import bridge
 from marglik.numerics.sampling.smc import N_ISLANDS, N_PILOT_ISLANDS, Run
 from marglik.results import Check
@@ -35,8 +35,10 @@ MIXING = (
 )
 
 
-def fit_to_pilots(density: Density, run: Run, rng: np.random.Generator, budget: Budget) -> Mixture:
-    """Run the pilots on, and fit a proposal to their chains."""
+def fit_to_pilots(
+    density: Density, run: Run, rng: np.random.Generator, budget: Budget
+) -> tuple[Mixture, Proposal]:
+    """Run the pilots on; return a mixture fitted to their chains, and the best proposal."""
     pilots = run.points[: run.moves.n_pilots].copy()
     wanted = np.clip(max(PILOT_DRAWS, density.dim**2 / 2) / len(pilots), *PILOT_SWEEPS)
     n_sweeps, draws = int(min(wanted, KEPT_ELEMENTS / pilots.size)), list[Array]()
@@ -45,11 +47,13 @@ def fit_to_pilots(density: Density, run: Run, rng: np.random.Generator, budget: 
             run.moves.tune(density, pilots)
         draws.append(run.moves.sweep(density, pilots).points.copy())
     # Shuffled, so that every island has chains among those that are held out.
-    return fit_mixture(density, rng.permutation(np.stack(draws, axis=1)), rng, budget)
+    chains = rng.permutation(np.stack(draws, axis=1))
+    mixture = fit_mixture(density, chains, rng, budget)
+    return mixture, or_marginals(mixture, chains)
 
 
 def bridge_particles(
-    density: Density, run: Run, proposal: Mixture, rng: np.random.Generator, budget: Budget
+    density: Density, run: Run, proposal: Proposal, rng: np.random.Generator, budget: Budget
 ) -> Integral:
     """Run the other particles on until the bridge's error meets the target."""
     points = run.points[run.moves.n_pilots :].copy()

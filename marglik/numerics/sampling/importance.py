@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import Array
-from marglik.numerics.density import log_joint
+from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import effective_size, log_sum, tail_check, weighted_mean
@@ -33,13 +33,13 @@ def adapt(problem: Problem) -> tuple[Mixture, Check]:
     components = tuple(mode.affine for mode in search.modes) or (search.best.affine,)
     shares = 0.9 * search.shares + 0.1 / len(components) if search.modes else np.ones(1)
     proposal = best = Mixture(components, shares, df=6.0 + 6 * density.dim)
-    efficiency = 0.0
+    efficiency, n = 0.0, affordable(density, N_PILOT, max(128, 16 * density.dim))
     for done in range(ROUNDS[1]):
         budget.report("Fitting a proposal", done / ROUNDS[1])
-        points = proposal.draw(N_PILOT, problem.rng)
+        points = proposal.draw(n, problem.rng)
         heights = log_joint(density, points)
         log_weights = heights - proposal.log_density(points)
-        share = effective_size(log_weights) / N_PILOT
+        share = effective_size(log_weights) / n
         gaining = share > GAIN * efficiency or done < ROUNDS[0]
         if share > efficiency:
             best, efficiency = proposal, share
@@ -60,7 +60,8 @@ def sample(problem: Problem, proposal: Mixture, pareto_k: float = PARETO_K) -> I
         return points, log_joint(density, points) - proposal.log_density(points)
 
     most = int(np.clip(1.5 / MIN_EFFICIENCY / budget.target_se**2, *MOST_DRAWS))
-    result, log_weights = weighted_mean(draw, density.dim, (FEWEST_DRAWS, most), rng, budget)
+    fewest = affordable(density, FEWEST_DRAWS, 512)
+    result, log_weights = weighted_mean(draw, density, (fewest, most), rng, budget)
     efficiency = _efficiency_check(effective_size(log_weights) / len(log_weights))
     result = result.checked(
         problem.search.check, tail_check(log_weights, ADVICE, pareto_k), efficiency
@@ -74,7 +75,8 @@ def sample(problem: Problem, proposal: Mixture, pareto_k: float = PARETO_K) -> I
     if result.reliable:
         outside.append(conflict.beyond(problem, proposal, unseen, result.draws, result.value).share)
         if efficiency.value < NEARLY_EXACT:
-            outside.append(_found_by_chains(problem, result.draws[:N_CHAINS].copy(), unseen))
+            starts = result.draws[: affordable(density, 8 * N_CHAINS, 128) // 8].copy()
+            outside.append(_found_by_chains(problem, starts, unseen))
     limit = max(conflict.TOLERATED, (result.se or 0) / 2)
     return result.checked(Check.at_most("mass outside the proposal", max(outside), limit, ADVICE))
 

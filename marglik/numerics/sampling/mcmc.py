@@ -9,12 +9,18 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
 from marglik.numerics.proposals.affine import Affine
-from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.proposals.marginals import Marginals
+from marglik.numerics.proposals.mixture import Proposal
 from marglik.numerics.sampling.noncentring import Flow, find_flows
 
 ACCEPTANCE = 0.7  # near the optimum for Hamiltonian moves (Beskos and others 2013)
 TRAJECTORY = 1.7  # a quarter of a Gaussian's period, after which a particle has forgotten its start
-MAX_LEAPS, MAX_WALKS, MAX_FLOWS = 16, 40, 4  # in a sweep; more sweeps then do better
+MAX_LEAPS, MAX_WALKS, MAX_FLOWS, MAX_REDRAWS = (
+    16,
+    40,
+    6,
+    16,
+)  # in a sweep; more sweeps then do better
 WALK = 2.38 / 2**0.5  # the optimal step for one coordinate (ter Braak 2006)
 FULL_SHARE = 0.15  # of the walks, which take a whole difference and so go from mode to mode
 
@@ -49,10 +55,12 @@ class Moves:
         self.metric = Affine.around(pilots[:, self.smooth])
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
         self.donors, self.flows = pilots.copy(), list[Flow]()
+        self.marginals = Marginals.of(pilots)
 
     def tune(self, density: Density, points: Array) -> None:
         """Fit the moves to where the pilots are now."""
         self.donors = pilots = points[: self.n_pilots].copy()
+        self.marginals = Marginals.of(pilots)
         if len(self.smooth):
             gradients = log_joint_and_gradient(density, pilots)[1]
             self.metric = self.metric.score_matched(
@@ -76,13 +84,22 @@ class Moves:
         for i in rng.permutation(len(self.flows))[:MAX_FLOWS]:
             trial, log_jacobian = self.flows[i].propose(points, rng)
             particles.offer(trial, log_joint(density, trial), log_jacobian, rng)
+        for coordinate in rng.permutation(self.marginals.irregular)[:MAX_REDRAWS]:
+            self._redraw(density, particles, coordinate)
         return particles
 
-    def jump(self, density: Density, particles: Particles, proposal: Mixture) -> None:
+    def jump(self, density: Density, particles: Particles, proposal: Proposal) -> None:
         """An independence move, which carries particles between modes."""
         trial = proposal.draw(len(particles.points), self.rng)
         correction = proposal.log_density(particles.points) - proposal.log_density(trial)
         particles.offer(trial, log_joint(density, trial), correction, self.rng)
+
+    def _redraw(self, density: Density, particles: Particles, coordinate: int) -> None:
+        """An independence move in one coordinate, as from a spike to a slab."""
+        trial, old = particles.points.copy(), particles.points[:, coordinate]
+        new = trial[:, coordinate] = self.marginals.draw_at(np.full(len(old), coordinate), self.rng)
+        before, after = (self.marginals.log_density_of(coordinate, x) for x in (old, new))
+        particles.offer(trial, log_joint(density, trial), before - after, self.rng)
 
     def _hamiltonian(self, density: Density, points: Array) -> tuple[Particles, float]:
         """The particles, and the acceptance rate of the pilots."""

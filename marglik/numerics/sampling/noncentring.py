@@ -20,8 +20,10 @@ from scipy import linalg, special
 from marglik.compat import Array
 from marglik.numerics.density import Density
 
-LEVELS = (-5.0, -1.5, 1.5, 5.0)  # of a scale, in sds: the body, and a neck on either side of it
-LARGEST_SCALE, MAX_SCALES = 8, 12  # elements of one variable, and in all; each costs 4 Hessians
+# Of a scale, in sds: the body, a neck on either side, and the far end of the lower neck, since a
+# scale that the data do not bound from below has a tail many times as long as its body is wide.
+LEVELS = (-15.0, -5.0, -1.5, 1.5, 5.0)
+LARGEST_SCALE, MAX_SCALES = 8, 12  # elements of one variable, and in all; each costs 5 Hessians
 DIFFERENCE = 1e-4  # step of the finite differences, in sds
 PINNED = 0.1  # change in a coordinate's log curvature, per sd of the scale, that ties it to that
 FUNNEL = 0.5  # change in their log volume per sd; Hamiltonian moves cope with less
@@ -44,9 +46,9 @@ class Flow:
     drift: Array  # its last column is the constant
 
     def propose(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Step by 0.3 to 3 sds of the scale; return the points, and the log Jacobian."""
+        """Step by a tenth of `width` to all of it; return the points, and the log Jacobian."""
         n, offsets = len(points), points - self.origin
-        t = rng.choice([-3, 3], (n, 1)) * 0.1 ** rng.random((n, 1)) * self.width
+        t = rng.choice([-1, 1], (n, 1)) * 0.1 ** rng.random((n, 1)) * self.width
         velocity = self.rates * (offsets[:, self.pinned] @ self.to_y.T)
         velocity += offsets @ self.drift[:, :-1].T + self.drift[:, -1]
         moved = points.copy()
@@ -106,4 +108,4 @@ def _between(pair: Array, gap: float, point: Array, widths: Array, scale: int) -
     to_y, width = from_y.T @ hessians[0] / widths[pinned], widths[scale]
     drift /= width * np.append(widths, 1)
     from_y = widths[pinned, None] * from_y
-    return Flow(scale, width, pinned, to_y, from_y, rates / width, point, drift)
+    return Flow(scale, gap * width, pinned, to_y, from_y, rates / width, point, drift)

@@ -115,7 +115,8 @@ def pooled(runs: list[Run], rng: np.random.Generator) -> Integral:
     log_evidences = np.concatenate([run.log_evidences for run in runs])
     variance = float(np.mean([run.variance for run in runs]))
     value, se = log_mean(log_evidences)
-    se = max(se, np.sqrt(variance / len(log_evidences)))
+    n = len(log_evidences)  # so few that the error over their spread is Student's t
+    se = max(se, np.sqrt(variance / n)) * np.sqrt((n - 1) / (n - 3))
     draws = np.concatenate([run.points[run.moves.n_pilots :] for run in runs])
     beta = min(run.beta for run in runs)
     checks = (

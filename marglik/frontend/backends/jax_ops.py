@@ -1,0 +1,116 @@
+"""Our own JAX versions of the scalar Ops that PyTensor converts badly, or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.scipy import special
+from pytensor import scalar as ps
+from pytensor.graph import Apply, FunctionGraph, Op
+from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.scalar import math as ps_math
+
+Versions: TypeAlias = Mapping[type, Callable[..., jax.Array]]
+
+MARGIN = 1e-9  # this far below a clip's lower limit, the slope is still 1
+DIFFERENCE = 1e-5  # relative step, near the cube root of the precision
+OVERFLOW = -26.6  # of erfcx
+ASYMPTOTIC = 25.0  # erfc underflows from 26.5, and here five terms of the series give 13 digits
+
+
+def substitute(graph: FunctionGraph, versions: Versions) -> None:
+    """Replace elementwise Ops in a graph that is about to be converted to JAX."""
+    for node in graph.toposort():
+        function = versions.get(type(getattr(node.op, "scalar_op", None)))
+        if function and node.inputs[0].dtype.startswith("float"):
+            (output,) = node.outputs
+            graph.replace(output, Apply(_InJax(function), node.inputs, [output.type()]).outputs[0])
+
+
+class _InJax(Op):
+    __props__ = ("function",)
+
+    def __init__(self, function: Callable[..., jax.Array]) -> None:
+        self.function = function
+
+    def perform(self, *arguments: Any) -> None:
+        raise NotImplementedError("This Op exists only on the way to JAX.")
+
+
+@jax_funcify.register(_InJax)
+def _(op: _InJax, **options: Any) -> Any:
+    return op.function
+
+
+def clip(x: Any, low: Any, high: Any) -> jax.Array:
+    """A clip whose derivatives survive XLA's fusion.
+
+    A Gaussian process clips its squared distances at 0, and on the diagonal they are rounding
+    error of either sign. XLA recomputes them, rounded differently, in each term of the gradient.
+    Those terms should cancel, and do not when they disagree on which side of the clip they are on.
+    """
+    x, fixed = jax.lax.optimization_barrier(jnp.asarray(x)), jax.lax.stop_gradient
+    clipped = jnp.where(x < low, low, jnp.where(x > high, high, x))
+    return jnp.where(abs(x - low) < MARGIN, fixed(clipped) + (x - fixed(x)), clipped)
+
+
+def betainc(a: Any, b: Any, x: Any) -> jax.Array:
+    """The incomplete beta function, with the slopes in its shapes that JAX lacks."""
+    return _betainc(*jnp.broadcast_arrays(*(jnp.asarray(v, float) for v in (a, b, x))))
+
+
+@jax.custom_jvp
+def _betainc(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
+    return special.betainc(a, b, x)
+
+
+@_betainc.defjvp
+def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    a, b, x = primals
+    # One call for the value and four neighbours, as each call is a loop to compile.
+    steps = 1 + DIFFERENCE * jnp.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]])
+    around = special.betainc(a[..., None] * steps[0], b[..., None] * steps[1], x[..., None])
+    value, *sides = jnp.moveaxis(around, -1, 0)
+    log_density = (a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) - special.betaln(a, b)
+    slopes = (
+        (sides[0] - sides[1]) / (2 * DIFFERENCE * a),
+        (sides[2] - sides[3]) / (2 * DIFFERENCE * b),
+        jnp.exp(log_density),
+    )
+    finite = (jnp.where(jnp.isfinite(slope), slope, 0) for slope in slopes)
+    changes = [slope * tangent for slope, tangent in zip(finite, tangents, strict=True)]
+    return value, changes[0] + changes[1] + changes[2]
+
+
+def erfcx(x: Any) -> jax.Array:
+    """The scaled complementary error function, on which PyMC builds the Normal's log cdf."""
+    near, far = jnp.clip(x, OVERFLOW, ASYMPTOTIC), jnp.maximum(x, ASYMPTOTIC)
+    series = jnp.polyval(jnp.array([105.0, -15, 3, -1, 1]), 0.5 / far**2) / (far * jnp.pi**0.5)
+    direct = jnp.where(x < OVERFLOW, jnp.inf, jnp.exp(near**2) * special.erfc(near))
+    return jnp.where(x > ASYMPTOTIC, series, direct)
+
+
+def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """The function, with no slope where its first argument is at the `edge` of its domain."""
+
+    def guarded(x: Any, *others: Any) -> jax.Array:
+        at_edge = jax.lax.stop_gradient(function(jnp.full_like(x, edge), *others))
+        return jnp.where(x == edge, at_edge, function(jnp.where(x == edge, edge + 1, x), *others))
+
+    return guarded
+
+
+USUAL: Versions = {ps.Clip: clip, ps_math.BetaInc: betainc, ps_math.Erfcx: erfcx}
+
+# An infinite slope at zero spoils the gradient even in a branch that is not taken, as in the
+# Poisson density of a row with no exposure. These cost more, so they serve only where it happens.
+GUARDED: Versions = {
+    **USUAL,
+    ps.Log: _flat_at(0, jnp.log),
+    ps.Log1p: _flat_at(-1, jnp.log1p),
+    ps.Sqrt: _flat_at(0, jnp.sqrt),
+    ps.Pow: _flat_at(0, jnp.power),
+}

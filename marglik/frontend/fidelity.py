@@ -1,0 +1,95 @@
+"""Is the density that was integrated the model's own? These checks look at the posterior."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.errors import quoted
+from marglik.frontend.graph.branches import branches, has_varying_index
+from marglik.frontend.graph.numpy_mode import Batched
+from marglik.frontend.structure import cdfs
+from marglik.frontend.target import Target
+from marglik.numerics.density import affordable, log_joint
+from marglik.numerics.diagnostics.fringe import cliffs
+from marglik.numerics.optimize.survey import culprits
+from marglik.results import Check
+
+N_TESTED = 32  # draws at which cdfs are tested
+WRONG_SHARE = 0.1  # of those; fewer are where the differences reach over a kink or an edge
+GAP = 0.01  # nats between JAX and PyTensor, beyond a millionth of the log density
+
+
+@np.errstate(all="ignore")
+def failures(target: Target, draws: Array) -> list[Check]:
+    """The checks that fail. Refuses a model that PyMC would reject at some of the draws."""
+    rng, density = np.random.default_rng(0), target.density
+    sample = rng.permutation(draws)[: affordable(density, 128, 16)]
+    sample = sample[np.isfinite(log_joint(density, sample))]
+    if not len(sample):
+        return []
+    _refuse_stray_indices(target, draws, rng)
+    checks = [_cdf_check(target, sample), _cliff_check(target, sample, rng)]
+    if target.rows is None and not target.fallback:
+        checks.append(_backend_check(target, sample[0]))
+    return [check for check in checks if not check.passed]
+
+
+def _refuse_stray_indices(target: Target, draws: Array, rng: np.random.Generator) -> None:
+    """Let PyTensor try the values that a discrete index takes, in the posterior and the prior."""
+    graph, density = target.compiled.graph, target.density
+    if not has_varying_index(graph.parts(), graph.point):
+        return
+    points = np.concatenate([draws, density.draw_prior(affordable(density, 256, 16), rng).points])
+    points = points[np.isfinite(density.log_densities(points)[0])]
+    # Each coordinate's extremes are where an index leaves its range.
+    for i in np.unique([points.argmin(axis=0), points.argmax(axis=0)])[:64]:
+        target.compiled.reference(points[i])
+
+
+def _cdf_check(target: Target, draws: Array) -> Check:
+    """A prior without parents is left out, since a wrong constant is divided out with its mass."""
+    wrong = [
+        name
+        for name, test in target.compiled.cdfs.items()
+        if not (test.is_constant and name in target.structure.suspects)
+        and np.mean(test(draws[:N_TESTED])[0] > cdfs.TOLERANCE) > WRONG_SHARE
+    ]
+    advice = (
+        f"PyMC truncates or censors {quoted(wrong)} with a cdf that is not that of its density; "
+        "upgrade PyMC, or write the density yourself in a pm.CustomDist."
+    )
+    return Check.at_most("wrong cdfs", len(wrong), 0, advice)
+
+
+def _cliff_check(target: Target, draws: Array, rng: np.random.Generator) -> Check:
+    """A model's own edge is where some comparison changes. Any other is floating point's."""
+    graph, (inside, outside) = target.compiled.graph, cliffs(target.density, draws, rng)
+    choices = branches(graph.parts(), graph.point) if len(inside) else None
+    if choices is None:
+        return Check.at_most("floating-point cliffs", 0, 0, "")
+    unexplained = np.ones(len(inside), dtype=bool)
+    for made in Batched([graph.point], choices)(np.concatenate([inside, outside])):
+        before, after = made.reshape(2, len(inside), -1)
+        unexplained &= (before == after).all(axis=1)
+    lost = culprits(target.density, outside[unexplained]) if unexplained.any() else []
+    advice = (
+        f"PyMC's density of {quoted(lost)} under- or overflows to zero inside the posterior, as "
+        "1 - cdf does far in a tail; write it on the log scale (logit_p, or a pm.CustomDist)."
+    )
+    return Check.at_most("floating-point cliffs", len(lost), 0, advice)
+
+
+def _backend_check(target: Target, point: Array) -> Check:
+    """PyTensor's graph as written is less stable than ours, so its rewritten one has a say too."""
+    ours = log_joint(target.density, point[None])[0] + target.log_prior_mass
+    gap, allowed = (
+        abs(sum(target.compiled.reference(point).values()) - ours),
+        GAP + 1e-6 * abs(ours),
+    )
+    if not gap <= allowed:
+        gap = abs(sum(term[0] for term in target.density.terms(point[None]).values()) - ours)
+    advice = "JAX and PyTensor compute different densities here; rescale the model's variables."
+    return Check.at_most(
+        "gap between JAX and PyTensor", gap if gap < np.inf else 0, allowed, advice
+    )

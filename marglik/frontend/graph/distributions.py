@@ -1,0 +1,98 @@
+"""The distributions that a variable is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import pymc as pm
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions.mixture import MixtureRV, _HurdleRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.abstract import MeasurableOp
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import scalar as ps
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
+
+from marglik.frontend.graph.ops import Tensor, does, is_random
+
+_RANDOM = RandomVariable, SymbolicRandomVariable, MinibatchRandomVariable, MeasurableOp
+_SAME_SUPPORT = TruncatedRV, MixtureRV, _HurdleRV, PartialObservedRV  # as their parts, or less
+_POINT_MASSES = CensoredRV, _HurdleRV, DiracDeltaRV
+_FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
+
+
+def parts_of(model: pm.Model, rv: Tensor) -> Iterator[Any]:
+    """The node of `rv` and of the distributions inside it, such as a mixture's components."""
+    others = [v for v in model.basic_RVs if v is not rv]
+    pending = [v.owner for v in ancestors([rv], blockers=others) if v.owner and v not in others]
+    while pending:
+        node = pending.pop()
+        if does(node, *_RANDOM):
+            yield node
+        if does(node, TruncatedRV):
+            yield base_of(node).owner
+        if does(node, CustomSymbolicDistRV, Scan):
+            pending += [v.owner for v in ancestors(node.op.inner_outputs) if v.owner]
+
+
+def base_of(node: Any) -> Tensor:
+    """The distribution that a Truncated or Censored node limits. Its last inputs are the limits."""
+    if does(node, CensoredRV):
+        return node.inputs[0]
+    return node.op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
+
+
+def is_discrete(model: pm.Model, rv: Tensor) -> bool:
+    """Whether a variable takes whole numbers only. PyMC types some truncated counts as floats."""
+    if not rv.dtype.startswith("float"):
+        return True
+    leaves = [node for node in parts_of(model, rv) if not does(node, *_SAME_SUPPORT)]
+    return bool(leaves) and not any(node.outputs[-1].dtype.startswith("float") for node in leaves)
+
+
+def has_point_masses(model: pm.Model, rv: Tensor) -> bool:
+    """Whether a variable that is not discrete gives some single values a probability."""
+    if is_discrete(model, rv):
+        return False
+    if any(does(part, *_POINT_MASSES) for part in parts_of(model, rv)):
+        return True
+    # A CustomDist's dist, or a labelled Censored, may clip or round a random quantity.
+    inner = rv.owner.op.inner_outputs if does(rv.owner, CustomSymbolicDistRV) else ()
+    return any(does(v.owner, *_FLATTENING) and is_random(v) for v in [rv, *ancestors(inner)])
+
+
+def is_handwritten(node: Any) -> bool:
+    """Whether the user wrote a distribution's log density, and PyMC did not derive it."""
+    if does(node, CustomSymbolicDistRV):
+        return not node.op.inline_logprob
+    return does(node, CustomDistRV)
+
+
+def unused_missing(model: pm.Model) -> list[Tensor]:
+    """Missing values with point masses on which nothing depends, so that they sum to 1."""
+    found = []
+    for rv in model.free_RVs:
+        if does(rv.owner, PartialObservedRV) and not rv.owner.op.ndim_supp:
+            others = [v for v in (*model.basic_RVs, *model.potentials) if v is not rv]
+            if has_point_masses(model, rv) and rv not in ancestors(others):
+                found.append(rv)
+    return found
+
+
+def with_plain_counts(model: pm.Model) -> pm.Model:
+    """The model; or, if PyMC gave a count a continuous variable's transform, a view without it."""
+    transformed = (rv for rv in model.free_RVs if model.rvs_to_transforms[rv] is not None)
+    values = {rv: rv.type(rv.name) for rv in transformed if is_discrete(model, rv)}
+    if not values:
+        return model
+    view = object.__new__(pm.Model)  # PyMC's own copy would replace every variable
+    vars(view).update(vars(model))
+    view.rvs_to_transforms = {**model.rvs_to_transforms, **dict.fromkeys(values)}
+    view.rvs_to_values = {**model.rvs_to_values, **values}
+    view.values_to_rvs = {value: rv for rv, value in view.rvs_to_values.items()}
+    return view

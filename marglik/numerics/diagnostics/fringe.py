@@ -1,0 +1,57 @@
+"""Finding where the posterior ends, along rays from its draws."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.density import Density, affordable, log_joint
+
+N_RAYS = 128  # one batch
+NEAR = 8.0  # nats below a typical draw; a cliff lower than that hides no mass worth having
+CLIFF_STEPS = 16  # of bisection, which leaves a gap that PyTensor and JAX agree on
+FALL, FALL_STEPS, LONGEST = 12.0, 14, 7.0  # nats; bisections; and log lengths, either way, in sds
+
+
+class Crossings(NamedTuple):
+    """Pairs of nearby points, on either side of an edge."""
+
+    inside: Array
+    outside: Array
+
+
+def cliffs(density: Density, draws: Array, rng: np.random.Generator) -> Crossings:
+    """Where the density drops to zero at once from a height that the posterior still has."""
+    origins, first, second = rng.choice(draws, (3, affordable(density, N_RAYS, 16)))
+    outside = origins + 2 * (first - second) * ~density.structure.discrete
+    zero = np.add(*density.log_densities(outside)) == -np.inf
+    if not zero.any():
+        return Crossings(outside[zero], outside[zero])
+    heights = log_joint(density, origins)
+    inside, outside = origins[zero], outside[zero]
+    for _ in range(CLIFF_STEPS):
+        middle = (inside + outside) / 2
+        finite = np.isfinite(log_joint(density, middle))[:, None]
+        inside, outside = np.where(finite, middle, inside), np.where(finite, outside, middle)
+    near = log_joint(density, inside) > np.median(heights) - NEAR
+    return Crossings(inside[near], outside[near])
+
+
+def fringe(density: Density, draws: Array, rng: np.random.Generator) -> Array:
+    """Points just past where the density has fallen by `FALL`, along axes and other directions."""
+    n = affordable(density, N_RAYS, 16)
+    widths = np.maximum(draws.std(axis=0), density.structure.discrete)
+    axes = np.eye(density.dim)[rng.permutation(density.dim)[:n]] * widths
+    along = np.concatenate([axes, -axes])
+    along = np.tile(along, (-(-n // 2 // len(along)), 1))
+    directions = np.concatenate([along, np.subtract(*rng.choice(draws, (2, n // 2)))])
+    origins = rng.choice(draws, len(directions))
+    floor = np.median(log_joint(density, origins)) - FALL
+    low, high = np.full((2, len(origins), 1), [[[-LONGEST]], [[LONGEST]]])
+    for _ in range(FALL_STEPS):
+        middle = (low + high) / 2
+        above = log_joint(density, origins + np.exp(middle) * directions)[:, None] > floor
+        low, high = np.where(above, middle, low), np.where(above, high, middle)
+    return origins + np.exp(high) * directions

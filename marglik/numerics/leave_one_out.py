@@ -1,0 +1,100 @@
+"""Leaving out each observation by reweighting posterior draws, and telling where that fails."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from marglik import compat
+from marglik.compat import Array
+from marglik.numerics.density import Density
+from marglik.numerics.monte_carlo import log_sum
+from marglik.numerics.predictive import MAX_ELEMENTS, by_chunks, pointwise
+
+PARETO_K = 0.7
+EVEN = 2.0  # times their mean; among many observations, weights below that are not smoothed
+SLACK = 3.0  # nats below the typical draw, down to which a point counts as part of a posterior
+
+
+@dataclass(frozen=True)
+class Reweighted:
+    """Each observation's score, Pareto k, and `lowest` log likelihood over the draws.
+
+    `influence` is each draw's weight, summed over the observations.
+    """
+
+    scores: Array
+    pareto_k: Array
+    lowest: Array
+    influence: Array
+
+
+@np.errstate(all="ignore")
+def reweight(density: Density, draws: Array, skipped: Array | None = None) -> Reweighted:
+    """Pareto-smoothed importance sampling, a block of observations at a time.
+
+    Observations in the mask `skipped` are scored, but have no share in the `influence`.
+    """
+    n, n_rows = len(draws), density.n_observations
+    counted = np.ones(n_rows, dtype=bool) if skipped is None else ~skipped
+    scores, lowest, influence = np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n)
+    pareto_k, uneven = np.full(n_rows, -np.inf), np.ones(n_rows, dtype=bool)
+    if n * n_rows > MAX_ELEMENTS:
+        log_total = np.full(n_rows, -np.inf)
+        for chunk in by_chunks(density, draws):
+            log_total = np.logaddexp(log_total, log_sum(-chunk))
+            lowest = np.minimum(lowest, chunk.min(axis=0))
+        scores = np.log(n) - log_total
+        uneven = ~(scores - lowest < np.log(EVEN))
+        even = counted & ~uneven
+        influence = np.concatenate(
+            [np.exp(scores[even] - x[:, even]).sum(axis=1) for x in by_chunks(density, draws)]
+        )
+    rows, size = np.flatnonzero(uneven), max(1, MAX_ELEMENTS // n)
+    for block in (rows[start : start + size] for start in range(0, len(rows), size)):
+        part = smoothed(pointwise(density, draws, block), counted[block])
+        scores[block], pareto_k[block], lowest[block] = part.scores, part.pareto_k, part.lowest
+        influence += part.influence
+    return Reweighted(scores, pareto_k, lowest, influence)
+
+
+@np.errstate(all="ignore")
+def smoothed(log_likelihood: Array, counted: Array | slice = slice(None)) -> Reweighted:
+    """`reweight` for a log likelihood shaped (draw, observation)."""
+    log_weights, pareto_k = compat.psis(-log_likelihood.T)
+    influence = np.exp(log_weights[counted]).sum(axis=0) * len(log_likelihood)
+    scores = log_sum(log_weights.T + log_likelihood)
+    return Reweighted(scores, pareto_k, log_likelihood.min(axis=0), influence)
+
+
+@np.errstate(all="ignore")
+def confining(
+    density: Density, draws: Array, found: Reweighted, probes: Array, has_potentials: bool
+) -> Array:
+    """A mask of the observations that alone keep the posterior away from some of the `probes`.
+
+    Without such an observation the posterior reaches where no draw is: past a bound that it sets,
+    or into a mode that it rules out. No weights can show that, and so Pareto k does not.
+    """
+
+    def rest(points: Array) -> Array:
+        if not has_potentials:  # which spares compiling the density with a mask
+            return density.log_densities(points)[0]
+        return np.add(*density.log_densities(points, np.zeros(len(mask), dtype=bool)))
+
+    heights = np.add(*density.log_densities(draws))
+    typical, low = np.median(heights) - found.scores - SLACK, heights.min()
+    mask, size = (
+        np.zeros(density.n_observations, dtype=bool),
+        max(4, MAX_ELEMENTS // 4 // density.n_observations),
+    )
+    for points in (probes[start : start + size] for start in range(0, len(probes), size)):
+        rows = np.nan_to_num(density.pointwise(points), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        worst = (rows - found.scores).argmin(axis=1)
+        own = rows[np.arange(len(points)), worst]
+        rows[np.arange(len(points)), worst] = 0
+        others = rest(points) + rows.sum(axis=1)
+        unseen = (own < found.lowest[worst]) & (others + own < low)
+        mask[worst[unseen & (others > typical[worst]) & (others < np.inf)]] = True
+    return mask

@@ -10,7 +10,8 @@ import numpy as np
 
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
-from marglik.numerics.optimize.multistart import ModeSearch, find_modes
+from marglik.numerics.optimize.multistart import DOUBT, MAX_DIM, ModeSearch, find_modes, n_starts
+from marglik.numerics.optimize.plateau import with_leads
 from marglik.numerics.optimize.survey import Survey, survey
 from marglik.numerics.rounding import truncated
 
@@ -28,7 +29,13 @@ class Problem:
     def of(cls, density: Density, rng: np.random.Generator, budget: Budget) -> Problem:
         """Survey the density, and keep out of any tail where it is rounding error."""
         look = survey(density, rng, budget.n_starts or 0)
-        return cls(truncated(density, look), look, rng, budget)
+        density = truncated(density, look)
+        return cls(
+            density,
+            with_leads(density, look, rng, budget) if 0 < density.dim <= MAX_DIM else look,
+            rng,
+            budget,
+        )
 
     def with_target(self, target_se: float) -> Problem:
         """The same problem, modes and all, to be solved with another precision."""
@@ -40,3 +47,26 @@ class Problem:
     def search(self) -> ModeSearch:
         """The modes, which are looked for when first wanted."""
         return find_modes(self.density, self.survey, self.rng, self.budget)
+
+    @property
+    def notes(self) -> list[str]:
+        """How narrow a peak could have been found, if there is a sign of several or of a plateau.
+
+        By the rule of three, n points miss a share 3/n of the prior once in twenty times.
+        """
+        if n := self.survey.n_scanned:
+            return [
+                f"The likelihood is flat over most of the prior. Of {n:,} points tried there, all "
+                f"may have missed a peak that covers less than {3 / n:.0e} of it; narrow the "
+                "prior if you expect one."
+            ]
+        search = vars(self).get("search")
+        if search is None or self.density.structure.discrete.any():
+            return []
+        if len(search.modes) == 1 and search.doubt <= DOUBT:
+            return []
+        n = n_starts(self.density, self.budget)
+        return [
+            f"The posterior is not one smooth peak. The {n} starts may have missed a peak whose "
+            f"basin holds less than {300 / n:.2g}% of the prior; raise n_starts to look for one."
+        ]

@@ -37,7 +37,9 @@ def integrate(
 def solve(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
     """`integrate`, for a caller that has a use for the survey or the modes afterwards."""
     density, result = problem.density, first_to_pass(problem, routes)
-    return inspect(density, problem.survey, result, problem.rng) if density.dim else result
+    if not density.dim:
+        return result
+    return inspect(density, problem.survey, result, problem.rng).checked(notes=problem.notes)
 
 
 def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:

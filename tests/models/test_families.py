@@ -216,7 +216,7 @@ def test_exact_refuses_a_changed_model(extend):
         pm.Deterministic("odds", model["p"] / (1 - model["p"]))
         assert exact(model) == pytest.approx(-math.log(6))
         extend(model)
-    with pytest.raises(EvidenceError, match=r"has changed.*'auto'"):
+    with pytest.raises(EvidenceError, match=r"have changed.*'auto'"):
         exact(model)
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -41,6 +44,7 @@ class JaxBackend:
 
     def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
         jax.config.update("jax_enable_x64", True)
+        _warn_at_fork()
         self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
         parts = self.parts = self._graph.parts
@@ -93,6 +97,17 @@ def jax_backend(graph: Graph) -> JaxBackend:
     """With guards on the slopes at zero, if the gradient needs them."""
     backend = JaxBackend(graph)
     return backend if backend.has_gradient else JaxBackend(graph, GUARDED)
+
+
+@cache
+def _warn_at_fork() -> None:
+    """From now on JAX has threads, whose locks a forked child inherits and may wait on for ever."""
+    message = (
+        "marglik has started JAX in this process, so a forked child may hang. Call "
+        "pm.sample(mp_ctx='spawn') or pm.sample(cores=1), or sample before you estimate."
+    )
+    if hasattr(os, "register_at_fork"):  # Windows cannot fork
+        os.register_at_fork(before=partial(warnings.warn, message, RuntimeWarning))
 
 
 def _sizes(jaxpr: Any) -> Iterator[int]:

@@ -85,7 +85,8 @@ def beyond(
     """The mass in the region that is `unseen`. `cover` outlines the `draws`."""
     density, budget, dim = problem.density, problem.budget, problem.density.dim
     affine = cover.components[int(np.argmax(cover.weights))]
-    ends, heights = _climb(density, cover, affine, draws[:: -(-len(draws) // N_STARTS)], budget)
+    near = draws[:: -(-len(draws) // N_STARTS)]
+    ends, heights = _climb(density, cover, affine, near, problem.survey.leads, budget)
     pending = unseen(ends, heights) & (heights > -np.inf)
     found: list[Mode] = []
     most = np.clip(2**23 // dim**2, MAX_MODES, MAX_OUTLINED)  # each is a dense matrix
@@ -108,9 +109,9 @@ def beyond(
 
 
 def _climb(
-    density: Density, cover: Mixture, affine: Affine, near: Array, budget: Budget
+    density: Density, cover: Mixture, affine: Affine, near: Array, leads: Array, budget: Budget
 ) -> tuple[Array, Array]:
-    """Go out from `near` to where the data point, and climb the posterior from there."""
+    """Go out from `near` to where the data point, and climb from there and from `leads`."""
 
     def covered(points: Array) -> Array:
         return cover.radii(points).min(axis=0) < density.dim
@@ -121,7 +122,7 @@ def _climb(
     turns = np.arange(len(_FOLLOWS)) % len(near)
     crossed = np.where(_FOLLOWS[:, np.arange(density.dim) % 16], far[turns], near[turns])
     squeezed = list(_squeezed(density, affine, near[0], budget))
-    starts = np.concatenate([far, crossed, *squeezed])
+    starts = np.concatenate([far, crossed, leads, *squeezed])
     ends, _ = ascend(density, starts, affine, STEPS_BACK, budget, covered)
     ends = np.concatenate([ends, *squeezed])  # set free, these may slide down a funnel's neck
     return ends, np.where(rounding_error(density, ends) > NOISY, -np.inf, log_joint(density, ends))

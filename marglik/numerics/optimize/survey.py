@@ -23,7 +23,8 @@ WIDTHS = (0.01, 0.3, 1, 1, 3, 3, 10)  # about the initial point, since no scale 
 class Survey:
     """Dispersed points with their raw densities. At least one has a finite joint density.
 
-    They are prior draws, apart from the `clipped` ones, if `from_prior` is true.
+    They are prior draws, apart from the `clipped` ones, if `from_prior` is true. Where the
+    likelihood has a plateau, `leads` are the highest of `n_scanned` further points.
     """
 
     points: Array
@@ -31,6 +32,8 @@ class Survey:
     log_likelihood: Array
     clipped: Array
     from_prior: bool
+    leads: Array
+    n_scanned: int = 0
 
     @property
     def log_joint(self) -> Array:
@@ -42,7 +45,8 @@ class Survey:
         log_joint = self.log_joint
         order = np.argsort(-log_joint)[: np.isfinite(log_joint).sum()]
         order = order[: max(FEW, len(order) * 3 // 4)]  # the lowest are slow to come back
-        return self.points[np.concatenate([order[:FEW], rng.permutation(order[FEW:])])]
+        order = np.concatenate([order[:FEW], rng.permutation(order[FEW:])])
+        return np.concatenate([self.leads, self.points[order]])
 
 
 @np.errstate(all="ignore")
@@ -73,7 +77,7 @@ def survey(density: Density, rng: np.random.Generator, n_starts: int = 0) -> Sur
             "in the support, and that the parameters are in range."
         )
     points, log_prior, log_likelihood, clipped = map(np.concatenate, zip(*rounds, strict=True))
-    return Survey(points, log_prior, log_likelihood, clipped, from_prior)
+    return Survey(points, log_prior, log_likelihood, clipped, from_prior, points[:0])
 
 
 def is_extreme(density: Density, draws: PriorDraws) -> Array:

@@ -20,7 +20,7 @@ MAX_LEAPS, MAX_WALKS, MAX_FLOWS, MAX_REDRAWS = (
     40,
     6,
     16,
-)  # in a sweep; more sweeps then do better
+)  # in a sweep; more sweeps do better
 WALK = 2.38 / 2**0.5  # the optimal step for one coordinate (ter Braak 2006)
 FULL_SHARE = 0.15  # of the walks, which take a whole difference and so go from mode to mode
 

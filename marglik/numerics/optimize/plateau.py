@@ -1,0 +1,51 @@
+"""Random search over a plateau, where no slope leads to a peak.
+
+The likelihood of a source's place is one: it changes only near a sensor.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import WORK, Density, affordable, log_joint
+from marglik.numerics.optimize.lbfgs import ascend
+from marglik.numerics.optimize.survey import FEW, Survey
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.proposals.marginals import Marginals
+
+FLAT = 1e-3  # nats across a prior sd, at most of the survey's points
+MAX_FLAT = 8  # coordinates; in more, no affordable number of points would come near a peak
+MOST_POINTS, BATCH = 2**20, 2**14
+STEPS = 30  # of L-BFGS, to bring the other coordinates near their best
+
+
+@np.errstate(all="ignore")
+def with_leads(density: Density, look: Survey, rng: np.random.Generator, budget: Budget) -> Survey:
+    """The survey, with the highest of many points on any plateau that it shows."""
+    if not density.has_gradient:
+        return look
+    starts = look.starts(rng)
+    spread = Affine.around(starts)
+    slopes = np.abs(density.gradients(starts[-affordable(density, 128, FEW) :], 0.0, 1.0)[2])
+    flat = (np.median(slopes, axis=0) * spread.sd < FLAT) & (slopes > 0).any(axis=0)
+    if not 0 < flat.sum() <= MAX_FLAT:
+        return look
+    ends, heights = ascend(density, starts[:FEW], spread, STEPS, budget)
+    prior = Marginals.of(look.points[np.isfinite(look.log_prior)][:, flat])
+    best, leads, heights, tried = ends[heights.argmax()], starts[:0], heights[:0], 0
+    most = min(MOST_POINTS, 8 * WORK // (density.cost + density.dim))
+    for n in budget.share(0.1).batches(
+        "Searching", float, most, most, affordable(density, BATCH, FEW)
+    ):
+        points = np.tile(best, (n, 1))
+        points[:, flat] = prior.draw(n, rng)
+        leads, heights = (
+            np.concatenate([leads, points]),
+            np.append(heights, log_joint(density, points)),
+        )
+        highest = np.argsort(-heights)[:FEW]
+        leads, heights, tried = leads[highest], heights[highest], tried + n
+    return replace(look, leads=leads, n_scanned=tried)

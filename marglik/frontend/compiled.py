@@ -63,10 +63,11 @@ class Compiled:
         self._prior_potentials, self._only = prior_potentials, only
         self._signature = graph_signature(model)
         observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-        self._shared = shared_inputs([*model.basic_RVs, *model.potentials, *observations])
+        self._roots = [*model.basic_RVs, *model.potentials, *observations]
+        self._shared = shared_inputs(self._roots)
         self._data = [current(shared) for shared in self._shared]
         self._checksums = list(map(checksum, self._data))
-        self._constants = self._read_constants()
+        self._constants, self._written = constants_checksum(self._roots), self._read_written()
         self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.traced` keeps here
         self._accepted = False  # whether PyMC is known to take the present data
         self.fallback: str | None = None  # why JAX could not be the backend
@@ -86,19 +87,24 @@ class Compiled:
 
     def is_overwritten(self) -> bool:
         """Whether an array that the pieces were built from holds other values by now."""
+        if constants_checksum(self._roots) != self._constants:
+            raise EvidenceError(  # PyTensor remembers facts about a constant, so nothing mends this
+                "An array that this model holds as a constant was changed in place; build the "
+                "model again, or hold that array in a pm.Data."
+            )
         arrays = zip(self._shared, self._data, self._checksums, strict=True)
         if any(current(shared) is old and checksum(old) != was for shared, old, was in arrays):
             return True
-        return self._read_constants() != self._constants
+        return self._read_written() != self._written
 
     @without_compiler()
-    def _read_constants(self) -> list[int]:
+    def _read_written(self) -> list[int]:
         """A hand-written density is called again, since it may read any variable of the user's."""
         model = self.model
         written = [rv for rv in model.basic_RVs if any(map(is_handwritten, parts_of(model, rv)))]
-        terms = log_density_terms(model, written).values() if written else ()
-        observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-        return constants_checksum([*model.basic_RVs, *model.potentials, *observations, *terms])
+        return (
+            constants_checksum(list(log_density_terms(model, written).values())) if written else []
+        )
 
     def _takes(self, shared: Any, old: Array, new: Array) -> bool:
         """Whether new data can be passed to the functions that were compiled for the old."""

@@ -12,7 +12,7 @@ from marglik.numerics.structure import Structure
 
 LIMIT = 690.0  # a log coordinate beyond which its exponential under- or overflows
 
-WORK = 2**26  # points times their cost, which takes about a second
+WORK = 2**25  # points times their cost, which takes about a second
 LEAST_ACCEPTED, MAX_ATTEMPTS = 0.02, 1000  # share of draws that makes rejection worth its cost
 
 Parts: TypeAlias = tuple[Array, Array]  # log prior, log likelihood

@@ -16,7 +16,8 @@ class Block:
 
     A discrete variable is the nearest integer to its coordinate, which turns the sum over it
     into an integral of a step function. A circular one is stretched from one period to the line.
-    The coordinates of a positive one are logs, log odds or log ratios.
+    The coordinates of a positive one are logs, log odds or log ratios. One that only priors
+    depend on is not `in_likelihood`.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Block:
     circular: bool = False
     transformed: bool = False
     positive: bool = False
+    in_likelihood: bool = True
 
     @property
     def size(self) -> int:

@@ -5,6 +5,7 @@ import pytest
 from densities import Toy, failed, normal, on_grid, problem_of
 from scipy import stats
 
+from marglik.numerics.density import log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.diagnostics.floating_point import inspect, without_decay
 from marglik.numerics.diagnostics.mixing import mixing_checks
@@ -112,3 +113,13 @@ def test_chains_that_disagree_have_not_mixed(shift, failures):
     chains = DRAWS.reshape(4, 250, 1) + shift * np.arange(4)[:, None, None]
     checks = mixing_checks(chains, DRAWS.reshape(4, 250), are_chains=True)
     assert {check.name for check in checks if not check.passed} == failures
+
+
+def test_a_component_that_would_rather_explain_an_outlier_is_found():
+    y = np.array([-0.5, 0.0, 0.5, 40.0])
+    density = Toy(lambda x: np.logaddexp(normal(y, x), normal(y, 6.0)), sd=2.0)
+    draws = np.random.default_rng(0).normal(0, 0.5, (2000, 1))
+    near = on_grid(lambda x: log_joint(density, x[:, None]), -2, 2)
+    missed = conflict.beyond_draws(problem_of(density), draws, near)
+    assert missed.components[0].center == pytest.approx(32, abs=1)
+    assert missed.failures(0.01)

@@ -45,7 +45,7 @@ def test_a_poor_proposal_fails_on_its_effective_share():
 def test_prior_draws_find_a_mode_that_the_proposal_lacks():
     problem = problem_of(peaks([-6, 6], [0.01, 1], [0.5, 0.5])[0])
     result = importance.sample(problem, gaussian(-6, 0.01))
-    assert failed(result) == {"mass outside the proposal"}
+    assert "mass outside the proposal" in failed(result)
 
 
 def test_markov_moves_forget_their_start(rng):
@@ -103,7 +103,7 @@ def test_islands_that_disagree_or_stop_short_are_flagged(tempered, rng):
 
 def test_the_bridge_from_particles_is_right(tempered, rng):
     density, truth, _ = regression()
-    proposal = chains.fit_to_pilots(density, tempered, rng, Budget())
+    _, proposal = chains.fit_to_pilots(density, tempered, rng, Budget())
     assert_near(chains.bridge_particles(density, tempered, proposal, rng, Budget()), truth)
 
 

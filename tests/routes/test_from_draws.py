@@ -1,5 +1,6 @@
 """Evidence from draws that the user already has."""
 
+import os
 import subprocess
 import sys
 from functools import cache
@@ -8,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
-from cases import assert_right, build, failed, run, two_clusters
+from cases import assert_right, build, failed, normal_mean, run, two_clusters
 from scipy import stats
 
 import marglik
@@ -131,3 +132,12 @@ def test_the_user_can_sample_on_two_cores_afterwards(tmp_path):
         [sys.executable, script], capture_output=True, text=True, timeout=600, check=True
     )
     assert float(done.stdout.split()[-1]) == pytest.approx(0.75, abs=0.15)
+
+
+def test_a_fork_after_an_estimate_warns_with_the_way_out():
+    run(normal_mean)
+    with pytest.warns(RuntimeWarning) as caught:  # noqa: PT031
+        if not (child := os.fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
+    assert any("mp_ctx='spawn'" in str(warning.message) for warning in caught)

@@ -13,6 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import FunctionGraph, clone_replace
 
+from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.ops import Tensor, current, shared_inputs
 
 
@@ -29,11 +30,13 @@ def detach(
     replacements: dict[Tensor, Tensor] = {}
     for shared in shared_inputs(outputs):
         if is_structural(shared):
-            replacements[shared] = pt.constant(current(shared), dtype=shared.dtype)
+            value = pt.constant(current(shared), dtype=shared.dtype)
         else:
-            data[shared], shape = shared.type(), current(shared).shape
-            replacements[shared] = pt.specify_shape(data[shared], shape) if shape else data[shared]
-    graph = FunctionGraph([*inputs, *data.values()], clone_replace(list(outputs), replacements))
+            data[shared], shape = plain(shared).type(), current(shared).shape
+            value = pt.specify_shape(data[shared], shape) if shape else data[shared]
+        replacements[shared] = like(shared, value)
+    replaced = lowered(clone_replace(list(outputs), replacements))
+    graph = FunctionGraph([*inputs, *data.values()], replaced)
     # Without this rewrite a parameter out of range raises, or under JAX passes unnoticed.
     mode.including("local_check_parameter_to_ninf_switch").optimizer.rewrite(graph)
     return graph, list(data)

@@ -52,7 +52,8 @@ def is_discrete(model: pm.Model, rv: Tensor) -> bool:
     if not rv.dtype.startswith("float"):
         return True
     leaves = [node for node in parts_of(model, rv) if not does(node, *_SAME_SUPPORT)]
-    return bool(leaves) and not any(node.outputs[-1].dtype.startswith("float") for node in leaves)
+    dtypes = [getattr(output, "dtype", "") for node in leaves for output in node.outputs]
+    return bool(leaves) and not any(dtype.startswith("float") for dtype in dtypes)
 
 
 def has_point_masses(model: pm.Model, rv: Tensor) -> bool:

@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import FunctionGraph, clone_replace
+from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
@@ -75,7 +76,11 @@ class Graph:
                 self.summed_out.append(rv.name)
         free = [rv for rv in free if rv.name not in self.summed_out]
 
-        self.blocks = _lay_out(model, free, shapes)
+        data = [
+            *likelihood.values(),
+            *(terms[p.name] for p in potentials if p.name not in prior_potentials),
+        ]
+        self.blocks = _lay_out(model, free, shapes, set(ancestors(data)))
         self.dim = sum(block.size for block in self.blocks)
         self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
         self.prior = {}
@@ -176,7 +181,9 @@ def log_density_terms(model: pm.Model, sources: Sequence[Tensor]) -> dict[str, T
     return terms
 
 
-def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) -> list[Block]:
+def _lay_out(
+    model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any], read: set[Tensor]
+) -> list[Block]:
     blocks, start = [], 0
     for rv in free:
         transform = model.rvs_to_transforms[rv]
@@ -186,7 +193,6 @@ def _lay_out(model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any]) ->
         discrete = is_discrete(model, rv)
         circular = getattr(outermost, "name", None) == "circular"
         positive = getattr(transform, "name", None) in ("log", "logodds", "simplex")
-        blocks.append(
-            Block(rv.name, span, shape, discrete, circular, transform is not None, positive)
-        )
+        kinds = discrete, circular, transform is not None, positive, model.rvs_to_values[rv] in read
+        blocks.append(Block(rv.name, span, shape, *kinds))
     return blocks

@@ -28,6 +28,7 @@ from marglik.results import Check
 N_STARTS, STEPS_OUT, STEPS_BACK = 8, 30, 60  # of L-BFGS, which has only to change basin
 HOPS, MAX_HOPPED = 8, 32  # steps of coordinate search, and the discrete coordinates that take them
 SQUEEZES, MAX_SQUEEZED = np.array([2.0, 3.5, 5.0, 6.5]), 6  # falls in the log of a scale
+REACHES, MAX_AXES = 2 ** np.arange(2, 14, 0.5), 32  # sds along each of so many coordinates
 MAX_OUTLINED, MAX_MODES = 48, 8  # ends whose width is measured, and the heaviest whose mass is
 N_DRAWS, DF = 2048, 4.0  # of a heavy-tailed proposal, as the outlines are rough
 TOLERATED = 0.005  # share of the evidence, which is half the default target_se
@@ -88,6 +89,8 @@ def beyond(
     near = draws[:: -(-len(draws) // N_STARTS)]
     ends, heights = _climb(density, cover, affine, near, problem.survey.leads, budget)
     pending = unseen(ends, heights) & (heights > -np.inf)
+    if pending.any():
+        pending[pending] = rounding_error(density, ends[pending]) <= NOISY
     found: list[Mode] = []
     most = np.clip(2**23 // dim**2, MAX_MODES, MAX_OUTLINED)  # each is a dense matrix
     while pending.any() and len(found) < most and not (found and budget.expired):
@@ -122,10 +125,33 @@ def _climb(
     turns = np.arange(len(_FOLLOWS)) % len(near)
     crossed = np.where(_FOLLOWS[:, np.arange(density.dim) % 16], far[turns], near[turns])
     squeezed = list(_squeezed(density, affine, near[0], budget))
-    starts = np.concatenate([far, crossed, leads, *squeezed])
+    starts = np.concatenate(
+        [
+            far,
+            crossed[: affordable(density, 256, 32) // 8],
+            leads,
+            _along_axes(density, affine, near[0]),
+            *squeezed,
+        ]
+    )
     ends, _ = ascend(density, starts, affine, STEPS_BACK, budget, covered)
     ends = np.concatenate([ends, *squeezed])  # set free, these may slide down a funnel's neck
-    return ends, np.where(rounding_error(density, ends) > NOISY, -np.inf, log_joint(density, ends))
+    return ends, log_joint(density, ends)
+
+
+def _along_axes(density: Density, affine: Affine, near: Array) -> Array:
+    """The highest points at which the density has risen again, far out along one coordinate.
+
+    A mixture's component can leave the other data for an outlier, and no slope here shows it.
+    """
+    n_axes = affordable(density, 2 * len(REACHES) * MAX_AXES, 0) // (2 * len(REACHES))
+    axes = np.diag(affine.sd)[: n_axes if density.dim <= MAX_AXES else 0]
+    points = near + np.multiply.outer(REACHES, np.concatenate([axes, -axes]))
+    if not points.size:
+        return points[0]
+    heights = log_joint(density, points.reshape(-1, density.dim)).reshape(len(REACHES), -1)
+    risen = heights[1:] > heights[:-1]
+    return points[1:][risen][np.argsort(-heights[1:][risen])[:N_STARTS]]
 
 
 def _coordinate_search(density: Density, point: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.errors import quoted
-from marglik.numerics.density import LIMIT, Density, log_joint, or_zero_density
+from marglik.numerics.density import LIMIT, Density, affordable, log_joint, or_zero_density
 from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.survey import Survey, culprits
@@ -52,7 +52,7 @@ def _with_nan_check(
     density: Density, look: Survey, result: Integral, rng: np.random.Generator
 ) -> Integral:
     """Fail on NaN in the prior's range or around the posterior draws, unless it is overflow."""
-    first, second = rng.choice(result.draws, (2, N_PROBES))
+    first, second = rng.choice(result.draws, (2, affordable(density, 2 * N_PROBES, 16) // 2))
     near = np.concatenate([first, 2 * first - second])
     log_prior, log_likelihood = density.log_densities(near)
     bad_near = _is_undefined(log_prior, log_likelihood)
@@ -72,7 +72,7 @@ def _with_nan_check(
     )
     # A rare NaN, or one among overflowing draws, matters only if the posterior comes up to it.
     common = share * real.mean() > COMMON and not look.clipped.any()
-    if not common and not (edges > np.median(heights[:N_PROBES]) - NEAR).any():
+    if not common and not (edges > np.median(heights[: len(first)]) - NEAR).any():
         return result.checked(notes=[f"{message}; that lies far from the posterior."])
     advice = f"{message}; restrict the prior to where the model is defined."
     return result.checked(Check.at_most("share of NaN density", share, 0, advice))

@@ -57,6 +57,8 @@ def ascend(
     history: deque[tuple[Array, Array, Array]] = deque(maxlen=MEMORY)
 
     for _ in range(n_steps):
+        if budget.expired:
+            break
         step = length[:, None] * _direction(slope, gain, history)
         promise = _dot(step, slope)
         trial = x + affine.linear(step)
@@ -78,7 +80,7 @@ def ascend(
         going = (np.abs(promise) > CONVERGED) | (accept & ~useful & (promise > 0))
         if arrived is not None:
             going &= ~arrived(x)
-        if not going.any() or budget.expired:
+        if not going.any():
             break
         if going.sum() <= 0.75 * len(x):  # enough have stopped to be worth the copies
             x, height, slope = x[going], height[going], slope[going]

@@ -30,13 +30,17 @@ def with_leads(density: Density, look: Survey, rng: np.random.Generator, budget:
     starts = look.starts(rng)
     spread = Affine.around(starts)
     slopes = np.abs(density.gradients(starts[-affordable(density, 128, FEW) :], 0.0, 1.0)[2])
-    flat = (np.median(slopes, axis=0) * spread.sd < FLAT) & (slopes > 0).any(axis=0)
+    # An entry with no slope anywhere, in a variable that has some, is one that no datum reads.
+    felt = (slopes > 0).any(axis=0)
+    felt |= density.structure.mask(lambda block: not felt[block.span].any())
+    flat = felt & density.structure.mask(lambda block: block.in_likelihood and not block.discrete)
+    flat &= np.median(slopes, axis=0) * spread.sd < FLAT
     if not 0 < flat.sum() <= MAX_FLAT:
         return look
     ends, heights = ascend(density, starts[:FEW], spread, STEPS, budget)
     prior = Marginals.of(look.points[np.isfinite(look.log_prior)][:, flat])
     best, leads, heights, tried = ends[heights.argmax()], starts[:0], heights[:0], 0
-    most = min(MOST_POINTS, 8 * WORK // (density.cost + density.dim))
+    most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
     for n in budget.share(0.1).batches(
         "Searching", float, most, most, affordable(density, BATCH, FEW)
     ):

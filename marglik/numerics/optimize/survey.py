@@ -56,7 +56,7 @@ def survey(density: Density, rng: np.random.Generator, n_starts: int = 0) -> Sur
     rounds: list[tuple[Array, ...]] = []
     n_finite = 0
     fewest = LOW_DIM_ROUNDS if density.dim <= LOW_DIM and density.cost <= LOW_COST else 1
-    size = max(affordable(density, N_POINTS, 4 * FEW), 4 * n_starts)
+    size = max(affordable(density, N_POINTS, 2 * FEW), 4 * n_starts)
     while len(rounds) < fewest or (n_finite < FEW and len(rounds) < MAX_ROUNDS):
         draws = density.draw_prior(size, rng)
         points, missing = draws.points, np.isnan(draws.points)

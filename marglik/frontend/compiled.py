@@ -11,6 +11,7 @@ import numpy as np
 import pymc as pm
 
 from marglik.compat import Array
+from marglik.errors import EvidenceError
 from marglik.frontend.backends.base import is_structural
 from marglik.frontend.backends.jax_backend import jax_backend
 from marglik.frontend.backends.pytensor_backend import PyTensorBackend
@@ -19,7 +20,7 @@ from marglik.frontend.graph.naming import Naming
 from marglik.frontend.graph.numpy_mode import with_fallback, without_compiler
 from marglik.frontend.graph.ops import (
     checksum,
-    constants_checksum,
+    constant_arrays,
     current,
     graph_signature,
     shared_inputs,
@@ -63,11 +64,12 @@ class Compiled:
         self._prior_potentials, self._only = prior_potentials, only
         self._signature = graph_signature(model)
         observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-        self._roots = [*model.basic_RVs, *model.potentials, *observations]
-        self._shared = shared_inputs(self._roots)
+        roots = [*model.basic_RVs, *model.potentials, *observations]
+        self._shared = shared_inputs(roots)
         self._data = [current(shared) for shared in self._shared]
         self._checksums = list(map(checksum, self._data))
-        self._constants, self._written = constants_checksum(self._roots), self._read_written()
+        self._constants = [(array, checksum(array)) for array in constant_arrays(roots)]
+        self._written = self._read_written()
         self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.traced` keeps here
         self._accepted = False  # whether PyMC is known to take the present data
         self.fallback: str | None = None  # why JAX could not be the backend
@@ -87,7 +89,7 @@ class Compiled:
 
     def is_overwritten(self) -> bool:
         """Whether an array that the pieces were built from holds other values by now."""
-        if constants_checksum(self._roots) != self._constants:
+        if any(checksum(array) != was for array, was in self._constants):
             raise EvidenceError(  # PyTensor remembers facts about a constant, so nothing mends this
                 "An array that this model holds as a constant was changed in place; build the "
                 "model again, or hold that array in a pm.Data."
@@ -98,13 +100,12 @@ class Compiled:
         return self._read_written() != self._written
 
     @without_compiler()
-    def _read_written(self) -> list[int]:
+    def _read_written(self) -> set[int]:
         """A hand-written density is called again, since it may read any variable of the user's."""
         model = self.model
         written = [rv for rv in model.basic_RVs if any(map(is_handwritten, parts_of(model, rv)))]
-        return (
-            constants_checksum(list(log_density_terms(model, written).values())) if written else []
-        )
+        terms = log_density_terms(model, written) if written else {}
+        return set(map(checksum, constant_arrays(list(terms.values()))))
 
     def _takes(self, shared: Any, old: Array, new: Array) -> bool:
         """Whether new data can be passed to the functions that were compiled for the old."""

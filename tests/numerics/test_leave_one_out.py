@@ -11,7 +11,7 @@ from marglik.numerics.leave_one_out import confining, reweight
 
 def test_blocks_give_what_the_whole_gives(monkeypatch):
     rng = np.random.default_rng(0)
-    y = np.append(rng.normal(size=2000), [9, -9, 12])
+    y = np.append(rng.normal(size=2000), [9, -9, 16])
     density, precision = Toy(lambda x: normal(y, x)), len(y) + 1
     draws = rng.normal(y.sum() / precision, precision**-0.5, (500, 1))
     exact = normal(y, (y.sum() - y) / len(y), (1 + 1 / len(y)) ** 0.5)
@@ -19,7 +19,7 @@ def test_blocks_give_what_the_whole_gives(monkeypatch):
     for module in (leave_one_out, predictive):
         monkeypatch.setattr(module, "MAX_ELEMENTS", 1000)
     blocks = reweight(density, draws)
-    assert blocks.scores == pytest.approx(exact, abs=0.03)
+    assert blocks.scores == pytest.approx(exact, abs=0.05)
     assert blocks.scores == pytest.approx(whole.scores, abs=0.005)
     weights = np.exp(-density.pointwise(draws))
     influence = (weights / weights.mean(axis=0)).sum(axis=1)

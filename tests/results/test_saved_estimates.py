@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import arviz as az
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -33,3 +34,13 @@ def test_a_saved_estimate_can_be_compared_with_a_new_one():
     old = marglik.load(SAVED / "estimate-v1-arviz0.nc")
     table = marglik.compare({"old": old, "new": model}, "exact", loo=False)
     assert table["log_bf"].min() == pytest.approx(0, abs=4 * old.se)
+
+
+def test_version_2_keeps_which_values_were_censored():
+    old = marglik.load(SAVED / "estimate-v2.nc")
+    assert marglik.load(SAVED / "estimate-v1-arviz0.nc").mass_id is None
+    for upper, alike in ((1.5, True), (2.0, False)):
+        with pm.Model() as model:
+            pm.Censored("y", pm.Normal.dist(1), None, upper, observed=[0.5, 1.0, 1.5])
+        table = marglik.compare({"old": old, "new": model}, loo=False, progressbar=False)
+        assert table["reliable"].all() == alike

@@ -67,7 +67,7 @@ def checksum(array: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
-def constants_checksum(outputs: Sequence[Tensor]) -> list[int]:
-    """The `checksum` of each constant in some graphs, which may share a user's memory."""
-    arrays = (v.data for v in within(outputs) if isinstance(v, Constant))
-    return sorted({checksum(x) for x in arrays if isinstance(x, np.ndarray)})
+def constant_arrays(outputs: Sequence[Tensor]) -> list[Array]:
+    """The arrays of the constants in some graphs, which may share a user's memory."""
+    found = (v.data for v in within(outputs) if isinstance(v, Constant))
+    return [array for array in found if isinstance(array, np.ndarray)]

@@ -34,6 +34,13 @@ def test_the_tail_check_measures_pareto_k(k, passes):
     assert (check.value, check.passed) == (pytest.approx(k, abs=0.12), passes)
 
 
+def test_weights_without_a_tail_need_no_pareto_k():
+    rng = np.random.default_rng(0)
+    assert tail_check(rng.random(4000), "", 0.6).name == "largest weight"
+    capped = np.where(rng.random(4000) < 0.1, -0.01 * rng.random(4000), -20)
+    assert tail_check(capped, "", 0.6).name == "spread of top weights"
+
+
 def drawn(budget, most=10**6):
     counts = []
     for n in budget.batches("", lambda: sum(counts) ** -0.5, 100, most, size=64):

@@ -115,6 +115,15 @@ def test_islands_stuck_in_different_modes_are_flagged(tempered, rng):
     assert "R-hat between runs" in failed(result)
 
 
+@pytest.mark.parametrize(("early_mean", "passes"), [(0, True), (1, False)])
+def test_chains_that_are_still_on_their_way_drift(early_mean, passes, rng):
+    density, proposal = peaks([0], [1], [1], sd=1e3)[0], gaussian(1, 1.5)
+    draws = rng.normal(np.repeat([early_mean, 0], 4000))[:, None]
+    at_posterior = (log_joint(density, draws) - proposal.log_density(draws)).reshape(8, -1)
+    at_proposal = bridge.proposal_ratios(density, proposal, 8000, rng)
+    assert chains._drift(at_posterior, at_proposal).passed == passes
+
+
 def bridged(draws, proposal, rng):
     density, truth = peaks([0], [1], [1], sd=1e3)
     at_posterior = log_joint(density, draws) - proposal.log_density(draws)

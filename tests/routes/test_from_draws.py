@@ -91,7 +91,7 @@ def test_chains_stuck_in_one_mode_are_flagged():
     one_mode = np.sort(run(model).idata["posterior"]["mu"].to_numpy()).reshape(2, -1, 2)
     result = run(model, idata=as_trace(mu=one_mode))
     assert result.value == pytest.approx(truth - np.log(2), abs=0.05)
-    assert "mass that the chains missed" in failed(result)
+    assert {"mass that the chains missed", "gap to a fresh estimate"} <= failed(result)
 
     one_each = np.stack([one_mode[0], one_mode[1, :, ::-1]])
     assert "R-hat" in failed(run(model, idata=as_trace(mu=one_each)))

@@ -8,6 +8,7 @@ from typing import Any
 
 from marglik import compat
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend.digests import NO_MASSES, SOME_MASSES
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
 
 # When its conditions fail, a bound is relabelled an approximation, but it comes no closer.
@@ -43,6 +44,8 @@ def refuse_different_data(data_ids: Mapping[Any, str | None]) -> None:
 def measure_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
     """A failed check if a value has a probability in one model and a density in another."""
     known = {name: r.mass_id for name, r in results.items() if r.mass_id is not None}
+    if NO_MASSES not in known.values():  # masses at unknown places may be another model's
+        known = {name: key for name, key in known.items() if key != SOME_MASSES}
     if not (split := _split(known)):
         return ()
     advice = (

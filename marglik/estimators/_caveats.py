@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from marglik.errors import quoted
 from marglik.frontend import Target
+from marglik.frontend.structure.constraints import constraints
 from marglik.results import Check
 
 FLOAT32_ROWS = 10_000  # rounding costs about 1e-7 nats an observation, all in one direction
@@ -18,10 +19,10 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
             f"The Potential {quoted(likelihood)} was counted as likelihood; "
             "list it in prior_potentials if it belongs to the prior."
         )
-    if constraints := target.structure.constraints:
+    if limiting := [name for name in constraints(model) if name in target.prior_potentials]:
         notes.append(
-            f"The Potential {quoted(constraints)} is 0 or -inf, and was counted as a constraint on "
-            "the prior; list it in likelihood_potentials if it describes the data."
+            f"The Potential {quoted(limiting)} only allows or forbids, and was counted as a "
+            "constraint on the prior; list it in likelihood_potentials if it describes the data."
         )
     if "__obs__" in model.coords and any("Intercept" in rv.name for rv in model.free_RVs):
         notes.append(

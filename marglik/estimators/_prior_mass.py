@@ -58,12 +58,14 @@ def normalise(
         f"({', '.join(failed) or 'it did not'}), that prior may be improper; use a standard one."
     )
     notes.append(
-        f"PyMC's prior of {quoted(suspects)} has log mass {mass.value:+.3f}, which was subtracted."
+        f"With {quoted(suspects)}, PyMC's prior has log mass {mass.value:+.3f}, which was "
+        "subtracted."
     )
     if tilted := [name for name, above in suspects.items() if name in above and len(above) > 1]:
         notes.append(
             f"The constant that {quoted(tilted)} lacks may depend on a parent. The evidence is "
-            "that of the model that MCMC samples, in which the parent's prior is tilted by it."
+            "that of the model that MCMC samples, in which the parent's prior is tilted by it. "
+            "If a bound stands for censored data, observe those with pm.Censored instead."
         )
     check = Check("log prior mass", mass.value, np.nan, not failed, advice)
     return Integral(mass.value, mass.se).checked(check, notes=notes)

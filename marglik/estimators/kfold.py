@@ -17,7 +17,7 @@ from marglik.estimators._shared import refuse_without_observations, unscored_not
 from marglik.estimators.advi import advi
 from marglik.estimators.gd import gd
 from marglik.estimators.sgld import sgld
-from marglik.frontend import Target
+from marglik.frontend import Target, fidelity
 from marglik.frontend.joint import joint_variables
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
@@ -62,7 +62,11 @@ def kfold(
             f"The rows of {quoted(imputed)} hold imputed entries, which would be scored as data; "
             "use method='loo', or drop the incomplete rows."
         )
-    n = target.n_observations
+    if (n := target.n_observations) == 1:
+        raise EvidenceError(
+            "The data are one observation, or share one joint density, so they have no folds; "
+            "use method='loo', or compare by evidence."
+        )
     k = min(10, n) if k is None else k
     if not (isinstance(k, int | np.integer) and 2 <= k <= n):
         raise EvidenceError(
@@ -76,6 +80,8 @@ def kfold(
         training = target.with_rows(~np.isin(np.arange(n), held))
         share = budget.share(1 / (k - fold))
         draws, n_effective, checks = _posterior(training, fit, fit_options, rng, share)
+        if fold == 0 and target.dim:  # as the result has no draws at which `estimate` could look
+            checks = (*checks, *fidelity.failures(target, draws))
         failed |= {check.name: check for check in checks if not check.passed}
         log_likelihood = predictive.pointwise(
             target.density, predictive.thinned(target.density, draws), held

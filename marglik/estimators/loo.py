@@ -13,14 +13,14 @@ from marglik.errors import EvidenceError
 from marglik.estimators._shared import refuse_without_observations, route_details, unscored_notes
 from marglik.frontend import Target
 from marglik.frontend.closed_form import HasLoo
-from marglik.frontend.joint import Joint, conditional_log_likelihood, joint_variables
+from marglik.frontend.joint import Joint, by_entry, joint_variables
 from marglik.frontend.trace import read_trace
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Masked, affordable
+from marglik.numerics.density import Density, Masked, affordable
 from marglik.numerics.diagnostics.fringe import fringe
 from marglik.numerics.integral import Integral
-from marglik.numerics.leave_one_out import PARETO_K, Reweighted, confining, reweight, smoothed
+from marglik.numerics.leave_one_out import PARETO_K, Reweighted, confining, reweight
 from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
@@ -59,15 +59,10 @@ def loo(
     form = target.closed_form
     if exact and idata is None and isinstance(form, HasLoo):
         return _exact(form.loo(target.data))
-    by_entry, notes = _by_entry(target)
-    kept = np.ones(target.n_observations, dtype=bool)
-    for joint in by_entry:
-        kept[joint.rows] = False
+    joints, notes = _scored_by_entry(target)
+    density = by_entry(target, joints)
     if target.dim == 0:
-        point = np.empty((1, 0))
-        given = (conditional_log_likelihood(target, joint, point)[0] for joint in by_entry)
-        scores = np.concatenate([predictive.pointwise(target.density, point)[0, kept], *given])
-        return replace(_exact(scores), notes=notes)
+        return replace(_exact(predictive.pointwise(density, np.empty((1, 0)))[0]), notes=notes)
 
     trace = None
     if idata is not None:
@@ -79,45 +74,40 @@ def loo(
     else:
         posterior = Integral(np.nan, n_effective=trace.n_effective, checks=trace.checks)
         points, sampling = trace.points, "chains"
-    draws = predictive.thinned(target.density, points.reshape(-1, target.dim))
+    draws = predictive.thinned(density, points.reshape(-1, target.dim))
 
-    rows = reweight(target.density, draws, ~kept)
-    confined = _confining(target, problem, draws, rows) & kept
-    wanting = confined | (~(rows.pareto_k <= PARETO_K) & kept)
-    refitted = wanting & (wanting.sum() <= max_refits)
+    rows = reweight(density, draws)
+    rows_are_all = not joints and len(target.model.potentials) == len(target.prior_potentials)
+    confined = _confining(density, problem, draws, rows, rows_are_all)
+    refitted = confined | ~(rows.pareto_k <= PARETO_K)
+    refitted &= refitted.sum() <= max_refits
     refits = Integral(0.0)
     if refitted.any():
-        rows = reweight(target.density, draws, refitted | ~kept)
+        rows = reweight(density, draws, refitted)
         whole = posterior if trace is None else routes.solve(problem)
-        rows.scores[refitted], refits = _refit(problem, whole, np.flatnonzero(refitted))
+        rows.scores[refitted], refits = _refit(density, problem, whole, np.flatnonzero(refitted))
 
-    entries = [smoothed(conditional_log_likelihood(target, joint, draws)) for joint in by_entry]
-    scores = np.concatenate([rows.scores[kept], *(each.scores for each in entries)])
-    pareto_k = np.concatenate([rows.pareto_k[kept], *(each.pareto_k for each in entries)])
-    influence = sum((each.influence for each in entries), rows.influence)
-    error = influence.std() / np.sqrt(min(posterior.n_effective, len(draws)))
-    checks = _checks(pareto_k, refitted[kept], int((confined & ~refitted).sum()))
-    columns = [("pareto_k", pareto_k), ("refitted", _padded(refitted[kept], len(scores)))]
+    error = rows.influence.std() / np.sqrt(min(posterior.n_effective, len(draws)))
+    checks = _checks(np.where(refitted, -np.inf, rows.pareto_k), confined & ~refitted)
+    details = predictive.details(rows.scores, [("pareto_k", rows.pareto_k), ("refitted", refitted)])
     return Estimate(
-        value=scores.sum(),
+        value=rows.scores.sum(),
         se=math.hypot(error, refits.se or 0),
         kind="predictive score",
         method="loo (psis)",
         checks=tuple(dict.fromkeys([*checks, *posterior.checks, *refits.checks])),
         notes=(*notes, *refits.notes),
         idata=target.to_idata(points, sampling),
-        details=predictive.details(scores, columns).merge(
-            route_details(posterior) if trace is None else {}
-        ),
+        details=details.merge(route_details(posterior)) if trace is None else details,
     )
 
 
-def _by_entry(target: Target) -> tuple[list[Joint], tuple[str, ...]]:
+def _scored_by_entry(target: Target) -> tuple[list[Joint], tuple[str, ...]]:
     """The joint Normals whose entries are scored one by one, and notes on what is scored."""
-    by_entry, notes = [], unscored_notes(target, "LOO")
+    joints, notes = [], unscored_notes(target, "LOO")
     for joint in joint_variables(target):
         if joint.is_whole and joint.is_normal:
-            by_entry.append(joint)
+            joints.append(joint)
             notes.append(f"LOO scores each entry of {joint.name!r} given its other entries.")
         elif joint.is_imputed or target.n_observations == 1:
             raise EvidenceError(
@@ -127,49 +117,45 @@ def _by_entry(target: Target) -> tuple[list[Joint], tuple[str, ...]]:
             )
         else:
             notes.append(f"LOO leaves out whole vectors of {joint.name!r}, not single entries.")
-    return by_entry, tuple(notes)
+    return joints, tuple(notes)
 
 
-def _confining(target: Target, problem: Problem, draws: Array, rows: Reweighted) -> Array:
+def _confining(
+    density: Density, problem: Problem, draws: Array, rows: Reweighted, rows_are_all: bool
+) -> Array:
     """Look at the posterior's fringe, at the prior's draws, and at every maximum, however low."""
-    density = problem.density
-    probes = [fringe(density, draws, problem.rng), problem.survey.points]
+    probes = [fringe(problem.density, draws, problem.rng), problem.survey.points]
     if density.dim <= MAX_DIM:
         probes.append(problem.search.ends)
-    has_potentials = len(target.model.potentials) > len(target.prior_potentials)
     some = draws[:: -(-len(draws) // affordable(density, 1000, 100))]
-    return confining(density, some, rows, np.concatenate(probes), has_potentials)
+    return confining(density, some, rows, np.concatenate(probes), rows_are_all)
 
 
-def _refit(problem: Problem, whole: Integral, rows: Array) -> tuple[Array, Integral]:
+def _refit(
+    density: Density, problem: Problem, whole: Integral, rows: Array
+) -> tuple[Array, Integral]:
     """Each row's score as a ratio of evidences; and their joint error, failures and note."""
-    everything, fits = np.arange(problem.density.n_observations), []
+    fits = []
     for done, row in enumerate(rows):
+        without = Masked(density, np.arange(density.n_observations) != row)
         share = problem.budget.share(1 / min(2, len(rows) - done))
-        fits.append(
-            routes.integrate(Masked(problem.density, everything != row), problem.rng, share)
-        )
+        fits.append(routes.integrate(without, problem.rng, share))
     error = math.hypot(len(rows) * (whole.se or 0), *(fit.se or 0 for fit in fits))
     failed = {check.name: check for fit in (whole, *fits) for check in fit.failures}
-    note = f"LOO refitted the model for {len(rows)} observations, as reweighting fails for them."
+    note = f"LOO refitted the model for {len(rows)} of its rows, where reweighting fails."
     summary = Integral(0.0, error).checked(*failed.values(), notes=[note])
     return whole.value - np.array([fit.value for fit in fits]), summary
 
 
-def _checks(pareto_k: Array, refitted: Array, n_confining: int) -> list[Check]:
-    left = np.where(_padded(refitted, len(pareto_k)), -np.inf, pareto_k)
+def _checks(pareto_k: Array, confined: Array) -> list[Check]:
     advice = (
-        f"{max(n_confining, np.sum(~(left <= PARETO_K)))} of {len(left)} observations move the "
+        f"{np.sum(confined | ~(pareto_k <= PARETO_K))} of {len(confined)} observations move the "
         "posterior too much to be left out by reweighting; raise max_refits, or use method='kfold'."
     )
     return [
-        Check.at_most("largest Pareto k", left.max(), PARETO_K, advice),
-        Check.at_most("observations that confine the posterior", n_confining, 0, advice),
+        Check.at_most("largest Pareto k", pareto_k.max(), PARETO_K, advice),
+        Check.at_most("observations that confine the posterior", confined.sum(), 0, advice),
     ]
-
-
-def _padded(mask: Array, size: int) -> Array:
-    return np.pad(mask, (0, size - len(mask)))
 
 
 def _exact(scores: Array) -> Estimate:

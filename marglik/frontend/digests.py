@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.frontend.graph.distributions import (
+    atoms_of,
     has_point_masses,
     is_discrete,
     is_handwritten,
@@ -22,6 +23,8 @@ from marglik.frontend.graph.distributions import (
 )
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import Tensor, does
+
+NO_MASSES, SOME_MASSES = "none", "some"  # in place of a digest of them
 
 
 def of_values(observed: Mapping[str, Array]) -> str | None:
@@ -39,30 +42,36 @@ def of_masses(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
     """Of the values that are given a probability and not a density; None if that cannot be told."""
     masses = []
     for name, values in observed.items():
-        if (mask := _is_mass(model, model[name], values)) is None:
+        rv = model[name]
+        if is_discrete(model, rv):
+            masses.append(values)
+        elif has_point_masses(model, rv):
+            if (mask := _is_mass(model, rv, values)) is None:
+                return SOME_MASSES
+            masses.append(values[mask])
+        elif any(map(is_handwritten, parts_of(model, rv))):
             return None
-        masses.append(values[np.broadcast_to(mask, values.shape)])
-    return _digest(np.sort(_joined(masses))) if observed else None
+    if not observed:
+        return None
+    return _digest(np.sort(joined)) if len(joined := _joined(masses)) else NO_MASSES
 
 
-def _is_mass(model: pm.Model, rv: Tensor, values: Array) -> Array | bool | None:
-    if is_discrete(model, rv):
-        return True
-    if not has_point_masses(model, rv):
-        return None if any(map(is_handwritten, parts_of(model, rv))) else False
+def _is_mass(model: pm.Model, rv: Tensor, values: Array) -> Array | None:
+    """Which values of a variable with point masses are at one, if those lie at known places."""
     is_partial = does(rv.owner, PartialObservedRV)
     node = rv.owner.inputs[0].owner if is_partial else rv.owner
     if does(node, _HurdleRV):
         return values == 0
-    if not does(node, CensoredRV) or not set(model.free_RVs).isdisjoint(ancestors(node.inputs[1:])):
+    places = node.inputs[1:] if does(node, CensoredRV) else atoms_of(node)
+    if not places or not set(model.free_RVs).isdisjoint(ancestors(places)):
         return None
-    if is_discrete(model, node.inputs[0]):
-        return True
-    lower, upper = (limit.eval(mode=MODE) for limit in node.inputs[1:])
+    if does(node, CensoredRV) and is_discrete(model, node.inputs[0]):
+        return np.ones(values.shape, dtype=bool)
+    places = [place.eval(mode=MODE) for place in places]
     if is_partial:
         seen = ~rv.owner.inputs[1].eval(mode=MODE)
-        lower, upper = (np.broadcast_to(limit, seen.shape)[seen] for limit in (lower, upper))
-    return (values == lower) | (values == upper)
+        places = [np.broadcast_to(place, seen.shape)[seen] for place in places]
+    return np.any([values == place for place in places], axis=0)
 
 
 def _joined(arrays: Iterable[Any]) -> Array:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import DiracDeltaRV
 
 from marglik.compat import Array
 from marglik.errors import quoted
 from marglik.frontend.graph.branches import branches, has_varying_index
+from marglik.frontend.graph.distributions import atoms_of, has_point_masses, parts_of
 from marglik.frontend.graph.numpy_mode import Batched
+from marglik.frontend.graph.ops import does
 from marglik.frontend.structure import cdfs
 from marglik.frontend.target import Target
 from marglik.numerics.density import affordable, log_joint
@@ -29,7 +33,11 @@ def failures(target: Target, draws: Array) -> list[Check]:
     if not len(sample):
         return []
     _refuse_stray_indices(target, draws, rng)
-    checks = [_cdf_check(target, sample), _cliff_check(target, sample, rng)]
+    checks = [
+        _cdf_check(target, sample),
+        _atom_check(target, sample),
+        _cliff_check(target, sample, rng),
+    ]
     if target.rows is None and not target.fallback:
         checks.append(_backend_check(target, sample[0]))
     return [check for check in checks if not check.passed]
@@ -62,6 +70,25 @@ def _cdf_check(target: Target, draws: Array) -> Check:
     return Check.at_most("wrong cdfs", len(wrong), 0, advice)
 
 
+def _atom_check(target: Target, draws: Array) -> Check:
+    """At a point mass, PyMC's Mixture adds to its probability the other components' densities."""
+    model, graph, wrong = target.compiled.model, target.compiled.graph, []
+    for rv in (rv for rv in model.observed_RVs if has_point_masses(model, rv)):
+        for node in (node for node in parts_of(model, rv) if atoms_of(node)):
+            others = [part for part in node.inputs[2:] if not does(part.owner, DiracDeltaRV)]
+            logps = [
+                pm.logp(part, atom, warn_rvs=False) for part in others for atom in atoms_of(node)
+            ]
+            found = Batched([graph.point], graph.at_point(model.replace_rvs_by_values(logps)))
+            if any((logp > -np.inf).any() for logp in found(draws[:N_TESTED])):
+                wrong.append(rv.name)
+    advice = (
+        f"The Mixture {quoted(wrong)} adds a density to the probability of its point mass; "
+        "use a hurdle distribution, such as pm.HurdleGamma."
+    )
+    return Check.at_most("masses added to densities", len(wrong), 0, advice)
+
+
 def _cliff_check(target: Target, draws: Array, rng: np.random.Generator) -> Check:
     """A model's own edge is where some comparison changes. Any other is floating point's."""
     graph, (inside, outside) = target.compiled.graph, cliffs(target.density, draws, rng)
@@ -89,7 +116,6 @@ def _backend_check(target: Target, point: Array) -> Check:
     )
     if not gap <= allowed:
         gap = abs(sum(term[0] for term in target.density.terms(point[None]).values()) - ours)
+    gap = gap if gap < np.inf else 0  # PyTensor's own overflow says nothing against our value
     advice = "JAX and PyTensor compute different densities here; rescale the model's variables."
-    return Check.at_most(
-        "gap between JAX and PyTensor", gap if gap < np.inf else 0, allowed, advice
-    )
+    return Check.at_most("gap between JAX and PyTensor", gap, allowed, advice)

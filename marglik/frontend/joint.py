@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from marglik.compat import Array
 from marglik.frontend.graph.numpy_mode import MODE, Batched
 from marglik.frontend.graph.ops import does
 from marglik.frontend.target import Target
+from marglik.numerics.density import Density
+from marglik.numerics.leave_one_out import ByEntry
 
 MATRIX_ELEMENTS = 2**22  # of the covariances held at once
 
@@ -35,7 +38,8 @@ def joint_variables(target: Target) -> list[Joint]:
     """In the order of the pointwise likelihood."""
     found, start, observed = [], 0, target.observed
     for name, shape in target.compiled.graph.row_shapes.items():
-        rows, node = slice(start, start := start + math.prod(shape)), target.model[name].owner
+        rows, node = slice(start, start + math.prod(shape)), target.model[name].owner
+        start = rows.stop
         imputed = does(node, PartialObservedRV) and bool(node.op.ndim_supp)
         if imputed or observed[name].size > math.prod(shape):
             node = node.inputs[0].owner if imputed else node
@@ -43,9 +47,20 @@ def joint_variables(target: Target) -> list[Joint]:
     return found
 
 
-def conditional_log_likelihood(target: Target, joint: Joint, draws: Array) -> Array:
-    """Each observed entry of a joint Normal given the others, shaped (draw, entry).
+def by_entry(target: Target, joints: list[Joint]) -> Density:
+    """The density, with each entry of some joint Normals as an observation."""
+    if not joints:
+        return target.density
+    mask, observed = np.zeros(target.n_observations, dtype=bool), target.observed
+    for joint in joints:
+        mask[joint.rows] = True
+    functions = [_conditionals(target, joint) for joint in joints]
+    n_rows = int((~mask).sum()) + sum(observed[joint.name].size for joint in joints)
+    return ByEntry(target.density, mask, n_rows, lambda x: np.hstack([f(x) for f in functions]))
 
+
+def _conditionals(target: Target, joint: Joint) -> Callable[[Array], Array]:
+    """From points to the log density of each observed entry given the others.
     References
     ----------
     Bürkner, Gabry and Vehtari (2021), Efficient leave-one-out cross-validation for Bayesian
@@ -58,16 +73,25 @@ def conditional_log_likelihood(target: Target, joint: Joint, draws: Array) -> Ar
         node = node.inputs[0].owner
     mean, covariance = node.op.dist_params(node)
     wanted = graph.at_point(model.replace_rvs_by_values([value - mean, covariance]))
-    function, parts = Batched([graph.point], wanted), []
-    size = max(1, MATRIX_ELEMENTS // function(draws[:1])[1].size)
-    for start in range(0, len(draws), size):
-        residual, matrices = function(draws[start : start + size])
-        precision = np.linalg.inv(matrices[:1] if not matrices.strides[0] else matrices)
+    function = Batched([graph.point], wanted)
+    size = max(1, MATRIX_ELEMENTS // function(np.zeros((1, graph.dim)))[1].size)
+
+    def of_chunk(points: Array) -> Array:
+        residual, matrices = function(points)
+        precision = _inverses(matrices if matrices.strides[0] else matrices[:1])
         precision = np.expand_dims(precision, tuple(range(1, residual.ndim + 2 - precision.ndim)))
-        pull, diagonal = (
-            (precision @ residual[..., None])[..., 0],
-            np.diagonal(precision, 0, -2, -1),
-        )
+        pull, diagonal = (precision @ residual[..., None])[..., 0], precision.diagonal(0, -2, -1)
         each = (np.log(diagonal / (2 * np.pi)) - pull**2 / diagonal) / 2
-        parts.append(each[:, np.broadcast_to(seen, each.shape[1:])])
-    return np.concatenate(parts)
+        return each[:, np.broadcast_to(seen, each.shape[1:])]
+
+    return lambda x: np.concatenate([of_chunk(x[i : i + size]) for i in range(0, len(x), size)])
+
+
+def _inverses(matrices: Array) -> Array:
+    """NaN for one that is singular, as a covariance far out in the prior may be."""
+    try:
+        return np.linalg.inv(matrices)
+    except np.linalg.LinAlgError:
+        if len(matrices) == 1:
+            return np.full(matrices.shape, np.nan)
+        return np.concatenate([_inverses(half) for half in np.array_split(matrices, 2)])

@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from marglik import compat
 from marglik.compat import Array
-from marglik.numerics.density import Density
+from marglik.numerics.density import Density, Parts, Wrapper
 from marglik.numerics.monte_carlo import log_sum
 from marglik.numerics.predictive import MAX_ELEMENTS, by_chunks, pointwise
 
 PARETO_K = 0.7
 EVEN = 2.0  # times their mean; among many observations, weights below that are not smoothed
 SLACK = 3.0  # nats below the typical draw, down to which a point counts as part of a posterior
+
+
+@dataclass(frozen=True, eq=False)
+class ByEntry(Wrapper):
+    """With the rows in the mask `joint` replaced by their entries, which come after the others.
+
+    ``conditionals(points)`` gives each entry's log density given the rest. Dividing by one of
+    those leaves its entry out, so a mask may leave out one entry only.
+    """
+
+    joint: Array
+    n_observations: int
+    conditionals: Callable[[Array], Array]
+    has_gradient = False
+
+    def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
+        if rows is None:
+            return self.inner.log_densities(points)
+        kept = self.joint.copy()
+        kept[~self.joint], entries = np.split(rows, [(~self.joint).sum()])
+        log_prior, log_likelihood = self.inner.log_densities(points, None if kept.all() else kept)
+        return log_prior, log_likelihood - self.conditionals(points)[:, ~entries].sum(axis=1)
+
+    def pointwise(self, points: Array) -> Array:
+        return np.hstack([self.inner.pointwise(points)[:, ~self.joint], self.conditionals(points)])
 
 
 @dataclass(frozen=True)
@@ -53,42 +79,34 @@ def reweight(density: Density, draws: Array, skipped: Array | None = None) -> Re
         )
     rows, size = np.flatnonzero(uneven), max(1, MAX_ELEMENTS // n)
     for block in (rows[start : start + size] for start in range(0, len(rows), size)):
-        part = smoothed(pointwise(density, draws, block), counted[block])
-        scores[block], pareto_k[block], lowest[block] = part.scores, part.pareto_k, part.lowest
-        influence += part.influence
+        log_likelihood = pointwise(density, draws, block)
+        log_weights, pareto_k[block] = compat.psis(-log_likelihood.T)
+        scores[block] = log_sum(log_weights.T + log_likelihood)
+        lowest[block] = log_likelihood.min(axis=0)
+        influence += n * np.exp(log_weights[counted[block]]).sum(axis=0)
     return Reweighted(scores, pareto_k, lowest, influence)
 
 
 @np.errstate(all="ignore")
-def smoothed(log_likelihood: Array, counted: Array | slice = slice(None)) -> Reweighted:
-    """`reweight` for a log likelihood shaped (draw, observation)."""
-    log_weights, pareto_k = compat.psis(-log_likelihood.T)
-    influence = np.exp(log_weights[counted]).sum(axis=0) * len(log_likelihood)
-    scores = log_sum(log_weights.T + log_likelihood)
-    return Reweighted(scores, pareto_k, log_likelihood.min(axis=0), influence)
-
-
-@np.errstate(all="ignore")
 def confining(
-    density: Density, draws: Array, found: Reweighted, probes: Array, has_potentials: bool
+    density: Density, draws: Array, found: Reweighted, probes: Array, rows_are_all: bool
 ) -> Array:
     """A mask of the observations that alone keep the posterior away from some of the `probes`.
 
     Without such an observation the posterior reaches where no draw is: past a bound that it sets,
     or into a mode that it rules out. No weights can show that, and so Pareto k does not.
+    `rows_are_all` says that the likelihood is the product of the pointwise ones and no more.
     """
 
     def rest(points: Array) -> Array:
-        if not has_potentials:  # which spares compiling the density with a mask
+        if rows_are_all:  # which spares compiling the density with a mask
             return density.log_densities(points)[0]
         return np.add(*density.log_densities(points, np.zeros(len(mask), dtype=bool)))
 
     heights = np.add(*density.log_densities(draws))
     typical, low = np.median(heights) - found.scores - SLACK, heights.min()
-    mask, size = (
-        np.zeros(density.n_observations, dtype=bool),
-        max(4, MAX_ELEMENTS // 4 // density.n_observations),
-    )
+    mask = np.zeros(density.n_observations, dtype=bool)
+    size = max(4, MAX_ELEMENTS // 4 // len(mask))
     for points in (probes[start : start + size] for start in range(0, len(probes), size)):
         rows = np.nan_to_num(density.pointwise(points), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
         worst = (rows - found.scores).argmin(axis=1)

@@ -16,6 +16,9 @@ MODELS = {
     "count": lambda: pm.Poisson("y", 1, observed=Y),
     "censored count": lambda: pm.Censored("y", pm.Poisson.dist(1), None, 3.0, observed=Y),
     "hand-written": lambda: pm.CustomDist("y", logp=lambda y: -y - 1, observed=Y),
+    "clipped": lambda: pm.CustomDist(
+        "y", dist=lambda size: pm.Normal.dist(size=size).clip(0, 9), observed=Y
+    ),
     "reversed": lambda: pm.Normal("y", 1, 1, observed=Y[::-1]),
 }
 
@@ -24,7 +27,7 @@ def compared(*names):
     return marglik.compare({name: build(MODELS[name]) for name in names}, progressbar=False)
 
 
-@pytest.mark.parametrize("other", ["censored", "hurdle", "count"])
+@pytest.mark.parametrize("other", ["censored", "hurdle", "count", "clipped"])
 def test_a_mass_against_a_density_is_flagged(other):
     with pytest.warns(marglik.UnreliableWarning, match="unit picks the winner"):
         assert not compared("plain", other)["reliable"].any()
@@ -34,6 +37,7 @@ def test_a_mass_against_a_density_is_flagged(other):
     "pair",
     [
         ("censored", "hurdle"),
+        ("censored", "clipped"),
         ("plain", "censored out of reach"),
         ("count", "censored count"),
         ("count", "hand-written"),

@@ -35,12 +35,12 @@ def test_an_expansion_with_too_few_observations():
     assert failed(result) == {"distance from NML"}
 
 
-def test_annealing_whose_steps_are_unstable():
+def test_annealing_whose_steps_are_too_long():
     def define():
         pm.Normal("y", pm.Normal("x", 0, pm.LogNormal("sd", 0, 3)), 1, observed=0.0)
 
     result = run(define, "annealed_langevin", step_scale=3.0, max_seconds=5)
-    assert "share of draws with unstable steps" in failed(result)
+    assert "shortfall from a lower bound, in se" in failed(result)
 
 
 def tunable():

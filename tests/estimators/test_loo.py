@@ -93,6 +93,18 @@ def test_a_joint_normal_is_scored_entry_by_entry():
     assert result.details["pointwise"].size == 8
 
 
+def test_an_entry_of_a_joint_normal_that_rules_out_a_mode():
+    y, sd = np.array([4.0, 4.1, 3.9, 2.0]), np.array([0.2, 0.2, 0.2, 1.0])
+
+    def define():
+        mu = pm.Normal("mu", 0, 3)
+        pm.MvNormal("y", pt.stack([mu**2] * 3 + [mu]), np.diag(sd**2), observed=y)
+
+    grid = np.linspace(-6, 6, 12_001)
+    rows = stats.norm.logpdf(y, grid[:, None] ** [2, 2, 2, 1], sd)
+    assert_score(run(define, "loo"), on_grid(stats.norm.logpdf(grid, 0, 3), rows), [3])
+
+
 def test_a_gaussian_process_is_scored_point_by_point():
     x, scales = np.arange(8.0)[:, None], np.linspace(0.3, 1, 400)
 

@@ -14,6 +14,9 @@ FORMS = {
     "switch the other way": lambda x: pm.math.where(x >= 0, -np.inf, 0.0),
     "log of a comparison": lambda x: pt.log(x < 0),
     "log of a switch": lambda x: pt.log(pt.switch(x < 0, 1, 0)),
+    "negated": lambda x: -pt.switch(x < 0, 0, np.inf),
+    "scaled": lambda x: pt.switch(x < 0, 0, -np.inf * pt.ones_like(x)).sum() * 1.0,
+    "a huge penalty": lambda x: -1e10 * (x >= 0),
     "sum": lambda x: pt.switch(pt.stack([x, x - 1]) < 0, 0, -np.inf).sum() + pt.log(x < 5),
 }
 
@@ -44,6 +47,11 @@ def test_the_prior_is_normalised_within_it(method):
     result = run(negative(), method)
     assert_right(result, location_evidence(stats.norm.pdf, -12, 0))
     assert "counted as a constraint" in " ".join(result.notes)
+
+
+def test_a_huge_penalty_is_normalised_too():
+    result = run(negative(FORMS["a huge penalty"]))
+    assert_right(result, location_evidence(stats.norm.pdf, -12, 0))
 
 
 def test_it_can_be_declared_likelihood():

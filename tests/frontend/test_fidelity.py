@@ -117,6 +117,20 @@ def test_a_missing_value_with_point_masses_sums_to_one(hurdle):
     assert_right(run(lambda: define(np.append(Y, np.nan))), truth)
 
 
+def test_a_mixture_that_adds_a_density_to_a_mass_is_flagged():
+    def inflated(other):
+        y = np.append(Y, 0)
+        return run(
+            lambda: pm.Mixture(
+                "y", pm.Dirichlet("w", np.ones(2)), [pm.DiracDelta.dist(0.0), other], observed=y
+            )
+        )
+
+    assert failed(inflated(pm.Exponential.dist(1))) == {"masses added to densities"}
+    truth = special.betaln(2, 4) + stats.gamma.logpdf(Y, 2).sum()
+    assert_right(inflated(pm.Gamma.dist(2, 1)), truth)
+
+
 def test_imputed_shares_are_refused():
     shares = np.array([[0.2, 0.3, 0.5], [np.nan, np.nan, 0.4]])
     with pytest.raises(marglik.EvidenceError, match="'y_unobserved' are tied"):

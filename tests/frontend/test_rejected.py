@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from cases import Y, assert_right, build, gaussian_evidence, observe, run
@@ -16,7 +17,19 @@ def from_one_in_a_mixture():
     observe(pm.Normal("effect", shape=3)[pm.Data("group", [1, 2, 3])] + labels)
 
 
+def in_a_scan():
+    k, table = pm.DiscreteUniform("k", 1, 3), pt.as_tensor(Y)
+    path, _ = pytensor.scan(
+        lambda last, k: last / 2 + table[k],
+        outputs_info=[np.float64(0)],
+        non_sequences=[k],
+        n_steps=3,
+    )
+    observe(path)
+
+
 REJECTED = {
+    "a latent index in a scan": in_a_scan,
     "groups from 1": lambda: observe(pm.Normal("effect", shape=3)[pm.Data("group", [1, 2, 3])]),
     "too far back": lambda: observe(pm.Normal("effect", shape=3)[pm.Data("group", [0, 1, -4])]),
     "a sum by group": lambda: observe(
@@ -35,6 +48,11 @@ REJECTED = {
 def test_the_refusal_names_the_variable(name):
     with pytest.raises(marglik.EvidenceError, match="cannot evaluate the density of 'y'"):
         run(REJECTED[name])
+
+
+def test_a_method_that_keeps_no_draws_refuses_too():
+    with pytest.raises(marglik.EvidenceError, match="count indices from 0"):
+        run(REJECTED["a latent index from 1"], "kfold")
 
 
 def test_an_index_that_is_set_later_is_checked_too():

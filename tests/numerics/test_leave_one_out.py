@@ -36,7 +36,7 @@ def bounded():
 
 def test_the_row_that_sets_a_bound_is_found():
     density, draws, rng = bounded()
-    found = confining(density, draws, reweight(density, draws), fringe(density, draws, rng), False)
+    found = confining(density, draws, reweight(density, draws), fringe(density, draws, rng), True)
     assert list(found) == [False, True]
 
 

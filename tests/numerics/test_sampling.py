@@ -7,7 +7,7 @@ import pytest
 from densities import Toy, assert_near, failed, funnel, normal, peaks, problem_of, regression
 
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import log_joint
+from marglik.numerics.density import Tempered, log_joint
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling import bridge, chains, importance, smc
@@ -81,6 +81,17 @@ def test_non_centred_moves_leave_a_funnel_invariant_and_travel_it(rng):
     assert np.corrcoef(start, points[:, 0])[0, 1] < 0.2
 
 
+def test_one_step_reaches_far_down_a_neck(rng):
+    """The body of this scale is 0.2 wide, and its tail is the prior's."""
+    prior = Tempered(funnel()[0], beta=0.0)
+    points = np.hstack([np.zeros((2000, 1)), rng.normal(size=(2000, 6))])
+    particles = Particles(points, log_joint(prior, points))
+    for flow in find_flows(prior, np.zeros(7), np.array([0.2, *np.ones(6)]))[:1]:
+        trial, log_jacobian = flow.propose(points, rng)
+        particles.offer(trial, log_joint(prior, trial), log_jacobian, rng)
+    assert points[:, 0].min() < -1.5
+
+
 def test_a_gaussian_has_no_funnel():
     assert not find_flows(regression()[0], np.zeros(3), np.ones(3))
 
@@ -92,6 +103,20 @@ def tempered():
 
 def test_tempering_is_right(tempered, rng):
     assert_near(smc.pooled([tempered], rng), regression()[1], largest_se=0.15)
+
+
+def test_the_error_of_ten_islands_is_honest(tempered, rng):
+    runs = (
+        replace(
+            tempered,
+            log_evidences=rng.normal(0, 0.02, 10),
+            variance=0.0,
+            points=tempered.points[:800],
+        )
+        for _ in range(3000)
+    )
+    errors = [result.value / result.se for result in (smc.pooled([run], rng) for run in runs)]
+    assert np.std(errors) == pytest.approx(1, abs=0.05)
 
 
 def test_islands_that_disagree_or_stop_short_are_flagged(tempered, rng):

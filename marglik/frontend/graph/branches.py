@@ -27,6 +27,8 @@ def branches(outputs: Sequence[Tensor], point: Tensor) -> list[Tensor] | None:
 def has_varying_index(outputs: Sequence[Tensor], point: Tensor) -> bool:
     """Whether an index depends on `point`, so that it may be out of range at some points only."""
     varying = _varying(outputs, point)
+    if any(hasattr(v.owner.op, "inner_outputs") for v in varying if v.owner):
+        return True  # a scan may hold one
     indexed = (v.owner for v in varying if v.owner and _is_indexing(v.owner.op))
     indices = (x for node in indexed for x in node.inputs[1:] if "int" in getattr(x, "dtype", ""))
     return any(index in varying for index in indices)

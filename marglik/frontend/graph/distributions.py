@@ -67,6 +67,12 @@ def has_point_masses(model: pm.Model, rv: Tensor) -> bool:
     return any(does(v.owner, *_FLATTENING) and is_random(v) for v in [rv, *ancestors(inner)])
 
 
+def atoms_of(node: Any) -> list[Tensor]:
+    """The values of a Mixture's DiracDelta components."""
+    components = node.inputs[2:] if does(node, MixtureRV) else ()  # after generator and weights
+    return [part.owner.inputs[-1] for part in components if does(part.owner, DiracDeltaRV)]
+
+
 def is_handwritten(node: Any) -> bool:
     """Whether the user wrote a distribution's log density, and PyMC did not derive it."""
     if does(node, CustomSymbolicDistRV):

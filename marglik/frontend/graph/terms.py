@@ -170,7 +170,8 @@ def log_density_terms(model: pm.Model, sources: Sequence[Tensor]) -> dict[str, T
     except (NotImplementedError, RuntimeError, ValueError, IndexError) as error:
         cause = str(error).splitlines()[0][:200]
         raise EvidenceError(
-            f"PyMC has no log density for this model ({cause}); give every variable one."
+            f"PyMC has no log density for this model ({cause}); check that parameters and data "
+            "have the same shapes, and give every variable a density."
         ) from error
     random = [name for name, term in terms.items() if is_random(term)]
     if random:
@@ -190,9 +191,16 @@ def _lay_out(
         outermost = getattr(transform, "transform_list", [transform])[-1]
         shape = shapes[model.rvs_to_values[rv].name]
         span = slice(start, start := start + math.prod(shape))
-        discrete = is_discrete(model, rv)
-        circular = getattr(outermost, "name", None) == "circular"
-        positive = getattr(transform, "name", None) in ("log", "logodds", "simplex")
-        kinds = discrete, circular, transform is not None, positive, model.rvs_to_values[rv] in read
-        blocks.append(Block(rv.name, span, shape, *kinds))
+        blocks.append(
+            Block(
+                rv.name,
+                span,
+                shape,
+                discrete=is_discrete(model, rv),
+                circular=getattr(outermost, "name", None) == "circular",
+                transformed=transform is not None,
+                positive=getattr(transform, "name", None) in ("log", "logodds", "simplex"),
+                in_likelihood=model.rvs_to_values[rv] in read,
+            )
+        )
     return blocks

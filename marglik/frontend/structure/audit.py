@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomSymbolicDistRV
@@ -64,7 +65,9 @@ def read_structure(
         lineage[variable.name] = tuple(rv.name for rv in model.free_RVs if rv in above)
     shaped = {name for p in potentials for name in lineage[p.name]}  # so perhaps proper after all
     in_prior = [name for name in names(potentials) if name in graph.prior]
-    limiting = [name for name in constraints(model) if name in in_prior]
+    limiting = [
+        name for name, low in constraints(model).items() if name in in_prior and low == -np.inf
+    ]
     improper, suspects, imputed = [], [name for name in in_prior if name not in limiting], []
     for rv in (
         rv for rv in model.free_RVs if rv.name in graph.prior or rv.name in graph.summed_out
@@ -73,7 +76,8 @@ def read_structure(
         if any(does(p, *_FLAT) or _is_disconnected(p) for p in parts) and rv.name not in shaped:
             improper.append(rv.name)
         elif any(does(part, PartialObservedRV) for part in parts):
-            imputed += [rv.name] * (rv.name in graph.prior)
+            if rv.name in graph.prior:
+                imputed.append(rv.name)
         elif (
             not all(map(_is_normalised, parts))
             or not _keeps_support(model, rv)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 import numpy as np
 import pymc as pm
 from pymc.logprob.utils import CheckParameterValue
@@ -17,38 +19,67 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from marglik.frontend.graph.dims import lowered
 from marglik.frontend.graph.ops import Tensor, does
 
-LOGS, INDICATORS = frozenset({0.0, -np.inf}), frozenset({0.0, 1.0})
+INDICATORS, ANYTHING = frozenset({0.0, 1.0}), frozenset({np.nan})
+UNDERFLOW = -745.0  # a log whose exponential is 0, as the -1e10 that some write for -inf
+MOST_VALUES = 4
+_ARITHMETIC = {
+    ps.Add: np.add,
+    ps.Sub: np.subtract,
+    ps.Mul: np.multiply,
+    ps.Neg: np.negative,
+    ps.Log: np.log,
+}
 _KEEPING = ViewOp, DimShuffle, Reshape, SpecifyShape, Alloc, Max, Min, ps.Cast, ps.Identity
 
 
-def constraints(model: pm.Model) -> list[str]:
-    """The Potentials that are 0 or -inf whatever the parameters, and read no observed value."""
+def constraints(model: pm.Model) -> dict[str, float]:
+    """The Potentials that only allow or forbid and read no observed value, with their penalties."""
     values = (model.rvs_to_values[rv] for rv in model.observed_RVs)
     data = {*model.observed_RVs, *(v for v in ancestors(values) if isinstance(v, SharedVariable))}
-    return [
-        potential.name
-        for potential in model.potentials
-        if data.isdisjoint(ancestors([potential], blockers=model.free_RVs))
-        and _values(lowered([potential])[0]) == LOGS
-    ]
+    found = {}
+    for potential in model.potentials:
+        if data.isdisjoint(ancestors([potential], blockers=model.free_RVs)):
+            penalties = _values(lowered([potential])[0]) - {0.0}
+            if penalties and all(penalty < UNDERFLOW for penalty in penalties):
+                found[potential.name] = max(penalties)
+    return found
 
 
+@np.errstate(all="ignore")
 def _values(variable: Tensor) -> frozenset[float]:
-    """All that a variable's entries can be, with NaN standing for anything."""
-    node, anything = variable.owner, frozenset({np.nan})
+    """All that a variable's entries can be, but for multiples of a penalty. NaN is anything."""
+    node = variable.owner
     if isinstance(variable, Constant):
-        return frozenset(np.unique(variable.data).astype(float)[:3].tolist())
+        unique = np.unique(variable.data).astype(float)
+        return frozenset(unique.tolist()) if len(unique) <= MOST_VALUES else ANYTHING
     if variable.dtype == "bool":
         return INDICATORS
     if does(node, CheckParameterValue):
         return _values(node.inputs[0]) | {-np.inf}
     if does(node, *_KEEPING):
         return _values(node.inputs[0])
-    if does(node, ps.Switch, ps.Second):
-        return frozenset().union(*map(_values, node.inputs[1:]))
-    if does(node, ps.Log):
-        return LOGS if _values(node.inputs[0]) <= INDICATORS else anything
-    for ops, closed in (((ps.Add, Sum, MakeVector), LOGS), ((ps.Mul, Prod), INDICATORS)):
-        if does(node, *ops):
-            return closed if all(_values(x) <= closed for x in node.inputs) else anything
-    return anything
+    if does(node, ps.Switch, ps.Second, MakeVector):
+        choices = node.inputs if does(node, MakeVector) else node.inputs[1:]
+        return frozenset().union(*map(_values, choices))
+    if does(node, Sum, Prod):
+        terms = _values(node.inputs[0])
+        is_closed = (
+            terms <= INDICATORS
+            if does(node, Prod)
+            else all(x == 0 or abs(x) > -UNDERFLOW for x in terms)
+        )
+        return terms if is_closed else ANYTHING
+    for kind, function in _ARITHMETIC.items():
+        if does(node, kind):
+            return _combined(function, node.inputs)
+    return ANYTHING
+
+
+def _combined(function: np.ufunc, inputs: list[Tensor]) -> frozenset[float]:
+    operands = []
+    for variable in inputs:
+        operands.append(values := _values(variable))
+        if len(values) > MOST_VALUES or any(map(np.isnan, values)):
+            return ANYTHING
+    apply = function if function.nin == 1 else lambda *x: function.reduce(x)
+    return frozenset(float(apply(*chosen)) for chosen in product(*operands))

@@ -74,7 +74,7 @@ def survey(density: Density, rng: np.random.Generator, n_starts: int = 0) -> Sur
         raise EvidenceError(
             f"The log density of {quoted(culprits(density, rounds[0][0]))} is NaN or infinite at "
             f"all {MAX_ROUNDS * size:,} points tried; check that the data are finite and lie "
-            "in the support, and that the parameters are in range."
+            "in the support, with categories counted from 0, and that the parameters are in range."
         )
     points, log_prior, log_likelihood, clipped = map(np.concatenate, zip(*rounds, strict=True))
     return Survey(points, log_prior, log_likelihood, clipped, from_prior, points[:0])

@@ -15,9 +15,10 @@ from marglik.errors import EvidenceError
 from marglik.frontend.backends.base import is_structural
 from marglik.frontend.backends.jax_backend import jax_backend
 from marglik.frontend.backends.pytensor_backend import PyTensorBackend
+from marglik.frontend.graph.branches import branches, has_varying_index
 from marglik.frontend.graph.distributions import is_handwritten, parts_of, with_plain_counts
 from marglik.frontend.graph.naming import Naming
-from marglik.frontend.graph.numpy_mode import with_fallback, without_compiler
+from marglik.frontend.graph.numpy_mode import Batched, with_fallback, without_compiler
 from marglik.frontend.graph.ops import (
     checksum,
     constant_arrays,
@@ -138,7 +139,7 @@ class Compiled:
     @without_compiler()
     def reference(self) -> Reference:
         """The density as PyMC itself evaluates it."""
-        return Reference(self._graph.point, self._graph.terms())
+        return Reference(self._graph.point, self._graph.terms)
 
     @cached_property
     @without_compiler()
@@ -167,6 +168,17 @@ class Compiled:
     def initial_point(self) -> Array:
         """PyMC's initial point."""
         return self._graph.initial_point(self.model)
+
+    @cached_property
+    def has_varying_index(self) -> bool:
+        """Whether an index may be out of range at some points only."""
+        return has_varying_index(list(self.graph.terms.values()), self.graph.point)
+
+    @cached_property
+    def branches(self) -> Batched | None:
+        """The choices that the density makes at a point, unless some are hidden."""
+        choices = branches(list(self.graph.terms.values()), self.graph.point)
+        return None if choices is None else Batched([self.graph.point], choices)
 
     @cached_property
     def naming(self) -> Naming:

@@ -8,7 +8,6 @@ from pymc.distributions.distribution import DiracDeltaRV
 
 from marglik.compat import Array
 from marglik.errors import quoted
-from marglik.frontend.graph.branches import branches, has_varying_index
 from marglik.frontend.graph.distributions import atoms_of, has_point_masses, parts_of
 from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import does
@@ -45,9 +44,9 @@ def failures(target: Target, draws: Array) -> list[Check]:
 
 def _refuse_stray_indices(target: Target, draws: Array, rng: np.random.Generator) -> None:
     """Let PyTensor try the values that a discrete index takes, in the posterior and the prior."""
-    graph, density = target.compiled.graph, target.density
-    if not has_varying_index(graph.parts(), graph.point):
+    if not target.compiled.has_varying_index:
         return
+    density = target.density
     points = np.concatenate([draws, density.draw_prior(affordable(density, 256, 16), rng).points])
     points = points[np.isfinite(density.log_densities(points)[0])]
     # Each coordinate's extremes are where an index leaves its range.
@@ -91,12 +90,12 @@ def _atom_check(target: Target, draws: Array) -> Check:
 
 def _cliff_check(target: Target, draws: Array, rng: np.random.Generator) -> Check:
     """A model's own edge is where some comparison changes. Any other is floating point's."""
-    graph, (inside, outside) = target.compiled.graph, cliffs(target.density, draws, rng)
-    choices = branches(graph.parts(), graph.point) if len(inside) else None
+    inside, outside = cliffs(target.density, draws, rng)
+    choices = target.compiled.branches if len(inside) else None
     if choices is None:
         return Check.at_most("floating-point cliffs", 0, 0, "")
     unexplained = np.ones(len(inside), dtype=bool)
-    for made in Batched([graph.point], choices)(np.concatenate([inside, outside])):
+    for made in choices(np.concatenate([inside, outside])):
         before, after = made.reshape(2, len(inside), -1)
         unexplained &= (before == after).all(axis=1)
     lost = culprits(target.density, outside[unexplained]) if unexplained.any() else []

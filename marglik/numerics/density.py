@@ -39,10 +39,13 @@ class Density(Protocol):
 
     structure: Structure
     dim: int
-    n_observations: int
     has_gradient: bool
     cost: int
     initial_point: Array
+
+    @property
+    def n_observations(self) -> int:
+        """The number of pointwise likelihood terms."""
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
         """Log prior, and log likelihood of the observations in the mask `rows`; maybe NaN."""

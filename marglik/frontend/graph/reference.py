@@ -5,22 +5,21 @@ JAX clamps an index that is out of range and skips assertions, so it cannot tell
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
-import pytensor
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.compile import Mode
-from pytensor.graph import FunctionGraph
-from pytensor.graph.rewriting.basic import in2out
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph import Apply, Constant
+from pytensor.graph.traversal import ancestors, toposort
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph.numpy_mode import without_compiler
-from marglik.frontend.graph.ops import Tensor
+from marglik.frontend.graph.ops import Tensor, current, does
 
-_AS_WRITTEN = Mode(linker="py", optimizer=None)
 _REJECTIONS = IndexError, ValueError, AssertionError, TypeError
 
 
@@ -44,25 +43,50 @@ def rejecting(names: Sequence[str]) -> Iterator[None]:
 
 
 class Reference:
-    """The sum of each term, at one point at a time."""
+    """The value of each term, at one point at a time.
+
+    It runs the Ops in turn, since compiling a function for so few calls would cost far more.
+    """
 
     def __init__(self, point: Tensor, terms: Mapping[str, Tensor]) -> None:
-        self._functions = {}
+        self._point, self._terms = point, terms
+        self._storage: dict[Tensor, list[Any]] = {
+            v: [None] for v in (point, *ancestors(terms.values()))
+        }
+        self._steps: dict[str, list[Callable[[], Any]]] = {}
+        computed = {variable: [False] for variable in self._storage}
         for name, term in terms.items():
-            graph = FunctionGraph(outputs=[term.sum()], copy_inputs=False)
-            in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
-            self._functions[name] = pytensor.function(
-                [point], graph.outputs[0], mode=_AS_WRITTEN, on_unused_input="ignore"
-            )
+            self._steps[name] = [
+                partial(self._check, node)
+                if does(node, CheckParameterValue)
+                else node.op.make_thunk(node, self._storage, computed, node.outputs, impl="py")
+                for node in toposort([term])
+            ]
 
     def __call__(self, point: Array) -> dict[str, float]:
         """Refuses, naming the variable, if PyMC would raise an error there."""
         values = {}
         with without_compiler():
-            for name, function in self._functions.items():
+            for variable, cell in self._storage.items():
+                if variable.owner is None:
+                    cell[0] = point if variable is self._point else _value(variable)
+            for name, steps in self._steps.items():
                 try:
                     with rejecting([name]):
-                        values[name] = float(function(point))
+                        for step in steps:
+                            step()
+                    values[name] = float(self._storage[self._terms[name]][0])
                 except np.linalg.LinAlgError:  # of this point, and no fault of the model
                     values[name] = np.nan
+            for cell in self._storage.values():
+                cell[0] = None
         return values
+
+    def _check(self, node: Apply) -> None:
+        """A parameter out of range gives no density, as in PyMC's samplers."""
+        value, *conditions = (self._storage[variable][0] for variable in node.inputs)
+        self._storage[node.outputs[0]][0] = np.where(all(conditions), value, -np.inf)
+
+
+def _value(variable: Tensor) -> Any:
+    return variable.data if isinstance(variable, Constant) else current(variable)

@@ -122,6 +122,7 @@ class Graph:
         """Rewrite graphs of PyMC's value variables as graphs of `point`."""
         return lowered(clone_replace(list(outputs), self._values))
 
+    @cached_property
     def terms(self) -> dict[str, Tensor]:
         """Each variable's own log density."""
         terms = self.prior | self.pointwise | self.potentials
@@ -129,7 +130,7 @@ class Graph:
 
     def terms_at(self, points: Array) -> dict[str, Array]:
         """`terms` at some points, to tell which one is at fault."""
-        terms = self.terms()
+        terms = self.terms
         graph = FunctionGraph(outputs=list(terms.values()), copy_inputs=False)
         mode = MODE.including("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
         mode.optimizer.rewrite(graph)

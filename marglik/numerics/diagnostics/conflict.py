@@ -19,6 +19,7 @@ from marglik.numerics.density import Density, Tempered, affordable, log_joint
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
@@ -150,7 +151,8 @@ def _along_axes(density: Density, affine: Affine, near: Array) -> Array:
     if not points.size:
         return points[0]
     heights = log_joint(density, points.reshape(-1, density.dim)).reshape(len(REACHES), -1)
-    risen = heights[1:] > heights[:-1]
+    logs = (points - near)[1:, :, density.structure.mask(lambda block: block.transformed)]
+    risen = (heights[1:] > heights[:-1]) & (np.abs(logs) < EXTREME).all(axis=2)  # or it overflowed
     return points[1:][risen][np.argsort(-heights[1:][risen])[:N_STARTS]]
 
 

@@ -16,7 +16,7 @@ from marglik.numerics.optimize.survey import FEW, Survey
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.marginals import Marginals
 
-FLAT = 1e-3  # nats across a prior sd, at most of the survey's points
+FLAT = 1e-3  # nats over a typical distance between prior draws, at most of the survey's points
 MAX_FLAT = 8  # coordinates; in more, no affordable number of points would come near a peak
 MOST_POINTS, BATCH = 2**20, 2**14
 STEPS = 30  # of L-BFGS, to bring the other coordinates near their best
@@ -27,17 +27,17 @@ def with_leads(density: Density, look: Survey, rng: np.random.Generator, budget:
     """The survey, with the highest of many points on any plateau that it shows."""
     if not density.has_gradient:
         return look
-    starts = look.starts(rng)
-    spread = Affine.around(starts)
-    slopes = np.abs(density.gradients(starts[-affordable(density, 128, FEW) :], 0.0, 1.0)[2])
+    some = look.points[np.isfinite(look.log_joint)][: affordable(density, 128, FEW)]
+    slopes = np.abs(density.gradients(some, 0.0, 1.0)[2])
     # An entry with no slope anywhere, in a variable that has some, is one that no datum reads.
     felt = (slopes > 0).any(axis=0)
     felt |= density.structure.mask(lambda block: not felt[block.span].any())
     flat = felt & density.structure.mask(lambda block: block.in_likelihood and not block.discrete)
-    flat &= np.median(slopes, axis=0) * spread.sd < FLAT
+    flat &= np.median(slopes, axis=0) * np.median(np.abs(some - some[::-1]), axis=0) < FLAT
     if not 0 < flat.sum() <= MAX_FLAT:
         return look
-    ends, heights = ascend(density, starts[:FEW], spread, STEPS, budget)
+    starts = look.starts(rng)
+    ends, heights = ascend(density, starts[:FEW], Affine.around(starts), STEPS, budget)
     prior = Marginals.of(look.points[np.isfinite(look.log_prior)][:, flat])
     best, leads, heights, tried = ends[heights.argmax()], starts[:0], heights[:0], 0
     most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))

@@ -12,7 +12,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import get_mode
-from pytensor.graph import vectorize_graph
+from pytensor.graph import FunctionGraph, vectorize_graph
 
 from marglik.compat import Array
 
@@ -36,6 +36,14 @@ def with_fallback(fast: Callable[[], T], slow: Callable[[], T]) -> tuple[T, str 
     except Exception as error:  # each unsupported Op fails in its own way
         cause = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:160]
     return slow(), cause
+
+
+def rewritten(logps: Sequence[Any]) -> list[Any]:
+    """Log densities in the stable form that PyMC runs, where a failed check gives -inf."""
+    graph = FunctionGraph(outputs=logps, copy_inputs=False)
+    mode = MODE.including("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
+    mode.excluding("shape_unsafe").optimizer.rewrite(graph)
+    return graph.outputs
 
 
 class Batched:

@@ -17,7 +17,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.graph.numpy_mode import without_compiler
+from marglik.frontend.graph.numpy_mode import Batched, rewritten, without_compiler
 from marglik.frontend.graph.ops import Tensor, current, does
 
 _REJECTIONS = IndexError, ValueError, AssertionError, TypeError
@@ -73,14 +73,21 @@ class Reference:
             for name, steps in self._steps.items():
                 try:
                     with rejecting([name]):
-                        for step in steps:
-                            step()
-                    values[name] = float(self._storage[self._terms[name]][0])
+                        values[name] = self._run(steps, self._terms[name], point)
                 except np.linalg.LinAlgError:  # of this point, and no fault of the model
                     values[name] = np.nan
             for cell in self._storage.values():
                 cell[0] = None
         return values
+
+    def _run(self, steps: Sequence[Callable[[], Any]], term: Tensor, point: Array) -> float:
+        """An error must outlast the rewrites, without which PyMC 5 cannot run its own CAR."""
+        try:
+            for step in steps:
+                step()
+        except _REJECTIONS:
+            return float(Batched([self._point], rewritten([term]))(point[None])[0][0])
+        return float(self._storage[term][0])
 
     def _check(self, node: Apply) -> None:
         """A parameter out of range gives no density, as in PyMC's samplers."""

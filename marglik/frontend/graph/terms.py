@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pytensor.graph import FunctionGraph, clone_replace
+from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
@@ -19,7 +19,7 @@ from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph import indicators
 from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.distributions import is_discrete, unused_missing
-from marglik.frontend.graph.numpy_mode import MODE, Batched
+from marglik.frontend.graph.numpy_mode import MODE, Batched, rewritten
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.reference import rejecting
 from marglik.numerics.structure import Block
@@ -130,11 +130,8 @@ class Graph:
 
     def terms_at(self, points: Array) -> dict[str, Array]:
         """`terms` at some points, to tell which one is at fault."""
-        terms = self.terms
-        graph = FunctionGraph(outputs=list(terms.values()), copy_inputs=False)
-        mode = MODE.including("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
-        mode.optimizer.rewrite(graph)
-        return dict(zip(terms, Batched([self.point], graph.outputs)(points), strict=True))
+        values = Batched([self.point], rewritten(list(self.terms.values())))(points)
+        return dict(zip(self.terms, values, strict=True))
 
     def parts(self) -> list[Tensor]:
         """Log prior, pointwise log likelihood, and the Potentials that count as likelihood."""

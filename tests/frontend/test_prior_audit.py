@@ -107,6 +107,12 @@ CORRECTED = {
         lambda: observe(pm.CustomDist("x", logp=lambda value: -(value**2) / 2)),
         lambda: gaussian_evidence(ONES),
     ),
+    "hand-written density on a Flat dist": (
+        lambda: observe(
+            pm.CustomDist("x", dist=lambda size: pm.Flat.dist(size=size), logp=lambda x: -x * x / 2)
+        ),
+        lambda: gaussian_evidence(ONES),
+    ),
     "signed LKJ deviations": (
         lambda: cholesky_cov(pm.Normal.dist(0, 1, shape=2)),
         lambda: correlation_evidence(2),

@@ -72,7 +72,7 @@ def read_structure(
     for rv in (
         rv for rv in model.free_RVs if rv.name in graph.prior or rv.name in graph.summed_out
     ):
-        parts = list(parts_of(model, rv))
+        parts = _density_parts(model, rv)
         if any(does(p, *_FLAT) or _is_disconnected(p) for p in parts) and rv.name not in shaped:
             improper.append(rv.name)
         elif any(does(part, PartialObservedRV) for part in parts):
@@ -87,7 +87,7 @@ def read_structure(
     lacking = (
         rv.name
         for rv in model.observed_RVs
-        if any(does(part, CARRV, ICARRV, *_FLAT) for part in parts_of(model, rv))
+        if any(does(part, CARRV, ICARRV, *_FLAT) for part in _density_parts(model, rv))
         or does(rv.owner, *_WRONG_CONSTANT)
     )
     return Structure(
@@ -129,6 +129,11 @@ def refuse_unusable(model: pm.Model) -> None:
                 f"The missing entries {rv.name!r} are tied to the others, as shares that sum to 1 "
                 "are, and PyMC does not hold them to that; fill them in, or drop those rows."
             )
+
+
+def _density_parts(model: pm.Model, rv: Tensor) -> list[Any]:
+    """The distributions in a variable's density. Beside a CustomDist's logp, `dist` only draws."""
+    return [rv.owner] if is_handwritten(rv.owner) else list(parts_of(model, rv))
 
 
 def _has_tied_entries(dist: Tensor) -> bool:

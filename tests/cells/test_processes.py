@@ -21,7 +21,6 @@ from marglik.cells import executors
 from marglik.cli import main
 
 SCRIPT = """
-import signal
 import time
 from pathlib import Path
 
@@ -52,7 +51,6 @@ def report(results):
 STUDY = Study("widths", "Which width?", compute, report, split=True)
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     STUDY.main()
 """
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

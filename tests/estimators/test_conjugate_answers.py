@@ -134,9 +134,13 @@ def test_loo_is_arviz_loo_on_the_same_draws():
     np.testing.assert_allclose(result.details["pareto_k"], theirs.pareto_k, atol=1e-6)
 
 
-def test_loo_flags_an_influential_observation():
-    result = run(lambda: pm.Normal("y", pm.Normal("x", 0, 10, shape=8), observed=np.ones(8)), "loo")
-    assert "largest Pareto k" in failed(result)
+def test_loo_refits_influential_observations_or_flags_them():
+    def one_mean_a_row():
+        pm.Normal("y", pm.Normal("x", 0, 10, shape=8), observed=np.ones(8))
+
+    truth = 8 * stats.norm.logpdf(1, 0, np.sqrt(101))
+    assert_right(run(one_mean_a_row, "loo"), truth, largest_se=0.1)
+    assert "largest Pareto k" in failed(run(one_mean_a_row, "loo", max_refits=0))
 
 
 def test_kfold_scores_each_fold_given_the_others():

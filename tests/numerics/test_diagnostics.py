@@ -45,6 +45,13 @@ def test_climbing_the_likelihood_finds_the_mode_on_the_datas_side(discrete):
     assert found.failures(0.01)
 
 
+def test_a_missed_mode_counts_as_reached_by_its_share_of_the_new_evidence():
+    density, both_modes = torn(np.array([200.0])), student(200.0) + np.log(2)
+    found = missed(density, DRAWS, student(200.0) - 2)  # from a run that fell two nats short
+    assert found.reached_by(density, np.concatenate([DRAWS, DRAWS[:500] + 200]), both_modes)
+    assert not found.reached_by(density, np.concatenate([DRAWS, DRAWS[:50] + 200]), both_modes)
+
+
 def test_crossed_starts_find_modes_where_coordinates_take_different_sides():
     draws = np.random.default_rng(0).standard_t(3, (1000, 2))
     found = missed(torn(np.array([200.0, -150.0])), draws, student(200.0) + student(150.0))

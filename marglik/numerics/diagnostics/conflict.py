@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import hadamard
+from scipy.special import expit
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
@@ -43,21 +44,30 @@ _FOLLOWS = np.concatenate([hadamard(16), -hadamard(16)]) > 0
 
 @dataclass(frozen=True)
 class Missed:
-    """Maxima that a sample did not reach, and their mass as a share of the sample's evidence."""
+    """Maxima that a sample did not reach, and their mass beside the sample's evidence."""
 
     components: tuple[Affine, ...] = ()
-    share: float = 0.0
+    log_mass: float = -np.inf
+    log_evidence: float = 0.0
     unseen: Region | None = None
+
+    @property
+    def share(self) -> float:
+        """Their mass as a share of the evidence."""
+        return float(np.exp(self.log_mass - self.log_evidence))
 
     def covered(self, proposal: Mixture) -> Mixture:
         """The proposal, with half of its weight moved to these maxima."""
         df = DF + len(self.components[0].center)
         return replace(proposal.joined(list(self.components), 0.5), df=df)
 
-    def reached_by(self, density: Density, draws: Array) -> bool:
-        """Whether a new sample has at least half as many draws there as their mass calls for."""
+    def reached_by(self, density: Density, draws: Array, log_evidence: float) -> bool:
+        """Whether a new sample has at least half as many draws there as their mass calls for.
+
+        That is judged by the new sample's evidence, as the first can be low for other reasons too.
+        """
         found = self.unseen(draws, log_joint(density, draws)).mean() if self.unseen else 0.0
-        return found >= 0.5 * (1 - 1 / (1 + self.share))
+        return found >= 0.5 * expit(self.log_mass - log_evidence)
 
     def failures(self, se: float | None, remedy: str = "use method='auto'.") -> tuple[Check, ...]:
         """A failed check if they matter beside an estimate's error, and otherwise none."""
@@ -109,7 +119,7 @@ def beyond(
         density, points := proposal.draw(affordable(density, N_DRAWS, 128), problem.rng)
     )
     log_weights = np.where(unseen(points, heights), heights - proposal.log_density(points), -np.inf)
-    return Missed(components, float(np.exp(log_mean(log_weights)[0] - log_evidence)), unseen)
+    return Missed(components, log_mean(log_weights)[0], log_evidence, unseen)
 
 
 def _climb(

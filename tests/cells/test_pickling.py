@@ -63,7 +63,7 @@ def models():
         latent = pm.CustomDist.dist(
             pm.Normal("mu", 0, sd),
             logp=closure,
-            logcdf=lambda y, mu: pm.logcdf(pm.Normal.dist(mu), y),
+            logcdf=lambda y, mu, **_: pm.logcdf(pm.Normal.dist(mu), y),  # PyMC 5 passes options
         )
         pm.Censored("y", latent, lower=-9, upper=None, observed=Y)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from marglik import compat
 from marglik.compat import Array
+from marglik.numerics import monte_carlo
 from marglik.numerics.density import Density, Parts, Wrapper
 from marglik.numerics.monte_carlo import log_sum
 from marglik.numerics.predictive import MAX_ELEMENTS, by_chunks, pointwise
@@ -80,11 +81,21 @@ def reweight(density: Density, draws: Array, skipped: Array | None = None) -> Re
     rows, size = np.flatnonzero(uneven), max(1, MAX_ELEMENTS // n)
     for block in (rows[start : start + size] for start in range(0, len(rows), size)):
         log_likelihood = pointwise(density, draws, block)
-        log_weights, pareto_k[block] = compat.psis(-log_likelihood.T)
+        log_weights, pareto_k[block] = _smoothed(-log_likelihood.T)
         scores[block] = log_sum(log_weights.T + log_likelihood)
         lowest[block] = log_likelihood.min(axis=0)
         influence += n * np.exp(log_weights[counted[block]]).sum(axis=0)
     return Reweighted(scores, pareto_k, lowest, influence)
+
+
+def _smoothed(log_weights: Array) -> tuple[Array, Array]:
+    """PSIS, with k = -inf where ties defeat the fit and the weights are too even to have a tail.
+
+    A row far from a change point has one likelihood in most draws.
+    """
+    smoothed, k = compat.psis(log_weights)
+    largest = np.exp(smoothed.max(axis=1)) * smoothed.shape[1]
+    return smoothed, np.where(~np.isfinite(k) & (largest <= monte_carlo.EVEN), -np.inf, k)
 
 
 @np.errstate(all="ignore")

@@ -37,12 +37,13 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
     start, first, sought = _start(problem), None, conflict.Missed()
+    modes = problem.search.modes
     while True:
         run = temper(start, rng, budget)
         if run.beta < 1:
             return run, None, ()
         smc = pooled([run], rng)
-        mixture, proposal = fit_to_pilots(density, run, rng, budget.share(0.75))
+        mixture, proposal = fit_to_pilots(density, run, modes, rng, budget.share(0.75))
         missed = conflict.beyond_draws(problem, run.points, smc.value)
         missed = missed if sought.reached_by(density, run.points, smc.value) else sought
         if missed.failures(0) and first is None and not budget.expired:

@@ -93,6 +93,14 @@ def test_an_improper_posterior_is_seen_by_its_tail():
     assert without_decay(flat(student), np.zeros(1)) == []
 
 
+def test_a_wide_prior_on_a_transformed_variable_is_not_taken_for_an_improper_one():
+    def prior(log_density):
+        return Toy(lambda x: 0 * x, log_prior=lambda x: log_density(x[:, 0]), blocks=POSITIVE)
+
+    assert without_decay(prior(lambda x: normal(x, 0, 1e6)), np.zeros(1)) == []
+    assert without_decay(prior(lambda x: np.log(np.exp(x))), np.zeros(1)) == ["x"]
+
+
 def noisy(size):
     """A likelihood with rounding error of that size."""
     return Toy(lambda x: size * np.sin(1e17 * x))

@@ -53,3 +53,11 @@ def test_a_cliff_is_found_only_near_the_posterior():
     assert ((outside <= 0) & (inside > 0) & (inside - outside < 1e-3)).all()
     far = Toy(lambda x: np.where(x > -5, 0, -np.inf))
     assert not len(cliffs(far, rng.normal(size=(1000, 1)), rng).inside)
+
+
+@pytest.mark.parametrize(("fall", "safe"), [(1.0, True), (8.0, False)])
+def test_weights_that_are_mostly_tied_have_no_tail_unless_one_is_large(fall, safe):
+    draws = np.concatenate([np.zeros(3997), [0.5, 0.8, 1.0]])[:, None]
+    found = reweight(Toy(lambda x: -fall * x), draws)
+    assert (found.pareto_k[0] <= 0.7) == safe
+    assert found.scores[0] == pytest.approx(-np.log(np.exp(fall * draws).mean()))

@@ -128,7 +128,7 @@ def test_islands_that_disagree_or_stop_short_are_flagged(tempered, rng):
 
 def test_the_bridge_from_particles_is_right(tempered, rng):
     density, truth, _ = regression()
-    _, proposal = chains.fit_to_pilots(density, tempered, rng, Budget())
+    _, proposal = chains.fit_to_pilots(density, tempered, (), rng, Budget())
     assert_near(chains.bridge_particles(density, tempered, proposal, rng, Budget()), truth)
 
 

@@ -11,6 +11,7 @@ from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.survey import Survey, culprits
 from marglik.numerics.rounding import with_rounding
+from marglik.numerics.structure import Block
 from marglik.results import Check
 
 N_PROBES = 64  # posterior draws to look around, and undefined points to look towards
@@ -35,15 +36,25 @@ def inspect(density: Density, look: Survey, result: Integral, rng: np.random.Gen
 
 
 def without_decay(density: Density, point: Array) -> list[str]:
-    """The variables along which the density, far out from `point`, falls no faster than 1/x."""
+    """The variables along which the density, far out from `point`, falls no faster than 1/x.
+
+    A transformed variable may have logs, which overflow past `LIMIT`, beside plain coordinates
+    of any scale, such as an ordered vector's first. So it is probed at both distances.
+    """
     height, loose = log_joint(density, point[None])[0], []
-    for block in density.structure.blocks:
-        far = LIMIT if block.transformed else 1e14 if block.discrete else 1e30
+
+    def rise(block: Block, far: float) -> Array:
         directions = np.concatenate([np.eye(block.size)[:N_PROBES], np.ones((1, block.size))])
         probes = np.tile(point, (2 * len(directions), 1))
         probes[:, block.span] += far * np.concatenate([directions, -directions])
-        slack = 0 if block.transformed else 10  # nats, for the constant of a 1/x tail
-        if (log_joint(density, probes) + np.log(far) > height - slack).any():
+        return log_joint(density, probes) + np.log(far) - height
+
+    for block in density.structure.blocks:
+        outer = rise(block, 1e14 if block.discrete else 1e30)
+        level = outer > -10  # nats, for the constant of a 1/x tail
+        if block.transformed:
+            level = (rise(block, LIMIT) > 0) & (level | (outer == -np.inf))
+        if level.any():
             loose.append(block.name)
     return loose
 

@@ -6,6 +6,7 @@ mode that one group has too much of cannot bias the bridge through the other.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -16,7 +17,8 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
 from marglik.numerics.integral import N_DRAWS, Integral, agreement
 from marglik.numerics.monte_carlo import KEPT_ELEMENTS
-from marglik.numerics.proposals.fitting import fit_mixture, or_marginals
+from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.proposals.fitting import fit_mixture, or_marginals, topped_up
 from marglik.numerics.proposals.mixture import Mixture, Proposal
 from marglik.numerics.sampling import bridge
 from marglik.numerics.sampling.smc import N_ISLANDS, N_PILOT_ISLANDS, Run
@@ -36,9 +38,9 @@ MIXING = (
 
 
 def fit_to_pilots(
-    density: Density, run: Run, rng: np.random.Generator, budget: Budget
+    density: Density, run: Run, modes: Sequence[Mode], rng: np.random.Generator, budget: Budget
 ) -> tuple[Mixture, Proposal]:
-    """Run the pilots on; return a mixture fitted to their chains, and the best proposal."""
+    """Run the pilots on; return a mixture for their chains and `modes`, and the best proposal."""
     pilots = run.points[: run.moves.n_pilots].copy()
     wanted = np.clip(max(PILOT_DRAWS, density.dim**2 / 2) / len(pilots), *PILOT_SWEEPS)
     n_sweeps, draws = int(min(wanted, KEPT_ELEMENTS / pilots.size)), list[Array]()
@@ -48,7 +50,7 @@ def fit_to_pilots(
         draws.append(run.moves.sweep(density, pilots).points.copy())
     # Shuffled, so that every island has chains among those that are held out.
     chains = rng.permutation(np.stack(draws, axis=1))
-    mixture = fit_mixture(density, chains, rng, budget)
+    mixture = topped_up(fit_mixture(density, chains, rng, budget), modes)
     return mixture, or_marginals(mixture, chains)
 
 

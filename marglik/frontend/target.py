@@ -163,7 +163,7 @@ class Target:
 
     def draw_prior(self, n: int, rng: np.random.Generator) -> Array:
         """Independent prior draws. One that under- or overflows has a non-finite coordinate."""
-        if undrawable := self.structure.undrawable:
+        if undrawable := self.structure.undrawable or sorted(self.compiled.sampler.given_up):
             raise EvidenceError(
                 f"PyMC's draws do not follow the prior of {quoted(undrawable)}; "
                 "use method='auto', which needs none."

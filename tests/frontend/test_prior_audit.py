@@ -311,3 +311,21 @@ def test_default_transforms_are_recognised():
         )
     )
     assert list(marglik.Target(model).structure.suspects) == ["cut"]
+
+
+def test_a_truncated_prior_that_pymc_fails_to_draw_from_is_integrated_all_the_same():
+    model = build(lambda: observe(pm.Truncated("x", pm.Poisson.dist(1.0), lower=9) - 9))
+    k = np.arange(9, 60)
+    terms = stats.poisson.logpmf(k, 1) + stats.norm.logpdf(Y, k[:, None] - 9).sum(axis=1)
+    assert_right(run(model), special.logsumexp(terms) - stats.poisson.logsf(8, 1))
+    with pytest.raises(marglik.EvidenceError, match="do not follow the prior of 'x'"):
+        run(model, "prior_mc")
+
+
+def test_a_wide_ordered_prior_is_proper():
+    def define():
+        ordered = {"transform": transforms.ordered, "initval": [-1e6, 1e6]}
+        observe(pm.Normal("x", 0, 1e6, shape=2, **ordered).sum() / 1e6)
+
+    truth = stats.multivariate_normal(cov=np.eye(3) + 2).logpdf(Y)
+    assert_right(run(define), truth)

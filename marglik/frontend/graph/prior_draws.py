@@ -5,15 +5,18 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.truncated import TruncatedRV
+from pymc.exceptions import TruncationError
 from pytensor.graph import Apply, clone_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -22,7 +25,9 @@ from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.numpy_mode import MODE, with_fallback, without_compiler
 from marglik.frontend.graph.ops import Tensor, is_random
 
+_Errors: TypeAlias = tuple[type[Exception], ...]
 _BAD_PARAMETERS = (ValueError, IndexError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
+N_PILOT = 512  # draws that must all succeed, so that fewer than 1% of the later ones fail
 
 
 class PriorSampler:
@@ -44,8 +49,26 @@ class PriorSampler:
         with without_compiler(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # between PyMC and SciPy, for CAR
             for step in self._steps:
-                draws[step.name] = step(n, [draws[name] for name in step.parents], rng)
+                given_up = step.name in self.given_up
+                draws[step.name] = step.failed(n) if given_up else step(n, draws, rng)
         return draws
+
+    @cached_property
+    def given_up(self) -> set[str]:
+        """Truncated variables that PyMC's rejection sampler cannot be relied on to draw.
+
+        Such a failure takes long, and is no sign of a parameter out of range. So a pilot decides
+        once for all calls, whatever their seeds.
+        """
+        draws, names, rng = dict[str, Array](), set(), np.random.default_rng(0)
+        for step in self._steps if any(step.rejects for step in self._steps) else ():
+            try:
+                with without_compiler():
+                    draws[step.name] = step(N_PILOT, draws, rng, _BAD_PARAMETERS)
+            except TruncationError:
+                draws[step.name] = step.failed(N_PILOT)
+                names.add(step.name)
+        return names
 
 
 class _Step:
@@ -61,35 +84,45 @@ class _Step:
         others = [v for v in variables if v is not rv]
         reached = set(ancestors([rv], blockers=[*others, *observed]))
         parents = {v: plain(v).type() for v in others if v in reached}
-        self.name, self.parents, self._shape = rv.name, [v.name for v in parents], shape
+        self.name, self._parents, self._shape = rv.name, [v.name for v in parents], shape
+        self.rejects = any(map(_draws_by_rejection, reached - set(others) - set(observed)))
         self._inputs = list(parents.values())
         given = {v: like(v, x) for v, x in parents.items()} | dict(observed)
         (self._output,) = lowered([clone_replace(rv, given)])
 
-    def __call__(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
+    def failed(self, n: int) -> Array:
+        return np.full((n, *self._shape), np.nan)
+
+    def __call__(
+        self,
+        n: int,
+        earlier: Mapping[str, Array],
+        rng: np.random.Generator,
+        excused: _Errors = (*_BAD_PARAMETERS, TruncationError),
+    ) -> Array:
+        parents = [earlier[name] for name in self._parents]
         usable = np.all(
             [np.ones(n), *(np.isfinite(x).reshape(n, -1).all(axis=1) for x in parents)], axis=0
         )
-        draws = np.full((n, *self._shape), np.nan)
-        if usable.any():
-            draws[usable] = self._draw(int(usable.sum()), [x[usable] for x in parents], rng)
+        draws, count, parents = self.failed(n), int(usable.sum()), [x[usable] for x in parents]
+        if count:
+            # There may be no batched form, or one draw's parameters may be out of range.
+            draws[usable] = with_fallback(
+                lambda: self._run(self._whole, rng, count, *parents).reshape(count, *self._shape),
+                lambda: self._one_by_one(count, parents, rng, excused),
+            )[0]
         return draws
 
-    def _draw(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
-        # There may be no batched form, or one draw's parameters may be out of range.
-        return with_fallback(
-            lambda: self._run(self._whole, rng, n, *parents).reshape(n, *self._shape),
-            lambda: self._one_by_one(n, parents, rng),
-        )[0]
-
-    def _one_by_one(self, n: int, parents: list[Array], rng: np.random.Generator) -> Array:
-        draws = np.full((n, *self._shape), np.nan)
+    def _one_by_one(
+        self, n: int, parents: list[Array], rng: np.random.Generator, excused: _Errors
+    ) -> Array:
+        draws = self.failed(n)
         for i in range(n):
             try:
                 draws[i] = self._run(self._single, rng, *(parent[i] for parent in parents))
             except NotImplementedError:  # PyMC cannot draw from this distribution at all
                 break
-            except _BAD_PARAMETERS:
+            except excused:
                 continue
         return draws
 
@@ -120,6 +153,13 @@ class _Step:
             parameters.append(vectorize_graph(padded, batches))
         output = node.op.make_node(node.inputs[0], (n, *size), *parameters).default_output()
         return _compile([n, *batches.values()], output)
+
+
+def _draws_by_rejection(variable: Tensor) -> bool:
+    """Whether it is truncated, and has a loop in place of an inverse cdf."""
+    op = variable.owner and variable.owner.op
+    nodes = op.fgraph.apply_nodes if isinstance(op, TruncatedRV) else ()
+    return any(isinstance(node.op, Scan) for node in nodes)
 
 
 def _compile(inputs: list[Tensor], output: Tensor) -> tuple[Any, list[Any]]:

@@ -169,3 +169,15 @@ def test_a_row_with_no_exposure_leaves_the_gradient_whole():
     bound = run(model, "advi")
     assert bound.reliable
     assert bound.value == pytest.approx(truth, abs=0.03)
+
+
+def test_a_count_truncated_at_the_edge_of_its_support_is_not_flagged():
+    y = np.array([1, 4, 2, 2])
+
+    def likelihood(p):
+        return (stats.geom.pmf(y, p) / stats.geom.cdf(5, p)).prod()
+
+    model = build(
+        lambda: pm.Truncated("y", pm.Geometric.dist(pm.Uniform("p")), lower=1, upper=5, observed=y)
+    )
+    assert_right(run(model), log_quad(likelihood, 0, 1))

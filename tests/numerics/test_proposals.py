@@ -7,9 +7,8 @@ from scipy import stats
 
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint, log_joint_and_gradient
-from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.affine import Affine
-from marglik.numerics.proposals.fitting import fit_mixture, topped_up
+from marglik.numerics.proposals.fitting import fit_mixture
 from marglik.numerics.proposals.mixture import Mixture
 
 PAIR = Mixture(
@@ -62,15 +61,3 @@ def test_a_fit_takes_as_many_components_as_the_draws_need():
     chains = rng.choice([-8, 8], (20, 100, 1)) + rng.normal(0, 0.2, (20, 100, 1))
     fitted, points = fit_mixture(density, chains, rng, Budget()), chains[:, 0]
     assert np.mean(log_joint(density, points) - fitted.log_density(points) - truth) < 0.2
-
-
-def test_a_mode_that_a_mixture_underweights_is_topped_up():
-    modes = [
-        Mode(affine, np.log(share) + affine.log_density(np.zeros((1, 1)))[0], regular=True)
-        for affine, share in zip(PAIR.components, [0.2, 0.8], strict=True)
-    ]
-    lean = topped_up(Mixture(PAIR.components, np.array([0.001, 0.999])), modes)
-    assert [affine.center[0] for affine in lean.components] == [-2, 3, -2]
-    assert lean.weights[-1] == pytest.approx(0.2 / 1.2, abs=0.02)
-    right = topped_up(Mixture(PAIR.components, np.array([0.2, 0.8])), modes)
-    assert right.weights[2:].sum() < 0.05

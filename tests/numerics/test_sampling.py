@@ -132,6 +132,15 @@ def test_the_bridge_from_particles_is_right(tempered, rng):
     assert_near(chains.bridge_particles(density, tempered, proposal, rng, Budget()), truth)
 
 
+def test_pilots_jump_to_a_mode_that_tempering_left_empty(tempered, rng):
+    density, truth = peaks([-4, 4], [0.05, 0.5], [0.7, 0.3])
+    points = rng.normal(-4, 0.05, (2048, 1))
+    run = replace(tempered, points=points, moves=Moves(density, points[:768], rng))
+    modes = problem_of(density).search.modes
+    _, proposal = chains.fit_to_pilots(density, run, modes, rng, Budget())
+    assert_near(chains.bridge_particles(density, run, proposal, rng, Budget()), truth)
+
+
 def test_islands_stuck_in_different_modes_are_flagged(tempered, rng):
     density = Toy(lambda x: np.where(x[:, :1] > 0, normal(x, 50, 0.1), normal(x, -50, 1)), 3, 1e3)
     points = np.repeat([50.0, -50.0], [1408, 640])[:, None] + rng.normal(0, 0.1, (2048, 3))

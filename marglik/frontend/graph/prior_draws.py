@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,7 +28,7 @@ from marglik.frontend.graph.ops import Tensor, is_random
 
 _Errors: TypeAlias = tuple[type[Exception], ...]
 _BAD_PARAMETERS = (ValueError, IndexError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
-N_PILOT = 512  # draws that must all succeed, so that fewer than 1% of the later ones fail
+PILOTS = 1, 512  # one draw fails soonest; if so many all succeed, under 1% of later ones fail
 
 
 class PriorSampler:
@@ -61,12 +62,14 @@ class PriorSampler:
         once for all calls, whatever their seeds.
         """
         draws, names, rng = dict[str, Array](), set(), np.random.default_rng(0)
-        for step in self._steps if any(step.rejects for step in self._steps) else ():
+        steps = self._steps if any(step.rejects for step in self._steps) else []
+        for n, step in product(PILOTS, steps):
+            draws[step.name] = step.failed(n)
             try:
-                with without_compiler():
-                    draws[step.name] = step(N_PILOT, draws, rng, _BAD_PARAMETERS)
+                if step.name not in names:
+                    with without_compiler():
+                        draws[step.name] = step(n, draws, rng, _BAD_PARAMETERS)
             except TruncationError:
-                draws[step.name] = step.failed(N_PILOT)
                 names.add(step.name)
         return names
 

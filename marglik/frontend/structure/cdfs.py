@@ -52,7 +52,8 @@ class CdfTest:
             log_cdf, error = np.moveaxis(found.reshape(len(points), 2, -1), 1, 0)
             in_reach = ~(np.abs(log_cdf) < LEAST_TAIL)
             tested &= not is_lower or bool(in_reach.all())
-            errors.append(np.where(in_reach & np.isfinite(error), error, 0).max(axis=1, initial=0))
+            has_slope = in_reach & np.isfinite(log_cdf + error)  # none below the support
+            errors.append(np.where(has_slope, error, 0).max(axis=1, initial=0))
         return np.max(errors, axis=0), tested
 
     def is_doubtful(self, dim: int) -> bool:

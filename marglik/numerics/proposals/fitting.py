@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import softmax
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint
-from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.affine import RESOLUTION, Affine
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Mixture, Proposal
@@ -44,22 +41,6 @@ def fit_mixture(
             break
         best = max(best, _gaussians(affine, train, size, rng), key=score)
     return best
-
-
-def topped_up(mixture: Mixture, modes: Sequence[Mode]) -> Mixture:
-    """With a component on each mode, which makes up for what the mixture lacks there.
-
-    Tempering can leave too few particles in a mode, and a proposal that is fitted to them would
-    then bring no more. Each mode is held against the one that the mixture covers best.
-    """
-    if len(modes) < 2:
-        return mixture
-    centers = np.array([mode.center for mode in modes])
-    covered = mixture.log_density(centers) - [mode.log_density for mode in modes]
-    lacking = softmax([mode.log_mass for mode in modes]) * -np.expm1(covered - covered.max())
-    added = [mode.affine for mode, share in zip(modes, lacking, strict=True) if share > 0]
-    weights = np.append(mixture.weights, lacking[lacking > 0])
-    return Mixture((*mixture.components, *added), weights / weights.sum(), mixture.df)
 
 
 def or_marginals(mixture: Mixture, chains: Array) -> Proposal:

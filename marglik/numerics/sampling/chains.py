@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+from scipy.special import softmax
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
@@ -18,8 +19,8 @@ from marglik.numerics.density import Density
 from marglik.numerics.integral import N_DRAWS, Integral, agreement
 from marglik.numerics.monte_carlo import KEPT_ELEMENTS
 from marglik.numerics.optimize.newton import Mode
-from marglik.numerics.proposals.fitting import fit_mixture, or_marginals, topped_up
-from marglik.numerics.proposals.mixture import Mixture, Proposal
+from marglik.numerics.proposals.fitting import fit_mixture, or_marginals
+from marglik.numerics.proposals.mixture import DFS, Mixture, Proposal
 from marglik.numerics.sampling import bridge
 from marglik.numerics.sampling.smc import N_ISLANDS, N_PILOT_ISLANDS, Run
 from marglik.results import Check
@@ -40,17 +41,24 @@ MIXING = (
 def fit_to_pilots(
     density: Density, run: Run, modes: Sequence[Mode], rng: np.random.Generator, budget: Budget
 ) -> tuple[Mixture, Proposal]:
-    """Run the pilots on; return a mixture for their chains and `modes`, and the best proposal."""
+    """Run the pilots on; return a mixture fitted to their chains, and the best proposal.
+
+    Tempering can leave too few particles in a mode, and a proposal fitted to them would bring no
+    more. So the pilots also jump between the `modes` (Tjelmeland and Hegstad 2001).
+    """
     pilots = run.points[: run.moves.n_pilots].copy()
     wanted = np.clip(max(PILOT_DRAWS, density.dim**2 / 2) / len(pilots), *PILOT_SWEEPS)
     n_sweeps, draws = int(min(wanted, KEPT_ELEMENTS / pilots.size)), list[Array]()
     for _ in budget.batches("Fitting a proposal", float, n_sweeps, n_sweeps):
         if len(draws) in (1, 3):
             run.moves.tune(density, pilots)
-        draws.append(run.moves.sweep(density, pilots).points.copy())
+        particles = run.moves.sweep(density, pilots)
+        if len(modes) > 1:
+            run.moves.jump(density, particles, _on_modes(modes))
+        draws.append(pilots.copy())
     # Shuffled, so that every island has chains among those that are held out.
     chains = rng.permutation(np.stack(draws, axis=1))
-    mixture = topped_up(fit_mixture(density, chains, rng, budget), modes)
+    mixture = fit_mixture(density, chains, rng, budget)
     return mixture, or_marginals(mixture, chains)
 
 
@@ -88,6 +96,12 @@ def bridge_particles(
         fresh.append(bridge.proposal_ratios(density, proposal, 2 * len(points), rng))
         kept = np.concatenate([points, kept])[:N_DRAWS]
     return after(len(ratios))
+
+
+def _on_modes(modes: Sequence[Mode]) -> Mixture:
+    """With heavy tails, since a mode's curvature says little of its skew."""
+    shares = softmax([mode.log_mass for mode in modes])
+    return Mixture(tuple(mode.affine for mode in modes), (shares + 1 / len(modes)) / 2, DFS[0])
 
 
 def _variance_of_mean(terms: Array) -> float:

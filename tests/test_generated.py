@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate
+from scipy import integrate, stats
 
-from benchmarks.generated import generate, scoring, summary
+from benchmarks.generated import generate, quadrature, scoring, summary
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -29,6 +29,21 @@ def test_the_truth_is_that_of_scipys_own_quadrature():
         joint, centre - 5 * width, centre + 5 * width, points=[centre], limit=200
     )
     assert total[0] == pytest.approx(1, abs=0.003)
+
+
+@pytest.mark.parametrize("upper", [np.inf, 900.0])
+def test_the_truth_finds_a_peak_on_a_plateau_far_from_the_bounds(upper):
+    prior = stats.truncnorm(-350 / 250, upper / 250, 0, 250)
+    plateau, width = 1e-20, 0.05
+
+    def log_densities(points):
+        peak = stats.norm.logpdf(points[:, :1], 0.3, width)
+        others = stats.norm.logpdf(points[:, 1])
+        return prior.logpdf(points[:, 0]) + others, np.logaddexp(peak, np.log(plateau))
+
+    axes = [quadrature.Axis(-350.0, upper, 0.3), quadrature.Axis(-np.inf, np.inf, 0.0)]
+    truth = quadrature.integrate(axes, log_densities, n_rows=1)
+    assert truth.log_evidence == pytest.approx(prior.logpdf(0.3), abs=0.001)
 
 
 def _is_one_real_parameter(problem):

@@ -9,7 +9,7 @@ three continuous axes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -95,6 +95,11 @@ class Axis:
             return self.upper - below, below * np.cosh(t)
         return self.centre + self.unit * s, self.unit * np.cosh(t)
 
+    def locate(self, values: Iterable[float]) -> np.ndarray:
+        """The t of those values that lie between the bounds."""
+        inside = np.array([x for x in values if self.lower < x < self.upper])
+        return np.arcsinh(self._unconstrained(inside))
+
     def span(self) -> np.ndarray:
         """The range of t, which reaches 1e8 units towards infinity and 1e-13 towards a bound."""
         bounded = np.isfinite([self.lower, self.upper])
@@ -103,8 +108,7 @@ class Axis:
 
     def rule(self, edges: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
         """Nodes and weights in t, for cells with these edges and the axis's own."""
-        inside = np.array([x for x in self.breaks if self.lower < x < self.upper])
-        edges = np.r_[self.span(), edges, np.arcsinh(self._unconstrained(inside))]
+        edges = np.r_[self.span(), edges, self.locate(self.breaks)]
         edges = np.unique(np.clip(edges, *self.span()).round(12))
         nodes, weights = special.roots_legendre(order)
         half = np.diff(edges)[:, None] / 2
@@ -187,8 +191,9 @@ def _floored(log_density: np.ndarray) -> np.ndarray:
 
 
 def _first_edges(axis: Axis, cells: int) -> np.ndarray:
-    """Cells that are narrow at the centre and widen outwards."""
-    return np.sinh(np.linspace(*np.arcsinh(axis.span()), cells + 1))
+    """Cells that widen outwards, and two of one unit, since t takes its scale from any bound."""
+    widening = np.sinh(np.linspace(*np.arcsinh(axis.span()), cells + 1))
+    return np.r_[widening, axis.locate(axis.centre + axis.unit * np.array([-1, 0, 1]))]
 
 
 def _adapted(t: np.ndarray, weights: np.ndarray, masses: np.ndarray, cells: int) -> np.ndarray:

@@ -46,7 +46,7 @@ class Structure:
     suspects
         Variables and prior Potentials whose mass need not be 1.
     imputed
-        Missing values, whose density PyMC may count with the observed ones.
+        Missing entries of a joint distribution, whose density PyMC counts with the observed ones.
     constraints
         Prior Potentials that are 0 or -inf, which only reject some forward draws.
     lineage

@@ -117,6 +117,19 @@ def test_a_missing_value_with_point_masses_sums_to_one(hurdle):
     assert_right(run(lambda: define(np.append(Y, np.nan))), truth)
 
 
+@pytest.mark.parametrize("method", ["auto", "prior_mc"])
+def test_missing_counts_with_extra_zeros_sum_to_one(method):
+    def define():
+        y = [29, 0, np.nan, 33, np.nan]
+        pm.ZeroInflatedBinomial("y", psi=0.8, n=39, p=pm.Beta("p", 4, 2), observed=y)
+
+    def joint(p):
+        counts = 0.8 * stats.binom.pmf([29, 0, 33], 39, p) + [0, 0.2, 0]
+        return stats.beta.pdf(p, 4, 2) * counts.prod()
+
+    assert_right(run(define, method=method), log_quad(joint, 0, 1))
+
+
 def test_a_mixture_that_adds_a_density_to_a_mass_is_flagged():
     def inflated(other):
         y = np.append(Y, 0)

@@ -13,6 +13,7 @@ from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling import bridge, chains, importance, smc
 from marglik.numerics.sampling.mcmc import Moves, Particles
 from marglik.numerics.sampling.noncentring import find_flows
+from marglik.numerics.structure import Block
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -66,6 +67,20 @@ def test_independence_moves_correct_the_shares_of_modes(rng):
     for _ in range(10):
         moves.jump(density, particles, proposal)
     assert np.mean(points > 0) == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_count_moves_to_an_extra_zero_that_no_particle_holds(rng):
+    def log_mass(k):
+        return np.logaddexp(np.where(k == 0, np.log(0.25), -np.inf), normal(k, 300, 2))[:, 0]
+
+    count = Block("k", slice(0, 1), (), discrete=True)
+    density = Toy(lambda k: 0 * k, blocks=(count,), log_prior=log_mass)
+    points = rng.normal(300, 2, (8000, 1))
+    moves = Moves(density, points[:30], rng)  # so few that some particles hold other values
+    for _ in range(30):
+        moves.sweep(density, points)
+    assert np.mean(points < 0.5) == pytest.approx(0.2, abs=0.015)
+    assert points[points > 0.5].round().std() == pytest.approx(2, abs=0.05)
 
 
 def test_non_centred_moves_leave_a_funnel_invariant_and_travel_it(rng):

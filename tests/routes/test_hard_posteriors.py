@@ -272,3 +272,17 @@ def test_a_funnel_that_is_not_location_scale():
 
     truth = log_quad(lambda u: stats.nbinom.pmf(data, 1 / u, 1 / (1 + 4 * u)).prod(), 1e-9, 1)
     assert_right(run(define), truth)
+
+
+def test_extra_zeros_are_found_under_a_prior_that_cannot_be_drawn_from():
+    def define():
+        p = pm.CustomDist(
+            "p",
+            logp=lambda p: pm.logp(pm.Beta.dist(2, 2), p),
+            transform=pm.distributions.transforms.logodds,
+            initval=0.5,
+        )
+        pm.ZeroInflatedBinomial("k", psi=0.9, n=39, p=p, shape=3)
+        pm.Binomial("y", 390, p, observed=308)
+
+    assert_right(run(define), stats.betabinom.logpmf(308, 390, 2, 2))

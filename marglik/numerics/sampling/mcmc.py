@@ -86,6 +86,8 @@ class Moves:
             particles.offer(trial, log_joint(density, trial), log_jacobian, rng)
         for coordinate in rng.permutation(self.marginals.irregular)[:MAX_REDRAWS]:
             self._redraw(density, particles, coordinate)
+        for coordinate in rng.permutation(np.flatnonzero(density.structure.discrete))[:MAX_REDRAWS]:
+            self._redraw_discrete(density, particles, coordinate)
         return particles
 
     def jump(self, density: Density, particles: Particles, proposal: Proposal) -> None:
@@ -100,6 +102,17 @@ class Moves:
         new = trial[:, coordinate] = self.marginals.draw_at(np.full(len(old), coordinate), self.rng)
         before, after = (self.marginals.log_density_of(coordinate, x) for x in (old, new))
         particles.offer(trial, log_joint(density, trial), before - after, self.rng)
+
+    def _redraw_discrete(self, density: Density, particles: Particles, coordinate: int) -> None:
+        """An independence move, uniform on the integers that the pilots hold and on 0.
+
+        An extra zero is one integer wide and can lie far from the rest, so no walk would find it.
+        """
+        values = np.union1d(self.donors[:, coordinate].round(), 0)
+        trial, old = particles.points.copy(), particles.points[:, coordinate].round()
+        trial[:, coordinate] += self.rng.choice(values, len(old)) - old
+        way_back = np.where(np.isin(old, values), 0.0, -np.inf)
+        particles.offer(trial, log_joint(density, trial), way_back, self.rng)
 
     def _hamiltonian(self, density: Density, points: Array) -> tuple[Particles, float]:
         """The particles, and the acceptance rate of the pilots."""

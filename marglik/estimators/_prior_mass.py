@@ -80,13 +80,18 @@ def _refuse_improper(names: list[str]) -> None:
 
 
 def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
-    """Variables whose parents can put a parameter out of range, where the prior loses mass."""
+    """Variables whose parents can put a parameter out of range, where the prior loses mass.
+
+    Missing values are left out: what they lose is likelihood, as for the rows that were observed.
+    """
     density, lineage = target.density, target.structure.lineage
     undrawable = set(target.structure.undrawable)
     children = [
         block
         for block in target.structure.blocks
-        if len(lineage[block.name]) > 1 and undrawable.isdisjoint(lineage[block.name])
+        if len(lineage[block.name]) > 1
+        and undrawable.isdisjoint(lineage[block.name])
+        and not block.missing
     ]
     if not children:
         return []

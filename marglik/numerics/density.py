@@ -155,8 +155,11 @@ def by_rejection(
     found = 0
     for _ in range(attempts):
         draws = density.draw_prior(max(n, 128), rng)
-        allowed = np.isfinite(density.log_densities(draws.points)[0]) | draws.clipped
-        taken = np.flatnonzero(allowed & ~np.isnan(draws.points).any(axis=1))[: n - found]
+        drawn = np.flatnonzero(~np.isnan(draws.points).any(axis=1))
+        if not len(drawn):  # some special functions take very long on NaN
+            continue
+        allowed = np.isfinite(density.log_densities(draws.points[drawn])[0]) | draws.clipped[drawn]
+        taken = drawn[allowed][: n - found]
         new = slice(found, found := found + len(taken))
         points[new], clipped[new] = draws.points[taken], draws.clipped[taken]
         if found == n:

@@ -17,7 +17,7 @@ class Block:
     A discrete variable is the nearest integer to its coordinate, which turns the sum over it
     into an integral of a step function. A circular one is stretched from one period to the line.
     The coordinates of a positive one are logs, log odds or log ratios. One that only priors
-    depend on is not `in_likelihood`.
+    depend on is not `in_likelihood`. A `missing` one stands for gaps in the data.
     """
 
     name: str
@@ -28,6 +28,7 @@ class Block:
     transformed: bool = False
     positive: bool = False
     in_likelihood: bool = True
+    missing: bool = False
 
     @property
     def size(self) -> int:
@@ -46,7 +47,7 @@ class Structure:
     suspects
         Variables and prior Potentials whose mass need not be 1.
     imputed
-        Missing entries of a joint distribution, whose density PyMC counts with the observed ones.
+        Missing values, whose density PyMC may count with the observed ones.
     constraints
         Prior Potentials that are 0 or -inf, which only reject some forward draws.
     lineage

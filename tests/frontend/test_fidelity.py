@@ -57,6 +57,14 @@ def test_a_right_cdf_passes():
     assert_right(result, log_quad(joint, -9, 9))
 
 
+def test_a_right_cdf_passes_far_below_its_body():
+    def define():
+        mu = pm.Uniform("mu", -5, 60)
+        pm.Censored("y", pm.Gumbel.dist(mu, 1), None, -1.3, observed=[-1.3, -1.3])
+
+    assert_right(run(define), log_quad(lambda mu: stats.gumbel_r.sf(-1.3, mu) ** 2 / 65, -5, 60))
+
+
 def test_a_truncated_count_is_summed_although_pymc_types_it_as_a_float():
     result = run(lambda: observe(pm.Truncated("k", pm.Geometric.dist(0.3), lower=2)))
     terms = stats.geom.logpmf(K - 1, 0.3) + stats.norm.logpdf(Y, K[:, None]).sum(axis=1)
@@ -117,8 +125,7 @@ def test_a_missing_value_with_point_masses_sums_to_one(hurdle):
     assert_right(run(lambda: define(np.append(Y, np.nan))), truth)
 
 
-@pytest.mark.parametrize("method", ["auto", "prior_mc"])
-def test_missing_counts_with_extra_zeros_sum_to_one(method):
+def test_missing_counts_with_extra_zeros_sum_to_one():
     def define():
         y = [29, 0, np.nan, 33, np.nan]
         pm.ZeroInflatedBinomial("y", psi=0.8, n=39, p=pm.Beta("p", 4, 2), observed=y)
@@ -127,7 +134,18 @@ def test_missing_counts_with_extra_zeros_sum_to_one(method):
         counts = 0.8 * stats.binom.pmf([29, 0, 33], 39, p) + [0, 0.2, 0]
         return stats.beta.pdf(p, 4, 2) * counts.prod()
 
-    assert_right(run(define, method=method), log_quad(joint, 0, 1))
+    assert_right(run(define), log_quad(joint, 0, 1))
+
+
+@pytest.mark.parametrize("method", ["auto", "smc", "prior_mc"])
+def test_a_missing_row_changes_nothing_where_its_parameter_can_be_invalid(method):
+    def define():
+        pm.Poisson("y", pm.Normal("mu", 1, 2), observed=[1, 2, 0, np.nan])
+
+    def joint(mu):
+        return stats.norm.pdf(mu, 1, 2) * stats.poisson.pmf([1, 2, 0], mu).prod()
+
+    assert_right(run(define, method=method), log_quad(joint, 0, 20))
 
 
 def test_a_mixture_that_adds_a_density_to_a_mass_is_flagged():

@@ -184,6 +184,7 @@ def _lay_out(
     model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any], read: set[Tensor]
 ) -> list[Block]:
     blocks, start = [], 0
+    gaps = {name.removesuffix("_observed") + "_unobserved" for name in names(model.observed_RVs)}
     for rv in free:
         transform = model.rvs_to_transforms[rv]
         outermost = getattr(transform, "transform_list", [transform])[-1]
@@ -199,6 +200,7 @@ def _lay_out(
                 transformed=transform is not None,
                 positive=getattr(transform, "name", None) in ("log", "logodds", "simplex"),
                 in_likelihood=model.rvs_to_values[rv] in read,
+                missing=rv.name in gaps,
             )
         )
     return blocks

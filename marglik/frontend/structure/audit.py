@@ -75,10 +75,9 @@ def read_structure(
         parts = _density_parts(model, rv)
         if any(does(p, *_FLAT) or _is_disconnected(p) for p in parts) and rv.name not in shaped:
             improper.append(rv.name)
-        elif does(rv.owner, PartialObservedRV) and rv.name in graph.summed_out:
-            continue
-        elif does(rv.owner, PartialObservedRV) and rv.owner.op.ndim_supp:
-            imputed.append(rv.name)
+        elif any(does(part, PartialObservedRV) for part in parts):
+            if rv.name in graph.prior:
+                imputed.append(rv.name)
         elif (
             not all(map(_is_normalised, parts))
             or not _keeps_support(model, rv)
@@ -150,7 +149,7 @@ def _is_normalised(node: Any) -> bool:
     if does(node, _LKJCholeskyCovRV):  # its standard deviations lose any negative support
         sd = node.inputs[-1]
         return getattr(_default_transform(sd.owner.op, sd), "name", None) == "log"
-    return does(node, *_NORMALISED, PartialObservedRV)
+    return does(node, *_NORMALISED)
 
 
 def _is_disconnected(node: Any) -> bool:

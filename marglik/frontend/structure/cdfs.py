@@ -26,6 +26,7 @@ from marglik.frontend.graph.terms import Graph
 STEP = 1e-4  # of the differences, as a share of the smaller tail's probability
 TOLERANCE = 1e-3  # on the slope, relative; the differences themselves are good to 1e-4
 LEAST_TAIL = 1e-8  # probability above a limit, below which a cdf has too few digits for a slope
+LOWEST = -1e8  # log cdf, below which the same holds of its differences
 
 
 class CdfTest:
@@ -52,7 +53,7 @@ class CdfTest:
             log_cdf, error = np.moveaxis(found.reshape(len(points), 2, -1), 1, 0)
             in_reach = ~(np.abs(log_cdf) < LEAST_TAIL)
             tested &= not is_lower or bool(in_reach.all())
-            has_slope = in_reach & np.isfinite(log_cdf + error)  # none below the support
+            has_slope = in_reach & (log_cdf > LOWEST) & np.isfinite(error)
             errors.append(np.where(has_slope, error, 0).max(axis=1, initial=0))
         return np.max(errors, axis=0), tested
 

@@ -1,7 +1,5 @@
 """Looking for what a sampler cannot see."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from densities import Toy, failed, normal, on_grid, problem_of
@@ -52,13 +50,6 @@ def test_a_missed_mode_counts_as_reached_by_its_share_of_the_new_evidence():
     found = missed(density, DRAWS, student(200.0) - 2)  # from a run that fell two nats short
     assert found.reached_by(density, np.concatenate([DRAWS, DRAWS[:500] + 200]), both_modes)
     assert not found.reached_by(density, np.concatenate([DRAWS, DRAWS[:50] + 200]), both_modes)
-
-
-def test_a_noisy_mass_asks_for_fewer_draws_but_for_some():
-    density, both_modes = torn(np.array([200.0])), student(200.0) + np.log(2)
-    found = replace(missed(density, DRAWS, student(200.0)), se=1.0)
-    assert found.reached_by(density, np.concatenate([DRAWS, DRAWS[:100] + 200]), both_modes)
-    assert not found.reached_by(density, DRAWS, both_modes)
 
 
 def test_crossed_starts_find_modes_where_coordinates_take_different_sides():

@@ -50,7 +50,6 @@ class Missed:
     log_mass: float = -np.inf
     log_evidence: float = 0.0
     unseen: Region | None = None
-    se: float = 0.0  # of log_mass
 
     @property
     def share(self) -> float:
@@ -66,10 +65,9 @@ class Missed:
         """Whether a new sample has at least half as many draws there as their mass calls for.
 
         That is judged by the new sample's evidence, as the first can be low for other reasons too.
-        The mass counts at the low end of its error, as in a funnel one weight can carry it.
         """
         found = self.unseen(draws, log_joint(density, draws)).mean() if self.unseen else 0.0
-        return found >= 0.5 * expit(self.log_mass - 2 * self.se - log_evidence)
+        return found >= 0.5 * expit(self.log_mass - log_evidence)
 
     def failures(self, se: float | None, remedy: str = "use method='auto'.") -> tuple[Check, ...]:
         """A failed check if they matter beside an estimate's error, and otherwise none."""
@@ -121,8 +119,7 @@ def beyond(
         density, points := proposal.draw(affordable(density, N_DRAWS, 128), problem.rng)
     )
     log_weights = np.where(unseen(points, heights), heights - proposal.log_density(points), -np.inf)
-    log_mass, se = log_mean(log_weights)
-    return Missed(components, log_mass, log_evidence, unseen, se)
+    return Missed(components, log_mean(log_weights)[0], log_evidence, unseen)
 
 
 def _climb(

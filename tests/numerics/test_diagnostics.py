@@ -52,6 +52,12 @@ def test_a_missed_mode_counts_as_reached_by_its_share_of_the_new_evidence():
     assert not found.reached_by(density, np.concatenate([DRAWS, DRAWS[:50] + 200]), both_modes)
 
 
+def test_a_stray_draw_in_a_mode_does_not_hide_its_mass():
+    draws = np.concatenate([DRAWS, [[200.0]]])
+    found = missed(torn(np.array([200.0])), draws, student(200.0))
+    assert found.share == pytest.approx(1, abs=0.15)
+
+
 def test_crossed_starts_find_modes_where_coordinates_take_different_sides():
     draws = np.random.default_rng(0).standard_t(3, (1000, 2))
     found = missed(torn(np.array([200.0, -150.0])), draws, student(200.0) + student(150.0))

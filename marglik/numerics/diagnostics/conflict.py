@@ -22,7 +22,7 @@ from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.problem import Problem
-from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.proposals.affine import Affine, outlying
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.rounding import NOISY, rounding_error
 from marglik.results import Check
@@ -33,7 +33,9 @@ SQUEEZES, MAX_SQUEEZED = np.array([2.0, 3.5, 5.0, 6.5]), 6  # falls in the log o
 REACHES, MAX_AXES = 2 ** np.arange(2, 14, 0.5), 32  # sds along each of so many coordinates
 MAX_OUTLINED, MAX_MODES = 48, 8  # ends whose width is measured, and the heaviest whose mass is
 N_DRAWS, DF = 2048, 4.0  # of a heavy-tailed proposal, as the outlines are rough
+MASS_SE, MAX_BATCHES = 0.25, 32  # one weight can overstate a mass, which is wanted within twofold
 TOLERATED = 0.005  # share of the evidence, which is half the default target_se
+STRAYS = 0.05  # share of the draws, below which those in a far mode say little of its weight
 MISSED = "mass where the data point"
 
 Region: TypeAlias = Callable[[Array, Array], Array]  # a mask, from points and their log joint
@@ -78,7 +80,17 @@ class Missed:
 
 @np.errstate(all="ignore")
 def beyond_draws(problem: Problem, draws: Array, log_evidence: float) -> Missed:
-    """What a sample of the posterior has missed: outside its range, or denser than it suggests."""
+    """What a sample of the posterior has missed, or has reached with too few of its draws."""
+    far = outlying(draws)
+    if 0 < far.mean() < STRAYS:
+        missed = _beyond_range(problem, draws[~far], log_evidence)
+        if missed.failures(0) and not missed.reached_by(problem.density, draws, log_evidence):
+            return missed
+    return _beyond_range(problem, draws, log_evidence)
+
+
+def _beyond_range(problem: Problem, draws: Array, log_evidence: float) -> Missed:
+    """The mass that lies outside the draws' range, or is denser than they suggest."""
     density, cover = problem.density, Mixture((Affine.around(draws),), np.ones(1), DF)
     ceiling = np.max(log_joint(density, draws) - cover.log_density(draws)) + 2
     low, high = draws.min(axis=0), draws.max(axis=0)
@@ -115,11 +127,15 @@ def beyond(
     heaviest = sorted(found, key=lambda mode: -mode.log_mass)[:MAX_MODES]
     components = tuple(mode.affine for mode in heaviest)
     proposal = Mixture(components, np.full(len(components), 1 / len(components)), DF + dim)
-    heights = log_joint(
-        density, points := proposal.draw(affordable(density, N_DRAWS, 128), problem.rng)
-    )
-    log_weights = np.where(unseen(points, heights), heights - proposal.log_density(points), -np.inf)
-    return Missed(components, log_mean(log_weights)[0], log_evidence, unseen)
+    log_weights, n = np.empty(0), affordable(density, N_DRAWS, 128)
+    for _ in range(MAX_BATCHES):
+        heights = log_joint(density, points := proposal.draw(n, problem.rng))
+        batch = np.where(unseen(points, heights), heights - proposal.log_density(points), -np.inf)
+        log_mass, se = log_mean(log_weights := np.append(log_weights, batch))
+        missed = Missed(components, log_mass, log_evidence, unseen)
+        if se < MASS_SE or missed.share <= TOLERATED or budget.expired:
+            break
+    return missed
 
 
 def _climb(

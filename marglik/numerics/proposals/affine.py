@@ -12,6 +12,7 @@ from scipy import stats
 
 from marglik.compat import Array
 
+FAR = 6.0  # sds, which no draw of a Gaussian reaches
 RESOLUTION = 1e-14  # eigenvalues below this share of the largest are rounding error
 LEAST_VARIANCE = 0.01  # of the present one, so that a few heavy draws cannot collapse a proposal
 USUAL_NORM = 0.9  # quantile beyond which a point or gradient is damped, as in a funnel's neck
@@ -144,3 +145,8 @@ class Affine:
 def _power(matrix: Array, exponent: float) -> Array:
     values, axes = np.linalg.eigh(matrix)
     return (axes * np.maximum(values, RESOLUTION * values[-1]) ** exponent) @ axes.T
+
+
+def outlying(points: Array) -> Array:
+    """A mask of the points that lie far from most, in a long tail or a lesser mode."""
+    return (np.abs(Affine.around(points).to_z(points)) > FAR).any(axis=1)

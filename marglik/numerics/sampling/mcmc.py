@@ -8,7 +8,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
-from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.proposals.affine import Affine, outlying
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Proposal
 from marglik.numerics.sampling.noncentring import Flow, find_flows
@@ -23,6 +23,7 @@ MAX_LEAPS, MAX_WALKS, MAX_FLOWS, MAX_REDRAWS = (
 )  # in a sweep; more sweeps do better
 WALK = 2.38 / 2**0.5  # the optimal step for one coordinate (ter Braak 2006)
 FULL_SHARE = 0.15  # of the walks, which take a whole difference and so go from mode to mode
+FEWEST_FAR = 8  # points from which to take a centre and a spread
 
 
 @dataclass
@@ -66,8 +67,9 @@ class Moves:
             self.metric = self.metric.score_matched(
                 pilots[:, self.smooth], gradients[:, self.smooth]
             )
-            spread = Affine.around(pilots)
-            self.flows = find_flows(density, spread.center, spread.sd)
+            far = pilots[outlying(pilots)]  # a lesser mode can have a funnel of its own
+            spreads = map(Affine.around, [pilots, far] if len(far) >= FEWEST_FAR else [pilots])
+            self.flows = [flow for s in spreads for flow in find_flows(density, s.center, s.sd)]
 
     def sweep(self, density: Density, points: Array, adapt: bool = True) -> Particles:
         """Move the points in place, leaving the density invariant."""

@@ -169,3 +169,11 @@ def test_data_that_pull_towards_rounding_error_are_not_fenced_off(log_shape):
     truth = log_integral(log_density, log_shape - 8, log_shape + 5, 4000)
     result = run(build(define), max_seconds=3)
     assert not result.reliable or abs(result.value - truth) < 4 * result.se
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_a_far_funnel_is_weighed_whatever_the_seed(seed):
+    """It holds a fifth of the mass, so a run that misses it is 0.22 nats low."""
+    with pm.Model() as model:
+        truth = spread_can_explain_it_away(centred=True)
+    assert run(model, random_seed=seed).value == pytest.approx(truth, abs=0.1)

@@ -10,6 +10,8 @@ from marglik.models.beta_bernoulli import beta_bernoulli
 from marglik.models.dirichlet_categorical import dirichlet_categorical
 from marglik.models.gamma_poisson import gamma_poisson
 from marglik.models.linear_gaussian import linear_gaussian
+from marglik.models.local_level import local_level
+from marglik.models.mixed import mixed
 from marglik.models.mlp import mlp, mlp_predict
 from marglik.models.noisy_line import noisy_line
 from marglik.models.polynomial import polynomial, polynomial_curve
@@ -22,6 +24,8 @@ __all__ = [
     "dirichlet_categorical",
     "gamma_poisson",
     "linear_gaussian",
+    "local_level",
+    "mixed",
     "mlp",
     "mlp_predict",
     "noisy_line",

@@ -49,7 +49,7 @@ class Toy:
     def terms(self, points):
         return dict(zip(("x", "y"), self.log_densities(points), strict=True))
 
-    def draw_prior(self, n, rng):
+    def draw_prior(self, n, rng, held=()):
         return PriorDraws(self.draw(n, rng), np.zeros(n, dtype=bool))
 
     def _rounded(self, points):
@@ -57,7 +57,7 @@ class Toy:
 
 
 def problem_of(density, seed=0, target_se=0.02):
-    return Problem.of(density, np.random.default_rng(seed), Budget(target_se))
+    return Problem(density, np.random.default_rng(seed), Budget(target_se))
 
 
 def failed(result):

@@ -14,6 +14,7 @@ from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.survey import N_POINTS, is_extreme, survey
 from marglik.results import Check
 from marglik.routes import ROUTES, integrate, prior_draws
+from marglik.routes.nested import MANY
 
 
 @np.errstate(all="ignore")
@@ -95,7 +96,10 @@ def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
     ]
     if not children:
         return []
-    draws = density.draw_prior(int(np.clip(2**20 // density.dim, 16, N_POINTS)), rng)
+    # A long chain is slow to draw. If nothing hangs on it, its density tells as much.
+    parents = {name for block in children for name in lineage[block.name] if name != block.name}
+    held = [block for block in children if block.size > MANY and block.name not in parents]
+    draws = density.draw_prior(int(np.clip(2**20 // density.dim, 16, N_POINTS)), rng, held)
     points = draws.points[~is_extreme(density, draws)]
     failed = np.isnan(points).any(axis=0)
     invalid = [block.name for block in children if failed[block.span].any()]

@@ -107,7 +107,7 @@ def annealed_langevin(
     betas, mass = temperatures(length), target.log_prior_mass
     with np.errstate(invalid="ignore"):
         entropy = bound - tempered + mass
-    missed = conflict.beyond_draws(Problem.of(target.density, rng, budget), draws[0], value)
+    missed = conflict.beyond_draws(Problem(target.density, rng, budget), draws[0], value)
     ess = monte_carlo.effective_size(log_weights)
     advice = "A few paths carry the sum; raise n_steps or max_particles, or use method='auto'."
     return Estimate(

@@ -11,8 +11,6 @@ from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.results import Estimate
 
-NEEDS_DENSE_MATRICES = True
-
 
 def auto(
     target: Target, *, rng: np.random.Generator, budget: Budget, idata: InferenceData | None = None

@@ -36,7 +36,7 @@ def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate
     if target.dim == 0:
         return by_route(target, "bic", rng, budget)
     refuse_unless_continuous(target, "bic")
-    problem = Problem.of(target.density, rng, budget)
+    problem = Problem(target.density, rng, budget)
     fits = find_modes(Tempered(problem.density, prior_power=0), problem.survey, rng, budget)
     best = max((fits.best, *fits.modes), key=lambda mode: mode.log_density)
     value = best.log_density - target.dim / 2 * np.log(target.n_observations)

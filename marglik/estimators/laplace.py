@@ -31,7 +31,7 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
     if target.dim == 0:
         return by_route(target, "laplace", rng, budget)
     refuse_unless_continuous(target, "laplace")
-    problem = Problem.of(target.density, rng, budget)
+    problem = Problem(target.density, rng, budget)
     search = problem.search
     mode = search.best
     if not mode.regular:

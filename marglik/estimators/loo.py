@@ -67,7 +67,7 @@ def loo(
     trace = None
     if idata is not None:
         trace = read_trace(target, idata, rng, by_predictions=bool(target.structure.singular))
-    problem = Problem.of(target.density, rng, budget.with_target(max(budget.target_se, FIT_SE)))
+    problem = Problem(target.density, rng, budget.with_target(max(budget.target_se, FIT_SE)))
     if trace is None:
         posterior = routes.solve(problem)
         points, sampling = posterior.draws[None], "resampled"

@@ -13,7 +13,8 @@ import pymc as pm
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.frontend.backends.base import is_structural
-from marglik.frontend.backends.jax_backend import jax_backend
+from marglik.frontend.backends.jax_backend import JaxBackend, jax_backend
+from marglik.frontend.backends.jax_terms import Kernels
 from marglik.frontend.backends.pytensor_backend import PyTensorBackend
 from marglik.frontend.graph.branches import branches, has_varying_index
 from marglik.frontend.graph.distributions import is_handwritten, parts_of, with_plain_counts
@@ -31,7 +32,7 @@ from marglik.frontend.graph.reference import Reference
 from marglik.frontend.graph.terms import Graph, log_density_terms, variable_shapes
 from marglik.frontend.structure.audit import read_structure, refuse_unusable
 from marglik.frontend.structure.cdfs import CdfTest, cdf_tests
-from marglik.numerics.structure import Structure
+from marglik.numerics.structure import Block, Structure
 
 Names = tuple[str, ...]
 
@@ -72,6 +73,7 @@ class Compiled:
         self._constants = [(array, checksum(array)) for array in constant_arrays(roots)]
         self._written = self._read_written()
         self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.traced` keeps here
+        self._splits: dict[Names, Kernels] = {}
         self._accepted = False  # whether PyMC is known to take the present data
         self.fallback: str | None = None  # why JAX could not be the backend
 
@@ -151,6 +153,14 @@ class Compiled:
                 lambda: jax_backend(graph), lambda: PyTensorBackend(graph)
             )
         return backend
+
+    @without_compiler()
+    def split(self, latent: tuple[Block, ...]) -> Kernels | None:
+        """The terms as functions of some variables, if JAX can differentiate the model."""
+        backend, key = self.backend, tuple(block.name for block in latent)
+        if key not in self._splits and isinstance(backend, JaxBackend) and backend.has_gradient:
+            self._splits[key] = Kernels(self.graph, latent, backend.versions)
+        return self._splits.get(key)
 
     @cached_property
     def structure(self) -> Structure:

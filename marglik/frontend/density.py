@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -13,6 +14,8 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.frontend.compiled import Compiled
 from marglik.numerics.density import LIMIT, PriorDraws
+from marglik.numerics.structure import Block
+from marglik.numerics.terms import Terms
 
 
 def _lazily(path: str) -> Any:
@@ -56,13 +59,24 @@ class ModelDensity:
     def terms(self, points: Array) -> dict[str, Array]:
         return self.compiled.graph.terms_at(points)
 
-    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
-        named, clipped = self.compiled.sampler(n, rng), np.zeros(n, dtype=bool)
+    def split(
+        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
+    ) -> Terms | None:
+        kernels = self.compiled.split(latent)
+        return kernels and kernels.bound(rows, log_mass)
+
+    def draw_prior(
+        self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
+    ) -> PriorDraws:
+        named = self.compiled.sampler(n, rng, [block.name for block in held])
+        clipped = np.zeros(n, dtype=bool)
         for name in (block.name for block in self.structure.blocks if block.positive):
             underflow = (named[name] >= 0) & (named[name] < np.exp(-LIMIT))
             named[name] = np.where(underflow, np.exp(-LIMIT), named[name])
             clipped |= underflow.reshape(n, -1).any(axis=1)
         points = self.compiled.naming.from_named(named, rng) if self.dim else np.empty((n, 0))
+        for block in held:
+            points[:, block.span] = self.initial_point[block.span]
         overflow = np.isinf(points)
         points = np.where(overflow, np.sign(points) * LIMIT, points)
         return PriorDraws(points, clipped | overflow.any(axis=1))

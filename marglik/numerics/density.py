@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from marglik.compat import Array
-from marglik.numerics.structure import Structure
+from marglik.numerics.structure import Block, Structure
+from marglik.numerics.terms import Terms
 
 LIMIT = 690.0  # a log coordinate beyond which its exponential under- or overflows
 
@@ -61,8 +63,18 @@ class Density(Protocol):
     def terms(self, points: Array) -> dict[str, Array]:
         """Each variable's own log density, to tell which one is at fault."""
 
-    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
-        """Independent draws, which follow the prior unless `Structure.undrawable` says not."""
+    def split(
+        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
+    ) -> Terms | None:
+        """Its terms, less `log_mass`, as functions of some variables; None if it has none."""
+
+    def draw_prior(
+        self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
+    ) -> PriorDraws:
+        """Independent draws, which follow the prior unless `Structure.undrawable` says not.
+
+        The variables that are `held` stay at the initial point, and their children are NaN.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +99,12 @@ class Wrapper:
         """This density's two parts, from the inner one's."""
         return log_prior, log_likelihood
 
+    def split(
+        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
+    ) -> Terms | None:
+        """The inner density's terms need not add up to this one."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Normalised(Wrapper):
@@ -97,9 +115,16 @@ class Normalised(Wrapper):
     def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
         return log_prior - self.log_mass, log_likelihood
 
-    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
-        if self.structure.undrawable:
-            return self.inner.draw_prior(n, rng)
+    def split(
+        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
+    ) -> Terms | None:
+        return self.inner.split(latent, rows, log_mass + self.log_mass)
+
+    def draw_prior(
+        self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
+    ) -> PriorDraws:
+        if held or self.structure.undrawable:
+            return self.inner.draw_prior(n, rng, held)
         worthwhile = self.log_mass > np.log(LEAST_ACCEPTED)
         return by_rejection(self.inner, n, rng, MAX_ATTEMPTS if worthwhile else 1)
 
@@ -144,6 +169,11 @@ class Masked(Wrapper):
     ) -> tuple[Array, Array, Array]:
         kept = self.kept if rows is None else self.kept & rows
         return self.inner.gradients(points, prior, likelihood, kept)
+
+    def split(
+        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
+    ) -> Terms | None:
+        return self.inner.split(latent, self.kept if rows is None else self.kept & rows, log_mass)
 
 
 @np.errstate(invalid="ignore")

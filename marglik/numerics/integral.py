@@ -12,6 +12,7 @@ from marglik.compat import Array
 from marglik.results import Check
 
 N_DRAWS = 4000  # posterior draws that are handed on, as many as PyMC's four chains give
+TOLERATED = 0.005  # share of the evidence that may be missed: half the default target_se
 AGREEMENT_SE = 4.0  # two honest estimates are further apart once in 16,000 times
 AGREEMENT_NATS = 0.01  # a gap that changes no Bayes factor by more than 1%
 

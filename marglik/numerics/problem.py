@@ -10,6 +10,8 @@ import numpy as np
 
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
+from marglik.numerics.latent.layout import find_layout
+from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.optimize.multistart import DOUBT, MAX_DIM, ModeSearch, find_modes, n_starts
 from marglik.numerics.optimize.plateau import with_leads
 from marglik.numerics.optimize.survey import Survey, survey
@@ -18,24 +20,33 @@ from marglik.numerics.rounding import truncated
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What the routes share, so that none repeats another's search."""
+    """What the routes share, so that none repeats another's search. Each is made when wanted."""
 
-    density: Density
-    survey: Survey
+    given: Density
     rng: np.random.Generator
     budget: Budget
 
-    @classmethod
-    def of(cls, density: Density, rng: np.random.Generator, budget: Budget) -> Problem:
-        """Survey the density, and keep out of any tail where it is rounding error."""
-        look = survey(density, rng, budget.n_starts or 0)
-        density = truncated(density, look)
-        return cls(
-            density,
-            with_leads(density, look, rng, budget) if 0 < density.dim <= MAX_DIM else look,
-            rng,
-            budget,
-        )
+    @cached_property
+    def _first_look(self) -> Survey:
+        return survey(self.given, self.rng, self.budget.n_starts or 0)
+
+    @cached_property
+    def density(self) -> Density:
+        """The given one, without any tail where it is rounding error."""
+        return truncated(self.given, self._first_look)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Points all over the prior."""
+        if not 0 < self.given.dim <= MAX_DIM:
+            return self._first_look
+        return with_leads(self.density, self._first_look, self.rng, self.budget)
+
+    @cached_property
+    def nesting(self) -> Nesting | None:
+        """The latent variables and the modes of the others, if the model has such a structure."""
+        layout = find_layout(self.given, self.rng)
+        return layout and Nesting.of(layout, self.rng, self.budget.share(0.6))
 
     def with_target(self, target_se: float) -> Problem:
         """The same problem, modes and all, to be solved with another precision."""

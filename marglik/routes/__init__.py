@@ -12,14 +12,17 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
 from marglik.numerics.diagnostics.floating_point import inspect
 from marglik.numerics.integral import Integral
+from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
 from marglik.results import Check
-from marglik.routes import importance, no_parameters, smc_bridge
+from marglik.routes import importance, nested, no_parameters, smc_bridge
 from marglik.routes.route import Route
 
 ROUTES = [
     no_parameters.ROUTE,
+    nested.ROUTE,
     importance.ROUTE,
+    nested.FOR_FEW,
     smc_bridge.ROUTE,
 ]
 LARGEST_SE = 0.2  # past this, an error bar on a log is itself not to be trusted
@@ -30,22 +33,26 @@ def integrate(
     density: Density, rng: np.random.Generator, budget: Budget, routes: Sequence[Route] = ROUTES
 ) -> Integral:
     """Integrate the joint density, draw from the posterior, and look where no route can see."""
-    return solve(Problem.of(density, rng, budget), routes)
+    return solve(Problem(density, rng, budget), routes)
 
 
 @np.errstate(all="ignore")
 def solve(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
     """`integrate`, for a caller that has a use for the survey or the modes afterwards."""
-    density, result = problem.density, first_to_pass(problem, routes)
-    if not density.dim:
+    result = first_to_pass(problem, routes)
+    if not problem.given.dim:
         return result
-    return inspect(density, problem.survey, result, problem.rng).checked(notes=problem.notes)
+    if not any(route.joint for route in routes if route.name == result.route):
+        return inspect(problem.given, None, result, problem.rng)
+    return inspect(problem.density, problem.survey, result, problem.rng).checked(
+        notes=problem.notes
+    )
 
 
 def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
     """The result of the first route whose checks pass; or else of the last one that had time."""
     result, tried = None, dict[str, tuple[Check, ...]]()
-    for route in (route for route in routes if route.applies(problem.density.structure)):
+    for route in (route for route in routes if route.applies(problem.given.structure)):
         outcome = route.integrate(problem)
         if isinstance(outcome, Check):
             tried[route.name] = (outcome,)
@@ -57,6 +64,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
         if outcome.reliable or late:
             break
     if result is None:
+        refuse_large(problem.given.dim)
         raise EvidenceError(f"No route gave a result (tried: {quoted(tried)}); use method='auto'.")
     return replace(result, tried=tried)
 

@@ -51,4 +51,4 @@ def integrate(problem: Problem) -> Integral | Check:
     return mean_likelihood(problem) if check.passed else check
 
 
-ROUTE = Route("prior draws", integrate)
+ROUTE = Route("prior draws", integrate, applies=lambda structure: structure.dim > 0)

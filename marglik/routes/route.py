@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from marglik.numerics.integral import Integral
+from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.problem import Problem
 from marglik.numerics.structure import Structure
 from marglik.results import Check
@@ -19,9 +20,13 @@ class Route(NamedTuple):
     integrate
         Gives the integral with its checks, or only a failed check if it gives up early.
     applies
-        Whether to try it on a model; by default, if that has parameters.
+        Whether to try it on a model; by default, if it has parameters and they are not too many.
+    joint
+        Whether it samples all parameters together. Such a route cannot see where the density is
+        NaN, and so the whole prior is surveyed for that.
     """
 
     name: str
     integrate: Callable[[Problem], Integral | Check]
-    applies: Callable[[Structure], bool] = lambda structure: structure.dim > 0
+    applies: Callable[[Structure], bool] = lambda structure: 0 < structure.dim <= MAX_DIM
+    joint: bool = True

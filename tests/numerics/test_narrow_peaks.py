@@ -55,7 +55,7 @@ def test_a_slope_is_no_plateau():
 def test_more_starts_find_a_narrower_peak():
     def search(n_starts):
         budget = Budget(0.02, n_starts=n_starts)
-        return Problem.of(density, np.random.default_rng(0), budget).search
+        return Problem(density, np.random.default_rng(0), budget).search
 
     def rows(x):
         wide, narrow = normal(x, -3).sum(axis=1), normal(x, 4, 0.4).sum(axis=1)

@@ -45,6 +45,7 @@ class JaxBackend:
     def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
         jax.config.update("jax_enable_x64", True)
         _warn_at_fork()
+        self.versions = versions
         self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
         parts = self.parts = self._graph.parts

@@ -45,12 +45,14 @@ class PriorSampler:
     ) -> None:
         self._steps = [_Step(rv, variables, observed, shapes[rv.name]) for rv in variables]
 
-    def __call__(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
+    def __call__(
+        self, n: int, rng: np.random.Generator, skipped: Sequence[str] = ()
+    ) -> dict[str, Array]:
         draws: dict[str, Array] = {}
         with without_compiler(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # between PyMC and SciPy, for CAR
             for step in self._steps:
-                given_up = step.name in self.given_up
+                given_up = step.name in skipped or step.name in self.given_up
                 draws[step.name] = step.failed(n) if given_up else step(n, draws, rng)
         return draws
 

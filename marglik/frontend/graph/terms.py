@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ from marglik.frontend.graph.distributions import is_discrete, unused_missing
 from marglik.frontend.graph.numpy_mode import MODE, Batched, rewritten
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.reference import rejecting
+from marglik.frontend.graph.summands import summands
 from marglik.numerics.structure import Block
 
 
@@ -84,12 +85,14 @@ class Graph:
         self.dim = sum(block.size for block in self.blocks)
         self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
         self.prior = {}
+        self._unsummed: dict[str, list[Tensor]] = {p.name: [terms[p.name]] for p in potentials}
         self._variables = [model.rvs_to_values[rv] for rv in free]
         for rv, block in zip(free, self.blocks, strict=True):
             variable = model.rvs_to_values[rv]
             value, log_jacobian = value_at(block, self.point)
             self._values[variable] = like(variable, value)
             self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
+            self._unsummed[rv.name] = [terms[rv.name], pt.as_tensor(log_jacobian)]
 
         self.potentials: dict[str, Tensor] = {}
         for name in names(potentials):
@@ -144,6 +147,17 @@ class Graph:
                 sum(self.potentials.values(), zero),
             ]
         )
+
+    @cached_property
+    def summands(self) -> list[Tensor]:
+        """The likelihood, observations first, and the prior, as vectors of their smallest terms."""
+
+        def joined(whole: Iterable[Tensor], sources: Iterable[str]) -> Tensor:
+            totals = self.at_point([x for name in sources for x in self._unsummed[name]])
+            parts = [*self.at_point(list(whole)), *(x for total in totals for x in summands(total))]
+            return pt.concatenate([pt.cast(x, "float64").ravel() for x in (*parts, pt.zeros(1))])
+
+        return [joined(self.pointwise.values(), self.potentials), joined([], self.prior)]
 
 
 def variable_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:

@@ -17,6 +17,7 @@ from scipy.special import expit
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Tempered, affordable, log_joint
+from marglik.numerics.integral import TOLERATED
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.newton import Mode
@@ -34,7 +35,6 @@ REACHES, MAX_AXES = 2 ** np.arange(2, 14, 0.5), 32  # sds along each of so many 
 MAX_OUTLINED, MAX_MODES = 48, 8  # ends whose width is measured, and the heaviest whose mass is
 N_DRAWS, DF = 2048, 4.0  # of a heavy-tailed proposal, as the outlines are rough
 MASS_SE, MAX_BATCHES = 0.25, 32  # one weight can overstate a mass, which is wanted within twofold
-TOLERATED = 0.005  # share of the evidence, which is half the default target_se
 STRAYS = 0.05  # share of the draws, below which those in a far mode say little of its weight
 MISSED = "mass where the data point"
 

@@ -23,10 +23,12 @@ LOST = 0.002  # share of the evidence beyond floating point, a fifth of the defa
 
 
 @np.errstate(all="ignore")
-def inspect(density: Density, look: Survey, result: Integral, rng: np.random.Generator) -> Integral:
+def inspect(
+    density: Density, look: Survey | None, result: Integral, rng: np.random.Generator
+) -> Integral:
     """Add checks for NaN, for mass beyond floating point, for rounding and for improperness."""
-    result = with_rounding(density, _with_nan_check(density, look, result, rng))
-    if look.from_prior and look.clipped.any():
+    result = with_rounding(density, _with_nan_check(density, look, result, rng) if look else result)
+    if look and look.from_prior and look.clipped.any():
         result = result.checked(_beyond_floating_point(density, look, result.value))
     if density.structure.improper:
         loose = without_decay(density, result.draws[0])
@@ -44,7 +46,8 @@ def without_decay(density: Density, point: Array) -> list[str]:
     height, loose = log_joint(density, point[None])[0], []
 
     def rise(block: Block, far: float) -> Array:
-        directions = np.concatenate([np.eye(block.size)[:N_PROBES], np.ones((1, block.size))])
+        n = min(block.size, affordable(density, 2 * N_PROBES, 4) // 2)
+        directions = np.concatenate([np.eye(n, block.size), np.ones((1, block.size))])
         probes = np.tile(point, (2 * len(directions), 1))
         probes[:, block.span] += far * np.concatenate([directions, -directions])
         return log_joint(density, probes) + np.log(far) - height

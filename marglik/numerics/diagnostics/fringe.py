@@ -43,7 +43,7 @@ def fringe(density: Density, draws: Array, rng: np.random.Generator) -> Array:
     """Points just past where the density has fallen by `FALL`, along axes and other directions."""
     n = affordable(density, N_RAYS, 16)
     widths = np.maximum(draws.std(axis=0), density.structure.discrete)
-    axes = np.eye(density.dim)[rng.permutation(density.dim)[:n]] * widths
+    axes = (rng.permutation(density.dim)[:n, None] == np.arange(density.dim)) * widths
     along = np.concatenate([axes, -axes])
     along = np.tile(along, (-(-n // 2 // len(along)), 1))
     directions = np.concatenate([along, np.subtract(*rng.choice(draws, (2, n // 2)))])

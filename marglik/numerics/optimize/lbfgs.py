@@ -22,18 +22,20 @@ SUFFICIENT = 1e-4  # share of the gain that the slope promises, in Armijo's cond
 CURVED = 0.05  # share by which the slope must fall, in Wolfe's, for a pair to be remembered
 LONGER, SHORTER = 4.0, 0.2  # the next step, after one too short to feel curvature or one too long
 CONVERGED = 1e-9  # nats still promised
-DIFFERENCE = 1e-4  # step of the finite differences, in standard deviations
 
 
-def with_slopes(density: Density, points: Array, affine: Affine) -> tuple[Array, Array]:
+def with_slopes(
+    density: Density, points: Array, affine: Affine, precision: float = CONVERGED
+) -> tuple[Array, Array]:
     """The log joint and its gradient in whitened coordinates, by differences if need be."""
     if density.has_gradient:
         heights, gradient = log_joint_and_gradient(density, points)
         return heights, or_flat(affine.pull_back(gradient))
-    shifts = DIFFERENCE * np.concatenate([affine.scale.T, -affine.scale.T])
+    step = np.sqrt(10 * precision)  # in sds, over which the density changes by more than that
+    shifts = step * np.concatenate([affine.scale.T, -affine.scale.T])
     around = log_joint(density, (points[:, None] + shifts).reshape(-1, points.shape[1]))
     ahead, behind = np.split(around.reshape(len(points), -1), 2, axis=1)
-    return log_joint(density, points), or_flat((ahead - behind) / (2 * DIFFERENCE))
+    return log_joint(density, points), or_flat((ahead - behind) / (2 * step))
 
 
 def ascend(
@@ -43,14 +45,15 @@ def ascend(
     n_steps: int,
     budget: Budget,
     arrived: Callable[[Array], Array] | None = None,
+    precision: float = CONVERGED,
 ) -> tuple[Array, Array]:
     """Run L-BFGS from every start, each with its own line search; return the ends and heights.
 
-    A start stops when it gains nothing more, or when `arrived` says that its end is known.
+    A start stops when it is promised less than `precision`, or has `arrived` at a known end.
     """
     ends, index = starts.copy(), np.arange(len(starts))
     x = starts.copy()
-    height, slope = with_slopes(density, x, affine)
+    height, slope = with_slopes(density, x, affine, precision)
     heights = height.copy()
     gain = 1 / np.maximum(np.linalg.norm(slope, axis=1), 1)  # inverse curvature of the last step
     length = np.ones(len(x))
@@ -62,7 +65,7 @@ def ascend(
         step = length[:, None] * _direction(slope, gain, history)
         promise = _dot(step, slope)
         trial = x + affine.linear(step)
-        new_height, new_slope = with_slopes(density, trial, affine)
+        new_height, new_slope = with_slopes(density, trial, affine, precision)
         accept = new_height >= height + SUFFICIENT * np.maximum(promise, 0)
 
         change = slope - new_slope
@@ -77,7 +80,7 @@ def ascend(
             old[accept] = new[accept]
         ends[index], heights[index] = x, height
 
-        going = (np.abs(promise) > CONVERGED) | (accept & ~useful & (promise > 0))
+        going = (np.abs(promise) > precision) | (accept & ~useful & (promise > 0))
         if arrived is not None:
             going &= ~arrived(x)
         if not going.any():

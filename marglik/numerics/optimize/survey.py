@@ -50,13 +50,15 @@ class Survey:
 
 
 @np.errstate(all="ignore")
-def survey(density: Density, rng: np.random.Generator, n_starts: int = 0) -> Survey:
+def survey(
+    density: Density, rng: np.random.Generator, n_starts: int = 0, most: int = N_POINTS
+) -> Survey:
     """Spread points over the prior, or around the initial point where it cannot be drawn from."""
     from_prior = not density.structure.undrawable
     rounds: list[tuple[Array, ...]] = []
     n_finite = 0
     fewest = LOW_DIM_ROUNDS if density.dim <= LOW_DIM and density.cost <= LOW_COST else 1
-    size = max(affordable(density, N_POINTS, 2 * FEW), 4 * n_starts)
+    size = max(affordable(density, most, 2 * FEW), 4 * n_starts)
     while len(rounds) < fewest or (n_finite < FEW and len(rounds) < MAX_ROUNDS):
         draws = density.draw_prior(size, rng)
         points, missing = draws.points, np.isnan(draws.points)

@@ -7,7 +7,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import Integral
+from marglik.numerics.integral import TOLERATED, Integral
 from marglik.numerics.monte_carlo import effective_size, log_sum, tail_check, weighted_mean
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.mixture import Mixture
@@ -21,7 +21,7 @@ GAIN = 1.15  # in the effective share, below which a round's gain is noise
 MIN_EFFICIENCY, CLOSE, NEARLY_EXACT = 0.25, 0.5, 0.85
 PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
 FEWEST_DRAWS, MOST_DRAWS = 4096, (2**14, 2**25)  # enough for a Pareto tail; bounds on the limit
-N_CHAINS, N_SWEEPS = 512, 4  # enough to see a share of `conflict.TOLERATED` ten times
+N_CHAINS, N_SWEEPS = 512, 4  # enough to see a share of `TOLERATED` ten times
 ADVICE = (
     "The proposal fits the posterior badly; use method='auto', which then samples by tempering."
 )
@@ -77,7 +77,7 @@ def sample(problem: Problem, proposal: Mixture, pareto_k: float = PARETO_K) -> I
         if efficiency.value < NEARLY_EXACT:
             starts = result.draws[: affordable(density, 8 * N_CHAINS, 128) // 8].copy()
             outside.append(_found_by_chains(problem, starts, unseen))
-    limit = max(conflict.TOLERATED, (result.se or 0) / 2)
+    limit = max(TOLERATED, (result.se or 0) / 2)
     return result.checked(Check.at_most("mass outside the proposal", max(outside), limit, ADVICE))
 
 

@@ -22,7 +22,7 @@ def laplace_fits(density: Density, rng: np.random.Generator, budget: Budget) -> 
     """The Laplace approximation at each regular mode, heaviest first; none for a large model."""
     if density.dim > LARGEST_DENSE:
         return []
-    return [mode.affine for mode in Problem.of(density, rng, budget).search.modes]
+    return [mode.affine for mode in Problem(density, rng, budget).search.modes]
 
 
 def prior_fit(density: Density, rng: np.random.Generator, n_draws: int) -> Affine:

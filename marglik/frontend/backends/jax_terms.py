@@ -1,0 +1,136 @@
+"""The `Terms` of a model, compiled by JAX for one choice of its latent variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from marglik.compat import Array
+from marglik.frontend.backends.jax_graph import JaxGraph
+from marglik.frontend.backends.jax_ops import Versions
+from marglik.frontend.backends.recurrences import Recurrence, find_recurrences
+from marglik.frontend.graph.terms import Graph
+from marglik.numerics.structure import Block
+
+BATCH, BATCH_ELEMENTS = 8, 2**15  # draws at once, and a bound on those times the terms
+HESSIAN_ELEMENTS = 2**21  # columns of a dense Hessian at once, times the terms
+
+
+class Kernels:
+    """The jitted functions. Each takes the data, θ and u first, and is compiled when first used."""
+
+    def __init__(self, graph: Graph, latent: Sequence[Block], versions: Versions) -> None:
+        self._graphs = [JaxGraph([graph.point], graph.summands, versions=versions)]
+        recurrences: list[Recurrence] = find_recurrences(graph, latent)
+        self._graphs += [recurrence.graph for recurrence in recurrences]
+        origin = np.zeros(graph.dim)
+        sizes = [x.size for x in jax.eval_shape(self._graphs[0].parts, origin, self.arrays()[0])]
+        self.n_likelihood, self.n_terms = sizes[0], sum(sizes) + 1
+        self.batch = int(
+            2 ** np.clip(np.log2(BATCH_ELEMENTS / self.n_terms) // 1, 0, np.log2(BATCH))
+        )
+
+        def to_point(data: Any, theta: jax.Array, u: jax.Array) -> tuple[jax.Array, Any]:
+            pieces, taken = [jnp.zeros(0)], [0, 0]
+            for block in graph.blocks:
+                side = int(block in latent)
+                pieces.append((theta, u)[side][taken[side] : taken[side] + block.size])
+                taken[side] += block.size
+            point, log_jacobian = jnp.concatenate(pieces), 0.0
+            for recurrence, arrays in zip(recurrences, data.arrays[1:], strict=True):
+                point, log_slope = recurrence.innovations(point, arrays)
+                log_jacobian += log_slope
+            return point, log_jacobian
+
+        def terms(data: Any, theta: jax.Array, u: jax.Array) -> jax.Array:
+            point, log_jacobian = to_point(data, theta, u)
+            likelihood, prior = self._graphs[0].parts(point, data.arrays[0])
+            if data.kept is not None:
+                likelihood = jnp.where(data.kept, likelihood, 0)
+            return jnp.concatenate([likelihood, prior, jnp.array([log_jacobian - data.log_mass])])
+
+        def derivatives(data: Any, theta: Any, u: Any, a: Any, b: Any) -> Any:
+            def along_a(x: jax.Array) -> Any:
+                return jax.jvp(lambda x: terms(data, theta, x), (x,), (a,))
+
+            (values, slopes), (_, bends) = jax.jvp(along_a, (u,), (b,))
+            return values, slopes, bends
+
+        def gradient(data: Any, theta: Any, u: Any, weights: Any) -> jax.Array:
+            return jax.vjp(lambda x: terms(data, theta, x), u)[1](weights)[0]
+
+        def hessian(data: Any, theta: Any, u: Any) -> jax.Array:
+            column = jax.linearize(lambda x: gradient(data, theta, x, jnp.ones(self.n_terms)), u)[1]
+            n_chunks = -(-len(u) * self.n_terms // HESSIAN_ELEMENTS)
+            size = -(-len(u) // n_chunks)
+            axes = jnp.eye(n_chunks * size, len(u)).reshape(n_chunks, size, -1)
+            return jax.lax.map(jax.vmap(column), axes).reshape(-1, len(u))[: len(u)]
+
+        self.to_point = jax.jit(lambda data, theta, u: to_point(data, theta, u)[0])
+        self.values = jax.jit(jax.vmap(terms, (None, None, 0)))
+        self.gradients = jax.jit(jax.vmap(gradient, (None, None, 0, None)))
+        self.derivatives, self.hessian = jax.jit(derivatives), jax.jit(hessian)
+
+    def arrays(self) -> list[list[Array]]:
+        """The model's current data."""
+        return [graph.arrays() for graph in self._graphs]
+
+    def bound(self, rows: Array | None, log_mass: float) -> JaxTerms:
+        """On the current data, with only the observations in the mask `rows`."""
+        kept = (
+            None
+            if rows is None
+            else np.pad(rows, (0, self.n_likelihood - len(rows)), constant_values=True)
+        )
+        data = jax.device_put(_Data(self.arrays(), kept, log_mass))
+        return JaxTerms(self, data, jnp.ones(self.n_terms), self.n_likelihood, self.batch)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Data:
+    arrays: Any
+    kept: Any
+    log_mass: Any
+
+
+@dataclass(frozen=True, eq=False)
+class JaxTerms:
+    """See `Terms`."""
+
+    kernels: Kernels
+    data: _Data
+    ones: jax.Array
+    n_likelihood: int
+    batch: int
+
+    def values(self, theta: Array, latents: Array) -> Array:
+        return self._map(self.kernels.values, theta, latents)
+
+    def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        values, slopes, bends = self.kernels.derivatives(self.data, theta, u, a, b)
+        return np.asarray(values), np.asarray(slopes), np.asarray(bends)
+
+    def gradients(self, theta: Array, latents: Array, weights: Array | None = None) -> Array:
+        weighted = self.ones if weights is None else weights
+        return self._map(self.kernels.gradients, theta, latents, weighted)
+
+    def hessian(self, theta: Array, u: Array) -> Array:
+        return np.asarray(self.kernels.hessian(self.data, theta, u))
+
+    def to_point(self, theta: Array, u: Array) -> Array:
+        return np.asarray(self.kernels.to_point(self.data, theta, u))
+
+    def _map(self, kernel: Callable[..., Any], theta: Array, latents: Array, *more: Any) -> Array:
+        size, count = self.batch, len(latents)
+        if count % size:
+            latents = np.concatenate([latents, np.repeat(latents[-1:], -count % size, axis=0)])
+        parts = [
+            kernel(self.data, theta, latents[i : i + size], *more) for i in range(0, count, size)
+        ]
+        return (np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0]))[:count]

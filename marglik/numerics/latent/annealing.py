@@ -1,0 +1,89 @@
+"""Annealed importance sampling from the Gaussian at the latents' mode to their posterior.
+
+The moves are Hamiltonian, with no accept step: their error in energy goes into the weight, which
+stays unbiased (Geffner and Domke 2021). The Gaussian's part of the motion is an exact rotation
+(Shahbaba and others 2014), so the step need not shrink as the dimension grows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.density import or_flat, or_zero_density
+from marglik.numerics.latent.laplace import Conditional
+from marglik.numerics.latent.layout import Layout
+from marglik.numerics.monte_carlo import log_sum, resample
+
+PERSISTENCE = 0.9  # of the momentum, which so lasts for a few turns
+N_CENTRING, CENTRING_ROUNDS = 32, 4  # pairs of draws, which leave 3% of the skew's variance
+
+
+@dataclass(frozen=True, eq=False)
+class Annealing:
+    """With no steps it is importance sampling, which is exact for Gaussian latents.
+
+    The particles start at `shift` in whitened coordinates, and turn by `angle` a step.
+    """
+
+    layout: Layout
+    n_steps: int = 0
+    shift: Array | float = 0.0
+    angle: float = 0.6
+
+    reach = 1.0  # sds within which another mode is the same one
+
+    @property
+    def description(self) -> str:
+        """For a note on the result."""
+        if self.layout.quadratic:
+            return "exactly, as they are Gaussian"
+        how = f"annealing in {self.n_steps} steps" if self.n_steps else "importance sampling"
+        return f"by {how} from their Laplace approximation"
+
+    def __call__(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array]:
+        """The log of an unbiased estimate of the integral, and a draw that it weights."""
+        terms, at = self.layout.terms, self._shifted(at)
+        n = 1 if self.layout.quadratic else max(2, terms.batch)
+
+        def draw() -> Array:  # in opposite pairs, in which the odd part of the error cancels
+            half = rng.standard_normal((-(-n // 2), len(at.center)))
+            return np.concatenate([half, -half])[:n]
+
+        z = draw()
+        latents, log_weights = at.at(z), at.log_volume + _energy(z)
+        momentum = draw() if self.n_steps else z
+        cos, sin = np.cos(self.angle / 2), np.sin(self.angle / 2)
+        for beta in np.sin(np.pi / 2 * (np.arange(self.n_steps) + 0.5) / max(self.n_steps, 1)) ** 2:
+            momentum = PERSISTENCE * momentum + np.sqrt(1 - PERSISTENCE**2) * draw()
+            log_weights += _energy(momentum)
+            z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
+            momentum += self.angle * beta * self._residual(at, z)
+            z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
+            log_weights -= _energy(momentum)
+        latents = at.at(z) if self.n_steps else latents
+        log_weights = or_zero_density(log_weights + terms.values(at.theta, latents).sum(axis=1))
+        return log_sum(log_weights) - np.log(n), latents[resample(log_weights, 1, rng)[0]]
+
+    def centred(self, at: Conditional, rng: np.random.Generator) -> Annealing:
+        """Moved to where the mean gradient vanishes, since skew puts the mass beside the mode."""
+        rule = self
+        for _ in range(CENTRING_ROUNDS):
+            z = rng.standard_normal((N_CENTRING, len(at.center)))
+            pulls = self._residual(rule._shifted(at), np.concatenate([z, -z]))
+            stiffness = max(1, 1 - np.mean(pulls * np.concatenate([z, -z])))
+            rule = replace(rule, shift=rule.shift + 0.7 * pulls.mean(axis=0) / stiffness)
+        return rule
+
+    def _shifted(self, at: Conditional) -> Conditional:
+        return at._replace(center=at.at(np.array([self.shift]))[0]) if np.ndim(self.shift) else at
+
+    def _residual(self, at: Conditional, z: Array) -> Array:
+        """The whitened gradient of the log joint, less that of the Gaussian."""
+        return or_flat(at.factor.whiten(self.layout.terms.gradients(at.theta, at.at(z))) + z)
+
+
+def _energy(x: Array) -> Array:
+    return np.einsum("ij,ij->i", x, x) / 2

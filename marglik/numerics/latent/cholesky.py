@@ -1,0 +1,165 @@
+"""Factorising a sparse precision matrix with LAPACK, as a band with a dense border.
+
+Groups, chains and lattices are bands once they are ordered. Of two crossed factors, the larger is
+the band and the smaller the border, which is eliminated by its Schur complement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.linalg import lapack
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from marglik.compat import Array
+
+
+class Factor(NamedTuple):
+    """A square root L of the precision L Lᵀ. Both maps act on the rows of a matrix.
+
+    Attributes
+    ----------
+    whiten
+        L⁻¹, which takes a gradient to the coordinates where the precision is the identity.
+    spread
+        L⁻ᵀ, which takes standard normal draws to those of the Gaussian.
+    """
+
+    log_det: float
+    whiten: Callable[[Array], Array]
+    spread: Callable[[Array], Array]
+
+
+def dense(matrix: Array) -> Factor:
+    """From the lower triangle. Like the others, it raises LinAlgError if that is not definite."""
+    root = linalg.cholesky(matrix, lower=True, check_finite=False)
+    return Factor(
+        np.log(root.diagonal()).sum(),
+        lambda x: lapack.dtrtrs(root, x.T, lower=True)[0].T,
+        lambda z: lapack.dtrtrs(root, z.T, lower=True, trans=True)[0].T,
+    )
+
+
+def banded(band: Array) -> Factor:
+    """From the diagonals on and below the main one."""
+    if len(band) == 1:
+        if not (band > 0).all():
+            raise linalg.LinAlgError("A diagonal entry is not positive.")
+        sd = 1 / np.sqrt(band[0])
+        return Factor(-np.log(sd).sum(), lambda x: x * sd, lambda z: z * sd)
+    root = linalg.cholesky_banded(band, lower=True, check_finite=False)
+    return Factor(
+        np.log(root[0]).sum(),
+        lambda x: lapack.dtbtrs(root, x.T, uplo="L")[0].T,
+        lambda z: lapack.dtbtrs(root, z.T, uplo="L", trans="T")[0].T,
+    )
+
+
+def bordered(band: Array, edge: sparse.csr_array, corner: Array) -> Factor:
+    """Of the matrix ``[[band, edgeᵀ], [edge, corner]]``."""
+    first, n = banded(band), band.shape[1]
+    if len(band) == 1:
+        below = edge.multiply(1 / np.sqrt(band)).tocsr()
+        second = dense(corner - (below @ below.T).toarray())
+    else:
+        below = first.whiten(edge.toarray())
+        second = dense(corner - below @ below.T)
+
+    def whiten(x: Array) -> Array:
+        head = first.whiten(x[:, :n])
+        return np.hstack([head, second.whiten(x[:, n:] - (below @ head.T).T)])
+
+    def spread(z: Array) -> Array:
+        tail = second.spread(z[:, n:])
+        return np.hstack([first.spread(z[:, :n] - (below.T @ tail.T).T), tail])
+
+    return Factor(first.log_det + second.log_det, whiten, spread)
+
+
+def updated(factor: Factor, directions: Array, weights: Array) -> Factor:
+    """After adding each weight, of either sign, times its direction's outer product."""
+    basis, triangle = np.linalg.qr(factor.whiten(directions).T)
+    changes, axes = np.linalg.eigh(triangle * weights @ triangle.T)
+    if not (changes > -1).all():
+        raise linalg.LinAlgError("The update is not positive definite.")
+    axes, shrink = basis @ axes, 1 / np.sqrt(1 + changes) - 1
+
+    def root(x: Array) -> Array:
+        return x + (x @ axes * shrink) @ axes.T
+
+    return Factor(
+        factor.log_det + np.log1p(changes).sum() / 2,
+        lambda x: root(factor.whiten(x)),
+        lambda z: factor.spread(root(z)),
+    )
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """Where the entries of one sparsity pattern go. `flops` is the cost of factorising.
+
+    Coordinate i has the `place` i; the first `n_band` places are the band. The entries lie at
+    `rows` and `columns` of the lower triangle, counted in places.
+    """
+
+    place: Array
+    order: Array
+    n_band: int
+    width: int
+    rows: Array
+    columns: Array
+    flops: float
+
+    @classmethod
+    def of(cls, rows: Array, columns: Array, variables: Sequence[slice]) -> Ordering:
+        """The cheapest of those whose border is some of the variables with most neighbours."""
+        n = variables[-1].stop
+        graph = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (n, n))
+        graph = (graph + graph.T).tocsr()
+        degrees, in_band, found = np.diff(graph.indptr), np.ones(n, dtype=bool), []
+        for span in sorted(variables, key=lambda span: -degrees[span].mean()):
+            band = np.flatnonzero(in_band)
+            # As written, a lattice is often a narrower band than Cuthill and McKee make it.
+            for inner in (band, band[reverse_cuthill_mckee(graph[band][:, band], True)]):
+                order = np.concatenate([inner, np.flatnonzero(~in_band)])
+                found.append(cls._along(order, len(band), rows, columns))
+            in_band[span] = False
+        return min(found, key=lambda ordering: ordering.flops)
+
+    @classmethod
+    def _along(cls, order: Array, n_band: int, rows: Array, columns: Array) -> Ordering:
+        place, border = np.argsort(order), len(order) - n_band
+        columns, rows = np.sort([place[rows], place[columns]], axis=0)
+        width = int((rows - columns)[rows < n_band].max(initial=0))
+        flops = float(n_band) * (width + border * (width > 0)) ** 2 + border**3 / 3
+        return cls(place, order, n_band, width, rows, columns, flops)
+
+    def factor(self, entries: Array) -> Factor:
+        """The factor, in the coordinates' own order, of the matrix with these entries."""
+        n, border, rows, columns = (
+            self.n_band,
+            len(self.place) - self.n_band,
+            self.rows,
+            self.columns,
+        )
+        inside = rows < n if border else slice(None)
+        band = np.zeros((self.width + 1, n), order="F")
+        band[rows[inside] - columns[inside], columns[inside]] = entries[inside]
+        if border:
+            beside, corner = (rows >= n) & (columns < n), np.zeros((border, border))
+            edge = entries[beside], (rows[beside] - n, columns[beside])
+            corner[rows[columns >= n] - n, columns[columns >= n] - n] = entries[columns >= n]
+            found = bordered(band, sparse.csr_array(edge, (border, n)), corner)
+        else:
+            found = banded(band)
+        if (self.order[1:] > self.order[:-1]).all():
+            return found
+        return Factor(
+            found.log_det,
+            lambda x: found.whiten(x.take(self.order, axis=1)).take(self.place, axis=1),
+            lambda z: found.spread(z.take(self.order, axis=1)).take(self.place, axis=1),
+        )

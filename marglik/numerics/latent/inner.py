@@ -1,0 +1,128 @@
+"""Choosing how to integrate the latent variables, and checking that it sees all of their mass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.budget import Budget
+from marglik.numerics.integral import TOLERATED, agreement
+from marglik.numerics.latent.annealing import Annealing
+from marglik.numerics.latent.laplace import CONVERGED, Conditional, conditional
+from marglik.numerics.latent.layout import Layout
+from marglik.numerics.latent.quadrature import Quadrature
+from marglik.numerics.monte_carlo import log_mean
+from marglik.results import Check
+
+Rule: TypeAlias = Quadrature | Annealing
+
+N_REPLICATES = 16  # which fix an sd to a fifth
+# The sd of a log estimate at which more work on it gains less than more values of θ would.
+QUADRATURE_SD, ANNEALING_SD = 0.15, 0.5
+NODES, STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128), (0, 4, 8, 16, 32, 64, 128, 256, 512)
+ANGLES = (0.9, 0.6, 0.3, 0.15)
+LARGEST_SD = 1.5  # past which the mean of a few hundred estimates has no error bar to trust
+WIDE = 10.0  # sds, at which to test a Gaussian and to start Newton's method afresh
+LOWER = 10.0  # nats by which another mode must fall short to be of no account
+ADVICE = (
+    "The latent variables are far from Gaussian given the other parameters, or have several "
+    "modes; raise max_seconds, or give them and the data lighter tails."
+)
+
+
+def choose(layout: Layout, at: Conditional, rng: np.random.Generator, budget: Budget) -> Rule:
+    """The cheapest rule that is precise enough at one value of θ."""
+    budget.report("Choosing the inner integral", 0)
+    if layout.quadratic and _is_gaussian(layout, at, rng):
+        return Annealing(layout)
+    layout = replace(layout, quadratic=False)
+    if layout.has_groups:
+        finest = Quadrature.finest(layout)
+        exact, distances, shares = finest.beyond(at, rng)
+        for rule in (*(Quadrature(layout, n) for n in NODES if n < finest.n_nodes), finest):
+            if shares[distances > rule.reach].sum() < TOLERATED / 5:
+                errors = _replicates(rule, at, rng) - exact
+                if np.sqrt(np.mean(errors**2)) < QUADRATURE_SD or budget.expired:
+                    break
+        if not rule.n_coupled(at, rng):
+            return rule
+    return _annealing(Annealing(layout).centred(at, rng), at, rng, budget)
+
+
+def checks(
+    rule: Rule, ats: Sequence[Conditional], se: float, rng: np.random.Generator
+) -> list[Check]:
+    """Hold the rule against a far better one, at values of θ from the posterior."""
+    if rule.layout.quadratic:
+        wrong = sum(not _is_gaussian(rule.layout, at, rng) for at in ats)
+        return [Check.at_most("latents that only looked Gaussian", wrong, 0, ADVICE)]
+    estimates = _replicates(rule, ats[0], rng)
+    found = [
+        Check.at_most("sd of the inner log integral", np.std(estimates), LARGEST_SD, ADVICE),
+        Check.at_most("other modes of the latents", _n_other_modes(rule, ats[0], rng), 0, ADVICE),
+    ]
+    if isinstance(rule, Annealing):
+        longer = _replicates(replace(rule, n_steps=max(8, 2 * rule.n_steps)), ats[0], rng)
+        (first, se_first), (second, se_second) = log_mean(estimates), log_mean(longer)
+        errors = 1.5 * se_first, 1.5 * se_second  # for Student's t, as the replicates are few
+        return [*found, agreement("gap to longer annealing", abs(first - second), errors, ADVICE)]
+    finest = (Quadrature.finest(rule.layout).beyond(at, rng) for at in ats)
+    missed = np.mean([shares[distances > rule.reach].sum() for _, distances, shares in finest])
+    coupled = rule.n_coupled(ats[-1], rng)
+    return [
+        *found,
+        Check.at_most("mass beyond the nodes", missed, max(TOLERATED, se / 2), ADVICE),
+        Check.at_most("terms that couple groups", coupled, 0, ADVICE),
+    ]
+
+
+def _replicates(rule: Rule, at: Conditional, rng: np.random.Generator) -> Array:
+    return np.array([rule(at, rng)[0] for _ in range(N_REPLICATES)])
+
+
+def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> bool:
+    """Whether the log joint falls as the Gaussian's does, near the mode and far from it."""
+    z = np.outer([1, WIDE, -WIDE], rng.standard_normal(len(at.center)))
+    falls = at.height - layout.terms.values(at.theta, at.at(z)).sum(axis=1)
+    return bool(np.allclose(falls, (z**2).sum(axis=1) / 2, rtol=1e-7, atol=1e-3))
+
+
+def _annealing(
+    rule: Annealing, at: Conditional, rng: np.random.Generator, budget: Budget
+) -> Annealing:
+    """Lengthen it until it is precise enough, with smaller turns wherever that does better."""
+
+    def spread(rule: Annealing) -> float:
+        return float(np.nan_to_num(np.std(_replicates(rule, at, rng)), nan=np.inf))
+
+    angles, before = list(ANGLES), np.inf
+    for n_steps in STEPS:
+        rule = replace(rule, n_steps=n_steps, angle=angles[0])
+        sd = spread(rule)
+        if sd > max(0.8 * before, ANNEALING_SD) and len(angles) > 1:
+            gentler = replace(rule, angle=angles[1])
+            if (other := spread(gentler)) <= sd:
+                rule, sd, angles = gentler, other, angles[1:]
+        if (before := sd) < ANNEALING_SD or budget.expired:
+            break
+    return rule
+
+
+def _n_other_modes(rule: Rule, at: Conditional, rng: np.random.Generator) -> int:
+    """The components in which Newton's method, started elsewhere, ends high and out of reach."""
+    layout, z = rule.layout, rng.standard_normal(len(at.center))
+    own = layout.totals(layout.terms.values(at.theta, at.center[None])[0])
+    other = np.zeros(len(own), dtype=bool)
+    sd = np.abs(at.factor.spread(rng.standard_normal((16, len(z))))).mean(axis=0) * 1.25
+    starts = [layout.density.initial_point[layout.is_latent], *at.at(np.outer([WIDE, -WIDE], z))]
+    for start in starts:
+        end = conditional(layout, at.theta, start, CONVERGED)
+        if isinstance(end, Conditional):
+            far = np.abs(end.center - at.center) > rule.reach * sd
+            heights = layout.totals(layout.terms.values(at.theta, end.center[None])[0])
+            other |= (np.bincount(layout.component, far, len(own)) > 0) & (heights > own - LOWER)
+    return int(other.sum())

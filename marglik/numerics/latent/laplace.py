@@ -1,0 +1,93 @@
+"""The Gaussian at the mode of the latent variables, given the global parameters."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.latent.cholesky import Factor
+from marglik.numerics.latent.curvature import Expansion
+from marglik.numerics.latent.layout import Layout
+
+CONVERGED = 1e-9  # squared Newton step, in sds; the log determinant errs by about its root
+CANCELS = 1e6  # a Gaussian's one step is repeated if it gains more, which would cost digits
+MAX_STEPS, MAX_CUTS, CUT = 40, 20, 0.3  # of Newton's method, and of each step's length
+DAMPINGS = (0.0, *10.0 ** np.arange(-3, 4))
+LOG_ROOT = 0.5 * np.log(2 * np.pi)
+
+
+class Conditional(NamedTuple):
+    """`height` is the log joint at the `center`, and `log_prior` is the part that θ has alone."""
+
+    theta: Array
+    center: Array
+    factor: Factor
+    height: float
+    log_prior: float
+
+    @property
+    def log_volume(self) -> float:
+        """The log of the Gaussian's normalising constant."""
+        return len(self.center) * LOG_ROOT - self.factor.log_det
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation of the log joint with the latents integrated out."""
+        return self.height + self.log_volume
+
+    def at(self, z: Array) -> Array:
+        """The latents at whitened coordinates shaped (draw, u)."""
+        return self.center + self.factor.spread(z)
+
+
+def conditional(
+    layout: Layout, theta: Array, start: Array, tolerance: float
+) -> Conditional | float:
+    """By Newton's method; or else the log joint at the `start`, as -inf or NaN.
+
+    An ascent that stops short still gives a Gaussian, which serves as a proposal.
+    """
+    u, found = start, None
+    for _ in range(MAX_STEPS):
+        local = layout.expand(theta, u)
+        height = local.values.sum()
+        if not np.isfinite(height + local.gradient.sum()) or not (definite := _definite(local)):
+            return found or (-np.inf if height == -np.inf else np.nan)
+        factor, damped = definite
+        z = factor.whiten(local.gradient[None])
+        step, gain = factor.spread(z)[0], float(z[0] @ z[0])
+        found = Conditional(theta, u, factor, height, local.values[layout.in_prior].sum())
+        if gain < (CANCELS if layout.quadratic and not damped else tolerance):
+            return found._replace(center=u + step, height=height + gain / 2)
+        u, gained = _line_search(layout, theta, u, step, layout.totals(local.values))
+        if gained < tolerance / 10:  # at a kink, or at the limit of rounding
+            break
+    return found or np.nan
+
+
+def _definite(local: Expansion) -> tuple[Factor, bool] | None:
+    """The factor with the least damping that gives one, and whether it needed any."""
+    for damping in DAMPINGS:
+        try:
+            factor = local.factor(damping)
+        except np.linalg.LinAlgError:
+            continue
+        return (factor, damping > 0) if np.isfinite(factor.log_det) else None
+    return None
+
+
+def _line_search(
+    layout: Layout, theta: Array, u: Array, step: Array, before: Array
+) -> tuple[Array, float]:
+    """Shorten the step in each component that it lowers; return the new point and the gain."""
+    lengths, floor = np.ones(len(before)), before - 1e-13 * np.abs(before)
+    for _ in range(MAX_CUTS):
+        moved = u + lengths[layout.component] * step
+        after = layout.totals(layout.terms.values(theta, moved[None])[0])
+        worse = ~(after >= floor)
+        if not worse[:-1].any():
+            break
+        lengths[worse] *= CUT
+    return np.where(worse[layout.component], u, moved), (after - before)[~worse].sum()

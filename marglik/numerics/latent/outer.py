@@ -1,0 +1,138 @@
+"""Importance sampling of the global parameters, with a draw of the latent ones beside each."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from marglik.compat import Array
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import affordable, log_joint, or_zero_density
+from marglik.numerics.integral import N_DRAWS, Integral
+from marglik.numerics.latent.collapsed import Collapsed
+from marglik.numerics.latent.search import Outline, differences
+from marglik.numerics.monte_carlo import effective_size, log_mean, tail_check
+from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.sampling.importance import GAIN, PARETO_K
+from marglik.results import Check
+
+KEPT_ELEMENTS, FEWEST_KEPT = 2**23, 50  # draws times parameters in the result, which is 64 MB
+N_PILOT, ROUNDS = (100, 1000), 6  # the fewest and most draws in a round of adaptation
+DRAWS = (256, 2000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
+CLOSE, MIN_EFFICIENCY = 0.7, 0.1  # effective shares of the draws, with the inner noise in them
+N_ADDED, ADDED_SHARE = 2, 0.2  # components placed at the heaviest draws, in a round
+ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
+
+
+class _NoParameters:
+    """The proposal where every variable is latent."""
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        return np.empty((n, 0))
+
+    def log_density(self, points: Array) -> Array:
+        return np.zeros(len(points))
+
+
+def integrate(
+    density: Collapsed, found: Outline, rng: np.random.Generator, budget: Budget
+) -> Integral:
+    """Adapt a proposal and sample from it; once more, if its draws show it to be wanting."""
+    if not density.dim:
+        return _sample(density, _NoParameters(), rng, budget)[0]
+    parts = [*(_recentred(density, mode) for mode in found.modes), *found.tails]
+    shares = 0.9 * softmax([part.log_mass for part in parts]) + 0.1 / len(parts)
+    proposal = Mixture(tuple(part.affine for part in parts), shares, 6.0 + 6 * density.dim)
+    proposal = _adapt(density, proposal, rng, budget.share(0.4))
+    result, points, heights = _sample(density, proposal, rng, budget)
+    if result.reliable or budget.expired:
+        return result
+    return _sample(density, _refitted(proposal, points, heights, grow=True), rng, budget)[0]
+
+
+def _recentred(density: Collapsed, mode: Mode) -> Mode:
+    """Laplace's error varies with θ, and on much data it moves the mode by several sds."""
+    affine = mode.affine
+    for _ in range(0 if density.layout.quadratic or not mode.regular else ROUNDS):
+        slope = np.nan_to_num(differences(density, affine, 2.0)[1], posinf=0, neginf=0)
+        if slope @ slope < max(1, density.dim / 10):  # which skew, or the inner noise, explains
+            break
+        affine = affine.moved(affine.to_x(0.8 * slope))
+    worse = log_joint(density, affine.center[None]) < log_joint(density, mode.center[None])
+    return mode if worse else replace(mode, affine=affine)
+
+
+def _adapt(
+    density: Collapsed, proposal: Mixture, rng: np.random.Generator, budget: Budget
+) -> Mixture:
+    n = max(affordable(density, N_PILOT[1], N_PILOT[0]) // 2, N_PILOT[0], 12 * density.dim)
+    best, efficiency = proposal, 0.0
+    for done in range(ROUNDS):
+        budget.report("Fitting a proposal", done / ROUNDS)
+        heights = log_joint(density, points := proposal.draw(n, rng))
+        share = effective_size(heights - proposal.log_density(points)) / n
+        gaining = share > GAIN * efficiency or done < ROUNDS // 2
+        if share > efficiency:
+            best, efficiency = proposal, share
+        if share > CLOSE or share == 0 or not gaining or budget.expired:
+            break
+        proposal = _refitted(proposal, points, heights, grow=done > 0 and share < 0.5)
+    return best
+
+
+def _refitted(proposal: Mixture, points: Array, heights: Array, grow: bool) -> Mixture:
+    """To `grow` is to add components where the weights are largest (Raftery and Bao 2010)."""
+    log_weights = heights - proposal.log_density(points)
+    if grow:
+        main = proposal.components[int(np.argmax(proposal.weights))]
+        added = [main.moved(point) for point in points[np.argsort(-log_weights)[:N_ADDED]]]
+        proposal = proposal.joined(added, ADDED_SHARE)
+    return proposal.adapted(points, heights, log_weights)
+
+
+def _sample(
+    density: Collapsed, proposal: Mixture | _NoParameters, rng: np.random.Generator, budget: Budget
+) -> tuple[Integral, Array, Array]:
+    """The result, with draws of the whole model; and every θ that was drawn, with its height.
+
+    Each place in the result is taken by a new draw with the chance that its weight gives it.
+    """
+    whole, points, heights, logs = density.layout.density, [], [], []
+    kept = np.empty(int(np.clip(KEPT_ELEMENTS // whole.dim, FEWEST_KEPT, N_DRAWS)), dtype=int)
+    pool: dict[int, tuple[Array, Array]] = {}
+    total, fewest = -np.inf, max(affordable(density, DRAWS[1], DRAWS[0]), 16 * density.dim)
+    size = affordable(density, 256, 16)
+    for n in budget.batches(
+        "Sampling", lambda: log_mean(np.array(logs))[1], fewest, DRAWS[2], size
+    ):
+        thetas = proposal.draw(n, rng)
+        for theta, log_chance in zip(thetas, proposal.log_density(thetas), strict=True):
+            _, height, u = density.evaluate(theta)
+            log_weight = float(or_zero_density(np.array(height))) - log_chance
+            total = np.logaddexp(total, log_weight)
+            n_taken = rng.binomial(len(kept), np.nan_to_num(np.exp(log_weight - total), nan=1))
+            kept[rng.choice(len(kept), n_taken, replace=False)] = len(logs)
+            pool[len(logs)] = theta, u
+            points.append(theta)
+            heights.append(height)
+            logs.append(log_weight)
+        pool = {i: pool[i] for i in np.unique(kept)}
+
+    thetas, log_weights = np.array(points), np.array(logs)
+    made = {i: density.layout.terms.to_point(*pair) for i, pair in pool.items()}
+    low, high = thetas[kept].min(axis=0), thetas[kept].max(axis=0)
+    inside = (np.abs(thetas - (low + high) / 2) <= 0.65 * (high - low)).all(axis=1)
+    n_effective, n_failed = effective_size(log_weights), np.sum(inside & np.isnan(heights))
+    advice = "The density is NaN near the posterior; restrict the prior to where it is defined."
+    checks = (
+        tail_check(log_weights, ADVICE, PARETO_K),
+        Check.at_least("effective share of draws", n_effective / len(logs), MIN_EFFICIENCY, ADVICE),
+        Check.at_least("draws", len(logs), DRAWS[0], "Time ran out; raise max_seconds."),
+        Check.at_most("inner integrals that failed", n_failed, 0, advice),
+    )
+    draws, worth = np.array([made[i] for i in kept]), 1 / (1 / len(kept) + 1 / max(n_effective, 1))
+    result = Integral(*log_mean(log_weights), draws, worth, checks)
+    return result, thetas, or_zero_density(np.array(heights))

@@ -1,0 +1,74 @@
+"""Which terms depend on which latent coordinates, found from their slopes alone.
+
+Intervals of coordinates are split level by level, and those that share no term are probed at
+once, so the cost grows with the log of the size (Andersson and others 2019, section 5.4).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from marglik.compat import Array
+
+BRANCHES = 4  # parts of an interval; two would need as many probes, and twice the colourings
+MAX_LOCAL = 12  # coordinates of one variable in a term, as a region and its neighbours have
+MAX_WIDE = 4  # terms with more, such as a soft sum to zero; with more of those it is dense
+LEAK = 1e-7  # share of a term's slope that may be rounding, as after undoing a cumulative sum
+
+
+class Incidence(NamedTuple):
+    """A matrix shaped (term, coordinate), without the `wide` terms, and a colouring of it."""
+
+    matrix: sparse.csr_array
+    colours: Array
+    wide: Array
+
+
+def incidence(
+    slopes: Callable[[Array], Array], size: int, rng: np.random.Generator
+) -> Incidence | None:
+    """The incidence of one variable, from the terms' `slopes` along a direction; None if dense."""
+    direction = rng.uniform(1, 2, size)
+    usual = np.abs([slopes(direction), slopes(rng.standard_normal(size))]).max(axis=0)
+    terms = np.flatnonzero(usual != 0)
+    intervals, colours = np.zeros(len(terms), dtype=int), np.zeros(1, dtype=int)
+    wide, width = np.zeros(len(usual), dtype=bool), BRANCHES
+    while width < size:
+        width *= BRANCHES
+    while (width := width // BRANCHES) >= 1:
+        parent, branch = np.divmod(np.arange(size) // width, BRANCHES)
+        found = []
+        for colour in range(colours.max() + 1):
+            own = colours[intervals] == colour
+            probed, parents = terms[own], intervals[own]
+            for b in range(BRANCHES):
+                seed = direction * ((colours[parent] == colour) & (branch == b))
+                moved = ~(np.abs(slopes(seed)[probed]) <= LEAK * usual[probed])
+                found.append([probed[moved], parents[moved] * BRANCHES + b])
+        terms, intervals = np.concatenate(found, axis=1)
+        wide |= np.bincount(terms, minlength=len(wide)) > MAX_LOCAL
+        kept = ~wide[terms] & (intervals * width < size)
+        terms, intervals = terms[kept], intervals[kept]
+        if wide.sum() > MAX_WIDE:
+            return None
+        shape = len(wide), -(-size // width)
+        matrix = sparse.csr_array((np.ones(len(terms)), (terms, intervals)), shape)
+        colours = colouring(matrix)
+    return Incidence(matrix, colours, np.flatnonzero(wide))
+
+
+def colouring(matrix: sparse.csr_array) -> Array:
+    """Greedy colours of the columns, of which no row has two alike (Curtis, Powell and Reid)."""
+    if np.diff(matrix.indptr).max(initial=0) <= 1:
+        return np.zeros(matrix.shape[1], dtype=int)
+    earlier = sparse.tril(matrix.T @ matrix, -1, format="csr")
+    neighbours, ends = earlier.indices.tolist(), earlier.indptr.tolist()
+    colours: list[int] = []
+    for column in range(matrix.shape[1]):
+        taken = {colours[other] for other in neighbours[ends[column] : ends[column + 1]]}
+        colours.append(min(set(range(len(taken) + 1)) - taken))
+    return np.array(colours)

@@ -1,0 +1,33 @@
+"""A log density as a long sum, in which the structure of its latent variables can be seen."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from marglik.compat import Array
+
+
+class Terms(Protocol):
+    """Terms that add up to the log joint, as functions of global θ and latent u.
+
+    The observations come first, then the rest of the likelihood, then the prior. Derivatives are
+    with respect to u. `latents` is shaped (draw, u), and `batch` of them cost no more than one.
+    """
+
+    n_likelihood: int
+    batch: int
+
+    def values(self, theta: Array, latents: Array) -> Array:
+        """The terms, shaped (draw, term)."""
+
+    def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        """Each term, its slope along `a`, and that slope's own slope along `b`."""
+
+    def gradients(self, theta: Array, latents: Array, weights: Array | None = None) -> Array:
+        """The gradient of the terms' weighted sum, shaped like `latents`."""
+
+    def hessian(self, theta: Array, u: Array) -> Array:
+        """The dense Hessian of their sum."""
+
+    def to_point(self, theta: Array, u: Array) -> Array:
+        """The point of the whole density. Its latent coordinates need not be u itself."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from marglik.frontend import Target
 from marglik.numerics.diagnostics.floating_point import inspect
+from marglik.numerics.integral import Integral
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling.importance import adapt, sample
 from marglik.results import Check
@@ -33,6 +34,12 @@ def accuracy_checks(problem: Problem, value: float) -> list[Check]:
     # A rough answer will do, so the weights may have a heavier tail than usual.
     sampled = sample(problem, adapt(problem)[0], pareto_k=1.0)
     sampled = inspect(problem.density, problem.survey, sampled, problem.rng)
+    return [gap_check(value, sampled), *sampled.checks]
+
+
+def gap_check(value: float, sampled: Integral) -> Check:
+    """Whether an approximate log evidence is near one that was sampled."""
     advice = "The approximation is poor for this posterior; use method='auto'."
-    gap = abs(value - sampled.value)
-    return [Check.at_most("gap to importance sampling", gap, TOLERANCE, advice), *sampled.checks]
+    return Check.at_most(
+        "gap to importance sampling", abs(value - sampled.value), TOLERANCE, advice
+    )

@@ -9,7 +9,10 @@ from marglik.compat import InferenceData
 from marglik.estimators._shared import as_estimate, by_draws
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
+from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.results import Estimate
+
+NEEDS_STRUCTURE = True  # if it has many parameters
 
 
 def auto(
@@ -17,12 +20,15 @@ def auto(
 ) -> Estimate:
     """Log evidence by the cheapest route whose checks pass.
 
-    It searches for modes from dispersed starts and tries adaptive importance sampling. If that
-    fails a check it tempers from the prior, builds a bridge from the particles, and requires the
-    two to agree. With `idata` it bridges from those draws. It never uses a closed form.
-    ``details`` lists each route that was tried, and why it was left.
+    The latent variables of a mixed, temporal or spatial model are integrated out for each value of
+    the other parameters. Otherwise it searches for modes from dispersed starts and tries adaptive
+    importance sampling. If that fails a check it tempers from the prior, builds a bridge from the
+    particles, and requires the two to agree. With `idata` it bridges from those draws. It never
+    uses a closed form. ``details`` lists each route that was tried, and why it was left.
     """
-    if idata is not None and target.dim:
+    if idata is not None and 0 < target.dim <= MAX_DIM:
         return by_draws(target, "auto (bridge from idata)", rng, budget, idata)
     result = routes.integrate(target.density, rng, budget)
+    unused = "The draws in idata were not used, as the model is too large to bridge from them."
+    result = result.checked(notes=[unused] * (idata is not None and target.dim > 0))
     return as_estimate(target, result, f"auto ({result.route})")

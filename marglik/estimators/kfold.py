@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from marglik.frontend.joint import joint_variables
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
 from marglik.numerics.diagnostics import mixing
+from marglik.numerics.integral import N_DRAWS
 from marglik.results import Check, Estimate
 
 NEEDS_PRIOR_MASS = False
@@ -134,7 +136,9 @@ def _posterior(
 ) -> tuple[Array, float, tuple[Check, ...]]:
     """One fold's draws, their effective number, and the checks of the fit."""
     if fit == "auto":
-        posterior = routes.integrate(training.density, rng, budget.with_target(0.03))
+        posterior = routes.integrate(
+            training.density, rng, replace(budget, target_se=0.03, n_draws=N_DRAWS // 4)
+        )
         return posterior.draws, posterior.n_effective, posterior.checks
     # The fit's own bound is not used, so no time goes on making it precise.
     result = FITS[fit](training, rng=rng, budget=budget.with_target(math.inf), **options)

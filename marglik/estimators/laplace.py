@@ -5,15 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.errors import EvidenceError
-from marglik.estimators._approximation import accuracy_checks, labelled
+from marglik.estimators._approximation import TOLERANCE, accuracy_checks, gap_check, labelled
 from marglik.estimators._shared import by_route, refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS
+from marglik.numerics.latent.nesting import Nesting
+from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
 from marglik.numerics.problem import Problem
 from marglik.results import Estimate
+from marglik.routes import nested
 
-NEEDS_DENSE_MATRICES = True
+NEEDS_STRUCTURE = True  # if it has many parameters
 
 
 def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:
@@ -24,14 +27,21 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
     misses skew, heavy tails and every other mode; a check measures by how much. On a network,
     factor model or mixture it is labelled a heuristic.
 
+    On a large mixed, temporal or spatial model it is nested, as in lme4, TMB and INLA: the latent
+    variables are integrated at their mode given the other parameters, and then those at theirs.
+
     References
     ----------
-    MacKay (1992), Bayesian interpolation.
+    MacKay (1992), Bayesian interpolation. Rue, Martino and Chopin (2009), Approximate Bayesian
+    inference for latent Gaussian models by using integrated nested Laplace approximations.
     """
     if target.dim == 0:
         return by_route(target, "laplace", rng, budget)
     refuse_unless_continuous(target, "laplace")
     problem = Problem(target.density, rng, budget)
+    if nested.ROUTE.applies(target.structure) and (result := _nested(target, problem)):
+        return result
+    refuse_large(target.dim, unstructured=True)
     search = problem.search
     mode = search.best
     if not mode.regular:
@@ -49,4 +59,21 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
         checks=tuple(accuracy_checks(problem, mode.log_mass)),
         idata=target.to_idata(draws, "approximate"),
         **labelled(target, "laplace", *notes),
+    )
+
+
+@np.errstate(all="ignore")
+def _nested(target: Target, problem: Problem) -> Estimate | None:
+    """None if the model has no structure, or no global parameters and so nothing to nest."""
+    rng, layout = problem.rng, problem.layout
+    nesting = layout and Nesting.of(layout, rng, problem.budget.share(0.3), by_laplace=True)
+    if not nesting or not (nesting.outline.modes or target.dim > MAX_DIM):
+        return None
+    sampled = nested.sample(nesting, rng, problem.budget.share(0.6).with_target(TOLERANCE / 5))
+    return Estimate(
+        value=nesting.log_mass,
+        kind="approximation",
+        method="laplace (nested)",
+        checks=(gap_check(nesting.log_mass, sampled), *sampled.checks),
+        idata=target.to_idata(nesting.draws(len(sampled.draws), rng)[None], "approximate"),
     )

@@ -19,11 +19,13 @@ from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Masked, affordable
 from marglik.numerics.diagnostics.fringe import fringe
-from marglik.numerics.integral import Integral
+from marglik.numerics.integral import N_DRAWS, Integral
+from marglik.numerics.latent.integrated_loo import integrated
 from marglik.numerics.leave_one_out import PARETO_K, Reweighted, confining, reweight
 from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
+from marglik.routes import nested
 
 NEEDS_PRIOR_MASS = False
 FIT_SE = 0.02  # of each evidence; a score's sampling error is far larger
@@ -45,7 +47,8 @@ def loo(
     comes from ArviZ's Pareto-smoothed importance sampling. An observation that cannot be left out
     by reweighting is scored by the evidence with it over that without it, unless there are more
     than `max_refits` of them. Several observed variables count as one data set, and the entries of
-    one joint Normal are each scored given the others. ``se`` is the Monte Carlo error; ``details``
+    one joint Normal are each scored given the others. In a large mixed model, the effects of a
+    row's group are integrated out. ``se`` is the Monte Carlo error; ``details``
     holds ``elpd_se``, the error over possible data sets, with ``pointwise``, ``pareto_k`` and
     ``refitted``.
 
@@ -68,6 +71,10 @@ def loo(
     if idata is not None:
         trace = read_trace(target, idata, rng, by_predictions=bool(target.structure.singular))
     problem = Problem(target.density, rng, budget.with_target(max(budget.target_se, FIT_SE)))
+    if not (
+        nested.ROUTE.applies(target.structure) and problem.layout and problem.layout.has_groups
+    ):
+        problem = problem.with_budget(replace(problem.budget, n_draws=N_DRAWS))
     if trace is None:
         posterior = routes.solve(problem)
         points, sampling = posterior.draws[None], "resampled"
@@ -76,14 +83,23 @@ def loo(
         points, sampling = trace.points, "chains"
     draws = predictive.thinned(density, points.reshape(-1, target.dim))
 
-    rows = reweight(density, draws)
-    rows_are_all = not joints and len(target.model.potentials) == len(target.prior_potentials)
-    confined = _confining(density, problem, draws, rows, rows_are_all)
+    is_nested = posterior.route == nested.ROUTE.name or nested.ROUTE.applies(target.structure)
+    layout = problem.layout if is_nested and not joints else None
+    scored, found = density, layout and integrated(layout, rng.permutation(draws), rng)
+    if found:
+        scored, draws, check = found
+        rows, confined = reweight(scored, draws), np.zeros(density.n_observations, dtype=bool)
+        posterior = posterior.checked(check)
+        notes += ("LOO integrates out the effects of each row's group.",)
+    else:
+        rows = reweight(scored, draws)
+        rows_are_all = not joints and len(target.model.potentials) == len(target.prior_potentials)
+        confined = _confining(density, problem, draws, rows, rows_are_all, bool(layout))
     refitted = confined | ~(rows.pareto_k <= PARETO_K)
     refitted &= refitted.sum() <= max_refits
     refits = Integral(0.0)
     if refitted.any():
-        rows = reweight(density, draws, refitted)
+        rows = reweight(scored, draws, refitted)
         whole = posterior if trace is None else routes.solve(problem)
         rows.scores[refitted], refits = _refit(density, problem, whole, np.flatnonzero(refitted))
 
@@ -121,12 +137,17 @@ def _scored_by_entry(target: Target) -> tuple[list[Joint], tuple[str, ...]]:
 
 
 def _confining(
-    density: Density, problem: Problem, draws: Array, rows: Reweighted, rows_are_all: bool
+    density: Density,
+    problem: Problem,
+    draws: Array,
+    rows: Reweighted,
+    rows_are_all: bool,
+    is_nested: bool,
 ) -> Array:
     """Look at the posterior's fringe, at the prior's draws, and at every maximum, however low."""
-    probes = [fringe(problem.density, draws, problem.rng), problem.survey.points]
-    if density.dim <= MAX_DIM:
-        probes.append(problem.search.ends)
+    probes = [fringe(problem.given if is_nested else problem.density, draws, problem.rng)]
+    if not is_nested and density.dim <= MAX_DIM:  # or they would cost far more than the fit
+        probes += [problem.survey.points, problem.search.ends]
     some = draws[:: -(-len(draws) // affordable(density, 1000, 100))]
     return confining(density, some, rows, np.concatenate(probes), rows_are_all)
 

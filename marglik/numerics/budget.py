@@ -19,6 +19,7 @@ class Budget:
     deadline: float = math.inf
     report: Callable[[str, float], None] = lambda label, fraction: None
     n_starts: int | None = None  # of the search for modes, if the user chose
+    n_draws: int = 0  # that are wanted for their own sake, where the error may call for fewer
 
     @property
     def expired(self) -> bool:

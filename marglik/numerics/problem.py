@@ -10,8 +10,7 @@ import numpy as np
 
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
-from marglik.numerics.latent.layout import find_layout
-from marglik.numerics.latent.nesting import Nesting
+from marglik.numerics.latent.layout import Layout, find_layout
 from marglik.numerics.optimize.multistart import DOUBT, MAX_DIM, ModeSearch, find_modes, n_starts
 from marglik.numerics.optimize.plateau import with_leads
 from marglik.numerics.optimize.survey import Survey, survey
@@ -43,15 +42,18 @@ class Problem:
         return with_leads(self.density, self._first_look, self.rng, self.budget)
 
     @cached_property
-    def nesting(self) -> Nesting | None:
-        """The latent variables and the modes of the others, if the model has such a structure."""
-        layout = find_layout(self.given, self.rng)
-        return layout and Nesting.of(layout, self.rng, self.budget.share(0.6))
+    def layout(self) -> Layout | None:
+        """The latent variables, if the model has such a structure."""
+        return find_layout(self.given, self.rng)
 
     def with_target(self, target_se: float) -> Problem:
         """The same problem, modes and all, to be solved with another precision."""
+        return self.with_budget(self.budget.with_target(target_se))
+
+    def with_budget(self, budget: Budget) -> Problem:
+        """The same problem, with all that has been found of it."""
         other = copy(self)
-        vars(other)["budget"] = self.budget.with_target(target_se)
+        vars(other)["budget"] = budget
         return other
 
     @cached_property

@@ -21,7 +21,7 @@ class Block:
     """
 
     name: str
-    span: slice
+    span: slice = field(hash=False)
     shape: tuple[int, ...]
     discrete: bool = False
     circular: bool = False

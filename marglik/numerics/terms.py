@@ -11,7 +11,8 @@ class Terms(Protocol):
     """Terms that add up to the log joint, as functions of global θ and latent u.
 
     The observations come first, then the rest of the likelihood, then the prior. Derivatives are
-    with respect to u. `latents` is shaped (draw, u), and `batch` of them cost no more than one.
+    with respect to u, unless said otherwise.
+    `latents` is shaped (draw, u), and `batch` of them cost no more than one.
     """
 
     n_likelihood: int
@@ -25,6 +26,9 @@ class Terms(Protocol):
 
     def gradients(self, theta: Array, latents: Array, weights: Array | None = None) -> Array:
         """The gradient of the terms' weighted sum, shaped like `latents`."""
+
+    def global_gradient(self, theta: Array, latents: Array, weights: Array) -> Array:
+        """The gradient in θ of the sum over draws and terms, with `weights` shaped (draw, term)."""
 
     def hessian(self, theta: Array, u: Array) -> Array:
         """The dense Hessian of their sum."""

@@ -64,7 +64,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
         if outcome.reliable or late:
             break
     if result is None:
-        refuse_large(problem.given.dim)
+        refuse_large(problem.given.dim, unstructured=nested.ROUTE in routes)
         raise EvidenceError(f"No route gave a result (tried: {quoted(tried)}); use method='auto'.")
     return replace(result, tried=tried)
 
@@ -75,6 +75,10 @@ def _with_precision(result: Integral, budget: Budget) -> Integral:
         return result
     advice = "The estimate is too noisy for its error bar to hold; raise max_seconds."
     check = Check.at_most("standard error", result.se, max(LARGEST_SE, budget.target_se), advice)
-    cause = "max_seconds ran out" if budget.expired else "the limit on draws was reached"
+    cause = (
+        "max_seconds ran out"
+        if budget.expired
+        else "the limit on draws or on their time was reached"
+    )
     missed = bool(result.se > 1.05 * budget.target_se)
     return result.checked(check, notes=[f"The se is above target_se, as {cause}."] * missed)

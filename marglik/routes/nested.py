@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from marglik.errors import quoted
+from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner, outer
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import candidates
+from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.problem import Problem
 from marglik.numerics.structure import Structure
 from marglik.results import Check
@@ -14,24 +18,30 @@ from marglik.routes.route import Route
 
 MANY = 100  # parameters, past which this is cheaper than trying importance sampling on them all
 N_CHECKED = 2  # draws of θ at which the inner integral is checked, beside the mode
-TIME_SHARE = 0.75  # the rest is for the checks and the draws, or for another route
+TIME_SHARE = 0.6  # the rest is for the checks and the draws, or for another route
 
 
 def integrate(problem: Problem) -> Integral | Check:
-    """Give up if the model has no structure, or as soon as a check is sure to fail."""
+    """Give up if the model has no structure, or its global parameters have no smooth maximum."""
     rng, budget = problem.rng, problem.budget.share(TIME_SHARE)
-    if (nesting := problem.nesting) is None:
-        advice = "No groups, chain or field with a mode were found among the variables."
-        return Check.at_least("latent structures", 0, 1, advice)
-    rule = inner.choose(nesting.density.layout, nesting.at_mode, rng, budget.share(0.3))
+    if problem.layout is None:
+        return Check.at_least("latent structures", 0, 1, "It has no groups, chain or field.")
+    if nesting := Nesting.of(problem.layout, rng, budget.share(0.7)):
+        return sample(nesting, rng, budget)
+    advice = "The global parameters have a ridge or a funnel, or time ran out; raise max_seconds."
+    return Check.at_least("modes of the global parameters", 0, 1, advice)
+
+
+def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integral:
+    """Importance sampling of the global parameters, with an unbiased inner integral for each."""
+    rule = inner.choose(nesting.layout, nesting.at_mode, rng, budget.share(0.3))
     density, layout = nesting.density.with_rule(rule), rule.layout
     result = outer.integrate(density, nesting.outline, rng, budget)
 
     drawn = map(density.conditional, result.draws[:N_CHECKED, ~layout.is_latent])
     ats = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
-    notes = [
-        f"{quoted(block.name for block in layout.latent)} was integrated out {rule.description}."
-    ]
+    names = quoted(block.name for block in layout.latent)
+    notes = [f"The entries of {names} were integrated out {rule.description}."]
     if len(result.draws) < N_DRAWS:
         notes.append(f"To save memory, idata has only {len(result.draws):,} draws.")
     checks = inner.checks(rule, ats, result.se or 0, rng)

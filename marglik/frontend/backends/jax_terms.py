@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,7 +19,11 @@ from marglik.frontend.graph.terms import Graph
 from marglik.numerics.structure import Block
 
 BATCH, BATCH_ELEMENTS = 8, 2**15  # draws at once, and a bound on those times the terms
+LARGE_BATCH = 32  # where each call has to read a large matrix
 HESSIAN_ELEMENTS = 2**21  # columns of a dense Hessian at once, times the terms
+
+# Logs and exponentials take most of the time, and wider vectors save a third of it.
+_jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 
 
 class Kernels:
@@ -31,9 +36,8 @@ class Kernels:
         origin = np.zeros(graph.dim)
         sizes = [x.size for x in jax.eval_shape(self._graphs[0].parts, origin, self.arrays()[0])]
         self.n_likelihood, self.n_terms = sizes[0], sum(sizes) + 1
-        self.batch = int(
-            2 ** np.clip(np.log2(BATCH_ELEMENTS / self.n_terms) // 1, 0, np.log2(BATCH))
-        )
+        shared = sum(array.size for array in self.arrays()[0]) // (BATCH * self.n_terms)
+        self.batch = max(min(BATCH, BATCH_ELEMENTS // self.n_terms), min(shared, LARGE_BATCH), 1)
 
         def to_point(data: Any, theta: jax.Array, u: jax.Array) -> tuple[jax.Array, Any]:
             pieces, taken = [jnp.zeros(0)], [0, 0]
@@ -64,6 +68,10 @@ class Kernels:
         def gradient(data: Any, theta: Any, u: Any, weights: Any) -> jax.Array:
             return jax.vjp(lambda x: terms(data, theta, x), u)[1](weights)[0]
 
+        def global_gradient(data: Any, theta: Any, latents: Any, weights: Any) -> jax.Array:
+            each = jax.vmap(terms, (None, None, 0))
+            return jax.vjp(lambda x: each(data, x, latents), theta)[1](weights)[0]
+
         def hessian(data: Any, theta: Any, u: Any) -> jax.Array:
             column = jax.linearize(lambda x: gradient(data, theta, x, jnp.ones(self.n_terms)), u)[1]
             n_chunks = -(-len(u) * self.n_terms // HESSIAN_ELEMENTS)
@@ -71,10 +79,11 @@ class Kernels:
             axes = jnp.eye(n_chunks * size, len(u)).reshape(n_chunks, size, -1)
             return jax.lax.map(jax.vmap(column), axes).reshape(-1, len(u))[: len(u)]
 
-        self.to_point = jax.jit(lambda data, theta, u: to_point(data, theta, u)[0])
-        self.values = jax.jit(jax.vmap(terms, (None, None, 0)))
-        self.gradients = jax.jit(jax.vmap(gradient, (None, None, 0, None)))
-        self.derivatives, self.hessian = jax.jit(derivatives), jax.jit(hessian)
+        self.to_point = _jit(lambda data, theta, u: to_point(data, theta, u)[0])
+        self.values = _jit(jax.vmap(terms, (None, None, 0)))
+        self.gradients = _jit(jax.vmap(gradient, (None, None, 0, None)))
+        self.global_gradient = _jit(global_gradient)
+        self.derivatives, self.hessian = _jit(derivatives), _jit(hessian)
 
     def arrays(self) -> list[list[Array]]:
         """The model's current data."""
@@ -119,6 +128,9 @@ class JaxTerms:
     def gradients(self, theta: Array, latents: Array, weights: Array | None = None) -> Array:
         weighted = self.ones if weights is None else weights
         return self._map(self.kernels.gradients, theta, latents, weighted)
+
+    def global_gradient(self, theta: Array, latents: Array, weights: Array) -> Array:
+        return np.asarray(self.kernels.global_gradient(self.data, theta, latents, weights))
 
     def hessian(self, theta: Array, u: Array) -> Array:
         return np.asarray(self.kernels.hessian(self.data, theta, u))

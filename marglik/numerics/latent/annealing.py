@@ -36,6 +36,11 @@ class Annealing:
     reach = 1.0  # sds within which another mode is the same one
 
     @property
+    def n_particles(self) -> int:
+        """As many as cost no more than a pair."""
+        return 1 if self.layout.quadratic else max(2, self.layout.terms.batch // 2 * 2)
+
+    @property
     def description(self) -> str:
         """For a note on the result."""
         if self.layout.quadratic:
@@ -46,7 +51,7 @@ class Annealing:
     def __call__(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array]:
         """The log of an unbiased estimate of the integral, and a draw that it weights."""
         terms, at = self.layout.terms, self._shifted(at)
-        n = 1 if self.layout.quadratic else max(2, terms.batch)
+        n = self.n_particles
 
         def draw() -> Array:  # in opposite pairs, in which the odd part of the error cancels
             half = rng.standard_normal((-(-n // 2), len(at.center)))

@@ -17,6 +17,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from marglik.compat import Array
 
+SPARSE = 0.1  # share of a matrix's entries, above which its dense product is the quicker
+
 
 class Factor(NamedTuple):
     """A square root L of the precision L Lᵀ. Both maps act on the rows of a matrix.
@@ -36,7 +38,7 @@ class Factor(NamedTuple):
 
 def dense(matrix: Array) -> Factor:
     """From the lower triangle. Like the others, it raises LinAlgError if that is not definite."""
-    root = linalg.cholesky(matrix, lower=True, check_finite=False)
+    root = np.asfortranarray(linalg.cholesky(matrix, lower=True, check_finite=False))
     return Factor(
         np.log(root.diagonal()).sum(),
         lambda x: lapack.dtrtrs(root, x.T, lower=True)[0].T,
@@ -62,7 +64,7 @@ def banded(band: Array) -> Factor:
 def bordered(band: Array, edge: sparse.csr_array, corner: Array) -> Factor:
     """Of the matrix ``[[band, edgeᵀ], [edge, corner]]``."""
     first, n = banded(band), band.shape[1]
-    if len(band) == 1:
+    if len(band) == 1 and edge.nnz < SPARSE * n * len(corner):
         below = edge.multiply(1 / np.sqrt(band)).tocsr()
         second = dense(corner - (below @ below.T).toarray())
     else:
@@ -115,19 +117,17 @@ class Ordering:
     flops: float
 
     @classmethod
-    def of(cls, rows: Array, columns: Array, variables: Sequence[slice]) -> Ordering:
-        """The cheapest of those whose border is some of the variables with most neighbours."""
-        n = variables[-1].stop
+    def of(cls, rows: Array, columns: Array, borders: Sequence[Array]) -> Ordering:
+        """The cheapest of those whose border is one of some masks."""
+        n, found = len(borders[0]), []
         graph = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (n, n))
         graph = (graph + graph.T).tocsr()
-        degrees, in_band, found = np.diff(graph.indptr), np.ones(n, dtype=bool), []
-        for span in sorted(variables, key=lambda span: -degrees[span].mean()):
-            band = np.flatnonzero(in_band)
+        for border in borders:
+            band = np.flatnonzero(~border)
             # As written, a lattice is often a narrower band than Cuthill and McKee make it.
             for inner in (band, band[reverse_cuthill_mckee(graph[band][:, band], True)]):
-                order = np.concatenate([inner, np.flatnonzero(~in_band)])
+                order = np.concatenate([inner, np.flatnonzero(border)])
                 found.append(cls._along(order, len(band), rows, columns))
-            in_band[span] = False
         return min(found, key=lambda ordering: ordering.flops)
 
     @classmethod

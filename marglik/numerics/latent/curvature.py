@@ -61,7 +61,7 @@ class Sparse:
         terms: Terms,
         matrix: sparse.csr_array,
         colours: Array,
-        variables: Sequence[slice],
+        borders: Sequence[Array],
         wide: Array,
         directions: Array,
     ) -> None:
@@ -92,7 +92,7 @@ class Sparse:
             for pair, key in keys.items()
         }
         self._diagonal = np.searchsorted(entries, diagonal)
-        self._ordering = Ordering.of(*np.divmod(entries, n), variables)
+        self._ordering = Ordering.of(*np.divmod(entries, n), borders)
         self.n_passes, self.flops = len(keys) + len(wide), self._ordering.flops
 
     def __call__(self, theta: Array, u: Array) -> Expansion:

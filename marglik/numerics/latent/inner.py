@@ -23,6 +23,7 @@ Rule: TypeAlias = Quadrature | Annealing
 N_REPLICATES = 16  # which fix an sd to a fifth
 # The sd of a log estimate at which more work on it gains less than more values of θ would.
 QUADRATURE_SD, ANNEALING_SD = 0.15, 0.5
+BORDER_SD = 1.0  # from drawing the smaller factors, past which it is better to anneal them
 NODES, STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128), (0, 4, 8, 16, 32, 64, 128, 256, 512)
 ANGLES = (0.9, 0.6, 0.3, 0.15)
 LARGEST_SD = 1.5  # past which the mean of a few hundred estimates has no error bar to trust
@@ -40,15 +41,12 @@ def choose(layout: Layout, at: Conditional, rng: np.random.Generator, budget: Bu
     if layout.quadratic and _is_gaussian(layout, at, rng):
         return Annealing(layout)
     layout = replace(layout, quadratic=False)
-    if layout.has_groups:
-        finest = Quadrature.finest(layout)
-        exact, distances, shares = finest.beyond(at, rng)
-        for rule in (*(Quadrature(layout, n) for n in NODES if n < finest.n_nodes), finest):
-            if shares[distances > rule.reach].sum() < TOLERATED / 5:
-                errors = _replicates(rule, at, rng) - exact
-                if np.sqrt(np.mean(errors**2)) < QUADRATURE_SD or budget.expired:
-                    break
-        if not rule.n_coupled(at, rng):
+    if layout.groups:
+        rule = _quadrature(
+            Quadrature(layout, layout.groups, NODES[2]).centred(at, rng), at, rng, budget
+        )
+        precise = not rule.groups.border.any() or np.std(_replicates(rule, at, rng)) < BORDER_SD
+        if precise and not rule.n_coupled(at, rng):
             return rule
     return _annealing(Annealing(layout).centred(at, rng), at, rng, budget)
 
@@ -70,7 +68,7 @@ def checks(
         (first, se_first), (second, se_second) = log_mean(estimates), log_mean(longer)
         errors = 1.5 * se_first, 1.5 * se_second  # for Student's t, as the replicates are few
         return [*found, agreement("gap to longer annealing", abs(first - second), errors, ADVICE)]
-    finest = (Quadrature.finest(rule.layout).beyond(at, rng) for at in ats)
+    finest = (rule.finest.masses(at, rng) for at in ats)
     missed = np.mean([shares[distances > rule.reach].sum() for _, distances, shares in finest])
     coupled = rule.n_coupled(ats[-1], rng)
     return [
@@ -81,7 +79,8 @@ def checks(
 
 
 def _replicates(rule: Rule, at: Conditional, rng: np.random.Generator) -> Array:
-    return np.array([rule(at, rng)[0] for _ in range(N_REPLICATES)])
+    many = isinstance(rule, Annealing) and rule.n_particles >= N_REPLICATES
+    return np.array([rule(at, rng)[0] for _ in range(N_REPLICATES // (1 + many))])
 
 
 def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> bool:
@@ -89,6 +88,20 @@ def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> b
     z = np.outer([1, WIDE, -WIDE], rng.standard_normal(len(at.center)))
     falls = at.height - layout.terms.values(at.theta, at.at(z)).sum(axis=1)
     return bool(np.allclose(falls, (z**2).sum(axis=1) / 2, rtol=1e-7, atol=1e-3))
+
+
+def _quadrature(
+    rule: Quadrature, at: Conditional, rng: np.random.Generator, budget: Budget
+) -> Quadrature:
+    """With the fewest nodes that reach the mass that the finest rule sees, and agree with it."""
+    finest = rule.finest
+    exact, distances, shares = finest.masses(at, rng)
+    for coarse in (replace(rule, n_nodes=n) for n in NODES if n < finest.n_nodes):
+        if shares[distances > coarse.reach].sum() < TOLERATED / 5:
+            errors = (coarse.given(0.0, at, rng)[0] - exact for _ in range(N_REPLICATES))
+            if all(abs(error) < 2 * QUADRATURE_SD for error in errors) or budget.expired:
+                return coarse
+    return finest
 
 
 def _annealing(
@@ -99,15 +112,16 @@ def _annealing(
     def spread(rule: Annealing) -> float:
         return float(np.nan_to_num(np.std(_replicates(rule, at, rng)), nan=np.inf))
 
-    angles, before = list(ANGLES), np.inf
+    # Among many particles a few would carry the mean, so each of them is held to more.
+    angles, before, goal = list(ANGLES), np.inf, ANNEALING_SD * (2 / rule.n_particles) ** 0.2
     for n_steps in STEPS:
         rule = replace(rule, n_steps=n_steps, angle=angles[0])
         sd = spread(rule)
-        if sd > max(0.8 * before, ANNEALING_SD) and len(angles) > 1:
+        if sd > max(0.8 * before, goal) and len(angles) > 1:
             gentler = replace(rule, angle=angles[1])
             if (other := spread(gentler)) <= sd:
                 rule, sd, angles = gentler, other, angles[1:]
-        if (before := sd) < ANNEALING_SD or budget.expired:
+        if (before := sd) < goal or budget.expired:
             break
     return rule
 
@@ -115,7 +129,8 @@ def _annealing(
 def _n_other_modes(rule: Rule, at: Conditional, rng: np.random.Generator) -> int:
     """The components in which Newton's method, started elsewhere, ends high and out of reach."""
     layout, z = rule.layout, rng.standard_normal(len(at.center))
-    own = layout.totals(layout.terms.values(at.theta, at.center[None])[0])
+    parts = layout.components
+    own = parts.totals(layout.terms.values(at.theta, at.center[None])[0])
     other = np.zeros(len(own), dtype=bool)
     sd = np.abs(at.factor.spread(rng.standard_normal((16, len(z))))).mean(axis=0) * 1.25
     starts = [layout.density.initial_point[layout.is_latent], *at.at(np.outer([WIDE, -WIDE], z))]
@@ -123,6 +138,6 @@ def _n_other_modes(rule: Rule, at: Conditional, rng: np.random.Generator) -> int
         end = conditional(layout, at.theta, start, CONVERGED)
         if isinstance(end, Conditional):
             far = np.abs(end.center - at.center) > rule.reach * sd
-            heights = layout.totals(layout.terms.values(at.theta, end.center[None])[0])
-            other |= (np.bincount(layout.component, far, len(own)) > 0) & (heights > own - LOWER)
+            heights = parts.totals(layout.terms.values(at.theta, end.center[None])[0])
+            other |= (np.bincount(parts.of_coordinate, far, len(own)) > 0) & (heights > own - LOWER)
     return int(other.sum())

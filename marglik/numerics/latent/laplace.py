@@ -49,9 +49,8 @@ def conditional(
 
     An ascent that stops short still gives a Gaussian, which serves as a proposal.
     """
-    u, found = start, None
+    u, found, local = start, None, layout.expand(theta, start)
     for _ in range(MAX_STEPS):
-        local = layout.expand(theta, u)
         height = local.values.sum()
         if not np.isfinite(height + local.gradient.sum()) or not (definite := _definite(local)):
             return found or (-np.inf if height == -np.inf else np.nan)
@@ -61,8 +60,13 @@ def conditional(
         found = Conditional(theta, u, factor, height, local.values[layout.in_prior].sum())
         if gain < (CANCELS if layout.quadratic and not damped else tolerance):
             return found._replace(center=u + step, height=height + gain / 2)
-        u, gained = _line_search(layout, theta, u, step, layout.totals(local.values))
-        if gained < tolerance / 10:  # at a kink, or at the limit of rounding
+        before, moved = layout.components.totals(local.values), u + step
+        local = layout.expand(theta, moved)
+        if _worse(layout.components.totals(local.values), before).any():
+            moved = _line_search(layout, theta, u, step, before)
+            local = layout.expand(theta, moved)
+        u = moved
+        if local.values.sum() - height < tolerance / 10:  # at a kink, or at the limit of rounding
             break
     return found or np.nan
 
@@ -78,16 +82,17 @@ def _definite(local: Expansion) -> tuple[Factor, bool] | None:
     return None
 
 
-def _line_search(
-    layout: Layout, theta: Array, u: Array, step: Array, before: Array
-) -> tuple[Array, float]:
-    """Shorten the step in each component that it lowers; return the new point and the gain."""
-    lengths, floor = np.ones(len(before)), before - 1e-13 * np.abs(before)
+def _worse(after: Array, before: Array) -> Array:
+    return ~(after >= before - 1e-12 * (1 + np.abs(before)))
+
+
+def _line_search(layout: Layout, theta: Array, u: Array, step: Array, before: Array) -> Array:
+    """Shorten the step in each component that it lowers."""
+    lengths = np.ones(len(before))
     for _ in range(MAX_CUTS):
-        moved = u + lengths[layout.component] * step
-        after = layout.totals(layout.terms.values(theta, moved[None])[0])
-        worse = ~(after >= floor)
-        if not worse[:-1].any():
+        moved = u + lengths[layout.components.of_coordinate] * step
+        worse = _worse(layout.components.totals(layout.terms.values(theta, moved[None])[0]), before)
+        if not worse.any():
             break
         lengths[worse] *= CUT
-    return np.where(worse[layout.component], u, moved), (after - before)[~worse].sum()
+    return np.where(worse[layout.components.of_coordinate], u, moved)

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from marglik.compat import Array
 from marglik.numerics.density import Density
 from marglik.numerics.latent.curvature import Dense, Sparse
+from marglik.numerics.latent.partition import Partition
 from marglik.numerics.latent.sparsity import Incidence, incidence
 from marglik.numerics.structure import Block, Structure
 from marglik.numerics.terms import Terms
 
-SMALLEST_VARIABLE = 8  # entries; a smaller one costs less as a global parameter
+FEW_LEVELS, MANY_LEVELS = 3, 8  # entries from which a variable may be latent; and a positive one
 FEWEST_LATENT = 20  # with fewer, sampling all parameters together does as well
 MAX_GLOBAL = 80  # their Hessian takes the square of this many inner integrals
 MAX_GROUP = 3  # coordinates; a product rule's nodes grow as this power
@@ -33,9 +33,8 @@ class Layout:
 
     Attributes
     ----------
-    component, term_component
-        The connected component of each latent coordinate, and of each term. Terms with no latent
-        variable have the last number, to themselves.
+    groups
+        Small parts that are independent given the border, which is any smaller crossed factors.
     quadratic
         Whether the latents look Gaussian given the global parameters.
     """
@@ -44,9 +43,10 @@ class Layout:
     latent: tuple[Block, ...]
     terms: Terms
     expand: Sparse | Dense
-    component: Array
-    term_component: Array
+    components: Partition
+    groups: Partition | None
     quadratic: bool
+    patterns: Mapping[Block, Incidence] = field(default_factory=dict)
 
     @cached_property
     def is_latent(self) -> Array:
@@ -54,94 +54,124 @@ class Layout:
         return self.density.structure.mask(lambda block: block in self.latent)
 
     @cached_property
-    def group_size(self) -> int:
-        """The most coordinates in one component."""
-        return int(np.bincount(self.component).max())
+    def in_prior(self) -> Array:
+        """The terms that make up the prior of the global parameters."""
+        alone = np.flatnonzero(self.components.of_term == self.components.n_parts)
+        return alone[alone >= self.terms.n_likelihood]
+
+    @property
+    def n_terms(self) -> int:
+        """The number of terms."""
+        return len(self.components.of_term)
 
     @property
     def has_groups(self) -> bool:
-        """Whether every component is small enough for quadrature."""
-        return self.group_size <= MAX_GROUP
+        """Whether the largest variables form small groups, given the others."""
+        return bool(_grouped(self.patterns))
 
-    @cached_property
-    def in_prior(self) -> Array:
-        """The terms that make up the prior of the global parameters."""
-        alone = np.flatnonzero(self.term_component > self.component.max())
-        return alone[alone >= self.terms.n_likelihood]
-
-    def totals(self, values: Array) -> Array:
-        """Sums of terms shaped (..., term), by component."""
-        return (self._members @ values.T).T
-
-    @cached_property
-    def _members(self) -> sparse.csr_array:
-        n = len(self.term_component)
-        where = self.term_component, np.arange(n)
-        return sparse.csr_array((np.ones(n), where), (self.component.max() + 2, n))
+    def of_groups(self) -> Layout | None:
+        """The layout in which the groups alone are latent, if there are any."""
+        grouped = _grouped(self.patterns)
+        return (
+            _sparse(self.density, grouped, self.density.initial_point, False) if grouped else None
+        )
 
 
 def candidates(structure: Structure) -> tuple[Block, ...]:
     """The variables that may be latent; none if the others would be too many, or discrete."""
-    large = tuple(block for block in structure.blocks if block.size >= SMALLEST_VARIABLE)
-    return large if _will_do(structure, large) and not structure.discrete.any() else ()
+    found = tuple(
+        b for b in structure.blocks if b.size >= (MANY_LEVELS if b.transformed else FEW_LEVELS)
+    )
+    return found if _will_do(structure, _large(found)) and not structure.discrete.any() else ()
 
 
 @np.errstate(all="ignore")
 def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
-    """Sparse if it can be, with variables that all terms share, such as slopes, as global.
+    """As many sparse variables as are jointly Gaussian, or else as have concave terms.
 
-    Unless the latents are Gaussian, smaller variables are made global too where that leaves
-    independent groups, as the items of a test do with the persons.
+    Where variables multiply, as an item's discrimination does a person's ability, their joint mode
+    says little. Then only those that form groups are latent. Failing all that, it is dense.
     """
-    structure, large = density.structure, candidates(density.structure)
-    if not large or (terms := density.split(large)) is None:
+    structure, blocks = density.structure, candidates(density.structure)
+    if not blocks or (terms := density.split(blocks)) is None:
         return None
-    is_latent = structure.mask(lambda block: block in large)
+    is_latent = structure.mask(lambda block: block in blocks)
     point = _generic_point(density, terms, is_latent, rng)
-    theta, u, spans = point[~is_latent], point[is_latent], _spans(large)
+    theta, u, spans = point[~is_latent], point[is_latent], _spans(blocks)
 
-    def along(span: slice, direction: Array) -> Array:
+    def slopes(block: Block, direction: Array) -> Array:
         seed = np.zeros(len(u))
-        seed[span] = direction
-        return seed
+        seed[spans[block]] = direction
+        return terms.derivatives(theta, u, seed, seed)[1]
 
-    def slopes(span: slice, direction: Array) -> Array:
-        return terms.derivatives(theta, u, *[along(span, direction)] * 2)[1]
+    def bends(chosen: Collection[Block], distance: float = 0.0) -> Array:
+        seed = direction * structure.mask(lambda block: block in chosen)[is_latent]
+        return terms.derivatives(theta, u + distance * seed, seed, seed)[2]
 
-    found = {
-        block: pattern
-        for block, span in zip(large, spans, strict=True)
-        if (pattern := incidence(partial(slopes, span), block.size, rng))
-    }
-    seed = along(slice(None), 0.0)
-    for block, span in zip(large, spans, strict=True):
-        seed[span] = rng.standard_normal(block.size) * (block in found or not found)
-    near, far = (terms.derivatives(theta, x, seed, seed)[2] for x in (u, u + FAR * seed))
-    quadratic = bool(np.allclose(near, far, rtol=1e-6, atol=1e-9 * np.abs(near).mean()))
+    def is_quadratic(chosen: Collection[Block]) -> bool:
+        near = bends(chosen)
+        return np.allclose(near, bends(chosen, FAR), rtol=1e-6, atol=1e-9 * np.abs(near).mean())
 
-    by_size = sorted(found, key=lambda block: -block.size)
-    choices = [{b: found[b] for b in found if b in by_size[:n]} for n in range(len(found), 0, -1)]
-    choices = [choice for choice in choices if _will_do(structure, choice)]
-    grouped = [c for c in choices if np.bincount(_components(c)[0]).max() <= MAX_GROUP]
-    for choice in ([] if quadratic else grouped[:1]) + choices[:1]:
-        if layout := _sparse(density, choice, point, quadratic, rng):
+    found, direction = {}, rng.standard_normal(len(u))
+    for block in blocks:  # one whose entries all meet in some term, as slopes do, is global
+        pattern = incidence(partial(slopes, block), block.size, rng)
+        if pattern and pattern.colours.max() + 1 < block.size:
+            found[block] = pattern
+    choices = [choice for choice in _prefixes(found) if _will_do(structure, choice)]
+    quadratic = [choice for choice in choices if is_quadratic(choice)]
+    concave = [c for c in choices if (bend := bends(c)).max() <= 1e-9 * np.abs(bend).mean()]
+    grouped = [choice for choice in [_grouped(found)] if choice in choices]
+    for choice in (*quadratic[:1], *concave[:1], *grouped, *choices[:1]):
+        if layout := _sparse(density, choice, point, any(choice is other for other in quadratic)):
             return layout
-    if len(u) > MAX_DENSE:
+
+    latent = _large(blocks)
+    size = sum(block.size for block in latent)
+    if size > MAX_DENSE or (dense := density.split(latent)) is None:
         return None
-    # Every term is taken to have a latent variable in it, unless it has no slope at all.
-    alone = slopes(slice(None), rng.standard_normal(len(u))) == 0
-    quadratic &= len(found) in (0, len(large))
-    expand, component = Dense(terms, len(u), len(alone)), np.zeros(len(u), dtype=int)
-    return Layout(density, large, terms, expand, component, alone.astype(int), quadratic)
+    alone = np.all([slopes(block, direction[spans[block]]) == 0 for block in latent], axis=0)
+    whole = Partition(np.zeros(size, dtype=int), alone.astype(int), 1)
+    expand = Dense(dense, size, len(alone))
+    return Layout(density, latent, dense, expand, whole, None, is_quadratic(latent))
 
 
-def _will_do(structure: Structure, latent: Sequence[Block] | Mapping[Block, Incidence]) -> bool:
+def _large(blocks: Collection[Block]) -> tuple[Block, ...]:
+    return tuple(block for block in blocks if block.size >= MANY_LEVELS)
+
+
+def _will_do(structure: Structure, latent: Collection[Block]) -> bool:
     size = sum(block.size for block in latent)
     return size >= FEWEST_LATENT and structure.dim - size <= MAX_GLOBAL
 
 
-def _spans(blocks: Sequence[Block]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate((b.size for b in blocks), initial=0))]
+def _spans(blocks: Collection[Block]) -> dict[Block, slice]:
+    ends = pairwise(accumulate((block.size for block in blocks), initial=0))
+    return {block: slice(*pair) for block, pair in zip(blocks, ends, strict=True)}
+
+
+def _prefixes(found: Mapping[Block, Incidence]) -> list[dict[Block, Incidence]]:
+    """All the variables, then all but the smallest, and so on."""
+    by_size = sorted(found, key=lambda block: -block.size)
+    return [{b: found[b] for b in found if b in by_size[:n]} for n in range(len(found), 0, -1)]
+
+
+def _grouped(found: Mapping[Block, Incidence]) -> dict[Block, Incidence]:
+    """As many of the largest variables as form small groups."""
+    small = (c for c in _prefixes(found) if _partition(c, c).largest <= MAX_GROUP)
+    return next(small, {})
+
+
+def _stacked(found: Mapping[Block, Incidence]) -> tuple[sparse.csr_array, Array]:
+    """The incidence of several variables, and their wide terms."""
+    matrix = sparse.hstack([pattern.matrix for pattern in found.values()], format="csr")
+    wide = np.unique(np.concatenate([pattern.wide for pattern in found.values()]))
+    return matrix.multiply(~np.isin(np.arange(matrix.shape[0]), wide)[:, None]).tocsr(), wide
+
+
+def _partition(found: Mapping[Block, Incidence], inner: Collection[Block]) -> Partition:
+    matrix, wide = _stacked(found)
+    border = np.repeat([block not in inner for block in found], [block.size for block in found])
+    return Partition.connected(matrix, border, wide)
 
 
 def _generic_point(
@@ -149,54 +179,52 @@ def _generic_point(
 ) -> Array:
     """Off the initial point, where products vanish, but not so far that terms saturate."""
     start, offsets = density.initial_point, rng.standard_normal(density.dim)
-    first = terms.values(start[~is_latent], start[None, is_latent])
+
+    def values(point: Array) -> Array:
+        return terms.derivatives(point[~is_latent], *[point[is_latent]] * 3)[0]
+
+    first = values(start)
     for width in 10.0 ** -np.arange(1, 9):
         point = start + width * offsets
-        values = terms.values(point[~is_latent], point[None, is_latent])
-        if np.mean(np.abs(values - first) < 1 + np.abs(first)) > 0.99:
+        if np.mean(np.abs(values(point) - first) < 1 + np.abs(first)) > 0.99:
             break
     return point
 
 
-def _components(found: Mapping[Block, Incidence]) -> tuple[Array, Array]:
-    """Of the coordinates and of the terms. Wide terms join everything."""
-    matrix = sparse.hstack([pattern.matrix for pattern in found.values()], format="csr")
-    wide = np.concatenate([pattern.wide for pattern in found.values()])
-    component = connected_components(matrix.T @ matrix, directed=False)[1] * (not len(wide))
-    term_component, (term, coordinate) = (
-        np.full(matrix.shape[0], component.max() + 1),
-        matrix.nonzero(),
-    )
-    term_component[term], term_component[wide] = component[coordinate], 0
-    return component, term_component
-
-
 def _sparse(
-    density: Density,
-    found: Mapping[Block, Incidence],
-    point: Array,
-    quadratic: bool,
-    rng: np.random.Generator,
+    density: Density, found: Mapping[Block, Incidence], point: Array, quadratic: bool
 ) -> Layout | None:
     """None if it would cost too much, or a wide term varies along more than one direction."""
-    latent, patterns = tuple(found), list(found.values())
+    latent, (matrix, wide) = tuple(found), _stacked(found)
     if (terms := density.split(latent)) is None:
         return None
     is_latent = density.structure.mask(lambda block: block in latent)
     theta, u = point[~is_latent], point[is_latent]
-    matrix = sparse.hstack([pattern.matrix for pattern in patterns], format="csr")
-    wide = np.unique(np.concatenate([pattern.wide for pattern in patterns]))
     directions = np.empty((len(wide), len(u)))
     for i, term in enumerate(wide):
         only = (np.arange(matrix.shape[0]) == term).astype(float)
-        both = terms.gradients(theta, np.array([u, u * rng.uniform(0, 1, len(u))]), only)
+        both = terms.gradients(theta, np.array([u, u * np.linspace(0, 1, len(u))]), only)
         directions[i], other = both / np.linalg.norm(both, axis=1, keepdims=True)
         if not np.isclose(abs(directions[i] @ other), 1, rtol=1e-9):
             return None
-    matrix = matrix.multiply(~np.isin(np.arange(matrix.shape[0]), wide)[:, None]).tocsr()
-    offsets = accumulate((pattern.colours.max() + 1 for pattern in patterns), initial=0)
-    colours = np.concatenate([p.colours + n for p, n in zip(patterns, offsets, strict=False)])
-    expand = Sparse(terms, matrix, colours, _spans(latent), wide, directions)
+    grouped = {} if len(wide) or quadratic else _grouped(found)
+    groups = _partition(found, grouped) if grouped else None
+    offsets = accumulate((pattern.colours.max() + 1 for pattern in found.values()), initial=0)
+    colours = np.concatenate([p.colours + n for p, n in zip(found.values(), offsets, strict=False)])
+    # Quadrature needs the border to come last. Otherwise any that makes a cheap factor will do.
+    borders = [groups.border] if groups else _borders(matrix, list(_spans(latent).values()))
+    expand = Sparse(terms, matrix, colours, borders, wide, directions)
     if expand.flops > MAX_FLOPS or expand.n_passes > MAX_PASSES:
         return None
-    return Layout(density, latent, terms, expand, *_components(found), quadratic)
+    return Layout(
+        density, latent, terms, expand, _partition(found, found), groups, quadratic, found
+    )
+
+
+def _borders(matrix: sparse.csr_array, variables: list[slice]) -> list[Array]:
+    """None, then the variable whose entries are in most terms, and so on."""
+    counts, borders = matrix.sum(axis=0), [np.zeros(matrix.shape[1], dtype=bool)]
+    for span in sorted(variables, key=lambda span: -counts[span].mean())[:-1]:
+        borders.append(borders[-1].copy())
+        borders[-1][span] = True
+    return borders

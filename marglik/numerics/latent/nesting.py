@@ -6,36 +6,59 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.latent.collapsed import Collapsed
+from marglik.numerics.latent.collapsed import Collapsed, Differentiable
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
+from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.latent.search import Outline, outline
-from marglik.numerics.optimize.survey import survey
+
+MANY_GLOBAL = 10  # parameters, from which differences of Laplace's cost more than a gradient
+N_GLOBAL = 400  # values of θ among the approximation's draws, as each needs a factorisation
+NODES = (8, 6, 5)  # an axis, by the size of the groups; enough to place a proposal
 
 
 @dataclass(frozen=True)
 class Nesting:
-    """The density under Laplace's approximation, its outline, and the latents at its mode."""
+    """A smooth approximation of the collapsed density, its outline, and the latents at its mode."""
 
+    layout: Layout
     density: Collapsed
     outline: Outline
     at_mode: Conditional
 
     @classmethod
-    def of(cls, layout: Layout, rng: np.random.Generator, budget: Budget) -> Nesting | None:
-        """None if the latents have no mode to be found."""
+    def of(
+        cls, layout: Layout, rng: np.random.Generator, budget: Budget, by_laplace: bool = False
+    ) -> Nesting | None:
+        """None if there is no mode to be found."""
         density = Collapsed(layout, rng)
+        grouped = layout.of_groups() if density.dim >= MANY_GLOBAL and not by_laplace else None
+        if grouped and grouped.groups and grouped.latent == layout.latent:
+            n_nodes = NODES[grouped.groups.largest - 1]
+            density = Differentiable(Quadrature(grouped, grouped.groups, n_nodes), rng)
         if not isinstance(density.conditional(density.initial_point), Conditional):
             return None
-        found = Outline(())
-        if density.dim:
-            look = survey(density, rng, budget.n_starts or 0, most=64)
-            found = outline(density, look, rng, budget)
+        found = outline(density, rng, budget) if density.dim else Outline(())
+        if found is None:
+            return None
         at = density.conditional(found.modes[0].center if found.modes else density.initial_point)
-        return cls(density, found, at) if isinstance(at, Conditional) else None
+        return cls(layout, density, found, at) if isinstance(at, Conditional) else None
 
     @property
     def log_mass(self) -> float:
         """The nested Laplace approximation of the log evidence, at the heaviest mode."""
         return self.outline.modes[0].log_mass if self.outline.modes else self.at_mode.log_mass
+
+    def draws(self, n: int, rng: np.random.Generator) -> Array:
+        """Points of the whole model, from the Gaussian of θ and that of the latents given it."""
+        z, points = rng.standard_normal((min(n, N_GLOBAL), self.density.dim)), list[Array]()
+        thetas = self.outline.modes[0].affine.to_x(z) if self.outline.modes else z
+        for at, places in zip(
+            map(self.density.conditional, thetas), np.array_split(range(n), len(z)), strict=True
+        ):
+            at = at if isinstance(at, Conditional) else self.at_mode
+            latents = at.at(rng.standard_normal((len(places), len(at.center))))
+            points.extend(self.layout.terms.to_point(at.theta, u) for u in latents)
+        return rng.permutation(points)

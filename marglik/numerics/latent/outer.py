@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -13,15 +15,19 @@ from marglik.numerics.density import affordable, log_joint, or_zero_density
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent.collapsed import Collapsed
 from marglik.numerics.latent.search import Outline, differences
-from marglik.numerics.monte_carlo import effective_size, log_mean, tail_check
+from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resample, tail_check
 from marglik.numerics.optimize.newton import Mode
-from marglik.numerics.proposals.mixture import Mixture
-from marglik.numerics.sampling.importance import GAIN, PARETO_K
+from marglik.numerics.proposals.mixture import Mixture, Proposal
+from marglik.numerics.sampling.importance import NEARLY_EXACT, PARETO_K
 from marglik.results import Check
 
 KEPT_ELEMENTS, FEWEST_KEPT = 2**23, 50  # draws times parameters in the result, which is 64 MB
-N_PILOT, ROUNDS = (100, 1000), 6  # the fewest and most draws in a round of adaptation
-DRAWS = (256, 2000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
+N_PILOT, ROUNDS, EM_STEPS = (
+    100,
+    6,
+    4,
+)  # draws in the first round of adaptation; rounds; steps in each
+DRAWS = (128, 2000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
 CLOSE, MIN_EFFICIENCY = 0.7, 0.1  # effective shares of the draws, with the inner noise in them
 N_ADDED, ADDED_SHARE = 2, 0.2  # components placed at the heaviest draws, in a round
 ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
@@ -37,20 +43,32 @@ class _NoParameters:
         return np.zeros(len(points))
 
 
+class _Pilot(NamedTuple):
+    """Draws of θ from a proposal, with their log joint."""
+
+    proposal: Any
+    points: Array
+    heights: Array
+
+
 def integrate(
     density: Collapsed, found: Outline, rng: np.random.Generator, budget: Budget
 ) -> Integral:
-    """Adapt a proposal and sample from it; once more, if its draws show it to be wanting."""
-    if not density.dim:
-        return _sample(density, _NoParameters(), rng, budget)[0]
-    parts = [*(_recentred(density, mode) for mode in found.modes), *found.tails]
-    shares = 0.9 * softmax([part.log_mass for part in parts]) + 0.1 / len(parts)
-    proposal = Mixture(tuple(part.affine for part in parts), shares, 6.0 + 6 * density.dim)
-    proposal = _adapt(density, proposal, rng, budget.share(0.4))
-    result, points, heights = _sample(density, proposal, rng, budget)
-    if result.reliable or budget.expired:
+    """Adapt a proposal and sample from it; and longer from a better one, if a check fails."""
+    fewest = max(
+        affordable(density, DRAWS[1], DRAWS[0]) // 2, DRAWS[0], 16 * density.dim, budget.n_draws
+    )
+    proposal: Proposal = _NoParameters()
+    if density.dim:
+        parts = [*(_recentred(density, mode) for mode in found.modes), *found.tails]
+        shares = 0.9 * softmax([part.log_mass for part in parts]) + 0.1 / len(parts)
+        first = Mixture(tuple(part.affine for part in parts), shares, 6.0 + 6 * density.dim)
+        proposal = _adapt(density, first, rng, budget.share(0.4))
+    result, pilot = _sample(density, proposal, fewest, rng, budget)
+    if result.reliable or budget.expired or not np.isfinite(result.value):
         return result
-    return _sample(density, _refitted(proposal, points, heights, grow=True), rng, budget)[0]
+    proposal = _refitted([pilot], rng, grow=True) if density.dim else proposal
+    return _sample(density, proposal, 4 * fewest, rng, budget)[0]
 
 
 def _recentred(density: Collapsed, mode: Mode) -> Mode:
@@ -68,34 +86,46 @@ def _recentred(density: Collapsed, mode: Mode) -> Mode:
 def _adapt(
     density: Collapsed, proposal: Mixture, rng: np.random.Generator, budget: Budget
 ) -> Mixture:
-    n = max(affordable(density, N_PILOT[1], N_PILOT[0]) // 2, N_PILOT[0], 12 * density.dim)
-    best, efficiency = proposal, 0.0
+    """In ever larger rounds, while the draws that they may save outnumber those that they cost."""
+    n, pilots, best = max(N_PILOT, 8 * density.dim), list[_Pilot](), (0.0, proposal)
     for done in range(ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
         heights = log_joint(density, points := proposal.draw(n, rng))
+        pilots.append(_Pilot(proposal, points, heights))
         share = effective_size(heights - proposal.log_density(points)) / n
-        gaining = share > GAIN * efficiency or done < ROUNDS // 2
-        if share > efficiency:
-            best, efficiency = proposal, share
-        if share > CLOSE or share == 0 or not gaining or budget.expired:
+        # A smaller round misses more of the heavy draws, so a later one wins a near tie.
+        best = max((0.8 * best[0], best[1]), (share, proposal), key=lambda pair: pair[0])
+        saving = (1 / max(share, 1 / n) - 1) / budget.target_se**2 / 2
+        if share == 0 or share > NEARLY_EXACT or (share > CLOSE and saving < 2 * n):
             break
-        proposal = _refitted(proposal, points, heights, grow=done > 0 and share < 0.5)
-    return best
+        if budget.expired or (done and saving < 2 * n):
+            break
+        proposal, n = _refitted(pilots, rng, grow=done > 0 and share < CLOSE), 2 * n
+    return best[1]
 
 
-def _refitted(proposal: Mixture, points: Array, heights: Array, grow: bool) -> Mixture:
-    """To `grow` is to add components where the weights are largest (Raftery and Bao 2010)."""
-    log_weights = heights - proposal.log_density(points)
-    if grow:
+def _refitted(pilots: Sequence[_Pilot], rng: np.random.Generator, grow: bool) -> Mixture:
+    """The last proposal, fitted to all the draws so far (Cornuet and others 2012).
+
+    To `grow` is to add components at draws with large weights (Raftery and Bao 2010).
+    """
+    proposals, points, heights = zip(*pilots, strict=True)
+    proposal, counts = proposals[-1], np.array([len(x) for x in heights])
+    points, heights = np.concatenate(points), np.concatenate(heights)
+    chances = np.array([q.log_density(points) for q in proposals]) + np.log(counts)[:, None]
+    log_weights = heights - log_sum(chances)
+    if grow and effective_size(log_weights) > len(proposal.components) * points.shape[1] ** 2 / 2:
         main = proposal.components[int(np.argmax(proposal.weights))]
-        added = [main.moved(point) for point in points[np.argsort(-log_weights)[:N_ADDED]]]
-        proposal = proposal.joined(added, ADDED_SHARE)
-    return proposal.adapted(points, heights, log_weights)
+        heavy = resample(log_weights + heights - proposal.log_density(points), N_ADDED, rng)
+        proposal = proposal.joined([main.moved(point) for point in points[heavy]], ADDED_SHARE)
+    for _ in range(EM_STEPS if len(proposal.components) > 1 else 1):
+        proposal = proposal.adapted(points, heights, log_weights)
+    return proposal
 
 
 def _sample(
-    density: Collapsed, proposal: Mixture | _NoParameters, rng: np.random.Generator, budget: Budget
-) -> tuple[Integral, Array, Array]:
+    density: Collapsed, proposal: Proposal, fewest: int, rng: np.random.Generator, budget: Budget
+) -> tuple[Integral, _Pilot]:
     """The result, with draws of the whole model; and every θ that was drawn, with its height.
 
     Each place in the result is taken by a new draw with the chance that its weight gives it.
@@ -103,8 +133,7 @@ def _sample(
     whole, points, heights, logs = density.layout.density, [], [], []
     kept = np.empty(int(np.clip(KEPT_ELEMENTS // whole.dim, FEWEST_KEPT, N_DRAWS)), dtype=int)
     pool: dict[int, tuple[Array, Array]] = {}
-    total, fewest = -np.inf, max(affordable(density, DRAWS[1], DRAWS[0]), 16 * density.dim)
-    size = affordable(density, 256, 16)
+    total, size = -np.inf, affordable(density, 256, 16)
     for n in budget.batches(
         "Sampling", lambda: log_mean(np.array(logs))[1], fewest, DRAWS[2], size
     ):
@@ -130,9 +159,9 @@ def _sample(
     checks = (
         tail_check(log_weights, ADVICE, PARETO_K),
         Check.at_least("effective share of draws", n_effective / len(logs), MIN_EFFICIENCY, ADVICE),
-        Check.at_least("draws", len(logs), DRAWS[0], "Time ran out; raise max_seconds."),
+        Check.at_least("draws", len(logs), DRAWS[0] // 2, "Time ran out; raise max_seconds."),
         Check.at_most("inner integrals that failed", n_failed, 0, advice),
     )
     draws, worth = np.array([made[i] for i in kept]), 1 / (1 / len(kept) + 1 / max(n_effective, 1))
     result = Integral(*log_mean(log_weights), draws, worth, checks)
-    return result, thetas, or_zero_density(np.array(heights))
+    return result, _Pilot(proposal, thetas, or_zero_density(np.array(heights)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, islice, product
 
@@ -12,17 +12,19 @@ from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Tempered, affordable, log_joint
 from marglik.numerics.integral import TOLERATED
-from marglik.numerics.optimize.lbfgs import ascend
+from marglik.numerics.optimize.lbfgs import ascend, with_slopes
 from marglik.numerics.optimize.multistart import MAX_MODES, NEGLIGIBLE
 from marglik.numerics.optimize.newton import Mode
-from marglik.numerics.optimize.survey import EXTREME, Survey
+from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.proposals.affine import Affine
 from marglik.results import Check
 
 PRECISION = 1e-3  # nats still promised at which an ascent stops
 STEP = 0.1  # of second differences, in sds; shorter ones would see the inner mode's error
 ROUNDS, STEPS = 8, 15  # of rescaling the axes, and of L-BFGS between, plus one a dimension
-FEWEST_STARTS, MOST_STARTS = 2, 16
+N_DRAWS, FEWEST_STARTS, MOST_STARTS = 32, 2, 16
+PULLS = (1, 1, 0.3, 0.01)  # of the way to a draw, as a vague prior's are slow to climb from
+NEAR = 2.0  # sds from a known mode, where an ascent can stop
 MAX_REFLECTIONS, RIVAL = 128, 30.0  # and the nats within which one is climbed from
 FIRST_REACH, FURTHEST = 4.0, 12.0  # sds; and on a log scale, beyond which rounding sets in
 ADVICE = "The global parameters have many modes or a ridge; constrain their signs or their order."
@@ -37,44 +39,50 @@ class Outline:
     checks: tuple[Check, ...] = ()
 
 
-def outline(density: Density, look: Survey, rng: np.random.Generator, budget: Budget) -> Outline:
-    """Climb from the prior's draws, from where the data alone point, and from mirror images."""
+def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outline | None:
+    """Climb from the prior's draws, from where the data alone point, and from mirror images.
+
+    None if the highest summit is no smooth maximum. Ascents down a funnel's neck are given up.
+    """
     budget.report("Searching for modes", 0)
-    starts = look.starts(rng)
-    spread = Affine.around(starts)
-    first = _summit(density, _climb(density, spread.moved(starts[0]), spread, [], budget), budget)
-    modes, hits = [first], [1]
+    draws = density.draw_prior(max(N_DRAWS, budget.n_starts or 0), rng).points
+    starts, spread = _starts(density, draws, rng)
+    modes: list[Mode] = []
+
+    def is_known(points: Array) -> Array:
+        near = (np.sum(mode.affine.to_z(points) ** 2, axis=1) < NEAR**2 for mode in modes)
+        return np.any([np.abs(_log_changes(density, points)).max(axis=1) > EXTREME, *near], axis=0)
 
     def climb(start: Array) -> None:
-        end = _climb(density, spread.moved(start), spread, modes, budget)
-        known = [_is_near(mode, end.center[None])[0] for mode in modes]
-        if any(known):
-            hits[known.index(True)] += 1
-        elif log_joint(density, end.center[None])[0] > max(m.log_density for m in modes) - RIVAL:
+        if len(modes) > MAX_MODES or (modes and budget.expired):
+            return
+        end, height = _climb(density, spread.moved(start), spread, is_known, budget)
+        floor = max((mode.log_density - RIVAL for mode in modes), default=-np.inf)
+        if height > floor and not is_known(end.center[None])[0]:
             found = _summit(density, end, budget)
-            if not any(_is_near(mode, found.center[None])[0] for mode in modes):
-                modes.append(found)
-                hits.append(1)
+            modes.extend([] if is_known(found.center[None])[0] else [found])
 
-    per_start = 20 * (2 * density.dim + 1)
+    per_start = 20 * (density.dim if density.has_gradient else 2 * density.dim + 1)
     n_starts = affordable(density, MOST_STARTS * per_start, FEWEST_STARTS * per_start) // per_start
-    others = starts[1:][rng.permutation(len(starts) - 1)]
-    for start in others[: (budget.n_starts or n_starts) - 1]:
-        if not budget.expired and len(modes) <= MAX_MODES:
-            climb(start)
-    best = max(modes, key=lambda mode: mode.log_mass)
+    for start in starts[: budget.n_starts or n_starts]:
+        climb(start)
+    if not any(mode.regular for mode in modes):
+        return None
+    best = max((mode for mode in modes if mode.regular), key=lambda mode: mode.log_mass)
     likelihood = Tempered(density, prior_power=0)
     climb(ascend(likelihood, best.center[None], best.affine, STEPS, budget, None, 0.1)[0][0])
-    mirrored = np.array([best.center, *islice(_reflections(density, best.center), MAX_REFLECTIONS)])
-    for start in mirrored[log_joint(density, mirrored) > best.log_density - RIVAL]:
-        if len(modes) <= MAX_MODES and not any(_is_near(mode, start[None])[0] for mode in modes):
-            climb(start)
+    for image in islice(_reflections(density, best.center), MAX_REFLECTIONS):
+        there, halfway = log_joint(density, np.array([image, (image + best.center) / 2]))
+        if there > max(best.log_density - RIVAL, halfway):
+            climb(image)
 
     top = max(mode.log_mass for mode in modes)
     kept = sorted(
         (m for m in modes if m.log_mass > top + np.log(NEGLIGIBLE)), key=lambda m: -m.log_mass
     )
-    tails, plateau = _tails(density, kept[0], look, budget)
+    if not kept[0].regular:
+        return None
+    tails, plateau = _tails(density, kept[0], draws, budget)
     advice = "A vague prior leaves mass where a scale is all but zero; give it a less vague one."
     checks = (
         Check.at_most("modes of the global parameters", len(modes), MAX_MODES, ADVICE),
@@ -87,37 +95,67 @@ def outline(density: Density, look: Survey, rng: np.random.Generator, budget: Bu
 def differences(density: Density, affine: Affine, step: float) -> tuple[float, Array, Array]:
     """The height at the centre, and the slope and the curvature along each of the map's axes."""
     shifts = step * np.concatenate([np.zeros((1, density.dim)), affine.scale.T, -affine.scale.T])
-    (height,), ahead, behind = np.split(
-        log_joint(density, affine.center + shifts), [1, density.dim + 1]
-    )
+    heights = log_joint(density, affine.center + shifts)
+    height, (ahead, behind) = heights[0], heights[1:].reshape(2, -1)
     return height, (ahead - behind) / (2 * step), (2 * height - ahead - behind) / step**2
 
 
-def _is_near(mode: Mode, points: Array) -> Array:
-    return np.sum(mode.affine.to_z(points) ** 2, axis=1) < 4
+def _second_order(density: Density, affine: Affine) -> tuple[float, Array, Array]:
+    """The height, the gradient and minus the Hessian, in whitened coordinates."""
+    axes = STEP * affine.scale.T
+    if density.has_gradient:
+        heights, slopes = with_slopes(
+            density, affine.center + np.vstack([0 * axes[0], axes]), affine
+        )
+        hessian = (slopes[0] - slopes[1:]) / STEP + 0 * heights.sum()  # NaN if any is off an edge
+        return heights[0], slopes[0], (hessian + hessian.T) / 2
+    (height, slope, curvature), (i, j) = (
+        differences(density, affine, STEP),
+        np.triu_indices(len(axes), 1),
+    )
+    both = log_joint(density, affine.center + np.vstack([axes[i] + axes[j], -axes[i] - axes[j]]))
+    along, hessian = (2 * height - both.reshape(2, -1).sum(axis=0)) / STEP**2, np.diag(curvature)
+    hessian[i, j] = hessian[j, i] = (along - curvature[i] - curvature[j]) / 2
+    return height, slope, hessian
+
+
+def _log_changes(density: Density, points: Array) -> Array:
+    """From the initial point, of the coordinates that are logs or logits; 0 for the others."""
+    return (points - density.initial_point) * density.structure.mask(lambda b: b.transformed)
+
+
+def _starts(density: Density, draws: Array, rng: np.random.Generator) -> tuple[Array, Affine]:
+    """The best of the prior's draws, then other high ones. Some are pulled inwards first."""
+    points = np.where(np.isnan(draws), density.initial_point + rng.normal(size=draws.shape), draws)
+    changes = _log_changes(density, points)
+    points = points - changes + np.clip(changes, -FURTHEST / 2, FURTHEST / 2)
+    pulled = density.initial_point + np.resize(PULLS, len(points))[:, None] * (
+        points - density.initial_point
+    )
+    heights = log_joint(density, pulled)
+    order = np.argsort(-heights)[: max(1, np.isfinite(heights).sum() * 3 // 4)]
+    return pulled[[order[0], *rng.permutation(order[1:])]], Affine.around(points)
 
 
 def _climb(
-    density: Density, affine: Affine, spread: Affine, known: list[Mode], budget: Budget
-) -> Affine:
+    density: Density,
+    affine: Affine,
+    spread: Affine,
+    arrived: Callable[[Array], Array],
+    budget: Budget,
+) -> tuple[Affine, float]:
     """L-BFGS, on axes that are scaled afresh as it goes, since the data narrow them manyfold."""
-
-    def arrived(points: Array) -> Array:
-        return np.any([np.zeros(len(points)), *(_is_near(mode, points) for mode in known)], axis=0)
-
-    affine = affine.stretched(0.1)
+    affine, height, n_steps = affine.stretched(0.1), -np.inf, STEPS + density.dim
     for _ in range(ROUNDS):
-        if arrived(affine.center[None])[0] or budget.expired:
+        if arrived(affine.center[None])[0]:
             break
         affine, before = _rescaled(density, affine, spread.sd)
-        n_steps = STEPS + density.dim
-        ends, heights = ascend(
-            density, affine.center[None], affine, n_steps, budget, arrived, PRECISION
-        )
-        affine = affine.moved(ends[0])
-        if not heights[0] > before + 1:
+        start = affine.center[None]
+        (end,), (height,) = ascend(density, start, affine, n_steps, budget, arrived, PRECISION)
+        affine = affine.moved(end)
+        if not height > before + 1:
             break
-    return affine
+    return affine, height
 
 
 def _rescaled(density: Density, affine: Affine, widest: Array) -> tuple[Affine, float]:
@@ -135,14 +173,8 @@ def _rescaled(density: Density, affine: Affine, widest: Array) -> tuple[Affine, 
 
 def _summit(density: Density, affine: Affine, budget: Budget) -> Mode:
     """Newton's method on second differences, until the map whitens the Hessian roughly."""
-    i, j = np.triu_indices(density.dim, 1)
     for _ in range(ROUNDS):
-        height, slope, curvature = differences(density, affine, STEP)
-        shifts = STEP * (affine.scale.T[i] + affine.scale.T[j])
-        both = log_joint(density, affine.center + np.concatenate([shifts, -shifts])).reshape(2, -1)
-        hessian = np.diag(curvature)
-        along = (2 * height - both.sum(axis=0)) / STEP**2
-        hessian[i, j] = hessian[j, i] = (along - curvature[i] - curvature[j]) / 2
+        height, slope, hessian = _second_order(density, affine)
         if not np.isfinite(hessian).all():
             affine = affine.stretched(0.1)  # the differences reached over an edge
             continue
@@ -172,7 +204,7 @@ def _reflections(density: Density, point: Array) -> Iterator[Array]:
     yield swapped
 
 
-def _tails(density: Density, mode: Mode, look: Survey, budget: Budget) -> tuple[list[Mode], float]:
+def _tails(density: Density, mode: Mode, draws: Array, budget: Budget) -> tuple[list[Mode], float]:
     """Follow each scale's profile outwards while it holds mass; and the share left past the end.
 
     As a spread goes to zero the likelihood levels off, and only the prior makes the density fall.
@@ -182,7 +214,7 @@ def _tails(density: Density, mode: Mode, look: Survey, budget: Budget) -> tuple[
     for j, sign in product(scales, (-1, 1)):
         sd, axis = affine.sd[j], affine.scale[j] / affine.sd[j]
         held = Affine(affine.center, affine.scale - np.outer(affine.scale @ axis, axis))
-        extent = np.max(sign * (look.points[:, j] - mode.center[j]))
+        extent = np.nan_to_num(sign * (draws[:, j] - mode.center[j])).max()
         point, distance = affine.to_x(sign * FIRST_REACH * axis), FIRST_REACH * sd
         while True:
             fall = mode.log_density - log_joint(density, point[None])[0]
@@ -193,7 +225,8 @@ def _tails(density: Density, mode: Mode, look: Survey, budget: Budget) -> tuple[
             if not level * max(distance, extent) > NEGLIGIBLE:
                 break
             long = held.scale + np.outer(np.eye(density.dim)[j] * distance / 3, axis)
-            tails.append(Mode(Affine(point, long), height, regular=False))
+            if level * distance > TOLERATED / 5:
+                tails.append(Mode(Affine(point, long), height, regular=False))
             if distance >= FURTHEST:
                 plateau += level * extent * (extent > EXTREME)
                 break

@@ -68,14 +68,21 @@ class ModeSearch:
         return Check.at_most("unexplained starts", self.doubt, DOUBT, advice)
 
 
-def refuse_large(dim: int) -> None:
-    """Refuse a model too large for dense dim-by-dim matrices."""
-    if dim > MAX_DIM:
-        raise EvidenceError(
-            f"The model has {dim:,} parameters, and this method takes at most "
-            f"{MAX_DIM:,}; use method='advi' or 'sgld' for a lower bound, or 'kfold' with "
-            "fit='advi' for a predictive score."
+def refuse_large(dim: int, unstructured: bool = False) -> None:
+    """Refuse a model too large for dense matrices; `unstructured` if it was searched for less."""
+    if dim <= MAX_DIM:
+        return
+    cause = f"this method takes at most {MAX_DIM:,}; use method='auto' if it has latent variables,"
+    if unstructured:
+        cause = (
+            f"at most {MAX_DIM:,} can be sampled together. No independent groups, crossed factors, "
+            "chain or field were found that leave a few continuous parameters with a smooth "
+            "maximum. Sum out any discrete variables, and index effects by their groups; or use"
         )
+    raise EvidenceError(
+        f"The model has {dim:,} parameters, and {cause} method='advi' or 'sgld' for a lower "
+        "bound, or 'kfold' with fit='advi' for a predictive score."
+    )
 
 
 def n_starts(density: Density, budget: Budget) -> int:

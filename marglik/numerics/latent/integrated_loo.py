@@ -1,0 +1,73 @@
+"""Leaving out a row with its group's effects integrated out (Vehtari and others 2016).
+
+Where a group has few rows, each moves its effects too far for posterior draws to be reweighted.
+Given the other parameters, though, the row's predictive density is a ratio of two small integrals.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.density import Wrapper
+from marglik.numerics.latent.collapsed import Collapsed
+from marglik.numerics.latent.laplace import Conditional
+from marglik.numerics.latent.layout import Layout
+from marglik.numerics.latent.quadrature import Quadrature
+from marglik.results import Check
+
+NODES = (8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450, 700, 1000)  # an axis, tried in turn
+MAX_WORK = 2**26  # nodes times terms, for one draw
+GAP = 0.1  # nats in the sum of the scores, between two rules; its sampling error is far larger
+ELEMENTS, DRAWS = 2**24, (50, 1000)  # draws times rows, which is 128 MB; the fewest and the most
+WORK = 2**31  # draws times nodes times terms, which takes about half a minute
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated(Wrapper):
+    """With the pointwise log likelihood looked up: a point is the number of a row of `table`."""
+
+    table: Array
+
+    def pointwise(self, points: Array) -> Array:
+        return self.table[points[:, 0]]
+
+
+def integrated(
+    layout: Layout, draws: Array, rng: np.random.Generator
+) -> tuple[Tabulated, Array, Check] | None:
+    """A density whose rows have the groups integrated out, points for it, and a check of its nodes.
+
+    None if the model has no groups.
+    """
+    if not (grouped := layout.of_groups()) or not grouped.groups:
+        return None
+    density, n_rows = Collapsed(grouped, rng), layout.density.n_observations
+    thetas, rule = draws[:, ~grouped.is_latent], Quadrature(grouped, grouped.groups, NODES[0])
+    if not isinstance(first := density.conditional(thetas[0]), Conditional):
+        return None
+
+    def work(n_nodes: int) -> int:
+        return n_nodes**rule.groups.largest * grouped.n_terms
+
+    before, gap = rule.leave_one_out(first, n_rows, rng), np.inf
+    for n_nodes in (n for n in NODES[1:] if n <= NODES[2] or work(n) <= MAX_WORK):
+        rule = replace(rule, n_nodes=n_nodes)
+        changes = (scores := rule.leave_one_out(first, n_rows, rng)) - before
+        before, gap = scores, max(abs(changes.sum()), np.linalg.norm(changes))
+        if gap < GAP:
+            break
+    if rule.n_coupled(first, rng):
+        return None
+
+    n = int(np.clip(min(ELEMENTS // n_rows, WORK // work(rule.n_nodes)), *DRAWS))
+    distinct, which = np.unique(thetas[:n], axis=0, return_inverse=True)
+    table = np.full((len(distinct), n_rows), np.nan)
+    for i, at in enumerate(map(density.conditional, distinct)):
+        if isinstance(at, Conditional):
+            table[i] = rule.leave_one_out(at, n_rows, rng)
+    advice = "Without one of its rows a group's posterior is far wider; use method='kfold'."
+    check = Check.at_most("change of the scores with the nodes", gap, 5 * GAP, advice)
+    return Tabulated(layout.density, table), which.reshape(-1, 1), check

@@ -63,7 +63,7 @@ class ModelDensity:
         self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
     ) -> Terms | None:
         kernels = self.compiled.split(latent)
-        return kernels and kernels.bound(rows, log_mass)
+        return kernels.bound(rows, log_mass) if kernels else None
 
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()

@@ -10,12 +10,11 @@ from marglik.compat import Array
 class Terms(Protocol):
     """Terms that add up to the log joint, as functions of global θ and latent u.
 
-    The observations come first, then the rest of the likelihood, then the prior. Derivatives are
-    with respect to u, unless said otherwise.
-    `latents` is shaped (draw, u), and `batch` of them cost no more than one.
+    The observations come first, and the mask `in_prior` has those of θ's own prior. Derivatives
+    are with respect to u. `latents` is shaped (draw, u), and `batch` draws cost no more than one.
     """
 
-    n_likelihood: int
+    in_prior: Array
     batch: int
 
     def values(self, theta: Array, latents: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.jax_ops import Versions
-from marglik.frontend.backends.recurrences import Recurrence, find_recurrences
+from marglik.frontend.backends.recurrences import find_recurrences
 from marglik.frontend.graph.terms import Graph
 from marglik.numerics.structure import Block
 
@@ -30,33 +30,36 @@ class Kernels:
     """The jitted functions. Each takes the data, θ and u first, and is compiled when first used."""
 
     def __init__(self, graph: Graph, latent: Sequence[Block], versions: Versions) -> None:
-        self._graphs = [JaxGraph([graph.point], graph.summands, versions=versions)]
-        recurrences: list[Recurrence] = find_recurrences(graph, latent)
+        # Each variable is an input of its own, so what depends on θ alone is computed once.
+        self._graphs = [JaxGraph(*graph.summands, versions=versions)]
+        recurrences = find_recurrences(graph, latent)
         self._graphs += [recurrence.graph for recurrence in recurrences]
-        origin = np.zeros(graph.dim)
-        sizes = [x.size for x in jax.eval_shape(self._graphs[0].parts, origin, self.arrays()[0])]
-        self.n_likelihood, self.n_terms = sizes[0], sum(sizes) + 1
+        first, *others = (np.zeros(block.size) for block in graph.blocks)
+        shapes = jax.eval_shape(self._graphs[0].parts, first, [*others, *self.arrays()[0]])
+        sizes = [*(shape.size for shape in shapes), 1, 1]  # and the Jacobian, and the prior's mass
+        is_global = [name not in (block.name for block in latent) for name in graph.prior]
+        self.in_prior = np.repeat([False, *is_global, False, True], sizes)
+        self.n_likelihood, self.n_terms = sizes[0], sum(sizes)
         shared = sum(array.size for array in self.arrays()[0]) // (BATCH * self.n_terms)
         self.batch = max(min(BATCH, BATCH_ELEMENTS // self.n_terms), min(shared, LARGE_BATCH), 1)
 
-        def to_point(data: Any, theta: jax.Array, u: jax.Array) -> tuple[jax.Array, Any]:
-            pieces, taken = [jnp.zeros(0)], [0, 0]
+        def by_block(data: Any, theta: jax.Array, u: jax.Array) -> tuple[list[jax.Array], Any]:
+            pieces, taken, log_jacobian = [], [0, 0], jnp.zeros(())
             for block in graph.blocks:
                 side = int(block in latent)
                 pieces.append((theta, u)[side][taken[side] : taken[side] + block.size])
                 taken[side] += block.size
-            point, log_jacobian = jnp.concatenate(pieces), 0.0
             for recurrence, arrays in zip(recurrences, data.arrays[1:], strict=True):
-                point, log_slope = recurrence.innovations(point, arrays)
+                pieces, log_slope = recurrence.innovations(pieces, arrays)
                 log_jacobian += log_slope
-            return point, log_jacobian
+            return pieces, log_jacobian
 
         def terms(data: Any, theta: jax.Array, u: jax.Array) -> jax.Array:
-            point, log_jacobian = to_point(data, theta, u)
-            likelihood, prior = self._graphs[0].parts(point, data.arrays[0])
+            (first, *others), log_jacobian = by_block(data, theta, u)
+            likelihood, *priors = self._graphs[0].parts(first, [*others, *data.arrays[0]])
             if data.kept is not None:
                 likelihood = jnp.where(data.kept, likelihood, 0)
-            return jnp.concatenate([likelihood, prior, jnp.array([log_jacobian - data.log_mass])])
+            return jnp.concatenate([likelihood, *priors, jnp.array([log_jacobian, -data.log_mass])])
 
         def derivatives(data: Any, theta: Any, u: Any, a: Any, b: Any) -> Any:
             def along_a(x: jax.Array) -> Any:
@@ -79,7 +82,7 @@ class Kernels:
             axes = jnp.eye(n_chunks * size, len(u)).reshape(n_chunks, size, -1)
             return jax.lax.map(jax.vmap(column), axes).reshape(-1, len(u))[: len(u)]
 
-        self.to_point = _jit(lambda data, theta, u: to_point(data, theta, u)[0])
+        self.to_point = _jit(lambda data, theta, u: jnp.concatenate(by_block(data, theta, u)[0]))
         self.values = _jit(jax.vmap(terms, (None, None, 0)))
         self.gradients = _jit(jax.vmap(gradient, (None, None, 0, None)))
         self.global_gradient = _jit(global_gradient)
@@ -97,7 +100,7 @@ class Kernels:
             else np.pad(rows, (0, self.n_likelihood - len(rows)), constant_values=True)
         )
         data = jax.device_put(_Data(self.arrays(), kept, log_mass))
-        return JaxTerms(self, data, jnp.ones(self.n_terms), self.n_likelihood, self.batch)
+        return JaxTerms(self, data, jnp.ones(self.n_terms), self.in_prior, self.batch)
 
 
 @jax.tree_util.register_dataclass
@@ -115,7 +118,7 @@ class JaxTerms:
     kernels: Kernels
     data: _Data
     ones: jax.Array
-    n_likelihood: int
+    in_prior: Array
     batch: int
 
     def values(self, theta: Array, latents: Array) -> Array:

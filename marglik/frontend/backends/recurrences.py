@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.extra_ops import CumOp
 
@@ -25,36 +25,39 @@ from marglik.numerics.structure import Block
 MAX_EXTRA = 2  # states without an innovation, or the reverse, at the start of a chain
 
 
+Pieces: TypeAlias = list[Any]  # the coordinates of each block
+
+
 @dataclass(frozen=True, eq=False)
 class Recurrence:
-    """The states that `graph` gives are affine in the `block`, whose `axis` is time."""
+    """The states that `graph` gives are affine in the block at `index`, whose `axis` is time."""
 
     graph: JaxGraph
-    block: Block
+    index: int
+    shape: tuple[int, ...]
     axis: int
     length: int
 
-    def states(self, point: jax.Array, arrays: Any) -> jax.Array:
+    def states(self, pieces: Pieces, arrays: Any) -> jax.Array:
         """The last `length` of them, with time first."""
-        return jnp.moveaxis(self.graph.parts(point, arrays)[0], self.axis, 0)[-self.length :]
+        (states,) = self.graph.parts(pieces[0], [*pieces[1:], *arrays])
+        return jnp.moveaxis(states, self.axis, 0)[-self.length :]
 
-    def last(self, point: jax.Array) -> jax.Array:
-        """The block's coordinates that go with those states."""
-        values = point[self.block.span].reshape(self.block.shape)
-        return jnp.moveaxis(values, self.axis, 0)[-self.length :]
+    def own(self, pieces: Pieces) -> jax.Array:
+        """The block's coordinates, with time first."""
+        return jnp.moveaxis(pieces[self.index].reshape(self.shape), self.axis, 0)
 
-    def innovations(self, point: jax.Array, arrays: Any) -> tuple[jax.Array, jax.Array]:
-        """The model's point, from one that holds the states; and the log Jacobian.
+    def innovations(self, pieces: Pieces, arrays: Any) -> tuple[Pieces, jax.Array]:
+        """The model's coordinates, from those that hold the states; and the log Jacobian.
 
         With x the states' response to the innovations z, ``z[t] = a[t] x[t] + b[t] x[t-1]``.
         The responses to a constant and to an alternating z give two equations for a and b.
         """
-        wanted = self.last(point)
-        values = jnp.moveaxis(point[self.block.span].reshape(self.block.shape), self.axis, 0)
+        earlier, wanted = jnp.split(self.own(pieces), [self.shape[self.axis] - self.length])
 
-        def with_last(z: jax.Array) -> jax.Array:
-            whole = jnp.moveaxis(values.at[-self.length :].set(z), 0, self.axis)
-            return point.at[self.block.span].set(whole.ravel())
+        def with_last(z: jax.Array) -> Pieces:
+            whole = jnp.moveaxis(jnp.concatenate([earlier, z]) if len(earlier) else z, 0, self.axis)
+            return [*pieces[: self.index], whole.ravel(), *pieces[self.index + 1 :]]
 
         def before(x: jax.Array) -> jax.Array:
             return jnp.concatenate([jnp.zeros_like(x[:1]), x[:-1]])
@@ -71,29 +74,33 @@ class Recurrence:
 
 def find_recurrences(graph: Graph, latent: Sequence[Block]) -> list[Recurrence]:
     """Those for which the change of coordinates is seen to give the states that it should."""
-    found: list[Recurrence] = []
-    point = np.random.default_rng(0).normal(0, 0.1, graph.dim)
-    for node in (n for n in toposort(graph.summands) if isinstance(n.op, CumOp | Scan)):
+    found: dict[Block, Recurrence] = {}
+    (inputs, outputs), rng = graph.summands, np.random.default_rng(0)
+    pieces = [rng.normal(0, 0.1, block.size) for block in graph.blocks]
+    for node in (n for n in toposort(outputs) if isinstance(n.op, CumOp | Scan)):
         for output in (x for x in node.outputs if x.dtype == "float64"):
-            states, axis = JaxGraph([graph.point], [output]), getattr(node.op, "axis", None) or 0
-            shape = jax.eval_shape(states.parts, point, states.arrays())[0].shape
-            for block in (b for b in latent if all(b is not other.block for other in found)):
-                if len(block.shape) != len(shape) or block.transformed:
+            states, axis = JaxGraph(inputs, [output]), getattr(node.op, "axis", None) or 0
+            shape = jax.eval_shape(states.parts, pieces[0], [*pieces[1:], *states.arrays()])[
+                0
+            ].shape
+            above = set(ancestors([output]))
+            for index, block in enumerate(graph.blocks):
+                free = block in latent and block not in found and not block.transformed
+                if not (free and inputs[index] in above and len(block.shape) == len(shape)):
                     continue
-                length = min(block.shape[axis], shape[axis])
-                extra = abs(block.shape[axis] - shape[axis])
                 alike = block.size // block.shape[axis] == math.prod(shape) // shape[axis]
-                recurrence = Recurrence(states, block, axis, length)
-                if alike and extra <= MAX_EXTRA and _inverts(recurrence, point):
-                    found.append(recurrence)
+                length, longer = sorted([block.shape[axis], shape[axis]])
+                recurrence = Recurrence(states, index, block.shape, axis, length)
+                if alike and longer - length <= MAX_EXTRA and _inverts(recurrence, pieces):
+                    found[block] = recurrence
                     break
-    return found
+    return list(found.values())
 
 
-def _inverts(recurrence: Recurrence, point: Any) -> bool:
+def _inverts(recurrence: Recurrence, pieces: Pieces) -> bool:
     @jax.jit
-    def error(point: jax.Array, arrays: Any) -> jax.Array:
-        reached = recurrence.states(recurrence.innovations(point, arrays)[0], arrays)
-        return jnp.abs(reached - recurrence.last(point)).max()
+    def error(pieces: Pieces, arrays: Any) -> jax.Array:
+        reached = recurrence.states(recurrence.innovations(pieces, arrays)[0], arrays)
+        return jnp.abs(reached - recurrence.own(pieces)[-recurrence.length :]).max()
 
-    return bool(error(point, recurrence.graph.arrays()) < 1e-6)
+    return bool(error(pieces, recurrence.graph.arrays()) < 1e-6)

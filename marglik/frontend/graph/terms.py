@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -84,15 +85,13 @@ class Graph:
         self.blocks = _lay_out(model, free, shapes, set(ancestors(data)))
         self.dim = sum(block.size for block in self.blocks)
         self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
-        self.prior = {}
-        self._unsummed: dict[str, list[Tensor]] = {p.name: [terms[p.name]] for p in potentials}
+        self.prior, self._unsummed = {}, terms
         self._variables = [model.rvs_to_values[rv] for rv in free]
         for rv, block in zip(free, self.blocks, strict=True):
             variable = model.rvs_to_values[rv]
             value, log_jacobian = value_at(block, self.point)
             self._values[variable] = like(variable, value)
             self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
-            self._unsummed[rv.name] = [terms[rv.name], pt.as_tensor(log_jacobian)]
 
         self.potentials: dict[str, Tensor] = {}
         for name in names(potentials):
@@ -149,15 +148,30 @@ class Graph:
         )
 
     @cached_property
-    def summands(self) -> list[Tensor]:
-        """The likelihood, observations first, and the prior, as vectors of their smallest terms."""
+    def summands(self) -> tuple[list[Tensor], list[Tensor]]:
+        """One vector for each block, and as functions of those, vectors of the smallest terms.
 
-        def joined(whole: Iterable[Tensor], sources: Iterable[str]) -> Tensor:
-            totals = self.at_point([x for name in sources for x in self._unsummed[name]])
-            parts = [*self.at_point(list(whole)), *(x for total in totals for x in summands(total))]
-            return pt.concatenate([pt.cast(x, "float64").ravel() for x in (*parts, pt.zeros(1))])
+        The first has the likelihood, observations first. The others have each part of `prior`.
+        """
+        pieces = [pt.tensor(dtype="float64", shape=(block.size,)) for block in self.blocks]
+        values, slopes = dict(self._values), {}
+        for block, variable, piece in zip(self.blocks, self._variables, pieces, strict=True):
+            value, slopes[block.name] = value_at(replace(block, span=slice(0, block.size)), piece)
+            values[variable] = like(variable, value)
 
-        return [joined(self.pointwise.values(), self.potentials), joined([], self.prior)]
+        def opened(name: str) -> list[Tensor]:
+            (total,) = lowered(clone_replace([self._unsummed[name]], values))
+            return [*summands(total), *([slopes[name]] if name in circular else [])]
+
+        def joined(parts: Iterable[Tensor]) -> Tensor:
+            return pt.concatenate(
+                [pt.cast(x, "float64").ravel() for x in parts] or [pt.zeros(0, "float64")]
+            )
+
+        circular = [block.name for block in self.blocks if block.circular]
+        rest = (part for name in self.potentials for part in opened(name))
+        rows = lowered(clone_replace(list(self.pointwise.values()), values))
+        return pieces, [joined([*rows, *rest]), *map(joined, map(opened, self.prior))]
 
 
 def variable_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from marglik.compat import Array
-from marglik.errors import EvidenceError
+from marglik.numerics.budget import Budget
 from marglik.numerics.density import Parts, PriorDraws
 from marglik.numerics.latent.inner import Rule
 from marglik.numerics.latent.laplace import CONVERGED, Conditional, conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.quadrature import Quadrature
+from marglik.numerics.structure import Block
 
 ROUGH = 1e-2  # squared Newton step at which the Gaussian will do, in all or for each group
 OVERHEAD, FLOPS_PER_COST = 20_000, 500  # NumPy's calls, and LAPACK's speed, in units of `cost`
@@ -21,15 +23,19 @@ OVERHEAD, FLOPS_PER_COST = 20_000, 500  # NumPy's calls, and LAPACK's speed, in 
 class Collapsed:
     """The latents' prior counts as likelihood, and their integral is Laplace's unless a `rule` is
     given. Then each value is the log of an unbiased estimate, which importance sampling can take
-    for the density itself (Tran and others 2013). It is NaN where the inner mode was not found.
+    for the density itself (Tran and others 2013). It is NaN where the inner mode was not found,
+    and at any new point once the budget has expired.
 
     It remembers the highest mode and the last, for Newton's method to start from.
     """
 
     has_gradient = False
+    n_observations = 0  # the rows no longer come apart, and count as a Potential does
 
-    def __init__(self, layout: Layout, rng: np.random.Generator) -> None:
-        self.layout, self._rng = layout, rng
+    def __init__(
+        self, layout: Layout, rng: np.random.Generator, budget: Budget | None = None
+    ) -> None:
+        self.layout, self._rng, self._budget = layout, rng, budget or Budget()
         self.rule: Rule | None = None
         self._known: list[Conditional] = []
         self._tolerance = CONVERGED
@@ -43,10 +49,6 @@ class Collapsed:
         work = OVERHEAD + passes + layout.expand.flops / FLOPS_PER_COST
         self.cost = int(work * (1 if layout.quadratic else 4))
 
-    @property
-    def n_observations(self) -> int:
-        return self.layout.density.n_observations
-
     def with_rule(self, rule: Rule) -> Collapsed:
         """The density whose inner integral has no bias."""
         other = Collapsed(rule.layout, self._rng)
@@ -58,11 +60,17 @@ class Collapsed:
         )
         return other
 
+    def lift_deadline(self) -> None:
+        """For use after the search, whose budget it was."""
+        self._budget = Budget()
+
     def conditional(self, theta: Array) -> Conditional | float:
         """The Gaussian at the latents' mode; or else the density, which is -inf or NaN."""
         known = sorted(self._known, key=lambda at: np.abs(at.theta - theta).sum())
         if known and np.array_equal(known[0].theta, theta):
             return known[0]
+        if known and self._budget.expired:
+            return np.nan
         for start in [*(at.center for at in known[:1]), self._cold]:
             found = conditional(self.layout, theta, start, self._tolerance)
             if isinstance(found, Conditional):
@@ -81,8 +89,6 @@ class Collapsed:
         return at.log_prior, *self.rule(at, self._rng)
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
-        if rows is not None:
-            raise EvidenceError("Rows are left out of the whole density, before it is collapsed.")
         log_prior, log_joint = np.reshape([self.evaluate(x)[:2] for x in points], (-1, 2)).T
         return log_prior, log_joint - log_prior
 
@@ -95,8 +101,21 @@ class Collapsed:
         whole = [self.layout.terms.to_point(theta, self._cold) for theta in points[:4]]
         return self.layout.density.terms(np.array(whole))
 
-    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
-        points, clipped = self.layout.density.draw_prior(n, rng, self.layout.latent)
+    def pointwise(self, points: Array) -> Array:
+        return np.empty((len(points), 0))
+
+    def split(
+        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
+    ) -> None:
+        return None
+
+    def draw_prior(
+        self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
+    ) -> PriorDraws:
+        whole, names = self.layout.density, {block.name for block in (*self.layout.latent, *held)}
+        points, clipped = whole.draw_prior(
+            n, rng, [b for b in whole.structure.blocks if b.name in names]
+        )
         return PriorDraws(points[:, ~self.layout.is_latent], clipped)
 
 
@@ -105,8 +124,8 @@ class Differentiable(Collapsed):
 
     has_gradient = True
 
-    def __init__(self, rule: Quadrature, rng: np.random.Generator) -> None:
-        super().__init__(rule.layout, rng)
+    def __init__(self, rule: Quadrature, rng: np.random.Generator, budget: Budget) -> None:
+        super().__init__(rule.layout, rng, budget)
         self._quadrature, self._seed = rule, rng.integers(2**63)
 
     def evaluate(self, theta: Array) -> tuple[float, float, Array]:

@@ -56,8 +56,8 @@ class Layout:
     @cached_property
     def in_prior(self) -> Array:
         """The terms that make up the prior of the global parameters."""
-        alone = np.flatnonzero(self.components.of_term == self.components.n_parts)
-        return alone[alone >= self.terms.n_likelihood]
+        alone = self.components.of_term == self.components.n_parts
+        return np.flatnonzero(alone & self.terms.in_prior)
 
     @property
     def n_terms(self) -> int:

@@ -33,16 +33,17 @@ class Nesting:
         cls, layout: Layout, rng: np.random.Generator, budget: Budget, by_laplace: bool = False
     ) -> Nesting | None:
         """None if there is no mode to be found."""
-        density = Collapsed(layout, rng)
+        density = Collapsed(layout, rng, budget)
         grouped = layout.of_groups() if density.dim >= MANY_GLOBAL and not by_laplace else None
         if grouped and grouped.groups and grouped.latent == layout.latent:
             n_nodes = NODES[grouped.groups.largest - 1]
-            density = Differentiable(Quadrature(grouped, grouped.groups, n_nodes), rng)
+            density = Differentiable(Quadrature(grouped, grouped.groups, n_nodes), rng, budget)
         if not isinstance(density.conditional(density.initial_point), Conditional):
             return None
         found = outline(density, rng, budget) if density.dim else Outline(())
         if found is None:
             return None
+        density.lift_deadline()
         at = density.conditional(found.modes[0].center if found.modes else density.initial_point)
         return cls(layout, density, found, at) if isinstance(at, Conditional) else None
 

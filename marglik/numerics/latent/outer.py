@@ -18,7 +18,6 @@ from marglik.numerics.latent.search import Outline, differences
 from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resample, tail_check
 from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.mixture import Mixture, Proposal
-from marglik.numerics.sampling.importance import NEARLY_EXACT, PARETO_K
 from marglik.results import Check
 
 KEPT_ELEMENTS, FEWEST_KEPT = 2**23, 50  # draws times parameters in the result, which is 64 MB
@@ -28,7 +27,10 @@ N_PILOT, ROUNDS, EM_STEPS = (
     4,
 )  # draws in the first round of adaptation; rounds; steps in each
 DRAWS = (128, 2000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
-CLOSE, MIN_EFFICIENCY = 0.7, 0.1  # effective shares of the draws, with the inner noise in them
+# Effective shares of the draws, with the inner noise in them: the least that has an error bar,
+# one that needs no more components, and one with nothing to gain.
+MIN_EFFICIENCY, CLOSE, NEARLY_EXACT = 0.1, 0.7, 0.85
+PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
 N_ADDED, ADDED_SHARE = 2, 0.2  # components placed at the heaviest draws, in a round
 ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
 
@@ -130,10 +132,10 @@ def _sample(
 
     Each place in the result is taken by a new draw with the chance that its weight gives it.
     """
-    whole, points, heights, logs = density.layout.density, [], [], []
+    whole, points, heights, logs = density.layout.density, [], [], list[float]()
     kept = np.empty(int(np.clip(KEPT_ELEMENTS // whole.dim, FEWEST_KEPT, N_DRAWS)), dtype=int)
     pool: dict[int, tuple[Array, Array]] = {}
-    total, size = -np.inf, affordable(density, 256, 16)
+    total, size = -np.inf, affordable(density, 256, 2)
     for n in budget.batches(
         "Sampling", lambda: log_mean(np.array(logs))[1], fewest, DRAWS[2], size
     ):

@@ -111,7 +111,7 @@ class Quadrature:
 
     def leave_one_out(self, at: Conditional, n_rows: int, rng: np.random.Generator) -> Array:
         """Each row's log density given θ and the other rows of its group."""
-        groups, whole, without = self.groups.of_term[:n_rows], -np.inf, -np.inf
+        groups, whole, without = self.groups.of_term[:n_rows], np.array(-np.inf), np.array(-np.inf)
         for values, logs in self._chunks(at, *self._nodes(0.0, rng)):
             whole = np.logaddexp(whole, log_sum(logs))
             rest = or_zero_density(logs[:, groups] - values[:, :n_rows])

@@ -7,6 +7,7 @@ the evidence, and their spread gives its error.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resample
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.mcmc import Moves
+from marglik.numerics.structure import Block
 from marglik.results import Check
 
 N_ISLANDS, N_PILOT_ISLANDS = 16, 6  # ten are the fewest whose spread gives a usable error
@@ -50,7 +52,9 @@ class Rebased(Wrapper):
         base = self.reference.log_density(points)
         return base, log_prior + log_likelihood - base
 
-    def draw_prior(self, n: int, rng: np.random.Generator) -> PriorDraws:
+    def draw_prior(
+        self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
+    ) -> PriorDraws:
         return PriorDraws(self.reference.draw(n, rng), np.zeros(n, dtype=bool))
 
 

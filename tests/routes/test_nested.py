@@ -1,0 +1,149 @@
+"""Mixed, temporal and spatial models from end to end, against answers worked out apart."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import marglik
+from benchmarks.latent import designs
+from marglik import compat
+
+N = 120
+RNG = np.random.default_rng(1)
+GROUP = np.repeat(np.arange(N), 2)
+EFFECTS = RNG.normal(size=N)
+Y = 1.5 * EFFECTS[GROUP] + 0.5 * RNG.normal(size=2 * N)
+BINARY = RNG.random(2 * N) < special.expit(2 * EFFECTS[GROUP])
+SDS = np.linspace(0.005, 8, 1600)
+
+
+def estimate(model, method="auto", **options):
+    return marglik.estimate(
+        model, method, **{"random_seed": 0, "target_se": 0.03, "progressbar": False} | options
+    )
+
+
+def assert_right(result, truth, method="auto (nested)"):
+    assert result.reliable, result.checks
+    assert result.method == method
+    assert result.value == pytest.approx(truth, abs=4 * result.se + 0.002)
+
+
+def over_sd(log_likelihood, prior=stats.halfnorm(0, 2)):  # noqa: B008
+    return special.logsumexp(log_likelihood + prior.logpdf(SDS), axis=-1) + np.log(SDS[1] - SDS[0])
+
+
+def pairs(y=Y):
+    """The log likelihood of each pair of rows at each sd."""
+    first, second = y.reshape(-1, 2).T[:, :, None]
+    total = stats.norm.logpdf((first + second) / 2**0.5, 0, np.sqrt(2 * SDS**2 + 0.25))
+    return total + stats.norm.logpdf((first - second) / 2**0.5, 0, 0.5)
+
+
+def normal(scale=lambda: pm.HalfNormal("sd", 2), y=Y):
+    with pm.Model(coords={"group": [f"g{i}" for i in range(len(y) // 2)]}) as model:
+        u = pm.Deterministic("u", scale() * pm.Normal("z", dims="group"), dims="group")
+        pm.Normal("y", u[np.arange(len(y)) // 2], 0.5, observed=y)
+    return model
+
+
+@pytest.fixture(scope="module")
+def gaussian():
+    return normal()
+
+
+@pytest.fixture(scope="module")
+def binary():
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("sd", 2), shape=N)
+        pm.Bernoulli("y", logit_p=u[GROUP], observed=BINARY)
+    z, weights = np.polynomial.hermite_e.hermegauss(200)
+    p = special.expit(np.outer(SDS, z))
+    by_count = np.log([p**k * (1 - p) ** (2 - k) @ weights / weights.sum() for k in range(3)])
+    return model, by_count[BINARY.reshape(-1, 2).sum(axis=1)].sum(axis=0)
+
+
+@pytest.mark.parametrize("structure", designs.DESIGNS)
+def test_each_structure_meets_its_exact_evidence(structure):
+    case = designs.generate(structure, 0)
+    assert_right(estimate(case.model), case.log_evidence)
+
+
+def test_the_draws_are_the_posterior_of_the_latents_too(gaussian):
+    result, logs = estimate(gaussian, target_se=0.01), pairs().sum(axis=0)
+    assert_right(result, over_sd(logs))
+    weights = special.softmax(logs + stats.halfnorm(0, 2).logpdf(SDS))
+    shrinkage = weights @ (SDS**2 / (SDS**2 + 0.125))
+    u = compat.groups(result.idata)["posterior"]["u"]
+    assert list(u["group"][:2]) == ["g0", "g1"]
+    assert u.mean(("chain", "draw")).values == pytest.approx(
+        shrinkage * Y.reshape(-1, 2).mean(axis=1), abs=0.07
+    )
+    assert float(u.std(("chain", "draw")).mean()) == pytest.approx(
+        np.sqrt(0.125 * shrinkage), rel=0.03
+    )
+
+
+def test_laplace_is_nested_and_flagged_where_rows_are_few(gaussian, binary):
+    close, poor = estimate(gaussian, "laplace"), estimate(binary[0], "laplace")
+    assert close.method == poor.method == "laplace (nested)"
+    assert close.reliable
+    assert close.value == pytest.approx(over_sd(pairs().sum(axis=0)), abs=0.02)
+    assert poor.value < over_sd(binary[1]) - 1
+    assert not poor.reliable
+    assert_right(estimate(binary[0]), over_sd(binary[1]))
+
+
+def test_loo_integrates_out_the_effect_of_each_rows_group(gaussian):
+    both = pairs()
+    alone = stats.norm.logpdf(Y.reshape(-1, 2)[:, ::-1].reshape(-1, 1), 0, np.sqrt(SDS**2 + 0.25))
+    truth = over_sd(both.sum(axis=0)) - over_sd(both.sum(axis=0) - both[GROUP] + alone)
+    result = estimate(gaussian, "loo")
+    assert result.reliable
+    assert not result.details["refitted"].any()
+    assert result.details["pointwise"].values == pytest.approx(truth, abs=0.02)
+
+
+def test_both_signs_of_a_scale_are_counted():
+    assert_right(estimate(normal(lambda: pm.Normal("sd", 0, 2))), over_sd(pairs().sum(axis=0)))
+
+
+def test_a_spread_that_may_be_zero_keeps_its_long_tail():
+    y = 0.5 * np.random.default_rng(2).normal(size=2 * N)
+    logs = pairs(y).sum(axis=0)
+    truth = np.logaddexp(over_sd(logs), logs[0] + stats.halfnorm(0, 2).logcdf(SDS[0] / 2))
+    assert_right(estimate(normal(y=y)), truth)
+
+
+def test_a_large_model_is_answered_with_fewer_draws():
+    y = np.random.default_rng(3).normal(size=5000)
+    result = estimate(normal(y=y))
+    assert_right(result, over_sd(pairs(y).sum(axis=0)))
+    assert compat.groups(result.idata)["posterior"].sizes["draw"] < 4000
+    assert any("To save memory" in note for note in result.notes)
+
+
+def test_a_large_model_without_structure_is_refused_with_what_was_sought():
+    with pm.Model() as model:
+        pm.Normal("y", np.ones((6, 3500)) @ pm.Normal("w", shape=3500), observed=np.zeros(6))
+    with pytest.raises(marglik.EvidenceError, match=r"3,500 parameters.*independent groups.*advi"):
+        estimate(model)
+
+
+def test_a_run_that_is_cut_short_is_flagged(binary):
+    assert not estimate(binary[0], max_seconds=0.01).reliable
+
+
+def test_a_bambi_model_with_slopes_is_found_to_have_groups():
+    bambi = pytest.importorskip("bambi")
+    x = np.tile([0.0, 1.0], N)
+    priors = {
+        "1|g": bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=2)),
+        "x|g": bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=1e-4)),
+        "sigma": 0.5,
+    }
+    built = bambi.Model("y ~ 0 + (x|g)", pd.DataFrame({"y": Y, "x": x, "g": GROUP}), priors=priors)
+    built.build()
+    assert_right(estimate(built.backend.model), over_sd(pairs().sum(axis=0)))

@@ -51,4 +51,4 @@ def test_the_survey_goes_on_until_it_finds_a_small_support():
 
 def test_a_density_that_is_nowhere_finite_is_refused_by_name():
     with pytest.raises(EvidenceError, match="'y' is NaN or infinite"):
-        problem_of(Toy(lambda x: normal(np.nan, x)))
+        problem_of(Toy(lambda x: normal(np.nan, x))).search  # noqa: B018

@@ -142,7 +142,8 @@ class JaxTerms:
         return np.asarray(self.kernels.to_point(self.data, theta, u))
 
     def _map(self, kernel: Callable[..., Any], theta: Array, latents: Array, *more: Any) -> Array:
-        size, count = self.batch, len(latents)
+        count = len(latents)
+        size = 1 if count == 1 and self.batch > BATCH else self.batch
         if count % size:
             latents = np.concatenate([latents, np.repeat(latents[-1:], -count % size, axis=0)])
         parts = [

@@ -10,8 +10,9 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Parts, PriorDraws
+from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.inner import Rule
-from marglik.numerics.latent.laplace import CONVERGED, Conditional, conditional
+from marglik.numerics.latent.laplace import CONVERGED, Conditional, by_chords, conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.structure import Block
@@ -71,7 +72,10 @@ class Collapsed:
             return known[0]
         if known and self._budget.expired:
             return np.nan
-        for start in [*(at.center for at in known[:1]), self._cold]:
+        warm = [at.center for at in known[:1]]
+        if known and isinstance(self.layout.expand, Dense) and not self.layout.quadratic:
+            warm = [by_chords(self.layout, theta, known[0], self._tolerance)]
+        for start in (*warm, self._cold):
             found = conditional(self.layout, theta, start, self._tolerance)
             if isinstance(found, Conditional):
                 if self.rule is None:

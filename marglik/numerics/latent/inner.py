@@ -25,9 +25,10 @@ N_REPLICATES = 16  # which fix an sd to a fifth
 QUADRATURE_SD, ANNEALING_SD = 0.15, 0.5
 BORDER_SD = 1.0  # from drawing the smaller factors, past which it is better to anneal them
 NODES, STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128), (0, 4, 8, 16, 32, 64, 128, 256, 512)
-ANGLES = (0.9, 0.6, 0.3, 0.15)
+ANGLES = (0.6, 0.3, 0.15)  # of a step, tried in turn; at 0.9 rare weights are sixty times the mean
 LARGEST_SD = 1.5  # past which the mean of a few hundred estimates has no error bar to trust
-WIDE = 10.0  # sds, at which to test a Gaussian and to start Newton's method afresh
+PROBES = (1, 4, -4, 16, -16, 64, -64)  # sds along every coordinate, at which to test a Gaussian
+WIDE = 10.0  # sds, at which to start Newton's method afresh
 LOWER = 10.0  # nats by which another mode must fall short to be of no account
 ADVICE = (
     "The latent variables are far from Gaussian given the other parameters, or have several "
@@ -40,7 +41,10 @@ def choose(layout: Layout, at: Conditional, rng: np.random.Generator, budget: Bu
     budget.report("Choosing the inner integral", 0)
     if layout.quadratic and _is_gaussian(layout, at, rng):
         return Annealing(layout)
-    layout = replace(layout, quadratic=False)
+    if layout.quadratic:
+        grouped = layout.of_groups()
+        same = grouped and grouped.latent == layout.latent
+        layout = grouped if grouped and same else replace(layout, quadratic=False)
     if layout.groups:
         rule = _quadrature(
             Quadrature(layout, layout.groups, NODES[2]).centred(at, rng), at, rng, budget
@@ -85,7 +89,7 @@ def _replicates(rule: Rule, at: Conditional, rng: np.random.Generator) -> Array:
 
 def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> bool:
     """Whether the log joint falls as the Gaussian's does, near the mode and far from it."""
-    z = np.outer([1, WIDE, -WIDE], rng.standard_normal(len(at.center)))
+    z = np.outer(PROBES, rng.choice([-1, 1], len(at.center)) * rng.uniform(1, 1.5, len(at.center)))
     falls = at.height - layout.terms.values(at.theta, at.at(z)).sum(axis=1)
     return bool(np.allclose(falls, (z**2).sum(axis=1) / 2, rtol=1e-7, atol=1e-3))
 

@@ -71,6 +71,20 @@ def conditional(
     return found or np.nan
 
 
+def by_chords(layout: Layout, theta: Array, near: Conditional, tolerance: float) -> Array:
+    """Newton's steps with the Hessian of a nearby θ, for as long as they shrink.
+
+    A dense Hessian costs as much as a hundred gradients, and after these one is enough.
+    """
+    u, best, least = near.center, near.center, np.inf
+    for _ in range(MAX_STEPS):
+        z = near.factor.whiten(layout.terms.gradients(theta, u[None]))
+        if not tolerance / 10 < (gain := z[0] @ z[0]) < least:
+            return u if gain < least else best
+        u, best, least = u + near.factor.spread(z)[0], u, gain
+    return best
+
+
 def _definite(local: Expansion) -> tuple[Factor, bool] | None:
     """The factor with the least damping that gives one, and whether it needed any."""
     for damping in DAMPINGS:

@@ -89,7 +89,8 @@ def _adapt(
     density: Collapsed, proposal: Mixture, rng: np.random.Generator, budget: Budget
 ) -> Mixture:
     """In ever larger rounds, while the draws that they may save outnumber those that they cost."""
-    n, pilots, best = max(N_PILOT, 8 * density.dim), list[_Pilot](), (0.0, proposal)
+    n = max(affordable(density, N_PILOT, N_PILOT // 2), 8 * density.dim)
+    pilots, best = list[_Pilot](), (0.0, proposal)
     for done in range(ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
         heights = log_joint(density, points := proposal.draw(n, rng))

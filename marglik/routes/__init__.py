@@ -11,7 +11,7 @@ from marglik.errors import EvidenceError, quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
 from marglik.numerics.diagnostics.floating_point import inspect
-from marglik.numerics.integral import Integral
+from marglik.numerics.integral import Integral, agreement
 from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
 from marglik.results import Check
@@ -58,8 +58,12 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
             tried[route.name] = (outcome,)
             continue
         outcome = _with_precision(outcome, problem.budget)
+        if result and result.route == nested.ROUTE.name:  # its checks failed, but it has no bias
+            surplus, errors = result.value - outcome.value, (result.se, outcome.se)
+            check = agreement("surplus of the nested route", surplus, errors, smc_bridge.DISAGREE)
+            outcome = outcome.checked(check) if check.value > check.threshold else outcome
         tried[route.name], late = outcome.failures, problem.budget.expired
-        if result is None or outcome.reliable or not late:
+        if result is None or outcome.reliable or (np.isfinite(outcome.value) and not late):
             result = replace(outcome, route=route.name)
         if outcome.reliable or late:
             break

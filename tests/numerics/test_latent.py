@@ -199,3 +199,16 @@ def test_the_route_meets_a_grid_and_flags_nan_beside_the_posterior():
     assert_near(solved(poisson), truth)
     broken = solved(lambda theta, u: poisson(theta, u) + 0 * np.log(theta + 0.3))
     assert "inner integrals that failed" in failed(broken)
+
+
+@pytest.mark.parametrize("gap", [2.0, 8.0, 30.0])
+def test_a_mode_between_precise_readings_that_disagree_is_flagged_however_far(gap):
+    def own(theta, u):
+        second = np.where(np.arange(N) == 5, gap, 0)
+        return normal(u, theta, 50) - 2.5 * sum(
+            np.log1p(((u - y) / 0.04) ** 2) for y in (0, second)
+        )
+
+    layout, at, rng = at_zero(own)
+    found = inner.checks(inner.choose(layout, at, rng, Budget()), [at], 0.01, rng)
+    assert "other modes of the latents" in {check.name for check in found if not check.passed}

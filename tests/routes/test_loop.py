@@ -44,6 +44,17 @@ def test_when_none_passes_the_result_is_flagged_or_refused():
         integrate(regression()[0], GIVES_UP)
 
 
+def test_a_later_route_that_lacks_mass_which_the_nested_one_found_is_flagged():
+    for value, reliable in ((2.0, True), (4.0, False)):
+        first = Route("nested", lambda problem, v=value: Integral(v, 0.01, DRAWS, checks=(BAD,)))
+        assert integrate(regression()[0], first, PASSES).reliable == reliable
+
+
+def test_a_flagged_value_is_not_given_up_for_none():
+    empty = Route("empty", lambda problem: Integral(np.nan, np.inf, DRAWS))
+    assert integrate(regression()[0], FAILS, empty).value == 1
+
+
 def test_no_further_route_starts_after_the_deadline():
     assert list(integrate(regression()[0], FAILS, PASSES, deadline=0).tried) == ["fails"]
 

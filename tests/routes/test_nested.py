@@ -147,3 +147,27 @@ def test_a_bambi_model_with_slopes_is_found_to_have_groups():
     built = bambi.Model("y ~ 0 + (x|g)", pd.DataFrame({"y": Y, "x": x, "g": GROUP}), priors=priors)
     built.build()
     assert_right(estimate(built.backend.model), over_sd(pairs().sum(axis=0)))
+
+
+def test_a_shoulder_that_a_prior_in_conflict_leaves_is_counted():
+    y = 0.35 + np.random.default_rng(1).normal(size=N)
+    with pm.Model() as model:
+        mean = pm.StudentT("mean", nu=2, sigma=0.003)
+        pm.Normal("y", mean + pm.HalfNormal("sd", 2) * pm.Normal("z", shape=N), 0.5, observed=y)
+    means, variances = np.arange(-0.5, 1.2, 0.0005)[:, None], SDS**2 + 0.25
+    logs = (
+        -N / 2 * (np.log(2 * np.pi * variances) + (y.var() + (y.mean() - means) ** 2) / variances)
+    )
+    truth = special.logsumexp(over_sd(logs + stats.t.logpdf(means, 2, 0, 0.003))) + np.log(0.0005)
+    assert_right(estimate(model), truth)
+
+
+def test_effects_with_a_kink_in_their_prior_are_integrated():
+    y = np.random.default_rng(1).laplace(size=N) + np.random.default_rng(2).normal(size=N)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Laplace("u", 0, pm.HalfNormal("sd", 2), shape=N), 1, observed=y)
+    b = SDS[:, None]
+    sides = [sign * y / b + stats.norm.logcdf(-sign * y - 1 / b) for sign in (1, -1)]
+    assert_right(
+        estimate(model), over_sd((np.logaddexp(*sides) + 0.5 / b**2 - np.log(2 * b)).sum(axis=1))
+    )

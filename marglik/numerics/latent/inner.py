@@ -28,7 +28,7 @@ NODES, STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128), (0, 4, 8, 16, 32, 64,
 ANGLES = (0.6, 0.3, 0.15)  # of a step, tried in turn; at 0.9 rare weights are sixty times the mean
 LARGEST_SD = 1.5  # past which the mean of a few hundred estimates has no error bar to trust
 PROBES = (1, 4, -4, 16, -16, 64, -64)  # sds along every coordinate, at which to test a Gaussian
-WIDE = 10.0  # sds, at which to start Newton's method afresh
+WIDE = 10 * 3.0 ** np.arange(6)  # sds at which to start Newton's method afresh; one, if concave
 LOWER = 10.0  # nats by which another mode must fall short to be of no account
 ADVICE = (
     "The latent variables are far from Gaussian given the other parameters, or have several "
@@ -130,6 +130,15 @@ def _annealing(
     return rule
 
 
+def _is_concave(layout: Layout, at: Conditional, z: Array) -> bool:
+    """Whether every term curves down along a line through the mode, as no heavy tail does."""
+    (line,) = at.factor.spread(z[None])
+    bends = (
+        layout.terms.derivatives(at.theta, at.center + x * line, line, line)[2] for x in PROBES
+    )
+    return not any((bend > 1e-6).any() for bend in bends)
+
+
 def _n_other_modes(rule: Rule, at: Conditional, rng: np.random.Generator) -> int:
     """The components in which Newton's method, started elsewhere, ends high and out of reach."""
     layout, z = rule.layout, rng.standard_normal(len(at.center))
@@ -137,7 +146,9 @@ def _n_other_modes(rule: Rule, at: Conditional, rng: np.random.Generator) -> int
     own = parts.totals(layout.terms.values(at.theta, at.center[None])[0])
     other = np.zeros(len(own), dtype=bool)
     sd = np.abs(at.factor.spread(rng.standard_normal((16, len(z))))).mean(axis=0) * 1.25
-    starts = [layout.density.initial_point[layout.is_latent], *at.at(np.outer([WIDE, -WIDE], z))]
+    signs, reaches = np.sign(z), WIDE[:1] if _is_concave(layout, at, z) else WIDE
+    offsets = [reach * sd * side for reach in reaches for side in (signs, -signs)]
+    starts = [layout.density.initial_point[layout.is_latent], *(at.center + offsets)]
     for start in starts:
         end = conditional(layout, at.theta, start, CONVERGED)
         if isinstance(end, Conditional):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,19 +34,18 @@ class Nesting:
         cls, layout: Layout, rng: np.random.Generator, budget: Budget, by_laplace: bool = False
     ) -> Nesting | None:
         """None if there is no mode to be found."""
-        density = Collapsed(layout, rng, budget)
-        grouped = layout.of_groups() if density.dim >= MANY_GLOBAL and not by_laplace else None
-        if grouped and grouped.groups and grouped.latent == layout.latent:
-            n_nodes = NODES[grouped.groups.largest - 1]
-            density = Differentiable(Quadrature(grouped, grouped.groups, n_nodes), rng, budget)
-        if not isinstance(density.conditional(density.initial_point), Conditional):
-            return None
-        found = outline(density, rng, budget) if density.dim else Outline(())
-        if found is None:
-            return None
-        density.lift_deadline()
-        at = density.conditional(found.modes[0].center if found.modes else density.initial_point)
-        return cls(layout, density, found, at) if isinstance(at, Conditional) else None
+        for density in (
+            [Collapsed(layout, rng, budget)] if by_laplace else _smooth(layout, rng, budget)
+        ):
+            if not isinstance(density.conditional(density.initial_point), Conditional):
+                return None
+            if found := outline(density, rng, budget) if density.dim else Outline(()):
+                density.lift_deadline()
+                at = density.conditional(
+                    found.modes[0].center if found.modes else density.initial_point
+                )
+                return cls(layout, density, found, at) if isinstance(at, Conditional) else None
+        return None
 
     @property
     def log_mass(self) -> float:
@@ -63,3 +63,16 @@ class Nesting:
             latents = at.at(rng.standard_normal((len(places), len(at.center))))
             points.extend(self.layout.terms.to_point(at.theta, u) for u in latents)
         return rng.permutation(points)
+
+
+def _smooth(layout: Layout, rng: np.random.Generator, budget: Budget) -> Iterator[Collapsed]:
+    """Densities to search, in turn. Laplace's is the cheapest, but a prior's kink roughens it."""
+    laplace = Collapsed(layout, rng, budget)
+    if few := laplace.dim < MANY_GLOBAL:
+        yield laplace
+    grouped = layout.of_groups()
+    if grouped and grouped.groups and grouped.latent == layout.latent:
+        rule = Quadrature(grouped, grouped.groups, NODES[grouped.groups.largest - 1] * (1 + few))
+        yield Differentiable(rule, rng, budget)
+    elif not few:
+        yield laplace

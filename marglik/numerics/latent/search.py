@@ -26,7 +26,8 @@ N_DRAWS, FEWEST_STARTS, MOST_STARTS = 32, 2, 16
 PULLS = (1, 1, 0.3, 0.01)  # of the way to a draw, as a vague prior's are slow to climb from
 NEAR = 2.0  # sds from a known mode, where an ascent can stop
 MAX_REFLECTIONS, RIVAL = 128, 30.0  # and the nats within which one is climbed from
-FIRST_REACH, FURTHEST = 4.0, 12.0  # sds; and on a log scale, beyond which rounding sets in
+FIRST_REACH, LAST_REACH = 4.0, 2.0**14  # sds along a tail
+FURTHEST = 12.0  # along the tail of a log, beyond which rounding sets in
 ADVICE = "The global parameters have many modes or a ridge; constrain their signs or their order."
 
 
@@ -205,31 +206,31 @@ def _reflections(density: Density, point: Array) -> Iterator[Array]:
 
 
 def _tails(density: Density, mode: Mode, draws: Array, budget: Budget) -> tuple[list[Mode], float]:
-    """Follow each scale's profile outwards while it holds mass; and the share left past the end.
+    """Follow each coordinate's profile outwards while it holds mass; and the share past the end.
 
     As a spread goes to zero the likelihood levels off, and only the prior makes the density fall.
+    A heavy-tailed prior in conflict with the data leaves such a shoulder too.
     """
     tails, plateau, affine = [], 0.0, mode.affine
-    scales = np.flatnonzero(density.structure.mask(lambda block: block.transformed))
-    for j, sign in product(scales, (-1, 1)):
+    is_log = density.structure.mask(lambda block: block.transformed)
+    for j, sign in product(range(density.dim), (-1, 1)):
         sd, axis = affine.sd[j], affine.scale[j] / affine.sd[j]
         held = Affine(affine.center, affine.scale - np.outer(affine.scale @ axis, axis))
-        extent = np.nan_to_num(sign * (draws[:, j] - mode.center[j])).max()
+        extent = np.nan_to_num(sign * (draws[:, j] - mode.center[j])).max() * is_log[j]
         point, distance = affine.to_x(sign * FIRST_REACH * axis), FIRST_REACH * sd
-        while True:
-            fall = mode.log_density - log_joint(density, point[None])[0]
-            if abs(fall / (distance / sd) ** 2 - 0.5) < 0.1:  # as a Gaussian's
-                break
+        end, along = FURTHEST if is_log[j] else LAST_REACH * sd, np.eye(density.dim)[j]
+        fall = mode.log_density - log_joint(density, point[None])[0]
+        while not abs(fall / FIRST_REACH**2 - 0.5) < 0.1:  # unless it falls as a Gaussian's does
             (point,), (height,) = ascend(density, point[None], held, 4, budget, None, 0.1)
             level = np.exp(height - mode.log_density) / (np.sqrt(2 * np.pi) * sd)
             if not level * max(distance, extent) > NEGLIGIBLE:
                 break
-            long = held.scale + np.outer(np.eye(density.dim)[j] * distance / 3, axis)
             if level * distance > TOLERATED / 5:
-                tails.append(Mode(Affine(point, long), height, regular=False))
-            if distance >= FURTHEST:
-                plateau += level * extent * (extent > EXTREME)
+                long = Affine(point, held.scale + np.outer(along * distance / 3, axis))
+                tails.append(Mode(long, height, regular=False))
+            if distance >= end:
+                plateau += level * (extent * (extent > EXTREME) if is_log[j] else distance)
                 break
-            further = min(distance, FURTHEST - distance + 1e-9)
-            point, distance = point + sign * further * np.eye(density.dim)[j], distance + further
+            further = min(distance, end - distance + 1e-9)
+            point, distance = point + sign * further * along, distance + further
     return tails, plateau

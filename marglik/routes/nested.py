@@ -18,7 +18,7 @@ from marglik.routes.route import Route
 
 MANY = 100  # parameters, past which this is cheaper than trying importance sampling on them all
 N_CHECKED = 2  # draws of θ at which the inner integral is checked, beside the mode
-TIME_SHARE = 0.6  # the rest is for the checks and the draws, or for another route
+TIME_SHARE = 0.8  # the rest is for the last checks and the draws, or for another route
 
 
 def integrate(problem: Problem) -> Integral | Check:
@@ -26,7 +26,7 @@ def integrate(problem: Problem) -> Integral | Check:
     rng, budget = problem.rng, problem.budget.share(TIME_SHARE)
     if problem.layout is None:
         return Check.at_least("latent structures", 0, 1, "It has no groups, chain or field.")
-    if nesting := Nesting.of(problem.layout, rng, budget.share(0.7)):
+    if nesting := Nesting.of(problem.layout, rng, budget.share(0.6)):
         return sample(nesting, rng, budget)
     advice = "The global parameters have a ridge or a funnel, or time ran out; raise max_seconds."
     return Check.at_least("modes of the global parameters", 0, 1, advice)
@@ -35,7 +35,8 @@ def integrate(problem: Problem) -> Integral | Check:
 def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integral:
     """Importance sampling of the global parameters, with an unbiased inner integral for each."""
     rule = inner.choose(nesting.layout, nesting.at_mode, rng, budget.share(0.3))
-    density, layout = nesting.density.with_rule(rule), rule.layout
+    checks = [*nesting.outline.checks, *inner.checks_at_mode(rule, nesting.at_mode, rng)]
+    density, layout = nesting.with_rule(rule), rule.layout
     result = outer.integrate(density, nesting.outline, rng, budget)
 
     drawn = map(density.conditional, result.draws[:N_CHECKED, ~layout.is_latent])
@@ -44,8 +45,8 @@ def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integr
     notes = [f"The entries of {names} were integrated out {rule.description}."]
     if len(result.draws) < N_DRAWS:
         notes.append(f"To save memory, idata has only {len(result.draws):,} draws.")
-    checks = inner.checks(rule, ats, result.se or 0, rng)
-    return result.checked(*nesting.outline.checks, *checks, notes=notes)
+    checks += inner.checks_at_draws(rule, ats, result.se or 0, rng)
+    return result.checked(*checks, notes=notes)
 
 
 def applies(structure: Structure) -> bool:

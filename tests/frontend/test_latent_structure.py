@@ -95,9 +95,9 @@ def collapsed(target):
     with np.errstate(all="ignore"):
         layout = find_layout(target.density, rng)
         density = Collapsed(layout, rng)
-        rule = inner.choose(layout, density.conditional(theta), rng, Budget())
+        rule = inner.choose(layout, at := density.conditional(theta), rng, Budget())
         rule = rule.finest if isinstance(rule, Quadrature) else rule
-        return layout, rule, density.with_rule(rule).log_densities(theta[None])[1][0]
+        return layout, rule, density.with_rule(rule, at, None).log_densities(theta[None])[1][0]
 
 
 def exact(covariance):

@@ -158,7 +158,7 @@ def test_a_groups_far_mode_gets_nodes_and_fails_a_rule_that_misses_it():
     rule = inner.choose(layout, at, rng, Budget())
     value, se = log_mean(np.array([rule(at, rng)[0] for _ in range(100)]))
     assert value == pytest.approx(layout.density.exact(0.0), abs=4 * se + 1e-3)
-    short = inner.checks(replace(rule, n_nodes=6), [at], 0.01, rng)
+    short = inner.checks_at_draws(replace(rule, n_nodes=6), [at], 0.01, rng)
     assert "mass beyond the nodes" in {check.name for check in short if not check.passed}
 
 
@@ -166,13 +166,13 @@ def test_annealing_is_flagged_where_the_latents_have_other_modes():
     layout, at, rng = at_zero(
         lambda theta, u: np.logaddexp(normal(u, -2, 0.3), normal(u, 1 + theta, 0.3))
     )
-    found = inner.checks(Annealing(replace(layout, quadratic=False)), [at], 0.01, rng)
+    found = inner.checks_at_mode(Annealing(replace(layout, quadratic=False)), at, rng)
     assert "other modes of the latents" in {check.name for check in found if not check.passed}
 
 
 def test_latents_that_are_taken_for_gaussian_and_are_not_are_flagged():
     layout, at, rng = at_zero(poisson)
-    (check,) = inner.checks(Annealing(replace(layout, quadratic=True)), [at], 0.01, rng)
+    (check,) = inner.checks_at_draws(Annealing(replace(layout, quadratic=True)), [at], 0.01, rng)
     assert not check.passed
 
 
@@ -210,5 +210,5 @@ def test_a_mode_between_precise_readings_that_disagree_is_flagged_however_far(ga
         )
 
     layout, at, rng = at_zero(own)
-    found = inner.checks(inner.choose(layout, at, rng, Budget()), [at], 0.01, rng)
+    found = inner.checks_at_mode(inner.choose(layout, at, rng, Budget()), at, rng)
     assert "other modes of the latents" in {check.name for check in found if not check.passed}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -38,11 +39,11 @@ class Factor(NamedTuple):
 
 def dense(matrix: Array) -> Factor:
     """From the lower triangle. Like the others, it raises LinAlgError if that is not definite."""
-    root = np.asfortranarray(linalg.cholesky(matrix, lower=True, check_finite=False))
+    root = np.linalg.cholesky(matrix).T  # SciPy's would hold the interpreter lock
     return Factor(
         np.log(root.diagonal()).sum(),
-        lambda x: lapack.dtrtrs(root, x.T, lower=True)[0].T,
-        lambda z: lapack.dtrtrs(root, z.T, lower=True, trans=True)[0].T,
+        lambda x: lapack.dtrtrs(root, x.T, trans=True)[0].T,
+        lambda z: lapack.dtrtrs(root, z.T)[0].T,
     )
 
 
@@ -138,24 +139,30 @@ class Ordering:
         flops = float(n_band) * (width + border * (width > 0)) ** 2 + border**3 / 3
         return cls(place, order, n_band, width, rows, columns, flops)
 
+    @cached_property
+    def _destinations(self) -> tuple[tuple[Array, Array], tuple[Array, Array], sparse.csr_array]:
+        """The band's and the corner's entries with their flat indices; and the edge's entries."""
+        n, rows, columns = self.n_band, self.rows, self.columns
+        border, band, corner = len(self.place) - n, rows < n, columns >= n
+        edge = np.flatnonzero(~band & ~corner)
+        return (
+            (np.flatnonzero(band), (columns * self.width + rows)[band]),
+            (np.flatnonzero(corner), ((rows - n) * border + columns - n)[corner]),
+            sparse.csr_array((edge, (rows[edge] - n, columns[edge])), (border, n)),
+        )
+
     def factor(self, entries: Array) -> Factor:
         """The factor, in the coordinates' own order, of the matrix with these entries."""
-        n, border, rows, columns = (
-            self.n_band,
-            len(self.place) - self.n_band,
-            self.rows,
-            self.columns,
-        )
-        inside = rows < n if border else slice(None)
-        band = np.zeros((self.width + 1, n), order="F")
-        band[rows[inside] - columns[inside], columns[inside]] = entries[inside]
+        n, border = self.n_band, len(self.place) - self.n_band
+        (in_band, band_at), (in_corner, corner_at), edge = self._destinations
+        band, corner = np.zeros((n, self.width + 1)), np.zeros((border, border))
+        band.put(band_at, entries[in_band])
         if border:
-            beside, corner = (rows >= n) & (columns < n), np.zeros((border, border))
-            edge = entries[beside], (rows[beside] - n, columns[beside])
-            corner[rows[columns >= n] - n, columns[columns >= n] - n] = entries[columns >= n]
-            found = bordered(band, sparse.csr_array(edge, (border, n)), corner)
+            corner.put(corner_at, entries[in_corner])
+            edge = sparse.csr_array((entries[edge.data], edge.indices, edge.indptr), edge.shape)
+            found = bordered(band.T, edge, corner)
         else:
-            found = banded(band)
+            found = banded(band.T)
         if (self.order[1:] > self.order[:-1]).all():
             return found
         return Factor(

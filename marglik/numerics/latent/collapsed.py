@@ -2,30 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Parts, PriorDraws
+from marglik.numerics.density import Parts, PriorDraws, or_flat
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.inner import Rule
 from marglik.numerics.latent.laplace import CONVERGED, Conditional, by_chords, conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.quadrature import Quadrature
+from marglik.numerics.parallel import generators, in_threads
+from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
 
 ROUGH = 1e-2  # squared Newton step at which the Gaussian will do, in all or for each group
 OVERHEAD, FLOPS_PER_COST = 20_000, 500  # NumPy's calls, and LAPACK's speed, in units of `cost`
+THREADED, AT_ONCE = 150_000, 8  # the cost from which threads gain, and the points that they share
+
+
+class Evaluation(NamedTuple):
+    """The density at one θ, and a draw of the `latents` that has the log joint as its weight."""
+
+    log_prior: float
+    log_joint: float
+    latents: Array
 
 
 class Collapsed:
-    """The latents' prior counts as likelihood, and their integral is Laplace's unless a `rule` is
-    given. Then each value is the log of an unbiased estimate, which importance sampling can take
-    for the density itself (Tran and others 2013). It is NaN where the inner mode was not found,
-    and at any new point once the budget has expired.
+    """The marginal density of θ, in which the latents' prior counts as likelihood.
+
+    Their integral is Laplace's unless a `rule` is given. Then each value is the log of an unbiased
+    estimate, which importance sampling can take for the density itself (Tran and others 2013). It
+    is NaN where the inner mode was not found, and at any new point once the budget has expired.
 
     It remembers the highest mode and the last, for Newton's method to start from.
     """
@@ -40,6 +53,7 @@ class Collapsed:
         self.rule: Rule | None = None
         self._known: list[Conditional] = []
         self._tolerance = CONVERGED
+        self._drift: Array | None = None  # the slope of the latents' mode, shaped (θ, u)
         whole, blocks, start = layout.density, [], 0
         for block in (block for block in whole.structure.blocks if block not in layout.latent):
             blocks.append(replace(block, span=slice(start, start := start + block.size)))
@@ -50,15 +64,18 @@ class Collapsed:
         work = OVERHEAD + passes + layout.expand.flops / FLOPS_PER_COST
         self.cost = int(work * (1 if layout.quadratic else 4))
 
-    def with_rule(self, rule: Rule) -> Collapsed:
-        """The density whose inner integral has no bias."""
+    def with_rule(self, rule: Rule, at_mode: Conditional, affine: Affine | None) -> Collapsed:
+        """The density whose inner integral has no bias, for use around the mode's `affine`."""
         other = Collapsed(rule.layout, self._rng)
-        other.rule, other._known = rule, self._known[:1]
-        other._tolerance = ROUGH * (
-            rule.groups.n_parts
-            if isinstance(rule, Quadrature) and not rule.groups.border.any()
-            else 1
-        )
+        other.rule, other._known, other._tolerance = rule, [at_mode], ROUGH
+        if isinstance(rule, Quadrature) and not rule.groups.border.any():
+            other._tolerance *= rule.groups.n_parts
+        if affine and not rule.layout.quadratic:
+            # A step of Newton's method along each axis shows how the latents follow θ.
+            thetas = at_mode.theta + affine.scale.T
+            pulls = [self.layout.terms.gradients(x, at_mode.center[None])[0] for x in thetas]
+            moves = at_mode.factor.spread(at_mode.factor.whiten(or_flat(np.array(pulls))))
+            other._drift = np.linalg.solve(affine.scale.T, moves)
         return other
 
     def lift_deadline(self) -> None:
@@ -67,33 +84,31 @@ class Collapsed:
 
     def conditional(self, theta: Array) -> Conditional | float:
         """The Gaussian at the latents' mode; or else the density, which is -inf or NaN."""
-        known = sorted(self._known, key=lambda at: np.abs(at.theta - theta).sum())
-        if known and np.array_equal(known[0].theta, theta):
-            return known[0]
-        if known and self._budget.expired:
-            return np.nan
-        warm = [at.center for at in known[:1]]
-        if known and isinstance(self.layout.expand, Dense) and not self.layout.quadratic:
-            warm = [by_chords(self.layout, theta, known[0], self._tolerance)]
-        for start in (*warm, self._cold):
-            found = conditional(self.layout, theta, start, self._tolerance)
-            if isinstance(found, Conditional):
-                if self.rule is None:
-                    self._known = [max([*known, found], key=lambda at: at.log_mass), found]
-                break
+        self._remember([found := self._solve(theta)])
         return found
 
-    def evaluate(self, theta: Array) -> tuple[float, float, Array]:
-        """The log prior, the log joint, and a draw of the latents that has it as its weight."""
-        at = self.conditional(theta)
-        if not isinstance(at, Conditional):
-            return 0.0, at, self._cold
-        if self.rule is None:
-            return at.log_prior, at.log_mass, at.center
-        return at.log_prior, *self.rule(at, self._rng)
+    def evaluate(self, points: Array) -> Iterator[Evaluation]:
+        """At each point in turn. Costly ones are shared among threads, a few at a time."""
+
+        def at_one(theta: Array, rng: np.random.Generator) -> tuple[Any, Evaluation]:
+            if not isinstance(at := self._solve(theta), Conditional):
+                return at, Evaluation(0.0, at, self._cold)
+            return at, Evaluation(at.log_prior, *self._integrate(at, rng))
+
+        if self.cost < THREADED:
+            for theta in points:
+                at, result = at_one(theta, self._rng)
+                self._remember([at])
+                yield result
+            return
+        first = 1 if len(points) % 2 or not self._known else AT_ONCE  # a start for the others
+        for some in np.split(points, range(first, len(points), AT_ONCE)):
+            done = in_threads(at_one, some, generators(self._rng, len(some)))
+            self._remember([at for at, _ in done])
+            yield from (result for _, result in done)
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
-        log_prior, log_joint = np.reshape([self.evaluate(x)[:2] for x in points], (-1, 2)).T
+        log_prior, log_joint = np.reshape([x[:2] for x in self.evaluate(points)], (-1, 2)).T
         return log_prior, log_joint - log_prior
 
     def gradients(
@@ -113,6 +128,9 @@ class Collapsed:
     ) -> None:
         return None
 
+    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> None:
+        return None
+
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
     ) -> PriorDraws:
@@ -121,6 +139,32 @@ class Collapsed:
             n, rng, [b for b in whole.structure.blocks if b.name in names]
         )
         return PriorDraws(points[:, ~self.layout.is_latent], clipped)
+
+    def _solve(self, theta: Array) -> Conditional | float:
+        near = min(self._known, key=lambda at: np.abs(at.theta - theta).sum(), default=None)
+        if near is None:
+            return conditional(self.layout, theta, self._cold, self._tolerance)
+        if np.array_equal(near.theta, theta):
+            return near
+        if self._budget.expired:
+            return np.nan
+        start = near.center
+        if self._drift is not None:
+            start = start + (theta - near.theta) @ self._drift
+        if isinstance(self.layout.expand, Dense) and not self.layout.quadratic:
+            start = by_chords(self.layout, theta, near._replace(center=start), self._tolerance)
+        found = conditional(self.layout, theta, start, self._tolerance)
+        if isinstance(found, Conditional):
+            return found
+        return conditional(self.layout, theta, self._cold, self._tolerance)
+
+    def _integrate(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array]:
+        return self.rule(at, rng) if self.rule else (at.log_mass, at.center)
+
+    def _remember(self, found: Sequence[Conditional | float]) -> None:
+        new = [at for at in found if isinstance(at, Conditional)]
+        if new and self.rule is None:
+            self._known = [max([*self._known, *new], key=lambda at: at.log_mass), new[-1]]
 
 
 class Differentiable(Collapsed):
@@ -132,10 +176,8 @@ class Differentiable(Collapsed):
         super().__init__(rule.layout, rng, budget)
         self._quadrature, self._seed = rule, rng.integers(2**63)
 
-    def evaluate(self, theta: Array) -> tuple[float, float, Array]:
-        if not isinstance(at := self.conditional(theta), Conditional):
-            return 0.0, at, self._cold
-        return at.log_prior, *self._quadrature(at, np.random.default_rng(self._seed))
+    def _integrate(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array]:
+        return self._quadrature(at, np.random.default_rng(self._seed))
 
     def gradients(
         self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None

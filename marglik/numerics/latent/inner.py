@@ -16,6 +16,7 @@ from marglik.numerics.latent.laplace import CONVERGED, Conditional, conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.monte_carlo import log_mean
+from marglik.numerics.parallel import generators, in_threads
 from marglik.results import Check
 
 Rule: TypeAlias = Quadrature | Annealing
@@ -55,36 +56,48 @@ def choose(layout: Layout, at: Conditional, rng: np.random.Generator, budget: Bu
     return _annealing(Annealing(layout).centred(at, rng), at, rng, budget)
 
 
-def checks(
+def checks_at_mode(rule: Rule, at: Conditional, rng: np.random.Generator) -> list[Check]:
+    """Whether the rule varies little, sees every mode, and agrees with longer annealing."""
+    if rule.layout.quadratic:
+        return []
+    estimates = _replicates(rule, at, rng)
+    found = [
+        Check.at_most("sd of the inner log integral", np.std(estimates), LARGEST_SD, ADVICE),
+        Check.at_most("other modes of the latents", _n_other_modes(rule, at, rng), 0, ADVICE),
+    ]
+    if isinstance(rule, Annealing):
+        longer = _replicates(replace(rule, n_steps=max(8, 2 * rule.n_steps)), at, rng)
+        (first, se_first), (second, se_second) = log_mean(estimates), log_mean(longer)
+        errors = 1.5 * se_first, 1.5 * se_second  # for Student's t, as the replicates are few
+        found.append(agreement("gap to longer annealing", abs(first - second), errors, ADVICE))
+    return found
+
+
+def checks_at_draws(
     rule: Rule, ats: Sequence[Conditional], se: float, rng: np.random.Generator
 ) -> list[Check]:
-    """Hold the rule against a far better one, at values of θ from the posterior."""
+    """Whether what the rule assumes still holds at values of θ from the posterior."""
     if rule.layout.quadratic:
         wrong = sum(not _is_gaussian(rule.layout, at, rng) for at in ats)
         return [Check.at_most("latents that only looked Gaussian", wrong, 0, ADVICE)]
-    estimates = _replicates(rule, ats[0], rng)
-    found = [
-        Check.at_most("sd of the inner log integral", np.std(estimates), LARGEST_SD, ADVICE),
-        Check.at_most("other modes of the latents", _n_other_modes(rule, ats[0], rng), 0, ADVICE),
-    ]
     if isinstance(rule, Annealing):
-        longer = _replicates(replace(rule, n_steps=max(8, 2 * rule.n_steps)), ats[0], rng)
-        (first, se_first), (second, se_second) = log_mean(estimates), log_mean(longer)
-        errors = 1.5 * se_first, 1.5 * se_second  # for Student's t, as the replicates are few
-        return [*found, agreement("gap to longer annealing", abs(first - second), errors, ADVICE)]
-    finest = (rule.finest.masses(at, rng) for at in ats)
-    missed = np.mean([shares[distances > rule.reach].sum() for _, distances, shares in finest])
-    coupled = rule.n_coupled(ats[-1], rng)
+        return []
+
+    def beyond(at: Conditional, rng: np.random.Generator) -> float:
+        _, distances, shares = rule.finest.masses(at, rng)
+        return shares[distances > rule.reach].sum()
+
+    missed = np.mean(in_threads(beyond, ats, generators(rng, len(ats))))
     return [
-        *found,
         Check.at_most("mass beyond the nodes", missed, max(TOLERATED, se / 2), ADVICE),
-        Check.at_most("terms that couple groups", coupled, 0, ADVICE),
+        Check.at_most("terms that couple groups", rule.n_coupled(ats[-1], rng), 0, ADVICE),
     ]
 
 
 def _replicates(rule: Rule, at: Conditional, rng: np.random.Generator) -> Array:
     many = isinstance(rule, Annealing) and rule.n_particles >= N_REPLICATES
-    return np.array([rule(at, rng)[0] for _ in range(N_REPLICATES // (1 + many))])
+    each = generators(rng, N_REPLICATES // (1 + many))
+    return np.array(in_threads(lambda own: rule(at, own)[0], each))
 
 
 def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> bool:

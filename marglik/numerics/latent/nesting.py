@@ -10,6 +10,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.latent.collapsed import Collapsed, Differentiable
+from marglik.numerics.latent.inner import Rule
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.quadrature import Quadrature
@@ -34,16 +35,14 @@ class Nesting:
         cls, layout: Layout, rng: np.random.Generator, budget: Budget, by_laplace: bool = False
     ) -> Nesting | None:
         """None if there is no mode to be found."""
-        for density in (
-            [Collapsed(layout, rng, budget)] if by_laplace else _smooth(layout, rng, budget)
-        ):
+        densities = [Collapsed(layout, rng, budget)] if by_laplace else _smooth(layout, rng, budget)
+        for density in densities:
             if not isinstance(density.conditional(density.initial_point), Conditional):
                 return None
             if found := outline(density, rng, budget) if density.dim else Outline(()):
                 density.lift_deadline()
-                at = density.conditional(
-                    found.modes[0].center if found.modes else density.initial_point
-                )
+                theta = found.modes[0].center if found.modes else density.initial_point
+                at = density.conditional(theta)
                 return cls(layout, density, found, at) if isinstance(at, Conditional) else None
         return None
 
@@ -51,6 +50,11 @@ class Nesting:
     def log_mass(self) -> float:
         """The nested Laplace approximation of the log evidence, at the heaviest mode."""
         return self.outline.modes[0].log_mass if self.outline.modes else self.at_mode.log_mass
+
+    def with_rule(self, rule: Rule) -> Collapsed:
+        """The density whose inner integral has no bias."""
+        modes = self.outline.modes
+        return self.density.with_rule(rule, self.at_mode, modes[0].affine if modes else None)
 
     def draws(self, n: int, rng: np.random.Generator) -> Array:
         """Points of the whole model, from the Gaussian of θ and that of the latents given it."""

@@ -21,12 +21,8 @@ from marglik.numerics.proposals.mixture import Mixture, Proposal
 from marglik.results import Check
 
 KEPT_ELEMENTS, FEWEST_KEPT = 2**23, 50  # draws times parameters in the result, which is 64 MB
-N_PILOT, ROUNDS, EM_STEPS = (
-    100,
-    6,
-    4,
-)  # draws in the first round of adaptation; rounds; steps in each
-DRAWS = (128, 2000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
+N_PILOT, ROUNDS, EM_STEPS = 100, 6, 4  # of adaptation: first draws, rounds, and steps in each
+DRAWS = (128, 1000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
 # Effective shares of the draws, with the inner noise in them: the least that has an error bar,
 # one that needs no more components, and one with nothing to gain.
 MIN_EFFICIENCY, CLOSE, NEARLY_EXACT = 0.1, 0.7, 0.85
@@ -57,9 +53,8 @@ def integrate(
     density: Collapsed, found: Outline, rng: np.random.Generator, budget: Budget
 ) -> Integral:
     """Adapt a proposal and sample from it; and longer from a better one, if a check fails."""
-    fewest = max(
-        affordable(density, DRAWS[1], DRAWS[0]) // 2, DRAWS[0], 16 * density.dim, budget.n_draws
-    )
+    cheap = affordable(density, 4 * DRAWS[1], 4 * DRAWS[0]) // 4
+    fewest = max(cheap, 16 * density.dim, budget.n_draws)
     proposal: Proposal = _NoParameters()
     if density.dim:
         parts = [*(_recentred(density, mode) for mode in found.modes), *found.tails]
@@ -89,7 +84,7 @@ def _adapt(
     density: Collapsed, proposal: Mixture, rng: np.random.Generator, budget: Budget
 ) -> Mixture:
     """In ever larger rounds, while the draws that they may save outnumber those that they cost."""
-    n = max(affordable(density, N_PILOT, N_PILOT // 2), 8 * density.dim)
+    n = max(affordable(density, N_PILOT, N_PILOT // 3), 8 * density.dim)
     pilots, best = list[_Pilot](), (0.0, proposal)
     for done in range(ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
@@ -136,13 +131,17 @@ def _sample(
     whole, points, heights, logs = density.layout.density, [], [], list[float]()
     kept = np.empty(int(np.clip(KEPT_ELEMENTS // whole.dim, FEWEST_KEPT, N_DRAWS)), dtype=int)
     pool: dict[int, tuple[Array, Array]] = {}
-    total, size = -np.inf, affordable(density, 256, 2)
-    for n in budget.batches(
-        "Sampling", lambda: log_mean(np.array(logs))[1], fewest, DRAWS[2], size
-    ):
+    total, size = -np.inf, affordable(density, 128, 2) * 2
+
+    def error() -> float:
+        """Zero if the proposal is hopeless, which leaves the time to another."""
+        hopeless = effective_size(np.array(logs)) < MIN_EFFICIENCY / 2 * len(logs)
+        return 0 if hopeless else log_mean(np.array(logs))[1]
+
+    for n in budget.batches("Sampling", error, fewest, DRAWS[2], size):
         thetas = proposal.draw(n, rng)
-        for theta, log_chance in zip(thetas, proposal.log_density(thetas), strict=True):
-            _, height, u = density.evaluate(theta)
+        drawn = zip(thetas, proposal.log_density(thetas), density.evaluate(thetas), strict=True)
+        for theta, log_chance, (_, height, u) in drawn:
             log_weight = float(or_zero_density(np.array(height))) - log_chance
             total = np.logaddexp(total, log_weight)
             n_taken = rng.binomial(len(kept), np.nan_to_num(np.exp(log_weight - total), nan=1))

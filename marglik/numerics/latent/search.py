@@ -110,10 +110,8 @@ def _second_order(density: Density, affine: Affine) -> tuple[float, Array, Array
         )
         hessian = (slopes[0] - slopes[1:]) / STEP + 0 * heights.sum()  # NaN if any is off an edge
         return heights[0], slopes[0], (hessian + hessian.T) / 2
-    (height, slope, curvature), (i, j) = (
-        differences(density, affine, STEP),
-        np.triu_indices(len(axes), 1),
-    )
+    height, slope, curvature = differences(density, affine, STEP)
+    i, j = np.triu_indices(len(axes), 1)
     both = log_joint(density, affine.center + np.vstack([axes[i] + axes[j], -axes[i] - axes[j]]))
     along, hessian = (2 * height - both.reshape(2, -1).sum(axis=0)) / STEP**2, np.diag(curvature)
     hessian[i, j] = hessian[j, i] = (along - curvature[i] - curvature[j]) / 2

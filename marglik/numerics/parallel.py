@@ -1,0 +1,33 @@
+"""Using further cores, for work whose time goes to XLA, LAPACK or large arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+MOST_THREADS = 4  # each holds arrays of its own, and they share one interpreter lock
+_T = TypeVar("_T")
+
+
+def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
+    """As `map`. The calls must share no generator, or the result would depend on their order."""
+    errors = np.geterr()
+
+    def call(*each: Any) -> _T:
+        with np.errstate(**errors):
+            return function(*each)
+
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    try:
+        return list(pool.map(call, *arguments))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits only for the running calls
+
+
+def generators(rng: np.random.Generator, n: int) -> list[np.random.Generator]:
+    """One for each call. They follow from the state of `rng`, which ``spawn`` ignores."""
+    return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n)]

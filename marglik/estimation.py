@@ -26,11 +26,9 @@ from marglik.frontend import Target, digests, fidelity
 from marglik.frontend.trace import posterior_points
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
-from marglik.numerics.optimize.multistart import refuse_large
 from marglik.progress import progress_bar
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
 from marglik.results.display import failure
-from marglik.routes import nested
 from marglik.seeds import Seed, generator
 
 Method: TypeAlias = str | Callable[..., Estimate]
@@ -116,13 +114,8 @@ def estimate(
     improper = inputs.names("allow_improper", allow_improper)
     n_starts = None if n_starts is None else inputs.whole("n_starts", n_starts, 16)
     target = _target(model, prior_potentials, likelihood_potentials)
-    # Before the prior audit, which may compile and integrate.
-    if getattr(inspect.getmodule(function), "NEEDS_DENSE_MATRICES", False):
-        refuse_large(target.dim)
-    if getattr(inspect.getmodule(function), "NEEDS_STRUCTURE", False) and not nested.applies(
-        target.structure
-    ):
-        refuse_large(target.dim, unstructured=True)
+    if refuse := getattr(inspect.getmodule(function), "refuse_at_once", None):
+        refuse(target, options)  # before the prior audit, which may compile and integrate
     rng = generator(random_seed)
 
     # The matrices here are small, and BLAS threads that spin between them starve XLA's.

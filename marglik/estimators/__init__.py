@@ -3,5 +3,6 @@
 `marglik.estimate` passes ``rng`` (a NumPy Generator), ``budget`` and ``idata`` to an estimator
 that names them; its other keywords are the method's options. A module whose result does not
 depend on the prior's normalising constant sets ``NEEDS_PRIOR_MASS = False``, which spares it
-the prior audit. Modules whose names start with ``_`` hold what several methods share.
+the prior audit. One that defines ``refuse_at_once(target, options)`` has it called before that.
+Modules whose names start with ``_`` hold what several methods share.
 """

@@ -52,7 +52,8 @@ def normalise(
     prior = target.prior_of(block)
     _refuse_improper(without_decay(prior, survey(prior, rng).starts(rng)[-1]))
     share = budget.share(0.5).with_target(budget.target_se / 2)
-    mass = integrate(prior, rng, share, [prior_draws.ROUTE, *ROUTES])
+    routes = [prior_draws.ROUTE, *(route for route in ROUTES if not route.brackets)]
+    mass = integrate(prior, rng, share, routes)
     failed = [check.name for check in mass.failures]
     advice = (
         f"The log mass of the prior of {quoted(suspects)} was subtracted. If this check failed "

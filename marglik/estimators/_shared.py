@@ -42,15 +42,19 @@ def by_draws(
 
 def as_estimate(target: Target, result: Integral, method: str) -> Estimate:
     """What a user sees of an integral."""
+    details = route_details(result)
+    if result.reverse:
+        reverse, se = result.reverse
+        details = details.assign(forward=result.value, reverse=reverse, reverse_se=se)
     return Estimate(
         value=result.value,
         se=result.se,
-        kind="consistent" if target.dim else "exact",
+        kind="lower bound" if result.only_bound else "consistent" if target.dim else "exact",
         method=method,
         checks=result.checks,
         notes=result.notes,
         idata=target.to_idata(result.draws[None], "resampled"),
-        details=route_details(result),
+        details=details,
     )
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from marglik import routes
@@ -9,10 +12,14 @@ from marglik.compat import InferenceData
 from marglik.estimators._shared import as_estimate, by_draws
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.optimize.multistart import MAX_DIM
+from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
 from marglik.results import Estimate
 
-NEEDS_STRUCTURE = True  # if it has many parameters
+
+def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
+    """Refuse a large model that no route applies to."""
+    if not any(route.applies(target.structure) for route in routes.ROUTES):
+        refuse_large(target.dim, unstructured=True)
 
 
 def auto(
@@ -21,10 +28,11 @@ def auto(
     """Log evidence by the cheapest route whose checks pass.
 
     The latent variables of a mixed, temporal or spatial model are integrated out for each value of
-    the other parameters. Otherwise it searches for modes from dispersed starts and tries adaptive
-    importance sampling. If that fails a check it tempers from the prior, builds a bridge from the
-    particles, and requires the two to agree. With `idata` it bridges from those draws. It never
-    uses a closed form. ``details`` lists each route that was tried, and why it was left.
+    the other parameters. A network, or a large model with no such structure, is annealed as by
+    ``ais``. Otherwise it searches for modes from dispersed starts and tries adaptive importance
+    sampling. If that fails a check it tempers from the prior, builds a bridge from the particles,
+    and requires the two to agree. With `idata` it bridges from those draws. It never uses a closed
+    form. ``details`` lists each route that was tried, and why it was left.
     """
     if idata is not None and 0 < target.dim <= MAX_DIM:
         return by_draws(target, "auto (bridge from idata)", rng, budget, idata)

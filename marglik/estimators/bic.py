@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -14,11 +17,14 @@ from marglik.estimators._shared import (
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Tempered
-from marglik.numerics.optimize.multistart import find_modes
+from marglik.numerics.optimize.multistart import find_modes, refuse_large
 from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
 
-NEEDS_DENSE_MATRICES = True
+
+def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
+    """Refuse a model too large for dense matrices."""
+    refuse_large(target.dim)
 
 
 def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
+from marglik import inputs
 from marglik.errors import EvidenceError
 from marglik.estimators._approximation import TOLERANCE, accuracy_checks, gap_check, labelled
+from marglik.estimators._gauss_newton import gauss_newton
 from marglik.estimators._shared import by_route, refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
@@ -16,10 +21,19 @@ from marglik.numerics.problem import Problem
 from marglik.results import Estimate
 from marglik.routes import nested
 
-NEEDS_STRUCTURE = True  # if it has many parameters
+CURVATURES = ("hessian", "ggn", "kfac")
 
 
-def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:
+def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
+    """Refuse a model whose Hessian is too large and cannot be sparse."""
+    inputs.choice("curvature", curvature := options.get("curvature", "hessian"), CURVATURES)
+    if curvature == "hessian" and not nested.applies(target.structure):
+        _refuse_large(target)
+
+
+def laplace(
+    target: Target, *, rng: np.random.Generator, budget: Budget, curvature: str = "hessian"
+) -> Estimate:
     """Log evidence of the Gaussian that matches the posterior at its heaviest mode.
 
     ``log Z ≈ log p(D, w) + (d/2) log 2π − ½ log det H``, with the true Hessian H in
@@ -30,6 +44,10 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
     On a large mixed, temporal or spatial model it is nested, as in lme4, TMB and INLA: the latent
     variables are integrated at their mode given the other parameters, and then those at theirs.
 
+    With ``curvature="ggn"``, H is the generalised Gauss-Newton matrix plus the prior's precision.
+    Above 2,000 parameters it is never formed, and ``se`` is the error of its stochastic log
+    determinant. ``"kfac"`` factors it layer by layer, which is quicker and lower still.
+
     References
     ----------
     MacKay (1992), Bayesian interpolation. Rue, Martino and Chopin (2009), Approximate Bayesian
@@ -39,9 +57,11 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
         return by_route(target, "laplace", rng, budget)
     refuse_unless_continuous(target, "laplace")
     problem = Problem(target.density, rng, budget)
+    if curvature != "hessian":
+        return gauss_newton(target, problem, curvature)
     if nested.ROUTE.applies(target.structure) and (result := _nested(target, problem)):
         return result
-    refuse_large(target.dim, unstructured=True)
+    _refuse_large(target)
     search = problem.search
     mode = search.best
     if not mode.regular:
@@ -60,6 +80,10 @@ def laplace(target: Target, *, rng: np.random.Generator, budget: Budget) -> Esti
         idata=target.to_idata(draws, "approximate"),
         **labelled(target, "laplace", *notes),
     )
+
+
+def _refuse_large(target: Target) -> None:
+    refuse_large(target.dim, unstructured=True, instead="curvature='ggn' or 'kfac', ")
 
 
 @np.errstate(all="ignore")

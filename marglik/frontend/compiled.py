@@ -14,6 +14,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.frontend.backends.base import is_structural
 from marglik.frontend.backends.jax_backend import JaxBackend, jax_backend
+from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.jax_terms import Kernels
 from marglik.frontend.backends.pytensor_backend import PyTensorBackend
 from marglik.frontend.graph.branches import branches, has_varying_index
@@ -33,6 +34,7 @@ from marglik.frontend.graph.terms import Graph, log_density_terms, variable_shap
 from marglik.frontend.structure.audit import read_structure, refuse_unusable
 from marglik.frontend.structure.cdfs import CdfTest, cdf_tests
 from marglik.numerics.structure import Block, Structure
+from marglik.numerics.variational.traced import Kernel, precision
 
 Names = tuple[str, ...]
 
@@ -72,7 +74,7 @@ class Compiled:
         self._checksums = list(map(checksum, self._data))
         self._constants = [(array, checksum(array)) for array in constant_arrays(roots)]
         self._written = self._read_written()
-        self.kernels: dict[Any, Any] = {}  # jitted loops, which `minibatch.traced` keeps here
+        self.kernels: dict[tuple[int | None, str], Kernel] = {}  # by batch size and dtype
         self._splits: dict[Names, Kernels] = {}
         self._accepted = False  # whether PyMC is known to take the present data
         self.fallback: str | None = None  # why JAX could not be the backend
@@ -161,6 +163,18 @@ class Compiled:
         if key not in self._splits and isinstance(backend, JaxBackend) and backend.has_gradient:
             self._splits[key] = Kernels(self.graph, latent, backend.versions)
         return self._splits.get(key)
+
+    def kernel(self, dtype: str) -> Kernel | None:
+        """The density on all rows for jitted loops, if JAX can differentiate the model."""
+        backend, key = self.backend, (None, dtype)
+        if key not in self.kernels and isinstance(backend, JaxBackend) and backend.has_gradient:
+            if dtype == "float64":
+                self.kernels[key] = Kernel(backend.parts, backend.data)
+            else:
+                with precision(dtype):
+                    graph = JaxGraph([self.graph.point], self.graph.parts())
+                self.kernels[key] = Kernel(graph.parts, graph.arrays)
+        return self.kernels.get(key)
 
     @cached_property
     def structure(self) -> Structure:

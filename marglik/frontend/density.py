@@ -15,7 +15,8 @@ from marglik.errors import EvidenceError
 from marglik.frontend.compiled import Compiled
 from marglik.numerics.density import LIMIT, PriorDraws
 from marglik.numerics.structure import Block
-from marglik.numerics.terms import Terms
+from marglik.numerics.terms import Loops, Terms
+from marglik.numerics.variational.traced import Traced
 
 
 def _lazily(path: str) -> Any:
@@ -64,6 +65,10 @@ class ModelDensity:
     ) -> Terms | None:
         kernels = self.compiled.split(latent)
         return kernels.bound(rows, log_mass) if kernels else None
+
+    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
+        kernel = self.compiled.kernel(dtype)
+        return Traced(self, kernel, dtype, None, rows, log_mass, self.work) if kernel else None
 
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()

@@ -26,7 +26,8 @@ def traced(
     rows of it, in their place, and their log prior is scaled up too.
     """
     inputs.choice("dtype", dtype, ("float64", "float32"))
-    whole, graph, kept = target.traceable(), target.compiled.graph, target.rows
+    target.traceable()  # which refuses a model that JAX cannot differentiate
+    graph, kept = target.compiled.graph, target.rows
     if batch_size is not None:
         batch_size = inputs.whole("batch_size", batch_size, 1)
         layout = by_rows.row_layout(target.model, graph, latent)
@@ -37,16 +38,13 @@ def traced(
 
     # Kept with the model, so that a later call reuses the loops and a dropped model frees them.
     kernels, key = target.compiled.kernels, (batch_size, dtype)
-    if key == (None, "float64"):
-        kernels.setdefault(key, Kernel(whole.parts, target.compiled.backend.data))
+    if batch_size is None:
+        target.compiled.kernel(dtype)
     elif key not in kernels:
-        arguments, outputs = [graph.point], graph.parts()
-        if batch_size:
-            rows = pt.tensor("rows", dtype="int32", shape=(batch_size,))
-            point, outputs = by_rows.cut(target.model, graph, rows, latent)
-            arguments = [point, rows]
+        rows = pt.tensor("rows", dtype="int32", shape=(batch_size,))
+        point, outputs = by_rows.cut(target.model, graph, rows, latent)
         with precision(dtype):
-            converted = JaxGraph(arguments, outputs)
+            converted = JaxGraph([point, rows], outputs)
         kernels[key] = Kernel(converted.parts, converted.arrays)
     result = Traced(
         target.density, kernels[key], dtype, batch_size, kept, target.log_prior_mass, target.work

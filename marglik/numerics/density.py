@@ -10,7 +10,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.structure import Block, Structure
-from marglik.numerics.terms import Terms
+from marglik.numerics.terms import Loops, Terms
 
 LIMIT = 690.0  # a log coordinate beyond which its exponential under- or overflows
 
@@ -68,6 +68,9 @@ class Density(Protocol):
     ) -> Terms | None:
         """Its terms, less `log_mass`, as functions of some variables; None if it has none."""
 
+    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
+        """Itself, less `log_mass`, under ``jax.jit``; None if JAX cannot differentiate it."""
+
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
     ) -> PriorDraws:
@@ -105,6 +108,9 @@ class Wrapper:
         """The inner density's terms need not add up to this one."""
         return None
 
+    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Normalised(Wrapper):
@@ -119,6 +125,9 @@ class Normalised(Wrapper):
         self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
     ) -> Terms | None:
         return self.inner.split(latent, rows, log_mass + self.log_mass)
+
+    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
+        return self.inner.traced(dtype, rows, log_mass + self.log_mass)
 
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
@@ -174,6 +183,9 @@ class Masked(Wrapper):
         self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
     ) -> Terms | None:
         return self.inner.split(latent, self.kept if rows is None else self.kept & rows, log_mass)
+
+    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
+        return self.inner.traced(dtype, self.kept if rows is None else self.kept & rows, log_mass)
 
 
 @np.errstate(invalid="ignore")

@@ -23,6 +23,7 @@ class Integral:
 
     `draws` is shaped (draw, dim), and is worth `n_effective` independent draws. The loop over
     routes fills in the `route` that gave it, and the failed checks of every route that it `tried`.
+    Annealing adds the `reverse` estimate with its error, and may end with `only_bound` from below.
     """
 
     value: float
@@ -33,6 +34,8 @@ class Integral:
     notes: tuple[str, ...] = ()
     route: str = ""
     tried: Mapping[str, tuple[Check, ...]] = field(default_factory=dict)
+    reverse: tuple[float, float] | None = None
+    only_bound: bool = False
 
     @property
     def failures(self) -> tuple[Check, ...]:

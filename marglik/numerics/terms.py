@@ -1,8 +1,9 @@
-"""A log density as a long sum, in which the structure of its latent variables can be seen."""
+"""Two further forms of a log density: a long sum of terms, and a function under ``jax.jit``."""
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from marglik.compat import Array
 
@@ -34,3 +35,19 @@ class Terms(Protocol):
 
     def to_point(self, theta: Array, u: Array) -> Array:
         """The point of the whole density. Its latent coordinates need not be u itself."""
+
+
+class Loops(Protocol):
+    """Runs loops over ``terms(point, data, None)``, which gives the log prior and log likelihood.
+
+    They are in `dtype`, and `log_prior_mass` has yet to be subtracted.
+    """
+
+    dtype: str
+    log_prior_mass: float
+
+    def run(self, loop: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """Return ``loop(terms, data, *arguments, **static)``, compiled on first use."""
+
+    def count(self, gradients: int) -> None:
+        """Add to the record of the work done."""

@@ -15,12 +15,13 @@ from marglik.numerics.integral import Integral, agreement
 from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
 from marglik.results import Check
-from marglik.routes import importance, nested, no_parameters, smc_bridge
+from marglik.routes import ais, importance, nested, no_parameters, smc_bridge
 from marglik.routes.route import Route
 
 ROUTES = [
     no_parameters.ROUTE,
     nested.ROUTE,
+    ais.ROUTE,
     importance.ROUTE,
     nested.FOR_FEW,
     smc_bridge.ROUTE,
@@ -53,6 +54,8 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
     """The result of the first route whose checks pass; or else of the last one that had time."""
     result, tried = None, dict[str, tuple[Check, ...]]()
     for route in (route for route in routes if route.applies(problem.given.structure)):
+        if route.brackets and (result or problem.budget.n_draws):
+            continue
         outcome = route.integrate(problem)
         if isinstance(outcome, Check):
             tried[route.name] = (outcome,)
@@ -65,7 +68,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
         tried[route.name], late = outcome.failures, problem.budget.expired
         if result is None or outcome.reliable or (np.isfinite(outcome.value) and not late):
             result = replace(outcome, route=route.name)
-        if outcome.reliable or late:
+        if outcome.reliable or outcome.only_bound or late:
             break
     if result is None:
         refuse_large(problem.given.dim, unstructured=nested.ROUTE in routes)
@@ -75,7 +78,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
 
 def _with_precision(result: Integral, budget: Budget) -> Integral:
     """With a check on the size of the error, and a note if it missed its target."""
-    if result.se is None:
+    if result.se is None or result.only_bound:
         return result
     advice = "The estimate is too noisy for its error bar to hold; raise max_seconds."
     check = Check.at_most("standard error", result.se, max(LARGEST_SE, budget.target_se), advice)

@@ -24,9 +24,13 @@ class Route(NamedTuple):
     joint
         Whether it samples all parameters together. Such a route cannot see where the density is
         NaN, and so the whole prior is surveyed for that.
+    brackets
+        Whether it may take all the time and end with a bound and a few draws. Such a route is not
+        tried after another has given a number, or where draws are wanted for their own sake.
     """
 
     name: str
     integrate: Callable[[Problem], Integral | Check]
     applies: Callable[[Structure], bool] = lambda structure: 0 < structure.dim <= MAX_DIM
     joint: bool = True
+    brackets: bool = False

@@ -100,11 +100,10 @@ def test_classifier_agrees_with_numpy(activation, function):
     np.testing.assert_array_equal(model["x"].get_value(), x)
 
 
-@pytest.mark.parametrize("method", ["auto", "laplace"])
-def test_a_large_network_is_refused_before_anything_is_compiled(method):
+def test_a_large_networks_hessian_is_refused_before_anything_is_compiled():
     model = mlp(np.eye(100), np.arange(100) % 2, 50, n_classes=2)
-    with pytest.raises(EvidenceError, match=r"5,152 parameters.*'advi' or 'sgld'.*'kfold'"):
-        marglik.estimate(model, method)
+    with pytest.raises(EvidenceError, match=r"5,152 parameters.*'ggn'.*'advi' or 'sgld'.*'kfold'"):
+        marglik.estimate(model, "laplace")
     assert "backend" not in vars(marglik.Target(model).compiled)
 
 

@@ -129,7 +129,7 @@ def test_a_large_model_without_structure_is_refused_with_what_was_sought():
     with pm.Model() as model:
         pm.Normal("y", np.ones((6, 3500)) @ pm.Normal("w", shape=3500), observed=np.zeros(6))
     with pytest.raises(marglik.EvidenceError, match=r"3,500 parameters.*independent groups.*advi"):
-        estimate(model)
+        marglik.estimate(model, "laplace")
 
 
 def test_a_run_that_is_cut_short_is_flagged(binary):

@@ -68,11 +68,11 @@ class ModeSearch:
         return Check.at_most("unexplained starts", self.doubt, DOUBT, advice)
 
 
-def refuse_large(dim: int, unstructured: bool = False) -> None:
+def refuse_large(dim: int, unstructured: bool = False, instead: str = "") -> None:
     """Refuse a model too large for dense matrices; `unstructured` if it was searched for less."""
     if dim <= MAX_DIM:
         return
-    cause = f"this method takes at most {MAX_DIM:,}; use method='auto' if it has latent variables,"
+    cause = f"this method takes at most {MAX_DIM:,}; use method='auto' for the evidence,"
     if unstructured:
         cause = (
             f"at most {MAX_DIM:,} can be sampled together. No independent groups, crossed factors, "
@@ -80,8 +80,8 @@ def refuse_large(dim: int, unstructured: bool = False) -> None:
             "maximum. Sum out any discrete variables, and index effects by their groups; or use"
         )
     raise EvidenceError(
-        f"The model has {dim:,} parameters, and {cause} method='advi' or 'sgld' for a lower "
-        "bound, or 'kfold' with fit='advi' for a predictive score."
+        f"The model has {dim:,} parameters, and {cause} {instead}method='advi' or 'sgld' for a "
+        "lower bound, or 'kfold' with fit='advi' for a predictive score."
     )
 
 

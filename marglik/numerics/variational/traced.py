@@ -68,9 +68,10 @@ class Traced:
     def run(self, loop: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """Return ``loop(terms, data, *arguments, **static)``, compiled on first use."""
         loops, terms = self.kernel.loops, partial(_terms, self.kernel.parts)
-        if loop not in loops:
-            loops[loop] = jax.jit(partial(loop, terms), static_argnames=tuple(static))
-        with precision(self.dtype):
+        if loop not in loops:  # the filter on warnings is for tracing only, as threads share it
+            traced = precision(self.dtype)(partial(loop, terms))
+            loops[loop] = jax.jit(traced, static_argnames=tuple(static))
+        with jax.enable_x64(self.dtype == "float64"):
             return loops[loop](self.data, *arguments, **static)
 
     def draw_rows(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array | None:

@@ -1,0 +1,1 @@
+"""Annealed importance sampling with Hamiltonian moves, forward and in reverse."""

@@ -1,0 +1,171 @@
+"""Annealing there and back until the two directions agree (Grosse, Ghahramani and Adams 2015)."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.ais.metric import Metric
+from marglik.numerics.ais.moves import Path
+from marglik.numerics.ais.schedule import PILOT_MOVES, Run, Schedule, pilot, robust_variance
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density
+from marglik.numerics.integral import N_DRAWS
+from marglik.numerics.monte_carlo import effective_size, log_mean, resample
+from marglik.numerics.optimize.survey import survey
+from marglik.numerics.terms import Loops
+
+N_SURVEYED = 128  # points from which the metric is made
+BATCH_ELEMENTS, MOST_AT_ONCE = 2**16, 256  # chains in a thread times their cost; and chains
+KEPT_ELEMENTS, MOST_CHAINS = 2**23, 2**16  # final states times parameters, which is 64 MB
+FEWEST_EFFECTIVE = 20  # chains, with fewer of which a mean weight has no error bar to trust
+# The variance of a log weight that is aimed for, and one that will do. Below about 1, longer runs
+# gain no more than further ones.
+AIM, ENOUGH = 0.7, 1.2
+GROWTH = 4  # of a run's length from one round to the next
+REVERSE_EVERY = 3  # batches, since the reverse direction only checks
+
+
+class Direction(NamedTuple):
+    """One direction's estimate of the log evidence, and how many chains it is worth."""
+
+    value: float
+    se: float
+    n_effective: float
+
+    @classmethod
+    def of(cls, log_weights: Array) -> Direction:
+        """The log mean weight. Where few chains carry it, the error is that of the mean log."""
+        (value, se), n_effective = log_mean(log_weights), effective_size(log_weights)
+        finite = log_weights[np.isfinite(log_weights)]
+        if n_effective < FEWEST_EFFECTIVE and len(finite) > 1:
+            se = max(se, float(finite.std(ddof=1) / np.sqrt(len(finite))))
+        return cls(value, se, n_effective)
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """Each chain's log weight in both directions, and the first forward chains' final states.
+
+    `n_undefined` forward chains started where the prior has a density and the likelihood is NaN.
+    """
+
+    forward_weights: Array
+    reverse_weights: Array
+    states: Array
+    n_undefined: int = 0
+
+    @property
+    def forward(self) -> Direction:
+        """Unbiased for the evidence, and so a lower bound on its log in the mean."""
+        return Direction.of(self.forward_weights)
+
+    @property
+    def reverse(self) -> Direction:
+        """An upper bound in the mean, if the chains started from the posterior.
+
+        They never retrace a forward run that died or got stuck, and so measure the evidence over
+        the share of the others. Once the directions overlap, that share is put back.
+        """
+        value, se, n_effective = Direction.of(-self.reverse_weights)
+        alive = np.isfinite(self.forward_weights).mean()
+        share = np.mean(self.forward_weights >= self.reverse_weights.min())
+        share = share if share > alive / 2 else alive
+        se = math.hypot(se, np.sqrt((1 / share - 1) / len(self.forward_weights)))
+        return Direction(np.log(share) - value, se, n_effective)
+
+    @property
+    def variance(self) -> float:
+        """Of a log weight, which near equilibrium is the gap too; stuck chains do not count."""
+        both = [x[np.isfinite(x)] for x in (self.forward_weights, self.reverse_weights)]
+        spread = np.mean([robust_variance(x) for x in both])
+        return float(np.nan_to_num(max(np.median(both[1]) - np.median(both[0]), spread)))
+
+    def joined(self, other: Bracket) -> Bracket:
+        """With another's chains."""
+        room = min(N_DRAWS, KEPT_ELEMENTS // self.states.shape[1])
+        return Bracket(
+            np.append(self.forward_weights, other.forward_weights),
+            np.append(self.reverse_weights, other.reverse_weights),
+            np.vstack([self.states, other.states]) if len(self.states) < room else self.states,
+            self.n_undefined + other.n_undefined,
+        )
+
+
+def anneal(
+    density: Density,
+    loops: Loops,
+    rng: np.random.Generator,
+    budget: Budget,
+    exact: Array | None = None,
+) -> Bracket:
+    """Lengthen the runs until the weights vary little, and then repeat them to the target error.
+
+    The reverse runs start where the forward ones ended, or else at the `exact` posterior draws.
+    """
+    look = survey(density, rng, most=N_SURVEYED)
+    from_prior = look.from_prior and not look.clipped.any()
+    path = Path(density, loops, Metric.of(density, look.points, from_prior), from_prior)
+    n_chains = 2 * int(np.clip(BATCH_ELEMENTS // max(density.cost, density.dim), 1, MOST_AT_ONCE))
+    heights = look.log_likelihood if from_prior else look.log_joint
+    onset = 1 / (1 + np.ptp(np.quantile(heights[np.isfinite(heights)], [0.1, 0.9])))
+    schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))
+
+    def there_and_back(n_moves: int, back: bool = True) -> tuple[Bracket, list[Run]]:
+        start, share = path.start(n_chains, rng), budget.share(0.5 if back else 1)
+        runs = [schedule.run(path, start, n_moves, rng, share)]
+        end, n_undefined = runs[0].chains, np.sum(np.isnan(start.tilt) & np.isfinite(start.base))
+        weights, reverse = runs[0].log_weights + path.rounding(end), np.empty(0)
+        if back:
+            z = (
+                end.z[resample(weights, n_chains, rng)]
+                if exact is None
+                else _at(path, exact, end.z)
+            )
+            runs.append(schedule.run(path, start := path.at(z), n_moves, rng, budget, reverse=True))
+            reverse = runs[1].log_weights + path.rounding(start)
+        return Bracket(weights, reverse, path.metric.to_x(end.z), n_undefined), runs
+
+    n_moves, variance, best = PILOT_MOVES, float(robust_variance(first.log_weights)), None
+    while best is None or variance > ENOUGH:
+        n_moves, last = _longer(n_moves, variance, schedule, budget)
+        found, runs = there_and_back(n_moves)
+        schedule, variance = schedule.refined(runs), found.variance
+        best = found if best is None or variance < best.variance else best
+        if last and variance > ENOUGH:
+            return best
+
+    def error() -> float:
+        """Held above the target until there are chains enough to trust it."""
+        n = min(best.forward.n_effective, REVERSE_EVERY * best.reverse.n_effective)
+        return max(best.forward.se, budget.target_se * np.sqrt(2 * FEWEST_EFFECTIVE / max(n, 1)))
+
+    most = MOST_CHAINS // n_chains
+    for i, _ in enumerate(budget.batches("Annealing", error, 1, most), 1):
+        back = i % REVERSE_EVERY == 0
+        if time.monotonic() + 1.2 * (1 + back) * n_moves * schedule.seconds > budget.deadline:
+            break
+        best = best.joined(there_and_back(n_moves, back)[0])
+    return best
+
+
+def _longer(n_moves: int, variance: float, schedule: Schedule, budget: Budget) -> tuple[int, bool]:
+    """The next round's moves a segment, and whether no longer round could follow it.
+
+    The variance falls as one over the length, but a short run overstates it, so they grow by
+    degrees. A round that would leave too little time for the next takes all that there is.
+    """
+    wanted = math.ceil(n_moves * np.clip(variance / AIM, 1, 1e6))
+    possible = (budget.deadline - time.monotonic()) / (2 * schedule.seconds)
+    if (GROWTH + 1) * (modest := min(wanted, GROWTH * n_moves)) < possible:
+        return modest, False
+    return wanted, 2 * wanted > possible
+
+
+def _at(path: Path, points: Array, like: Array) -> Array:
+    return np.resize(path.metric.to_z(points), like.shape)

@@ -1,0 +1,140 @@
+"""Hamiltonian moves on the path from a base density to the posterior.
+
+The base is the prior if that can be drawn from, and otherwise a standard normal. The standard
+normal's part of the motion is an exact rotation (Shahbaba and others 2014), so the many weights
+that the data leave alone cost no accuracy. JAX follows the trajectories, perhaps in float32;
+energies and decisions are in float64.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.ais.metric import Metric
+from marglik.numerics.density import Density, or_zero_density
+from marglik.numerics.parallel import in_threads
+from marglik.numerics.terms import Loops
+
+JITTER = 0.5  # of the step, which serves chains in stiffer places and breaks resonances
+
+
+class Chains(NamedTuple):
+    """The log density at temperature β is ``base + β * tilt``."""
+
+    z: Array
+    base: Array
+    tilt: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """The tempered densities, in the coordinates of a `metric`. Chains come in even numbers."""
+
+    density: Density
+    loops: Loops
+    metric: Metric
+    from_prior: bool
+
+    def start(self, n: int, rng: np.random.Generator) -> Chains:
+        """Independent draws of the base."""
+        if self.from_prior:
+            return self.at(self.metric.to_z(self.density.draw_prior(n, rng).points))
+        return self.at(rng.standard_normal((n, self.density.dim)))
+
+    def at(self, z: Array) -> Chains:
+        """Chains at given coordinates."""
+        return self._follow(z, z, 0 * z, 0.0, 0)[0]
+
+    def move(
+        self, chains: Chains, beta: float, angles: Array, n_steps: int, rng: np.random.Generator
+    ) -> tuple[Chains, float, Array]:
+        """The chains after one move, its mean chance of acceptance, and the squared gradients.
+
+        `angles` are the step over the root of each coordinate's mass.
+        """
+        n = len(chains.z)
+        velocity = rng.standard_normal(chains.z.shape, dtype=self.loops.dtype)
+        angles = angles * rng.uniform(1 - JITTER, 1, (n, 1))
+        end, final, squares = self._follow(chains.z, velocity, angles, beta, n_steps)
+        gain = end.base - chains.base + beta * (end.tilt - chains.tilt)
+        chance = np.exp(np.minimum(or_zero_density(gain + _energy(velocity) - _energy(final)), 0))
+        taken = rng.random(n) < chance
+        z = np.where(taken[:, None], end.z, chains.z)
+        base, tilt = np.where(taken, end[1:], chains[1:])
+        return Chains(z, base, tilt), float(chance[np.isfinite(chains.tilt)].mean()), squares
+
+    def rounding(self, chains: Chains) -> Array:
+        """The log joint in float64, less that which the chains have followed."""
+        exact = np.add(*self.density.log_densities(self.metric.to_x(chains.z)))
+        return np.nan_to_num(exact - chains.base - chains.tilt, posinf=0, neginf=0)
+
+    @cached_property
+    def _metric(self) -> Metric:
+        return self.metric.on_device(self.loops.dtype)
+
+    def _follow(
+        self, z: Array, velocity: Array, angles: Array, beta: float, n_steps: int
+    ) -> tuple[Chains, Array, Array]:
+        dtype = self.loops.dtype
+
+        def half(*state: Array) -> list[Array]:
+            arguments = self._metric, *state, np.asarray(beta, dtype), int(n_steps)
+            found = self.loops.run(_trajectory, *arguments, from_prior=self.from_prior)
+            return list(map(np.asarray, found))
+
+        # The first call, which has no steps, compiles. That is for one thread to do.
+        halves = (np.split(np.asarray(x, dtype), 2) for x in (z, velocity, angles))
+        found = zip(*(in_threads if n_steps else map)(half, *halves), strict=True)
+        z, velocity, squares, log_prior, log_likelihood = map(np.concatenate, found)
+        self.loops.count(len(z) * (n_steps + 1))
+        base = log_prior.astype(float) - self.loops.log_prior_mass
+        tilt = log_likelihood.astype(float)
+        if not self.from_prior:
+            normal = -_energy(z) - np.log(np.sqrt(2 * np.pi) * self.metric.scale).sum()
+            base, tilt = normal, base + tilt - normal
+        return Chains(z, base, tilt), velocity, squares
+
+
+def _energy(x: Array) -> Array:
+    return np.einsum("ij,ij->i", x, x, dtype=float) / 2
+
+
+def _trajectory(
+    terms: Any,
+    data: Any,
+    metric: Metric,
+    z: jax.Array,
+    velocity: jax.Array,
+    angles: jax.Array,
+    beta: jax.Array,
+    n_steps: int,
+    *,
+    from_prior: bool,
+) -> Any:
+    """Kicks from all but the standard normal, with `n_steps` turns between them.
+
+    Half kicks come first and last. With half turns there, a chain far out would gain energy at
+    every try, and never move.
+    """
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+
+    def residual(z: jax.Array) -> Any:
+        log_prior, log_likelihood = jax.vmap(lambda x: terms(x, data, None))(metric.to_x(z, jnp))
+        excess = (1 if from_prior else beta) * (log_prior.sum() + (z**2).sum() / 2)
+        return excess + beta * log_likelihood.sum(), (log_prior, log_likelihood)
+
+    def step(i: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        z, v, *_ = state
+        z, v = jnp.where(i > 0, cos * z + sin * v, z), jnp.where(i > 0, cos * v - sin * z, v)
+        force, parts = jax.grad(residual, has_aux=True)(z)
+        v += jnp.where((i > 0) & (i < n_steps), 1, 0.5) * angles * force
+        return z, v, (force - z) ** 2, *parts
+
+    return jax.lax.fori_loop(0, n_steps + 1, step, (z, velocity, z, z[:, 0], z[:, 0]))

@@ -1,0 +1,143 @@
+"""The temperatures of a run, with the mass and the step at each; and the pilot that finds them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import ndtri
+
+from marglik.compat import Array
+from marglik.numerics.ais.moves import Chains, Path
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import or_zero_density
+
+N_SEGMENTS = 32  # stretches of the path, each with one mass and step
+PILOT_MOVES, PILOT_STEPS = 3, 8  # in each segment, and at most in each move
+ACCEPTANCE = 0.75  # a little above the best for a sampler, 0.65, as chains differ in stiffness
+FIRST_STEP, LONGEST_STEP = 0.3, 1.0  # radians
+DURATION, FEWEST_STEPS, MOST_STEPS = 2.0, 3, 32  # of a move: about a quarter turn, after the jitter
+MEMORY = 0.75  # of the pilot's squared gradients, from one move to the next
+SMOOTHING = 2.0  # segments, over which a noisy measurement is averaged
+
+
+class Run(NamedTuple):
+    """Where the chains ended; by segment, their log weights and acceptance; and a step's time."""
+
+    chains: Chains
+    increments: Array
+    acceptance: Array
+    pace: float
+
+    @property
+    def log_weights(self) -> Array:
+        """Each chain's estimate of the log evidence."""
+        return or_zero_density(self.increments.sum(axis=0))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Segments between `knots` of log(1 + β/`onset`), each of which a run cuts evenly.
+
+    At the `onset` the likelihood begins to tell. `masses` is shaped (segment, dim), and `pace` is
+    the seconds that a step takes.
+    """
+
+    onset: float
+    knots: Array
+    steps: Array
+    masses: Array
+    pace: float
+
+    @property
+    def seconds(self) -> float:
+        """That a run takes for each move a segment."""
+        return self.pace * float(np.sum(_n_steps(self.steps) + 1))
+
+    def run(
+        self,
+        path: Path,
+        chains: Chains,
+        n_moves: int,
+        rng: np.random.Generator,
+        budget: Budget,
+        reverse: bool = False,
+    ) -> Run:
+        """Anneal with `n_moves` a segment, or fewer where time is short, which adds no bias."""
+        order, n_steps = slice(None, None, -1 if reverse else 1), _n_steps(self.steps)
+        increments, acceptance = np.zeros((N_SEGMENTS, len(chains.z))), np.zeros(N_SEGMENTS)
+        start, done, left, pace = time.monotonic(), 0, np.sum(n_steps + 1), self.pace
+        for j in range(N_SEGMENTS)[order]:
+            budget.report("Annealing" + " in reverse" * reverse, 1 - left / np.sum(n_steps + 1))
+            n = int(np.clip((budget.deadline - time.monotonic()) / pace / left, 1, n_moves))
+            betas = self.onset * np.expm1(np.linspace(*self.knots[j : j + 2], n + 1))
+            angles = self.steps[j] / np.sqrt(self.masses[j])
+            for low, high in list(pairwise(betas))[order]:
+                moved, chance = chains, ACCEPTANCE
+                if not budget.expired:
+                    moved, chance, _ = path.move(chains, high, angles, n_steps[j], rng)
+                increments[j] += (high - low) * (moved if reverse else chains).tilt
+                chains, acceptance[j] = moved, acceptance[j] + chance / n
+            done, left = done + n * (n_steps[j] + 1), left - n_steps[j] - 1
+            pace = (time.monotonic() - start) / done
+        return Run(chains, increments, acceptance, pace)
+
+    def refined(self, runs: Sequence[Run]) -> Schedule:
+        """With knots at which the weights gain variance evenly (Syed and others 2024)."""
+        gains = [robust_variance(run.increments) for run in runs]
+        lengths = np.sqrt(gaussian_filter1d(np.mean(gains, axis=0), SMOOTHING))
+        lengths = np.cumsum([0, *(lengths + 0.1 * lengths.mean() + 1e-12)])
+        knots = np.interp(np.linspace(0, lengths[-1], N_SEGMENTS + 1), lengths, self.knots)
+        acceptance = np.nan_to_num(np.mean([run.acceptance for run in runs], axis=0))
+        steps = _adapted(self.steps, gaussian_filter1d(acceptance, SMOOTHING))
+        old, new = ((x[1:] + x[:-1]) / 2 for x in (self.knots, knots))
+        steps, masses = (
+            np.exp(make_interp_spline(old, np.log(x), k=1)(new.clip(old[0], old[-1])))
+            for x in (steps, self.masses)
+        )
+        return replace(self, knots=knots, steps=steps, masses=masses, pace=runs[-1].pace)
+
+
+def pilot(
+    path: Path, chains: Chains, onset: float, rng: np.random.Generator, budget: Budget
+) -> tuple[Schedule, Run]:
+    """A forward run that adapts as it goes, and so has biased weights."""
+    places = np.linspace(0, np.log1p(1 / onset), N_SEGMENTS * PILOT_MOVES + 1)
+    steps, masses = np.zeros(N_SEGMENTS), np.ones((N_SEGMENTS, path.density.dim))
+    increments, mean = np.zeros((N_SEGMENTS, len(chains.z))), np.ones(chains.z.shape)
+    step, mass, start, done = FIRST_STEP, np.ones(path.density.dim), time.monotonic(), 1
+    for k, (low, high) in enumerate(pairwise(onset * np.expm1(places))):
+        budget.report("Annealing: pilot", k / len(places))
+        increments[j := k // PILOT_MOVES] += (high - low) * chains.tilt
+        if not budget.expired:
+            before, n_steps = chains.z, min(int(_n_steps(step)), PILOT_STEPS)
+            chains, chance, squares = path.move(chains, high, step / mass**0.5, n_steps, rng)
+            taken = (chains.z != before).any(axis=1, keepdims=True)  # the others may have diverged
+            mean = np.where(taken, MEMORY * mean + (1 - MEMORY) * squares, mean)
+            step, mass = float(_adapted(step, chance)), path.metric.masses(mean)
+            done += n_steps + 1
+        steps[j], masses[j] = step, mass
+    pace, steps = (time.monotonic() - start) / done, gaussian_filter1d(steps, SMOOTHING)
+    run = Run(chains, increments, np.full(N_SEGMENTS, ACCEPTANCE), pace)
+    return Schedule(onset, places[::PILOT_MOVES], steps, masses, pace).refined([run]), run
+
+
+def robust_variance(values: Array) -> Array:
+    """Along the last axis, without regard to the few chains that are stuck or dead."""
+    finite = np.ma.masked_invalid(values)
+    deviations = np.abs(finite - np.ma.median(finite, axis=-1, keepdims=True))
+    return np.ma.filled(np.ma.median(deviations, axis=-1) / ndtri(0.75), 0.0) ** 2
+
+
+def _adapted(step: Array | float, acceptance: Array | float) -> Array:
+    return np.minimum(step * np.exp(np.nan_to_num(acceptance) - ACCEPTANCE), LONGEST_STEP)
+
+
+def _n_steps(step: Array | float) -> Array:
+    return np.clip(np.ceil(DURATION / np.asarray(step)), FEWEST_STEPS, MOST_STEPS).astype(int)

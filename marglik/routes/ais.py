@@ -1,0 +1,60 @@
+"""Annealed importance sampling, for networks and for large models with no structure."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.numerics.ais.bidirectional import FEWEST_EFFECTIVE, Bracket, anneal
+from marglik.numerics.integral import Integral, agreement
+from marglik.numerics.monte_carlo import resample
+from marglik.numerics.optimize.multistart import MAX_DIM
+from marglik.numerics.problem import Problem
+from marglik.numerics.structure import Structure
+from marglik.results import Check
+from marglik.routes.route import Route
+
+ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
+
+
+def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
+    """A network is followed in float32, and any other model in float64, unless `dtype` says."""
+    density = problem.given
+    dtype = dtype or ("float32" if density.structure.singular == "network" else "float64")
+    if (loops := density.traced(dtype)) is None:
+        return Check.at_least("gradients under JAX", 0, 1, "Annealing needs them.")
+    return judged(anneal(density, loops, problem.rng, problem.budget), problem.rng)
+
+
+def judged(found: Bracket, rng: np.random.Generator) -> Integral:
+    """The forward estimate, which is only a bound unless the reverse one agrees with it."""
+    forward, reverse, draws = found.forward, found.reverse, found.states
+    gap, errors = abs(reverse.value - forward.value), (forward.se, reverse.se)
+    checks = (
+        agreement("gap between the directions", gap, errors, ADVICE),
+        Check.at_least("effective chains", forward.n_effective, FEWEST_EFFECTIVE, ADVICE),
+    )
+    result = Integral(forward.value, forward.se, draws, 1, checks, reverse=reverse[:2])
+    if found.n_undefined:
+        advice = "The density is NaN on part of the prior; restrict it to where it is defined."
+        share = found.n_undefined / len(found.forward_weights)
+        result = result.checked(Check.at_most("share of NaN density", share, 0, advice))
+    if all(check.passed for check in checks):
+        draws = draws[resample(found.forward_weights[: len(draws)], len(draws), rng)]
+        return replace(result, draws=draws, n_effective=min(forward.n_effective, len(draws)) / 2)
+    note = (
+        f"The forward runs give {forward.value:,.1f} nats and the reverse ones "
+        f"{reverse.value:,.1f}, a gap of {gap:,.1f}. The reverse runs start where the forward ones "
+        "ended, so theirs is no guaranteed upper bound."
+    )
+    return replace(result, only_bound=True, notes=(note,))
+
+
+def applies(structure: Structure) -> bool:
+    """Where the routes that fit a proposal to the posterior cannot."""
+    wanted = structure.singular == "network" or structure.dim > MAX_DIM
+    return wanted and not structure.discrete.any()
+
+
+ROUTE = Route("ais", integrate, applies, joint=False, brackets=True)

@@ -19,7 +19,7 @@ from .problem import Problem, generate
 
 OTHER_METHODS = (
     *("laplace", "bic", "importance", "smc", "bridge"),
-    *("prior_mc", "advi", "gd", "sgld", "annealed_langevin"),
+    *("prior_mc", "advi", "gd", "sgld", "annealed_langevin", "ais"),
 )
 SLACK = 0.01  # nats forgiven beyond 4 se
 LOO_SLACK = 0.1

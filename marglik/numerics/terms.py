@@ -11,12 +11,16 @@ from marglik.compat import Array
 class Terms(Protocol):
     """Terms that add up to the log joint, as functions of global θ and latent u.
 
-    The observations come first, and the mask `in_prior` has those of θ's own prior. Derivatives
-    are with respect to u. `latents` is shaped (draw, u), and `batch` draws cost no more than one.
+    The observations come first. Derivatives are with respect to u. `latents` is shaped (draw, u).
     """
 
-    in_prior: Array
-    batch: int
+    @property
+    def in_prior(self) -> Array:
+        """A mask of the terms of θ's own prior."""
+
+    @property
+    def batch(self) -> int:
+        """How many draws cost no more than one."""
 
     def values(self, theta: Array, latents: Array) -> Array:
         """The terms, shaped (draw, term)."""

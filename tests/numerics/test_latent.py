@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import PriorDraws
-from marglik.numerics.latent import cholesky, inner
+from marglik.numerics.latent import cholesky, collapsed, inner, outer
 from marglik.numerics.latent.annealing import Annealing
 from marglik.numerics.latent.collapsed import Collapsed, Differentiable
 from marglik.numerics.latent.layout import find_layout
@@ -19,7 +19,9 @@ from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.latent.search import outline
 from marglik.numerics.latent.sparsity import incidence
 from marglik.numerics.monte_carlo import log_mean
+from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.problem import Problem
+from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
 from marglik.routes import nested
 
@@ -212,3 +214,30 @@ def test_a_mode_between_precise_readings_that_disagree_is_flagged_however_far(ga
     layout, at, rng = at_zero(own)
     found = inner.checks_at_mode(inner.choose(layout, at, rng, Budget()), at, rng)
     assert "other modes of the latents" in {check.name for check in found if not check.passed}
+
+
+def with_quadrature(affine):
+    layout, at, rng = at_zero(poisson)
+    rule = Quadrature(layout, layout.groups, 16)
+    return Collapsed(layout, rng).with_rule(rule, at, affine)
+
+
+def test_a_proposal_that_is_several_sds_off_is_moved_to_the_mode():
+    thetas = np.linspace(-1, 1, 41)
+    top = thetas[np.argmax([Hierarchy(poisson).exact(theta) for theta in thetas])]
+    off = Affine(np.array([top + 1.2]), np.array([[0.27]]))
+    found = outer._recentred(with_quadrature(off), Mode(off, 0.0, regular=True))
+    assert found.affine.center[0] == pytest.approx(top, abs=0.27)
+
+
+def test_threads_give_the_integral_and_their_number_changes_nothing(monkeypatch):
+    monkeypatch.setattr(collapsed, "THREADED", 0)
+    thetas, found = np.linspace(-0.5, 0.5, 11)[:, None], []
+    for cores in (1, 4):
+        monkeypatch.setattr("os.cpu_count", lambda cores=cores: cores)
+        density = with_quadrature(Affine(np.zeros(1), np.array([[0.27]])))
+        found.append(np.add(*density.log_densities(thetas)))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(
+        found[0], [Hierarchy(poisson).exact(x) for (x,) in thetas], atol=0.02
+    )

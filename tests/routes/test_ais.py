@@ -78,6 +78,7 @@ def test_auto_answers_a_large_model_with_no_structure():
 
 def test_from_the_weights_that_made_the_data_the_directions_bracket_the_truth(monkeypatch):
     monkeypatch.setattr("marglik.numerics.ais.bidirectional._longer", lambda *_: (1, True))
+    monkeypatch.setattr("marglik.numerics.ais.bidirectional.MOST_CHAINS", 0)
     model, truth, w = linear(100, 5000, 5)
     density = marglik.Target(model).density
     found = anneal(density, density.traced("float64"), np.random.default_rng(0), Budget(), w[None])

@@ -28,6 +28,7 @@ FEWEST_EFFECTIVE = 20  # chains, with fewer of which a mean weight has no error 
 # gain no more than further ones.
 AIM, ENOUGH = 0.7, 1.2
 GROWTH = 4  # of a run's length from one round to the next
+TIME_SHARE = 0.97  # the rest is for naming the draws, and the checks on the model
 REVERSE_EVERY = 3  # batches, since the reverse direction only checks
 
 
@@ -97,6 +98,60 @@ class Bracket:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Annealer:
+    """Runs `n_chains` at a time along a path."""
+
+    path: Path
+    n_chains: int
+    rng: np.random.Generator
+    budget: Budget
+    exact: Array | None
+
+    def there_and_back(
+        self, schedule: Schedule, n_moves: int, back: bool = True
+    ) -> tuple[Bracket, list[Run]]:
+        """A forward run, and a reverse one if they are to go `back`."""
+        path, rng, budget = self.path, self.rng, self.budget
+        start = path.start(self.n_chains, rng)
+        n_undefined = int(np.sum(np.isnan(start.tilt) & np.isfinite(start.base)))
+        runs = [schedule.run(path, start, n_moves, rng, budget.share(0.5 if back else 1))]
+        end = runs[0].chains
+        forward, reverse = runs[0].log_weights + path.rounding(end), np.empty(0)
+        if back:
+            z = end.z[resample(forward, self.n_chains, rng)]
+            top = path.at(z if self.exact is None else np.resize(self.exact, z.shape))
+            runs.append(schedule.run(path, top, n_moves, rng, budget, reverse=True))
+            reverse = runs[1].log_weights + path.rounding(top)
+        return Bracket(forward, reverse, path.metric.to_x(end.z), n_undefined), runs
+
+    def lengthened(self, schedule: Schedule, variance: float) -> tuple[Bracket, Schedule, int]:
+        """The best of ever longer rounds; and the last one's schedule and moves a segment."""
+        n_moves, rounds, last = PILOT_MOVES, list[Bracket](), False
+        while not rounds or (variance > ENOUGH and not last):
+            n_moves, last = _longer(n_moves, variance, schedule, self.budget)
+            found, runs = self.there_and_back(schedule, n_moves)
+            schedule, variance = schedule.refined(runs), found.variance
+            rounds.append(found)
+        return min(rounds, key=lambda found: found.variance), schedule, n_moves
+
+    def repeated(self, found: Bracket, schedule: Schedule, n_moves: int) -> Bracket:
+        """With further chains, while they fit in the time and the error is above its target."""
+        budget = self.budget
+
+        def error() -> float:
+            n = min(found.forward.n_effective, REVERSE_EVERY * found.reverse.n_effective)
+            unproven = budget.target_se * np.sqrt(2 * FEWEST_EFFECTIVE / max(n, 1))
+            return max(found.forward.se, unproven)
+
+        for i, _ in enumerate(budget.batches("Annealing", error, 1, MOST_CHAINS // self.n_chains)):
+            back = (i + 1) % REVERSE_EVERY == 0
+            if time.monotonic() + (1 + back) * n_moves * schedule.seconds / 2 > budget.deadline:
+                break  # as a run of less than half the length would add only noise
+            found = found.joined(self.there_and_back(schedule, n_moves, back)[0])
+        return found
+
+
 def anneal(
     density: Density,
     loops: Loops,
@@ -116,42 +171,10 @@ def anneal(
     onset = 1 / (1 + np.ptp(np.quantile(heights[np.isfinite(heights)], [0.1, 0.9])))
     schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))
 
-    def there_and_back(n_moves: int, back: bool = True) -> tuple[Bracket, list[Run]]:
-        start, share = path.start(n_chains, rng), budget.share(0.5 if back else 1)
-        runs = [schedule.run(path, start, n_moves, rng, share)]
-        end, n_undefined = runs[0].chains, np.sum(np.isnan(start.tilt) & np.isfinite(start.base))
-        weights, reverse = runs[0].log_weights + path.rounding(end), np.empty(0)
-        if back:
-            z = (
-                end.z[resample(weights, n_chains, rng)]
-                if exact is None
-                else _at(path, exact, end.z)
-            )
-            runs.append(schedule.run(path, start := path.at(z), n_moves, rng, budget, reverse=True))
-            reverse = runs[1].log_weights + path.rounding(start)
-        return Bracket(weights, reverse, path.metric.to_x(end.z), n_undefined), runs
-
-    n_moves, variance, best = PILOT_MOVES, float(robust_variance(first.log_weights)), None
-    while best is None or variance > ENOUGH:
-        n_moves, last = _longer(n_moves, variance, schedule, budget)
-        found, runs = there_and_back(n_moves)
-        schedule, variance = schedule.refined(runs), found.variance
-        best = found if best is None or variance < best.variance else best
-        if last and variance > ENOUGH:
-            return best
-
-    def error() -> float:
-        """Held above the target until there are chains enough to trust it."""
-        n = min(best.forward.n_effective, REVERSE_EVERY * best.reverse.n_effective)
-        return max(best.forward.se, budget.target_se * np.sqrt(2 * FEWEST_EFFECTIVE / max(n, 1)))
-
-    most = MOST_CHAINS // n_chains
-    for i, _ in enumerate(budget.batches("Annealing", error, 1, most), 1):
-        back = i % REVERSE_EVERY == 0
-        if time.monotonic() + 1.2 * (1 + back) * n_moves * schedule.seconds > budget.deadline:
-            break
-        best = best.joined(there_and_back(n_moves, back)[0])
-    return best
+    starts = None if exact is None else path.metric.to_z(exact)
+    annealer = _Annealer(path, n_chains, rng, budget.share(TIME_SHARE), starts)
+    variance = float(robust_variance(first.increments).sum())
+    return annealer.repeated(*annealer.lengthened(schedule, variance))
 
 
 def _longer(n_moves: int, variance: float, schedule: Schedule, budget: Budget) -> tuple[int, bool]:
@@ -165,7 +188,3 @@ def _longer(n_moves: int, variance: float, schedule: Schedule, budget: Budget) -
     if (GROWTH + 1) * (modest := min(wanted, GROWTH * n_moves)) < possible:
         return modest, False
     return wanted, 2 * wanted > possible
-
-
-def _at(path: Path, points: Array, like: Array) -> Array:
-    return np.resize(path.metric.to_z(points), like.shape)

@@ -60,7 +60,7 @@ class Path:
         `angles` are the step over the root of each coordinate's mass.
         """
         n = len(chains.z)
-        velocity = rng.standard_normal(chains.z.shape, dtype=self.loops.dtype)
+        velocity = rng.standard_normal(chains.z.shape, dtype=chains.z.dtype)
         angles = angles * rng.uniform(1 - JITTER, 1, (n, 1))
         end, final, squares = self._follow(chains.z, velocity, angles, beta, n_steps)
         gain = end.base - chains.base + beta * (end.tilt - chains.tilt)

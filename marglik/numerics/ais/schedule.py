@@ -76,7 +76,7 @@ class Schedule:
         for j in range(N_SEGMENTS)[order]:
             budget.report("Annealing" + " in reverse" * reverse, 1 - left / np.sum(n_steps + 1))
             n = int(np.clip((budget.deadline - time.monotonic()) / pace / left, 1, n_moves))
-            betas = self.onset * np.expm1(np.linspace(*self.knots[j : j + 2], n + 1))
+            betas = self.onset * np.expm1(np.linspace(self.knots[j], self.knots[j + 1], n + 1))
             angles = self.steps[j] / np.sqrt(self.masses[j])
             for low, high in list(pairwise(betas))[order]:
                 moved, chance = chains, ACCEPTANCE

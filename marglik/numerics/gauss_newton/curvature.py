@@ -10,7 +10,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.numerics.budget import Budget
-from marglik.numerics.gauss_newton.lanczos import probe
+from marglik.numerics.gauss_newton.lanczos import Probe, probe
 from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.parallel import in_threads
 from marglik.numerics.structure import Block
@@ -60,7 +60,7 @@ def full(fisher: Fisher, rng: np.random.Generator, budget: Budget) -> Gaussian:
     def whitened(vector: Array) -> Array:
         return vector + sd * fisher.times(sd * vector)
 
-    z, found = rng.standard_normal((N_DRAWS, len(sd))), []
+    z, found = rng.standard_normal((N_DRAWS, len(sd))), list[Probe]()
 
     def error() -> float:
         return float(np.std([x.log_det for x in found], ddof=1) / np.sqrt(len(found)))

@@ -30,7 +30,7 @@ def probe(times: Callable[[Array], Array], z: Array, budget: Budget) -> Probe:
     log_det, settled = np.inf, False
     for step in range(1, MAX_STEPS + 1):
         rest = times(basis[-1]) - (beside[-1] * basis[-2] if beside else 0)
-        diagonal.append(rest @ basis[-1])
+        diagonal.append(float(rest @ basis[-1]))
         norm = np.linalg.norm(rest := rest - diagonal[-1] * basis[-1])
         exhausted = not norm > 1e-10 * max(diagonal)
         if exhausted or step % LOOK_EVERY == 0:

@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pytensor.graph.traversal import ancestors
 from scipy import linalg, stats
 
 import marglik
@@ -199,3 +200,26 @@ def test_a_coupling_with_no_slope_near_the_start_is_seen_at_the_nodes():
     layout, rule, _ = collapsed(marglik.Target(model))
     assert layout.groups.n_parts == N
     assert not isinstance(rule, Quadrature)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        lambda: pm.ICAR("u", W=PATH),
+        lambda: pm.CAR("u", np.zeros(N), PATH, 0.5, 1.0),
+        lambda: pm.MvNormal("u", np.zeros(N), np.eye(N) + PATH / 3),
+    ],
+)
+def test_what_follows_from_a_large_matrix_is_computed_once(field, monkeypatch):
+    def built():
+        with pm.Model() as model:
+            pm.Normal("y", field(), observed=np.ones(N))
+        target = marglik.Target(model)
+        steps = len(list(ancestors(target.compiled.graph.terms.values())))
+        return steps, target.log_densities(np.linspace(-1, 1, N)[None])
+
+    n_plain, plain = built()
+    monkeypatch.setattr("marglik.frontend.graph.folding.LARGE_SIDE", N)
+    n_folded, found = built()
+    assert n_folded < n_plain
+    np.testing.assert_allclose(found, plain)

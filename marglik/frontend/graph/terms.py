@@ -20,6 +20,7 @@ from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph import indicators
 from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.distributions import is_discrete, unused_missing
+from marglik.frontend.graph.folding import folded
 from marglik.frontend.graph.numpy_mode import MODE, Batched, rewritten
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.reference import rejecting
@@ -59,7 +60,7 @@ class Graph:
         observed = list(dict.fromkeys(model.observed_RVs)) if only is None else []
         potentials = [p for p in model.potentials if only is None or p.name in only]
         sources = [*free, *observed, *potentials]
-        terms = log_density_terms(model, sources)
+        terms = folded(log_density_terms(model, sources))
         shapes = self.shapes = variable_shapes(model)
 
         likelihood = {name: terms[name] for name in names(observed)}

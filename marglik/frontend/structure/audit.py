@@ -15,6 +15,7 @@ from pymc.distributions.multivariate import CARRV, ICARRV, LKJCorrRV, WishartRV,
 from pymc.distributions.transforms import _default_transform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import ancestors
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from marglik.compat import PYMC_5
@@ -157,7 +158,7 @@ def _is_disconnected(node: Any) -> bool:
     if not does(node, ICARRV):
         return False
     adjacency = node.op.dist_params(node)[0].eval(mode=MODE)
-    return bool(connected_components(adjacency, directed=False)[0] > 1)
+    return bool(connected_components(csr_array(adjacency != 0), directed=False)[0] > 1)
 
 
 def _keeps_support(model: pm.Model, rv: Tensor) -> bool:

@@ -58,7 +58,7 @@ def by_hand(z: Any, velocity: Any, x: jax.Array, y: jax.Array, sd: float) -> Any
 def time_steps(target: marglik.Target, images: datasets.Images, sd: float) -> None:
     """Print the milliseconds that a step of two chains takes in each loop, and their ratio."""
     rng, density = np.random.default_rng(0), target.density
-    metric = Metric.of(density, target.draw_prior(128, rng), from_prior=True)
+    metric = Metric.of(density, target.draw_prior(64, rng), from_prior=True)
     path = Path(density, density.traced("float32"), metric, from_prior=True)
     chains, angles = path.start(N_CHAINS, rng), np.full(target.dim, ANGLE)
     z = [rng.standard_normal((N_CHAINS, *shape), dtype="float32") for shape in SHAPES]

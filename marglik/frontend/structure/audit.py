@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
@@ -157,8 +158,8 @@ def _is_disconnected(node: Any) -> bool:
     """One soft sum-to-zero term cannot pin the levels of an ICAR's separate components."""
     if not does(node, ICARRV):
         return False
-    adjacency = node.op.dist_params(node)[0].eval(mode=MODE)
-    return bool(connected_components(csr_array(adjacency != 0), directed=False)[0] > 1)
+    edges = pt.neq(node.op.dist_params(node)[0], 0).eval(mode=MODE)
+    return bool(connected_components(csr_array(edges), directed=False)[0] > 1)
 
 
 def _keeps_support(model: pm.Model, rv: Tensor) -> bool:

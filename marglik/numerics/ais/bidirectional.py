@@ -20,7 +20,7 @@ from marglik.numerics.monte_carlo import effective_size, log_mean, resample
 from marglik.numerics.optimize.survey import survey
 from marglik.numerics.terms import Loops
 
-N_SURVEYED = 128  # points from which the metric is made
+N_SURVEYED = 64  # points from which the metric is made
 BATCH_ELEMENTS, MOST_AT_ONCE = 2**16, 256  # chains in a thread times their cost; and chains
 KEPT_ELEMENTS, MOST_CHAINS = 2**23, 2**16  # final states times parameters, which is 64 MB
 FEWEST_EFFECTIVE = 20  # chains, with fewer of which a mean weight has no error bar to trust

@@ -19,7 +19,7 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import or_zero_density
 
 N_SEGMENTS = 32  # stretches of the path, each with one mass and step
-PILOT_MOVES, PILOT_STEPS = 3, 8  # in each segment, and at most in each move
+PILOT_MOVES, PILOT_STEPS = 3, 6  # in each segment, and at most in each move
 ACCEPTANCE = 0.75  # a little above the best for a sampler, 0.65, as chains differ in stiffness
 FIRST_STEP, LONGEST_STEP = 0.3, 1.0  # radians
 DURATION, FEWEST_STEPS, MOST_STEPS = 2.0, 3, 32  # of a move: about a quarter turn, after the jitter

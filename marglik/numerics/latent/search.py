@@ -19,10 +19,11 @@ from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.proposals.affine import Affine
 from marglik.results import Check
 
-PRECISION = 1e-3  # nats still promised at which an ascent stops
+PRECISION, ROUGH = 1e-3, 0.1  # nats still promised at which an ascent stops, and a side look
 STEP = 0.1  # of second differences, in sds; shorter ones would see the inner mode's error
 ROUNDS, STEPS = 8, 15  # of rescaling the axes, and of L-BFGS between, plus one a dimension
 N_DRAWS, FEWEST_STARTS, MOST_STARTS = 32, 2, 16
+PER_START = 50  # gradients that a start is allowed for
 PULLS = (1, 1, 0.3, 0.01)  # of the way to a draw, as a vague prior's are slow to climb from
 NEAR = 2.0  # sds from a known mode, where an ascent can stop
 MAX_REFLECTIONS, RIVAL = 128, 30.0  # and the nats within which one is climbed from
@@ -47,7 +48,8 @@ def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outli
     """
     budget.report("Searching for modes", 0)
     draws = density.draw_prior(max(N_DRAWS, budget.n_starts or 0), rng).points
-    starts, spread = _starts(density, draws, rng)
+    n_tried = max(affordable(density, 8 * N_DRAWS, 4 * N_DRAWS) // 8, budget.n_starts or 0)
+    starts, spread = _starts(density, draws, n_tried, rng)
     modes: list[Mode] = []
 
     def is_known(points: Array) -> Array:
@@ -63,7 +65,7 @@ def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outli
             found = _summit(density, end, budget)
             modes.extend([] if is_known(found.center[None])[0] else [found])
 
-    per_start = 20 * (density.dim if density.has_gradient else 2 * density.dim + 1)
+    per_start = PER_START * (density.dim + 1)
     n_starts = affordable(density, MOST_STARTS * per_start, FEWEST_STARTS * per_start) // per_start
     for start in starts[: budget.n_starts or n_starts]:
         climb(start)
@@ -71,7 +73,7 @@ def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outli
         return None
     best = max((mode for mode in modes if mode.regular), key=lambda mode: mode.log_mass)
     likelihood = Tempered(density, prior_power=0)
-    climb(ascend(likelihood, best.center[None], best.affine, STEPS, budget, None, 0.1)[0][0])
+    climb(_ascend(likelihood, best.center, best.affine, STEPS, budget)[0])
     for image in islice(_reflections(density, best.center), MAX_REFLECTIONS):
         there, halfway = log_joint(density, np.array([image, (image + best.center) / 2]))
         if there > max(best.log_density - RIVAL, halfway):
@@ -101,6 +103,20 @@ def differences(density: Density, affine: Affine, step: float) -> tuple[float, A
     return height, (ahead - behind) / (2 * step), (2 * height - ahead - behind) / step**2
 
 
+def _ascend(
+    density: Density,
+    start: Array,
+    affine: Affine,
+    n_steps: int,
+    budget: Budget,
+    arrived: Callable[[Array], Array] | None = None,
+    precision: float = ROUGH,
+) -> tuple[Array, float]:
+    """From one start. One-sided differences will do, as Newton's method finishes a climb."""
+    found = ascend(density, start[None], affine, n_steps, budget, arrived, precision, True)
+    return found[0][0], found[1][0]
+
+
 def _second_order(density: Density, affine: Affine) -> tuple[float, Array, Array]:
     """The height, the gradient and minus the Hessian, in whitened coordinates."""
     axes = STEP * affine.scale.T
@@ -123,14 +139,15 @@ def _log_changes(density: Density, points: Array) -> Array:
     return (points - density.initial_point) * density.structure.mask(lambda b: b.transformed)
 
 
-def _starts(density: Density, draws: Array, rng: np.random.Generator) -> tuple[Array, Affine]:
-    """The best of the prior's draws, then other high ones. Some are pulled inwards first."""
+def _starts(
+    density: Density, draws: Array, n: int, rng: np.random.Generator
+) -> tuple[Array, Affine]:
+    """The best of `n` prior draws, then other high ones. Some are pulled inwards first."""
     points = np.where(np.isnan(draws), density.initial_point + rng.normal(size=draws.shape), draws)
     changes = _log_changes(density, points)
     points = points - changes + np.clip(changes, -FURTHEST / 2, FURTHEST / 2)
-    pulled = density.initial_point + np.resize(PULLS, len(points))[:, None] * (
-        points - density.initial_point
-    )
+    origin = density.initial_point
+    pulled = origin + np.resize(PULLS, n)[:, None] * (points[:n] - origin)
     heights = log_joint(density, pulled)
     order = np.argsort(-heights)[: max(1, np.isfinite(heights).sum() * 3 // 4)]
     return pulled[[order[0], *rng.permutation(order[1:])]], Affine.around(points)
@@ -149,8 +166,7 @@ def _climb(
         if arrived(affine.center[None])[0]:
             break
         affine, before = _rescaled(density, affine, spread.sd)
-        start = affine.center[None]
-        (end,), (height,) = ascend(density, start, affine, n_steps, budget, arrived, PRECISION)
+        end, height = _ascend(density, affine.center, affine, n_steps, budget, arrived, PRECISION)
         affine = affine.moved(end)
         if not height > before + 1:
             break
@@ -219,7 +235,7 @@ def _tails(density: Density, mode: Mode, draws: Array, budget: Budget) -> tuple[
         end, along = FURTHEST if is_log[j] else LAST_REACH * sd, np.eye(density.dim)[j]
         fall = mode.log_density - log_joint(density, point[None])[0]
         while not abs(fall / FIRST_REACH**2 - 0.5) < 0.1:  # unless it falls as a Gaussian's does
-            (point,), (height,) = ascend(density, point[None], held, 4, budget, None, 0.1)
+            point, height = _ascend(density, point, held, 4, budget)
             level = np.exp(height - mode.log_density) / (np.sqrt(2 * np.pi) * sd)
             if not level * max(distance, extent) > NEGLIGIBLE:
                 break

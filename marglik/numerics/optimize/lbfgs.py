@@ -25,17 +25,32 @@ CONVERGED = 1e-9  # nats still promised
 
 
 def with_slopes(
-    density: Density, points: Array, affine: Affine, precision: float = CONVERGED
+    density: Density,
+    points: Array,
+    affine: Affine,
+    precision: float = CONVERGED,
+    one_sided: bool = False,
+    floor: Array | float = -np.inf,
 ) -> tuple[Array, Array]:
-    """The log joint and its gradient in whitened coordinates, by differences if need be."""
+    """The log joint and its gradient in whitened coordinates, by differences if need be.
+
+    None are taken at a point below the `floor`. Those that are `one_sided` cost half as much.
+    """
     if density.has_gradient:
         heights, gradient = log_joint_and_gradient(density, points)
         return heights, or_flat(affine.pull_back(gradient))
     step = np.sqrt(10 * precision)  # in sds, over which the density changes by more than that
-    shifts = step * np.concatenate([affine.scale.T, -affine.scale.T])
-    around = log_joint(density, (points[:, None] + shifts).reshape(-1, points.shape[1]))
-    ahead, behind = np.split(around.reshape(len(points), -1), 2, axis=1)
-    return log_joint(density, points), or_flat((ahead - behind) / (2 * step))
+    ahead = affine.scale.T
+    shifts = step / 10 * ahead if one_sided else step * np.concatenate([ahead, -ahead])
+    heights, slopes = log_joint(density, points), np.zeros(points.shape)
+    if (wanted := heights >= floor).any():
+        near = (points[wanted, None] + shifts).reshape(-1, points.shape[1])
+        around = log_joint(density, near).reshape(wanted.sum(), -1)
+        if one_sided:
+            slopes[wanted] = (around - heights[wanted, None]) / (step / 10)
+        else:
+            slopes[wanted] = np.subtract(*np.split(around, 2, axis=1)) / (2 * step)
+    return heights, or_flat(slopes)
 
 
 def ascend(
@@ -46,6 +61,7 @@ def ascend(
     budget: Budget,
     arrived: Callable[[Array], Array] | None = None,
     precision: float = CONVERGED,
+    one_sided: bool = False,
 ) -> tuple[Array, Array]:
     """Run L-BFGS from every start, each with its own line search; return the ends and heights.
 
@@ -53,7 +69,7 @@ def ascend(
     """
     ends, index = starts.copy(), np.arange(len(starts))
     x = starts.copy()
-    height, slope = with_slopes(density, x, affine, precision)
+    height, slope = with_slopes(density, x, affine, precision, one_sided)
     heights = height.copy()
     gain = 1 / np.maximum(np.linalg.norm(slope, axis=1), 1)  # inverse curvature of the last step
     length = np.ones(len(x))
@@ -65,8 +81,9 @@ def ascend(
         step = length[:, None] * _direction(slope, gain, history)
         promise = _dot(step, slope)
         trial = x + affine.linear(step)
-        new_height, new_slope = with_slopes(density, trial, affine, precision)
-        accept = new_height >= height + SUFFICIENT * np.maximum(promise, 0)
+        floor = height + SUFFICIENT * np.maximum(promise, 0)
+        new_height, new_slope = with_slopes(density, trial, affine, precision, one_sided, floor)
+        accept = new_height >= floor
 
         change = slope - new_slope
         curvature = _dot(step, change)

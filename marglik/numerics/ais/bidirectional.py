@@ -28,8 +28,8 @@ FEWEST_EFFECTIVE = 20  # chains, with fewer of which a mean weight has no error 
 # gain no more than further ones.
 AIM, ENOUGH = 0.7, 1.2
 GROWTH = 4  # of a run's length from one round to the next
-TIME_SHARE = 0.97  # the rest is for naming the draws, and the checks on the model
-REVERSE_EVERY = 3  # batches, since the reverse direction only checks
+TIME_SHARE = 0.93  # the rest is for naming the draws, and the checks on the model
+REVERSE_EVERY = 5  # forward chains, since the reverse direction only checks
 
 
 class Direction(NamedTuple):
@@ -144,8 +144,8 @@ class _Annealer:
             unproven = budget.target_se * np.sqrt(2 * FEWEST_EFFECTIVE / max(n, 1))
             return max(found.forward.se, unproven)
 
-        for i, _ in enumerate(budget.batches("Annealing", error, 1, MOST_CHAINS // self.n_chains)):
-            back = (i + 1) % REVERSE_EVERY == 0
+        for _ in budget.batches("Annealing", error, 1, MOST_CHAINS // self.n_chains):
+            back = REVERSE_EVERY * len(found.reverse_weights) <= len(found.forward_weights)
             if time.monotonic() + (1 + back) * n_moves * schedule.seconds / 2 > budget.deadline:
                 break  # as a run of less than half the length would add only noise
             found = found.joined(self.there_and_back(schedule, n_moves, back)[0])

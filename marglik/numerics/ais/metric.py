@@ -91,6 +91,7 @@ def _by_variable(points: Any, shapes: tuple[tuple[int, ...], ...]) -> list[Any]:
     return [points[:, a:b].reshape(-1, *s) for (a, b), s in zip(spans, shapes, strict=True)]
 
 
+@np.errstate(invalid="ignore")
 def _eigenvectors(slopes: Array, axis: int) -> Array | None:
     """Of the gradients along one axis, each at unit length, so that no far point decides."""
     length = slopes.shape[axis]

@@ -40,7 +40,7 @@ from marglik.seeds import keyed_rng, root_seed
 
 __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in version 1 the network studies have one run each, and no true evidence
 _BOOKKEEPING = (
     "format_version",
     "study",

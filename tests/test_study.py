@@ -43,7 +43,7 @@ def test_a_study_runs_as_a_script(script, tmp_path, monkeypatch, capsys):
     files = {path.name for path in folder.iterdir()}
     assert files == {"results.nc", "results.csv", "share.png", "share.svg", "report.html"}
     data = xr.load_dataset(folder / "results.nc", engine="h5netcdf")
-    assert data.attrs["format_version"] == 1
+    assert data.attrs["format_version"] == 2
     np.testing.assert_allclose(pd.read_csv(folder / "results.csv")["share"], data["share"][-5:])
     page = (folder / "report.html").read_text(encoding="utf-8")
     parts = ["<h1>Does the share", f"ends at {data['share'][-1]:.3f}", "data:image/png", "<table>"]
@@ -73,7 +73,7 @@ def test_missing_and_newer_results_are_refused(coins, tmp_path):
     with pytest.raises(EvidenceError, match="without --redraw"):
         coins.run(tmp_path, redraw=True)
     (tmp_path / "coins").mkdir()
-    newer = xr.Dataset(attrs={"format_version": 2})
+    newer = xr.Dataset(attrs={"format_version": 3})
     newer.to_netcdf(tmp_path / "coins" / "results.nc", engine="h5netcdf")
     with pytest.raises(EvidenceError, match="upgrade marglik"):
         coins.run(tmp_path, redraw=True)

@@ -33,6 +33,7 @@ _METHODS = {
     "annealed_langevin": ("#117733", "*", "-"),
     "ais": ("#004488", "8", "-"),
     "laplace": ("#E69F00", "s", "-."),
+    "laplace kfac": ("#997700", "d", "-."),
     "bic": ("#8C510A", "P", "-."),
     "advi": ("#CC79A7", "v", "--"),
     "advi fullrank": ("#882255", "^", "--"),
@@ -87,14 +88,14 @@ def method_style(method: str) -> dict[str, Any]:
     """The ``color``, ``marker`` and ``linestyle`` of a method, as keywords for Matplotlib.
 
     The first word names the method, so ``"sgld"``, ``"SGLD, whitened"`` and ``"auto (smc)"``
-    all work. Later words tell ``"advi (fullrank)"`` from mean-field, and one code of ``mdl`` from
-    another. Any other name gets no keywords, and so the next colour of the axes.
+    all work. Later words tell apart ``"advi (fullrank)"``, ``"laplace (kfac)"`` and the codes of
+    ``mdl``. Any other name gets no keywords, and so the next colour of the axes.
     """
     first, *rest = re.findall(r"\w+", method.lower().replace("full-rank", "fullrank")) or [""]
     if first not in _METHODS:
         return {}
-    fullrank = first == "advi" and "fullrank" in rest
-    color, marker, linestyle = _METHODS["advi fullrank" if fullrank else first]
+    variants = (f"{first} {word}" for word in rest)
+    color, marker, linestyle = _METHODS[next((x for x in variants if x in _METHODS), first)]
     if first == "mdl":
         marker = next((_CODES[word] for word in rest if word in _CODES), marker)
     return {"color": color, "marker": marker, "linestyle": linestyle}

@@ -1,7 +1,7 @@
 """One question a file: its grid, its computation and its figures.
 
 To add a study, write ``studies/NAME.py``, which defines ``STUDY``. The module's name is the
-study's, with hyphens for underscores: ``early_stopping.py`` is ``early-stopping``::
+study's, with hyphens for underscores: ``prior_sensitivity.py`` is ``prior-sensitivity``::
 
     import numpy as np
     import xarray as xr

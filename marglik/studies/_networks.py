@@ -54,7 +54,7 @@ def recorded(
         "se": np.nan if result.se is None else result.se,
         "reliable": result.reliable,
         "cpu_seconds": time.process_time() - start,
-    }
+    } | ({"reverse": float(result.details["reverse"])} if "reverse" in result.details else {})
 
 
 def tested(
@@ -83,6 +83,15 @@ def log_axis(ax: Axes, ticks: Array, label: str) -> None:
     ax.set(xscale="log", xlabel=label)
     ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.set_xticks([], minor=True)
+
+
+def sd_axis(ax: Axes, ticks: Array) -> None:
+    """The prior sd below, and the penalty that it amounts to above."""
+    log_axis(ax, ticks, "Prior sd")
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(ticks, [f"{float(f'{tick**-2:.2g}'):g}" for tick in ticks])
+    top.set_xticks([], minor=True)
+    top.set_xlabel("Penalty λ = 1/sd²")
 
 
 def at_edge(choice: float, grid: Array) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from itertools import product
 
 import numpy as np
 import pymc as pm
@@ -15,20 +15,24 @@ from marglik.compat import Array
 from marglik.datasets import Images
 from marglik.estimators.vae import encode
 from marglik.models import autoencoder, autoencoder_decode
-from marglik.plots.style import PALETTE, literal, new_figure, plot_method
+from marglik.plots.style import INK, PALETTE, literal, new_figure
 from marglik.studies._networks import MINIBATCHES, at_edge, log_axis, recorded
+from marglik.studies._runs import listed, plot_runs, span
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 HIDDEN, MOST_IMAGES, N_SHOWN = 64, 4000, 12
+N_SEEDS = 2
 
 
 def compute(settings: Settings) -> Results:
-    """One cell for each length of code, which sweeps the prior sd."""
-    images, n_steps = _binary(settings), 1500 if settings.quick else 3000
-    lengths = [2, 8] if settings.quick else [2, 8, 16, 32]
-    data = xr.concat(settings.cells(_sweep, lengths, n_steps=n_steps), "n_latent")
-    best = data["value"].argmax(...)
-    pictures = data["pictures"].isel(best, drop=True)
+    """One cell for each length of code and seed, which sweeps the prior sd."""
+    images, n_steps = _binary(settings), 1500 if settings.quick else 60_000
+    lengths, n_seeds = ([2, 8], 1) if settings.quick else ([2, 8, 16, 32], N_SEEDS)
+    runs = settings.cells(_sweep, product(range(n_seeds), lengths), n_steps=n_steps)
+    by_seed = [runs[i : i + len(lengths)] for i in range(0, len(runs), len(lengths))]
+    data = xr.concat([xr.concat(each, "n_latent") for each in by_seed], "seed")
+    best = data["value"].mean("seed").argmax(...)
+    pictures = data["pictures"].isel(best, drop=True).isel(seed=0)
     # The exact evidence of independent pixels with uniform priors: what no code at all achieves.
     ones, n = images.x.sum(axis=0), len(images.x)
     independent = betaln(1 + ones, 1 + n - ones).sum()
@@ -45,13 +49,13 @@ def _binary(settings: Settings) -> Images:
     )
 
 
-def _sweep(settings: Settings, n_latent: int, n_steps: int) -> xr.Dataset:
+def _sweep(settings: Settings, seed: int, n_latent: int, n_steps: int) -> xr.Dataset:
     images, runs = _binary(settings), []
     model, unseen = autoencoder(images.x, n_latent, HIDDEN), images.x_test[:N_SHOWN]
-    grid = [0.1, 0.5, 2.0]
+    grid = [0.3, 1.0]
     for sd in grid:
         pm.set_data({"prior_sd": sd}, model=model)
-        rng, precision = settings.rng(n_latent, sd), 0.1 * len(images.x)
+        rng, precision = settings.rng(n_latent, sd, seed), 0.1 * len(images.x)
         result, record = recorded(
             model, "vae", rng, encoder=HIDDEN, max_steps=n_steps, target_se=precision, **MINIBATCHES
         )
@@ -70,29 +74,23 @@ def _sweep(settings: Settings, n_latent: int, n_steps: int) -> xr.Dataset:
 def report(results: Results) -> Report:
     """The bound over the grid, and pictures from the model with the best one."""
     data, n = results.data, results.data.attrs["n_train"]
-    table = data[["value", "se", "in_use", "reliable", "cpu_seconds"]].to_dataframe()
-    table[["value", "se"]] /= n
-    length, sd = table["value"].idxmax()
-    best, longest = table.loc[length, sd], data["n_latent"].values[-1]
+    runs = data[["value", "se", "in_use", "reliable", "cpu_seconds"]]
+    runs = runs.assign(value=runs["value"] / n, se=runs["se"] / n)
+    runs = runs if "seed" in runs.dims else runs.expand_dims("seed")  # format version 1 has one
+    length, sd = runs["value"].mean("seed").to_series().idxmax()
     chosen = f"a code of length {length} and a prior sd of {sd:g}"
+    independent, table = (
+        float(data["independent"]) / n,
+        runs.to_dataframe(["n_latent", "prior_sd", "seed"]),
+    )
     return Report(
-        finding=(
-            f"{data.attrs['images']}. The bound is highest with a code of length {length}"
-            f"{at_edge(length, data['n_latent'].values)} and a prior sd of {sd:g}"
-            f"{at_edge(sd, data['prior_sd'].values)}: {best['value']:.2f} ± {best['se']:.2f} nats "
-            "an image, where independent pixels have an exact evidence of "
-            f"{float(data['independent']) / n:.1f}. At that sd the longest code uses "
-            f"{table.loc[(longest, sd), 'in_use']} of its {longest} coordinates. "
-            f"{(~table['reliable']).sum()} of {len(table)} fits had not converged after "
-            f"{data.attrs['n_steps']:,} steps. Gaps differ between models, so the best bound need "
-            "not belong to the best evidence."
-        ),
+        finding=_finding(runs, length, sd, independent),
         plots=[
             Plot(
                 "bound",
-                _bounds(data),
-                "The doubly variational bound (±2 se of its draws; one fit each). Hollow markers "
-                "had not converged. A coordinate is in use if its mean varies between images.",
+                _bounds(runs, independent),
+                "The doubly variational bound. Each marker is one seed's fit, and hollow ones had "
+                "not converged. A coordinate is in use if its mean varies between images.",
             ),
             Plot(
                 "pictures",
@@ -105,16 +103,37 @@ def report(results: Results) -> Report:
     )
 
 
-def _bounds(data: xr.Dataset) -> Figure:
+def _finding(runs: xr.Dataset, length: int, sd: float, independent: float) -> str:
+    value, lengths = runs["value"].sel(prior_sd=sd), runs["n_latent"].values
+    mean, n_seeds = value.mean("seed"), runs.sizes["seed"]
+    answer = f"The bound is highest with a code of length {length}{at_edge(length, lengths)}"
+    noise = "With one fit of each model, the noise between fits is unknown."
+    if n_seeds > 1:
+        spread = float(runs["value"].var("seed", ddof=1).mean()) ** 0.5
+        tied = lengths[mean >= mean.max() - 2 * spread * np.sqrt(2 / n_seeds)]
+        noise = f"Fits of one model vary with an sd of {spread:.2f} nats an image."
+        if len(tied) > 1:
+            answer = f"Codes of length {listed(tied)} cannot be told apart. Their bound is highest"
+    used, failed = runs["in_use"].sel(prior_sd=sd, n_latent=lengths[-1]), (~runs["reliable"]).sum()
+    return (
+        f"{answer}, at a prior sd of {sd:g}{at_edge(sd, runs['prior_sd'].values)}: "
+        f"{mean.max():.1f} nats an image, where independent pixels have an exact evidence of "
+        f"{independent:.1f}. {noise} The longest code uses {span(used)} of its {lengths[-1]} "
+        f"coordinates.\n\n{int(failed)} of {runs['value'].size} fits had not converged. "
+        "The evidence itself is unknown, and gaps differ between models, so the best bound need "
+        "not belong to the best evidence."
+    )
+
+
+def _bounds(data: xr.Dataset, independent: float) -> Figure:
     figure, (bounds, used) = new_figure(1, 2, height=3.2)
-    lengths, n, handles = data["n_latent"].values, data.attrs["n_train"], []
+    lengths, handles = data["n_latent"].values, []
     for sd, color, marker in zip(data["prior_sd"].values, PALETTE, "os^", strict=False):
         run, label = data.sel(prior_sd=sd), f"prior sd {sd:g}"
-        look: dict[str, Any] = {"color": color, "marker": marker, "reliable": run["reliable"]}
-        handles.append(
-            plot_method(bounds, lengths, run["value"] / n, label, se=run["se"] / n, **look)
-        )
-        plot_method(used, lengths, run["in_use"], label, **look)
+        look = {"color": color, "marker": marker}
+        handles.append(plot_runs(bounds, run["value"], label, run["reliable"], **look))
+        plot_runs(used, run["in_use"], label, run["reliable"], **look)
+    handles.append(bounds.axhline(independent, color=INK, label="independent pixels, exact"))
     bounds.set(ylabel="Bound on log Z (nats an image)")
     used.set(ylabel="Coordinates in use", ylim=(0, None))
     for ax in (bounds, used):

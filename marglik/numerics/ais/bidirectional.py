@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,8 @@ AIM, ENOUGH = 0.7, 1.2
 GROWTH = 4  # of a run's length from one round to the next
 TIME_SHARE = 0.93  # the rest is for naming the draws, and the checks on the model
 REVERSE_EVERY = 5  # forward chains, since the reverse direction only checks
+# Where there are too few chains to predict with, they move on at the posterior for further draws.
+DRAWS_SHARE, MOST_LATER = 0.08, 64  # of the time; and the states that are kept
 
 
 class Direction(NamedTuple):
@@ -151,6 +153,14 @@ class _Annealer:
             found = found.joined(self.there_and_back(schedule, n_moves, back)[0])
         return found
 
+    def continued(self, states: Array, schedule: Schedule) -> Array:
+        """The states, and those that further moves at the posterior lead to in the time left."""
+        chains, kept = self.path.at(self.path.metric.to_z(states)), [states]
+        while len(kept) * len(states) < MOST_LATER and not self.budget.expired:
+            chains = schedule.move(self.path, chains, -1, 1.0, self.rng)[0]
+            kept.append(self.path.metric.to_x(chains.z))
+        return np.vstack(kept)
+
 
 def anneal(
     density: Density,
@@ -172,9 +182,15 @@ def anneal(
     schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))
 
     starts = None if exact is None else path.metric.to_z(exact)
-    annealer = _Annealer(path, n_chains, rng, budget.share(TIME_SHARE), starts)
+    budget = budget.share(TIME_SHARE)
+    share = 1 - DRAWS_SHARE * (n_chains < FEWEST_EFFECTIVE)
+    annealer = _Annealer(path, n_chains, rng, budget.share(share), starts)
     variance = float(robust_variance(first.increments).sum())
-    return annealer.repeated(*annealer.lengthened(schedule, variance))
+    found, schedule, n_moves = annealer.lengthened(schedule, variance)
+    found = annealer.repeated(found, schedule, n_moves)
+    if len(found.forward_weights) >= FEWEST_EFFECTIVE:
+        return found
+    return replace(found, states=replace(annealer, budget=budget).continued(found.states, schedule))
 
 
 def _longer(n_moves: int, variance: float, schedule: Schedule, budget: Budget) -> tuple[int, bool]:

@@ -60,6 +60,13 @@ class Schedule:
         """That a run takes for each move a segment."""
         return self.pace * float(np.sum(_n_steps(self.steps) + 1))
 
+    def move(
+        self, path: Path, chains: Chains, segment: int, beta: float, rng: np.random.Generator
+    ) -> tuple[Chains, float]:
+        """The chains after one move with a segment's mass and step, and its acceptance."""
+        angles = self.steps[segment] / np.sqrt(self.masses[segment])
+        return path.move(chains, beta, angles, int(_n_steps(self.steps[segment])), rng)[:2]
+
     def run(
         self,
         path: Path,
@@ -77,11 +84,10 @@ class Schedule:
             budget.report("Annealing" + " in reverse" * reverse, 1 - left / np.sum(n_steps + 1))
             n = int(np.clip((budget.deadline - time.monotonic()) / pace / left, 1, n_moves))
             betas = self.onset * np.expm1(np.linspace(self.knots[j], self.knots[j + 1], n + 1))
-            angles = self.steps[j] / np.sqrt(self.masses[j])
             for low, high in list(pairwise(betas))[order]:
                 moved, chance = chains, ACCEPTANCE
                 if not budget.expired:
-                    moved, chance, _ = path.move(chains, high, angles, n_steps[j], rng)
+                    moved, chance = self.move(path, chains, j, high, rng)
                 increments[j] += (high - low) * (moved if reverse else chains).tilt
                 chains, acceptance[j] = moved, acceptance[j] + chance / n
             done, left = done + n * (n_steps[j] + 1), left - n_steps[j] - 1

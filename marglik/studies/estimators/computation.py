@@ -16,7 +16,10 @@ from marglik.errors import EvidenceError
 from marglik.estimation import estimate
 from marglik.frontend import Target
 from marglik.models import linear_gaussian
+from marglik.studies import _wave
 from marglik.study import Results, Settings
+
+Gaps = dict[str, float]
 
 TARGET_SE = 0.03
 LEAST_CURVATURE = 10.0
@@ -26,6 +29,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "bridge": ("bridge", {}),
     "smc": ("smc", {}),
     "annealed_langevin": ("annealed_langevin", {"n_steps": 1000, "max_particles": 512}),
+    "ais": ("ais", {"max_seconds": 6}),
     "prior_mc": ("prior_mc", {"n_draws": 50_000}),
     "laplace": ("laplace", {}),
     "bic": ("bic", {}),
@@ -38,14 +42,19 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 
 QUICKER: dict[str, dict[str, Any]] = {
     "annealed_langevin": {"n_steps": 200, "step_scale": 0.15},
+    "ais": {"max_seconds": 1},
     "smc": {"max_runs": 2},
     "gd": {"n_chains": 32},
     "sgld": {"n_chains": 32},
 }
+NETWORK_SECONDS = 8  # as several methods go on for minutes where their runs do not mix
 
 
 class Problem(NamedTuple):
-    """A regression. Along the axis "rows" the noise is unknown, so the posterior is skewed."""
+    """A regression. Along the axis "rows" the noise is unknown, so the posterior is skewed.
+
+    Along "width" it is a network on a wave, and `dim` counts its weights.
+    """
 
     axis: str
     dim: int
@@ -55,7 +64,7 @@ class Problem(NamedTuple):
     @property
     def level(self) -> float:
         """The value of what varies along the axis."""
-        return getattr(self, self.axis)
+        return (self.dim - 1) // 3 if self.axis == "width" else getattr(self, self.axis)
 
     @property
     def curvatures(self) -> Array:
@@ -65,7 +74,7 @@ class Problem(NamedTuple):
 
 
 def problems(quick: bool) -> list[Problem]:
-    """Three axes. Problems of one shape are adjacent, so that they share a compiled model."""
+    """Four axes. Problems of one shape are adjacent, so that they share a compiled model."""
     dims = (2, 10) if quick else (2, 50, 200, 10)
     conditions = (10_000,) if quick else (1, 100, 10_000)
     rows = (10,) if quick else (10, 100, 1000)
@@ -73,6 +82,7 @@ def problems(quick: bool) -> list[Problem]:
         *(Problem("dim", dim, 10, dim + 10) for dim in dims),
         *(Problem("condition", 10, condition, 20) for condition in conditions),
         *(Problem("rows", 5, 4, n) for n in rows),
+        *(Problem("width", 3 * n + 1, 1, _wave.N_ROWS) for n in ((2,) if quick else (2, 16))),
     ]
 
 
@@ -97,17 +107,35 @@ def compute(settings: Settings) -> Results:
 def _problem(settings: Settings, *fields: Any, methods: dict[str, Any]) -> pd.DataFrame:
     """One cell, so that only the first replicate's time includes compiling."""
     problem, records = Problem(*fields), []
-    model = _model(problem.rows, problem.dim, "unknown" if problem.axis == "rows" else 1.0)
+    prepare = _network if problem.axis == "width" else _regression
     for replicate in range(2 if settings.quick else 3):
-        design, y = _simulate(problem, settings.rng("data", *problem, replicate))
-        pm.set_data({"design": design, "y_obs": y}, model=model)
-        exact = estimate(model, "exact", n_draws=0).value
-        gaps = _predicted_gaps(design) if problem.axis != "rows" else {}
+        model, exact, gaps = prepare(problem, settings.rng("data", *problem, replicate))
         for label, (method, options) in methods.items():
+            if problem.axis == "width":
+                options = {"max_seconds": 1 if settings.quick else NETWORK_SECONDS} | options
             run = _run(model, method, options, settings.rng(label, *problem, replicate))
             known = {"exact": exact, "predicted_gap": gaps.get(label, np.nan)}
             records.append({"replicate": replicate, "method": label, **run, **known})
     return pd.DataFrame(records).set_index(["replicate", "method"])
+
+
+def _regression(problem: Problem, rng: np.random.Generator) -> tuple[pm.Model, float, Gaps]:
+    model = _model(problem.rows, problem.dim, "unknown" if problem.axis == "rows" else 1.0)
+    design, y = _simulate(problem, rng)
+    pm.set_data({"design": design, "y_obs": y}, model=model)
+    gaps = _predicted_gaps(design) if problem.axis != "rows" else {}
+    return model, estimate(model, "exact", n_draws=0).value, gaps
+
+
+def _network(problem: Problem, rng: np.random.Generator) -> tuple[pm.Model, float, Gaps]:
+    (x, y), model = _wave.simulate(rng), _network_model(width := int(problem.level))
+    pm.set_data({"x": x[:, None], "y_obs": y}, model=model)
+    return model, _wave.log_evidence(x, y, width, rng)[0], {}
+
+
+@lru_cache(maxsize=1)
+def _network_model(width: int) -> pm.Model:
+    return _wave.network(*_wave.simulate(np.random.default_rng(0)), width)
 
 
 @lru_cache(maxsize=1)
@@ -123,7 +151,7 @@ def _simulate(problem: Problem, rng: np.random.Generator) -> tuple[Array, Array]
     return design, design @ rng.standard_normal(problem.dim) + rng.standard_normal(problem.rows)
 
 
-def _predicted_gaps(design: Array) -> dict[str, float]:
+def _predicted_gaps(design: Array) -> Gaps:
     """The gaps that theory gives for a Gaussian posterior; SGLD's is that of vanishing steps."""
     precision = design.T @ design + np.eye(dim := design.shape[1])
     log_det = np.linalg.slogdet(precision)[1]

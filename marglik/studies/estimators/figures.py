@@ -10,10 +10,15 @@ from matplotlib.figure import Figure
 
 from marglik.plots.style import GREY, INK, PALE, method_style, new_figure, plot_method
 
-AXES = {"dim": "Parameters", "condition": "Condition number", "rows": "Rows (noise unknown)"}
+AXES = {
+    "dim": "Parameters",
+    "condition": "Condition number",
+    "rows": "Rows (noise unknown)",
+    "width": "Hidden units",
+}
 FLOOR = 1e-3  # nats; smaller errors are drawn here
 GROUPS = {
-    "Consistent": ("auto", "importance", "bridge", "smc", "annealed_langevin", "prior_mc"),
+    "Consistent": ("auto", "importance", "bridge", "smc", "ais", "annealed_langevin", "prior_mc"),
     "Bounds and approximations": (
         "laplace",
         "bic",
@@ -43,6 +48,11 @@ def summarise(data: xr.Dataset) -> xr.Dataset:
     )
 
 
+def axes_of(data: xr.Dataset) -> dict[str, str]:
+    """The labels of the axes that were run; format version 1 has no network."""
+    return {axis: label for axis, label in AXES.items() if axis in data["axis"].values}
+
+
 def along(data: xr.Dataset, axis: str) -> xr.Dataset:
     """The problems of one axis, in order."""
     return data.isel(problem=data["axis"] == axis).sortby("level")
@@ -50,11 +60,12 @@ def along(data: xr.Dataset, axis: str) -> xr.Dataset:
 
 def errors(summary: xr.Dataset) -> Figure:
     """Error as each kind of difficulty grows."""
-    figure, axes = new_figure(2, 3, height=5.4, sharey=True, sharex="col")
+    figure, axes = new_figure(2, len(axes_of(summary)), height=5.4, sharey=True, sharex="col")
     for row, (title, methods) in zip(axes, GROUPS.items(), strict=True):
-        for ax, (axis, label) in zip(row, AXES.items(), strict=True):
+        for ax, (axis, label) in zip(row, axes_of(summary).items(), strict=True):
             part = along(summary, axis)
-            handles = [_curve(ax, part["level"], part.sel({"method": name})) for name in methods]
+            run = [name for name in methods if name in summary["method"]]
+            handles = [_curve(ax, part["level"], part.sel({"method": name})) for name in run]
             ax.set(xscale="log", yscale="log", xlabel=label)
             ax.label_outer()
         row[0].set(ylabel="rms error (nats)", title=title)
@@ -64,8 +75,8 @@ def errors(summary: xr.Dataset) -> Figure:
 
 def costs(summary: xr.Dataset) -> Figure:
     """Error against time and against evaluations, on the hardest problem of each axis."""
-    figure, axes = new_figure(2, 3, height=5.6, sharey=True, sharex="row")
-    for column, (axis, label) in zip(axes.T, AXES.items(), strict=True):
+    figure, axes = new_figure(2, len(axes_of(summary)), height=5.6, sharey=True, sharex="row")
+    for column, (axis, label) in zip(axes.T, axes_of(summary).items(), strict=True):
         problem = along(summary, axis).isel(problem=[-1])
         spent = {
             "Processor time (s)": problem["seconds"],
@@ -83,7 +94,7 @@ def costs(summary: xr.Dataset) -> Figure:
                 for m in summary["method"].values
             ]
             ax.set(xscale="log", yscale="log", xlabel=name if axis == "condition" else None)
-        column[0].set_title(f"{label}: {problem['level'].item():,.0f}")
+        column[0].set_title(f"{label}:\n{problem['level'].item():,.0f}")
     for ax in axes[:, 0]:
         ax.set_ylabel("rms error (nats)")
     figure.legend(handles=handles, loc="outside lower center", ncols=5)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import pandas as pd
 import xarray as xr
 
+from marglik.studies._runs import listed
 from marglik.studies.estimators import figures
-from marglik.studies.estimators.figures import AXES, FLOOR, GROUPS
+from marglik.studies.estimators.figures import FLOOR, GROUPS
 from marglik.study import Plot, Report, Results, Table
 
 ACCURATE = 0.1  # nats
@@ -29,8 +30,8 @@ def report(results: Results) -> Report:
             Plot(
                 "errors",
                 figures.errors(summary),
-                "Error on linear regressions. In the first two columns the posterior is Gaussian, "
-                f"which makes laplace and full-rank advi exact. {marks}",
+                "Error on linear regressions and a network. In the first two columns the "
+                f"posterior is Gaussian, which makes laplace and full-rank advi exact. {marks}",
             ),
             Plot(
                 "costs",
@@ -87,7 +88,7 @@ def _outcomes(data: xr.Dataset) -> xr.DataArray:
 
 def _choices(summary: xr.Dataset) -> pd.DataFrame:
     rows = {}
-    for axis, label in AXES.items():
+    for axis, label in figures.axes_of(summary).items():
         for level, frame in figures.along(summary, axis).to_dataframe().groupby("level"):
             frame = frame.droplevel("problem")
             trusted = frame[frame["reliable"]]
@@ -109,7 +110,8 @@ def _least(column: pd.Series, unit: str) -> str:
 def _finding(
     data: xr.Dataset, summary: xr.Dataset, counts: xr.DataArray, choices: pd.DataFrame
 ) -> str:
-    worst = summary["rms_error"].max("problem")
+    is_network = summary["axis"] == "width"
+    worst = summary["rms_error"].isel(problem=~is_network).max("problem", skipna=False)
     always = [
         str(name) for name in worst["method"].values if worst.sel({"method": name}) <= ACCURATE
     ]
@@ -120,11 +122,12 @@ def _finding(
     silent = counts.sel(outcome="claim broken, not flagged")
     offenders = ", ".join(silent["method"].values[silent.values > 0])
     return (
-        f"Within {ACCURATE} nats on all {data.sizes['problem']} problems: "
-        f"{', '.join(always) or 'no method'}. The fastest accurate consistent method was most "
-        f"often {winners.index[0]} ({winners.iloc[0]} problems). Prior Monte Carlo's error goes "
+        f"On all {int((~is_network).sum())} regressions, {listed(always or ['no method'])} came "
+        f"within {ACCURATE} nats.{_on_network(summary)} The fastest accurate consistent method "
+        f"was most often {winners.index[0]} ({winners.iloc[0]} problems).\n\n"
+        "Prior Monte Carlo's error goes "
         f"from {prior['rms_error'][0]:.2g} nats at {prior['level'][0]:.0f} parameters to "
-        f"{prior['rms_error'][-1]:,.1f} at {prior['level'][-1]:.0f}.\n\n"
+        f"{prior['rms_error'][-1]:,.1f} at {prior['level'][-1]:.0f}. "
         f"The mean-field gap, up to {largest.loc[{'method': 'advi'}]:.1f} nats, is within "
         f"{miss.loc[{'method': 'advi'}]:.2f} of its formula in every run. Unwhitened SGLD's, up to "
         f"{largest.loc[{'method': 'sgld unwhitened'}]:.1f}, is within "
@@ -132,4 +135,17 @@ def _finding(
         "vanishing steps.\n\n"
         f"Of {data['value'].size} runs, {int(silent.sum())} broke the claim of their kind without "
         f"a flag{f' ({offenders})' if offenders else ''}."
+    )
+
+
+def _on_network(summary: xr.Dataset) -> str:
+    if "width" not in figures.axes_of(summary):
+        return ""
+    widest = figures.along(summary, "width").isel(problem=-1)
+    trusted = widest["rms_error"].where(widest["reliable"]).to_series().dropna()
+    near = trusted[trusted <= FAR]
+    outcome = f"came within {near.max():.2f}" if len(near) else f"came within {FAR:g}"
+    return (
+        f" On the network of {widest['level']:.0f} hidden units, "
+        f"{listed(list(near.index) or ['no method'])} {outcome} and passed every check."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,90 +16,108 @@ from marglik.divergence import NoisyXor
 from marglik.errors import EvidenceError
 from marglik.frontend import Target
 from marglik.models import mlp, mlp_predict
+from marglik.studies import _wave
 from marglik.studies._networks import recorded, table_of
 from marglik.studies.complexity.computation import sample
 from marglik.study import Results, Settings
 
-N_ROWS = {"wave": 24, "xor": 60}
-NOISE_SD, PRIOR_SD = 0.4, 1.5
+N_ROWS = {"wave": _wave.N_ROWS, "xor": 60}
+WIDTHS, QUICK_WIDTHS = (0, 2, 4, 8, 16, 64, 256), (0, 2)
+TRUE_WIDTHS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256)
+N_DATASETS, N_TRUE_DATASETS = 2, 20  # that the methods meet, and whose true evidence is computed
+PRIORS = ("fixed", "scaled")
+SAMPLED_WIDTH = 8
 AXIS = np.linspace(-3, 3, 61)
 N_CURVES = 200  # draws kept of each fitted function
 METHODS: dict[str, dict[str, Any]] = {
-    "auto": {"max_seconds": 60},  # it goes on for minutes where its runs do not mix
-    "laplace": {},
-    "advi": {},
-    "sgld": {"n_chains": 16, "entropy": "hutchinson"},
-    "loo": {},
+    "auto": {"target_se": 0.2, "max_seconds": 90},
+    "laplace": {"max_seconds": 5},
+    "advi": {"target_se": 0.3},
+    "sgld": {"n_chains": 16, "entropy": "hutchinson", "target_se": 0.3, "max_seconds": 20},
+    "loo": {"max_refits": 0},
 }
 
 
-def wave(x: Array) -> Array:
-    """The regression's true curve."""
-    return np.sin(2 * x)
-
-
-def simulate(settings: Settings, task: str) -> tuple[Array, Array]:
+def simulate(settings: Settings, task: str, dataset: int = 0) -> tuple[Array, Array]:
     """The task's inputs and responses."""
-    rng = settings.rng("data", task)
-    if task == "xor":
-        return NoisyXor().sample(N_ROWS[task], rng)
-    x = rng.uniform(-2, 2, N_ROWS[task])
-    return x, rng.normal(wave(x), NOISE_SD)
+    rng = settings.rng("data", task, dataset)
+    return NoisyXor().sample(N_ROWS[task], rng) if task == "xor" else _wave.simulate(rng)
 
 
 def compute(settings: Settings) -> Results:
-    """A cell for each task and width; then NUTS on the wave's best network with a hidden layer."""
-    widths = [0, 2] if settings.quick else [0, 1, 2, 4, 8]
-    keys = [(task, width) for task in N_ROWS for width in widths]
+    """A cell for each data set's truth, and for each task, data set and width; then NUTS."""
+    quick = settings.quick
+    truths = settings.cells(_truth, range(2 if quick else N_TRUE_DATASETS))
+    widths = QUICK_WIDTHS if quick else WIDTHS
+    keys = list(product(N_ROWS, widths, range(1 if quick else N_DATASETS)))
     records, fits = zip(*settings.cells(_width, keys), strict=True)
-    data = table_of(pd.concat(records), ["task", "width", "method"]).sel({"method": list(METHODS)})
+    data = table_of(pd.concat(records), ["task", "dataset", "width", "method"])
+    data = data.sel({"method": list(METHODS)}).merge(xr.concat(truths, "true_dataset"))
+    fitted = dict(zip(keys, fits, strict=True))
     for task in N_ROWS:
         x, y = simulate(settings, task)
-        own = [fit for key, fit in zip(keys, fits, strict=True) if key[0] == task]
-        data[f"{task}_fit"] = xr.concat(own, "width")
-        data[f"{task}_x"], data[f"{task}_y"] = (
-            ((f"{task}_row", "input")[: x.ndim], x),
-            (f"{task}_row", y),
-        )
-    best = int(data["value"].loc["wave", 1:, "auto"].to_series().idxmax())
-    (chains,) = settings.cells(_chains, [best])
+        data[f"{task}_fit"] = xr.concat([fitted[task, width, 0] for width in widths], "width")
+        data[f"{task}_x"] = (f"{task}_row", "input")[: x.ndim], x
+        data[f"{task}_y"] = f"{task}_row", y
+    (chains,) = settings.cells(_chains, [sampled := min(SAMPLED_WIDTH, widths[-1])])
     return Results(
-        data.assign_attrs(noise_sd=NOISE_SD, prior_sd=PRIOR_SD, sampled_width=best),
+        data.assign_attrs(noise_sd=_wave.NOISE_SD, prior_sd=_wave.PRIOR_SD, sampled_width=sampled),
         {name: compat.container(groups) for name, groups in chains.items()},
     )
 
 
-def _build(settings: Settings, task: str, width: int) -> pm.Model:
-    output: dict[str, Any] = {"n_classes": 2} if task == "xor" else {"noise": NOISE_SD}
-    return mlp(*simulate(settings, task), [width] if width else [], prior_sd=PRIOR_SD, **output)
+def _truth(settings: Settings, dataset: int) -> xr.Dataset:
+    """The wave's evidence under both priors, and in the limit of the scaled one."""
+    (x, y), rng = simulate(settings, "wave", dataset), settings.rng("truth", dataset)
+    widths = (*QUICK_WIDTHS, 16) if settings.quick else TRUE_WIDTHS
+    found = [
+        [_wave.log_evidence(x, y, width, rng, prior == "scaled") for width in widths]
+        for prior in PRIORS
+    ]
+    dims, (value, se) = ("prior", "true_width"), np.moveaxis(found, -1, 0)
+    return xr.Dataset(
+        {"truth": (dims, value), "truth_se": (dims, se), "limit": _wave.limit(x, y, rng)},
+        {"prior": list(PRIORS), "true_width": list(widths)},
+    )
 
 
-def _width(settings: Settings, task: str, width: int) -> tuple[pd.DataFrame, xr.DataArray]:
+def _build(settings: Settings, task: str, width: int, dataset: int = 0) -> pm.Model:
+    x, y = simulate(settings, task, dataset)
+    if task == "wave":
+        return _wave.network(x, y, width)
+    return mlp(x, y, [width] if width else [], prior_sd=_wave.PRIOR_SD, n_classes=2)
+
+
+def _width(
+    settings: Settings, task: str, width: int, dataset: int
+) -> tuple[pd.DataFrame, xr.DataArray | None]:
     """Every method's record, and the function fitted by `auto`, whose draws LOO also uses."""
-    model, records = _build(settings, task, width), []
+    model, records = _build(settings, task, width, dataset), []
     idata: InferenceData | None = None
-    quicker = {"auto": {"max_seconds": 5}} if settings.quick else {}
+    quicker = {"auto": {"max_seconds": 4, "target_se": 0.3}} if settings.quick else {}
+    key = {"task": task, "dataset": dataset, "width": width}
     for method, options in (METHODS | quicker).items():
-        rng, reused = settings.rng(task, width, method), idata if method == "loo" else None
+        rng, reused = settings.rng(*key.values(), method), idata if method == "loo" else None
         try:
-            result, record = recorded(model, method, rng, target_se=0.1, idata=reused, **options)
+            result, record = recorded(model, method, rng, idata=reused, **options)
             idata = result.idata if method == "auto" else idata
         except EvidenceError:
-            if method != "laplace":  # which has no answer where the best mode is not a peak
+            if method not in ("laplace", "loo"):  # for want of a peak, or of draws
                 raise
             record = {"value": np.nan, "reliable": False}
-        records.append({"task": task, "width": width, "method": method, **record})
+        records.append({**key, "method": method, **record})
     posterior = compat.groups(idata)["posterior"]
     kept = settings.rng("curves").choice(posterior.sizes["draw"], N_CURVES)
     draws = {str(name): x.to_numpy()[0, kept] for name, x in posterior.items()}
+    return pd.DataFrame(records), None if dataset else _fitted(model, task, draws)
+
+
+def _fitted(model: pm.Model, task: str, draws: dict[str, Array]) -> xr.DataArray:
     if task == "wave":
-        curves = mlp_predict(model, draws, AXIS).rename(observation="x").assign_coords(x=AXIS)
-        return pd.DataFrame(records), curves
+        return mlp_predict(model, draws, AXIS).rename(observation="x").assign_coords(x=AXIS)
     plane = np.stack(np.meshgrid(AXIS, AXIS), axis=-1).reshape(-1, 2)
     ones = mlp_predict(model, draws, plane).mean("draw").to_numpy()[:, 1]
-    return pd.DataFrame(records), xr.DataArray(
-        ones.reshape(len(AXIS), -1), {"x2": AXIS, "x1": AXIS}
-    )
+    return xr.DataArray(ones.reshape(len(AXIS), -1), {"x2": AXIS, "x1": AXIS})
 
 
 def _chains(settings: Settings, width: int) -> dict[str, dict[str, xr.Dataset]]:

@@ -1,113 +1,111 @@
-"""The curves by width, the fitted functions, and what each method chose."""
+"""Which width the evidence wants, and which width each method chose."""
 
 from __future__ import annotations
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.figure import Figure
 
-from marglik.plots.fits import plot_fit
-from marglik.plots.style import INK, new_figure, plot_method
 from marglik.report.chains import chain_diagnostics
-from marglik.studies._networks import at_edge
-from marglik.studies.network_size.computation import AXIS, N_ROWS, wave
+from marglik.studies._runs import flags, listed, span
+from marglik.studies.network_size import figures
 from marglik.study import Plot, Report, Results, Table
 
-TITLES = {"wave": "Simulated wave", "xor": "Simulated noisy XOR"}
+STAND_INS = ("laplace", "advi", "sgld")
 
 
 def report(results: Results) -> Report:
-    """Each method's choice and its distance from `auto`, with the figures behind them."""
+    """The truth, each method's choice and its distance from `auto`, and the figures."""
     data = results.data
-    runs = data[["value", "se", "reliable", "cpu_seconds"]]
+    runs = data[[x for x in ("value", "se", "reliable", "cpu_seconds", "reverse") if x in data]]
+    known = "truth" in data  # results of format version 1 have one data set, and no truth
+    runs = runs if known else runs.expand_dims(dataset=[0], axis=1)
+    truth = _truth_of(runs, data) if known else None
+    choices = _choices(runs)
+    diagnostics = chain_diagnostics(results.posteriors, "predictions")
+    plots = [
+        Plot(
+            "evidence",
+            figures.curves(runs, truth),
+            "Each marker is one data set, and hollow ones failed a check; lines are means. Width 0 "
+            "is a linear model. The upper axis is logarithmic below −10, and Laplace is missing "
+            "where the best mode is not a peak.",
+        ),
+        Plot(
+            "fits",
+            figures.fits(data),
+            "Posterior predictions from auto's draws. Above: the mean with 50% and 95% bands, "
+            "and the true curve, dotted. Below: the probability of class 1 (filled points).",
+        ),
+    ]
+    tables = [Table("choices", choices, "What each method chose. Differences are in nats.")]
+    paragraphs = [_methods(task, runs.sel(task=task)) for task in figures.TITLES]
+    if truth is not None:
+        caption = "The wave's true evidence by Monte Carlo. Bars are ±2 se over the data sets."
+        plots.insert(0, Plot("truth", figures.truths(data), caption))
+        mean = data["truth"].mean("true_dataset").to_pandas().T.rename_axis("width")
+        tables.append(Table("truth", mean, "The wave's mean true evidence, by prior, in nats."))
+        paragraphs = [_truth(data), _accuracy(runs, truth), *paragraphs]
+    every = runs.to_dataframe(["task", "method", "dataset", "width"])
+    return Report(
+        finding="\n\n".join(paragraphs),
+        plots=plots,
+        tables=tables,
+        diagnostics=[Table("runs", every, "Every run, in nats."), *diagnostics],
+    )
+
+
+def _truth_of(runs: xr.Dataset, data: xr.Dataset) -> xr.DataArray:
+    truth = data["truth"].sel(prior="fixed", true_width=runs["width"], drop=True)
+    return truth.isel(true_dataset=runs["dataset"])
+
+
+def _choices(runs: xr.Dataset) -> pd.DataFrame:
     value = runs["value"]
     below = (value.sel({"method": "auto"}, drop=True) - value).where(value["method"] != "loo")
     columns = {
-        "chosen_width": value.idxmax("width"),
-        "most_below_auto": below.max("width"),
-        "flagged": (~runs["reliable"]).sum("width"),
-        "cpu_seconds": runs["cpu_seconds"].sum("width"),
+        "chosen_width": _chosen(value).median("dataset"),
+        "most_below_auto": below.max(["dataset", "width"]),
+        "flagged": (~runs["reliable"]).sum(["dataset", "width"]),
+        "cpu_seconds": runs["cpu_seconds"].sum("width").mean("dataset"),
     }
-    choices = xr.Dataset(columns).to_dataframe(["task", "method"])
-    diagnostics = chain_diagnostics(results.posteriors, "predictions")
-    r_hat = next(part for part in diagnostics if isinstance(part, Table)).frame["largest_r_hat"]
-    paragraphs = [_finding(task, choices.loc[task], data["width"].values) for task in TITLES]
-    paragraphs.append(
-        f"NUTS on the wave's network of width {data.attrs['sampled_width']} has an R-hat of up to "
-        f"{r_hat['weights']:.2f} for its weights, and {r_hat['predictions']:.2f} for its "
-        "predictions and log density."
-    )
-    return Report(
-        finding="\n\n".join(paragraphs),
-        plots=[
-            Plot(
-                "evidence",
-                _curves(runs),
-                "Each method by width (±2 se); width 0 is a linear model. Hollow markers failed a "
-                "check, and Laplace is missing where the best mode is not a peak.",
-            ),
-            Plot(
-                "fits",
-                _fits(data),
-                "Posterior predictions from auto's draws. Above: the mean with 50% and 95% bands, "
-                "and the true curve, dotted. Below: the probability of class 1 (filled points).",
-            ),
-        ],
-        tables=[Table("choices", choices, "What each method chose. Differences are in nats.")],
-        diagnostics=[
-            Table("runs", runs.to_dataframe(["task", "method", "width"]), "Every run, in nats."),
-            *diagnostics,
-        ],
-    )
+    each = _chosen(value).to_series().groupby(["task", "method"]).agg(listed)
+    return xr.Dataset(columns).to_dataframe(["task", "method"]).assign(by_dataset=each)
 
 
-def _finding(task: str, choices: pd.DataFrame, widths: np.ndarray) -> str:
-    chosen = ", ".join(
-        f"{width:g} by {method}{at_edge(width, widths)}"
-        for method, width in choices["chosen_width"].items()
-    )
-    gaps = choices.loc[["laplace", "advi", "sgld"], "most_below_auto"]
+def _chosen(value: xr.DataArray) -> xr.DataArray:
+    return value.idxmax("width")
+
+
+def _truth(data: xr.Dataset) -> str:
+    fixed, scaled = (data["truth"].sel(prior=prior) for prior in figures.PRIORS)
+    best, widest = fixed.idxmax("true_width"), int(data["true_width"][-1])
+    fall = (fixed.max("true_width") - fixed.sel(true_width=widest)).mean()
+    away = abs(scaled.sel(true_width=widest) - data["limit"]).max()
     return (
-        f"{TITLES[task]}, {N_ROWS[task]} points. The width chosen is {chosen}. The most that each "
-        f"falls below auto is {', '.join(f'{gap:.1f} nats for {m}' for m, gap in gaps.items())}. "
-        f"auto failed a check at {choices.loc['auto', 'flagged']} of {len(widths)} widths."
+        f"On the wave, the evidence is highest at {fixed.mean('true_dataset').idxmax():g} hidden "
+        f"units on average, and at {span(best)} in each of {best.size} data sets. At {widest} "
+        f"units it is {fall:.1f} nats below its peak. With the output weights' prior sd scaled by "
+        f"1/√width, it is there within {away:.2f} nats of a Gaussian process's in every data set."
     )
 
 
-def _curves(runs: xr.Dataset) -> Figure:
-    figure, axes = new_figure(2, len(TITLES), height=5.0, sharex=True)
-    widths = runs["width"].values
-    for (above, below), task in zip(axes.T, TITLES, strict=True):
-        own, handles = runs.sel(task=task), {}
-        for method in own["method"].values:
-            run = own.sel({"method": method})
-            marks = {"se": run["se"], "reliable": run["reliable"]}
-            handles[method] = plot_method(
-                below if method == "loo" else above, widths, run["value"], method, **marks
-            )
-        above.set(title=f"{TITLES[task]}, {N_ROWS[task]} points")
-        below.set(xlabel="Hidden units", xticks=widths)
-    axes[0, 0].set_ylabel("Log evidence (nats)")
-    axes[1, 0].set_ylabel("Leave-one-out score (nats)")
-    figure.legend(handles=list(handles.values()), loc="outside lower center", ncols=len(handles))
-    return figure
+def _accuracy(runs: xr.Dataset, truth: xr.DataArray) -> str:
+    auto = runs.sel({"task": "wave", "method": "auto"})
+    error = abs(auto["value"] - truth).where(auto["reliable"])
+    if not (count := int(error.count())):
+        return "No run of auto on the wave passed its checks."
+    return (
+        f"auto's {count} unflagged runs on the wave miss the truth by "
+        f"{np.sqrt((error**2).mean()):.2f} nats rms, and by {error.max():.2f} at most."
+    )
 
 
-def _fits(data: xr.Dataset) -> Figure:
-    widths = data["width"].values
-    figure, axes = new_figure(2, len(widths), height=3.4, sharex=True, sharey="row")
-    ones = data["xor_y"].to_numpy() == 1
-    for (above, below), width in zip(axes.T, widths, strict=True):
-        fitted = data.sel(width=width)
-        plot_fit(above, data["wave_x"], data["wave_y"], fitted["wave_fit"].expand_dims("chain"))
-        above.plot(AXIS, wave(AXIS), ":", color=INK, linewidth=0.8)
-        above.set(title=f"Width {width}", ylim=(-2.5, 2.5))
-        shades = below.contourf(AXIS, AXIS, fitted["xor_fit"], np.linspace(0, 1, 11), cmap="PuOr_r")
-        faces = np.where(ones, INK, "white")
-        below.scatter(*data["xor_x"].to_numpy().T, s=6, c=faces, edgecolors=INK, linewidths=0.3)
-        below.set(xlabel="x₁", xlim=AXIS[[0, -1]], ylim=AXIS[[0, -1]])
-    axes[0, 0].set_ylabel("Simulated wave: y")
-    axes[1, 0].set_ylabel("Simulated XOR: x₂")
-    figure.colorbar(shades, ax=axes[1], label="P(class 1)", ticks=[0, 0.5, 1], pad=0.02)
-    return figure
+def _methods(task: str, runs: xr.Dataset) -> str:
+    chosen, value = _chosen(runs["value"]), runs["value"]
+    picks = (f"{span(chosen.sel({'method': m}))} by {m}" for m in runs["method"].values)
+    gap = value.sel({"method": "auto"}, drop=True) - value.sel({"method": list(STAND_INS)})
+    return (
+        f"{figures.TITLES[task]}: the width chosen is {listed(picks)}. The approximations and "
+        f"bounds fall up to {gap.max():,.0f} nats below auto. {flags(runs['reliable'])}"
+    )

@@ -1,4 +1,4 @@
-"""Whether the peak of a bound says when to stop training."""
+"""Two polynomials on a line's data, where the posterior and the evidence are exact."""
 
 from __future__ import annotations
 
@@ -15,19 +15,30 @@ from marglik.estimation import estimate
 from marglik.frontend import Target
 from marglik.models import polynomial
 from marglik.plots.style import GREY, INK, method_style, new_figure
-from marglik.studies import _overfitting
-from marglik.study import Plot, Report, Results, Settings, Study, Table
+from marglik.studies._runs import flags, span
+from marglik.studies.early_stopping.network import held_out
+from marglik.study import Plot, Report, Settings, Table
 
 NOISE_SD, PRIOR_SD = 0.5, 2.0
-N_TRAIN, N_HELD_OUT = 15, 500
+N_TRAIN, N_HELD_OUT, N_DATASETS = 15, 500, 5
 DEGREES = {"Line": 1, "Degree 9": 9}
 METHODS = ("gd", "sgld")
 CLOUD_STEPS = (0, 10, 50, 500)
 
 
-def compute(settings: Settings) -> Results:
-    """Follow both methods from the prior, unwhitened, on a line's data; then a network."""
-    rng = settings.rng("data")
+def compute(settings: Settings) -> xr.Dataset:
+    """A cell for each data set. The clouds and the contours are those of the first."""
+    runs = settings.cells(_dataset, range(1 if settings.quick else N_DATASETS))
+    curves, pictures = zip(*runs, strict=True)
+    data = xr.concat(curves, "dataset", join="outer").merge(pictures[0])
+    return data.assign_coords(model=list(DEGREES), method=list(METHODS)).assign_attrs(
+        noise_sd=NOISE_SD, prior_sd=PRIOR_SD, n_train=N_TRAIN, n_held_out=N_HELD_OUT
+    )
+
+
+def _dataset(settings: Settings, dataset: int) -> tuple[xr.Dataset, xr.Dataset]:
+    """Follow both methods from the prior, unwhitened."""
+    rng = settings.rng("data", dataset)
     x = rng.uniform(-0.5, 1, N_TRAIN + N_HELD_OUT)
     y = 1 - 1.5 * x + rng.normal(0, NOISE_SD, len(x))
     training = np.arange(len(x)) < N_TRAIN
@@ -37,7 +48,6 @@ def compute(settings: Settings) -> Results:
     models = []
     extras: dict[str, Any] = {}
     for name, degree in DEGREES.items():
-        settings.progress(name)
         target, unseen = (
             Target(polynomial(x[rows], y[rows], degree, **priors)) for rows in (training, ~training)
         )
@@ -47,7 +57,7 @@ def compute(settings: Settings) -> Results:
             result = estimate(
                 target,
                 method,
-                random_seed=settings.rng(name, method),
+                random_seed=settings.rng(name, method, dataset),
                 progressbar=False,
                 n_steps=n_steps,
                 n_chains=n_chains,
@@ -55,29 +65,19 @@ def compute(settings: Settings) -> Results:
                 keep_path=True,
             )
             run, positions = result.details, result.details["position"]
-            scores = [_overfitting.held_out(unseen, points) for points in positions.to_numpy()]
-            held_out = xr.DataArray(scores, {"step": run["checkpoint"].values})
+            scores = [held_out(unseen, points) for points in positions.to_numpy()]
+            score = xr.DataArray(scores, {"step": run["checkpoint"].values})
             run = run[["bound", "se", "entropy", "log_joint", "last_step"]]
-            runs.append(run.assign(held_out=held_out, value=result.value, reliable=result.reliable))
+            runs.append(run.assign(held_out=score, value=result.value, reliable=result.reliable))
             if degree == 1:
                 cloud = positions.sel(checkpoint=list(CLOUD_STEPS), method="nearest")
                 extras[f"{method}_cloud"] = (("moment", "chain", "coordinate"), cloud.to_numpy())
                 extras[f"{method}_cloud_step"] = (("moment",), cloud["checkpoint"].to_numpy())
         both = xr.concat(runs, "method", join="outer")
-        models.append(
-            both.assign(exact=exact, exact_held_out=_overfitting.held_out(unseen, posterior))
-        )
+        models.append(both.assign(exact=exact, exact_held_out=held_out(unseen, posterior)))
         if degree == 1:
-            contours = _log_posterior(target, exact)
-
-    data = xr.concat(models, "model", join="outer").assign(extras).assign(log_posterior=contours)
-    data = data.assign_coords(model=list(DEGREES), method=list(METHODS))
-    data = data.merge(_overfitting.compute(settings))
-    return Results(
-        data.assign_attrs(
-            noise_sd=NOISE_SD, prior_sd=PRIOR_SD, n_train=N_TRAIN, n_held_out=N_HELD_OUT
-        )
-    )
+            extras["log_posterior"] = _log_posterior(target, exact)
+    return xr.concat(models, "model", join="outer"), xr.Dataset(extras)
 
 
 def _exact(model: pm.Model, rng: np.random.Generator) -> tuple[float, Array]:
@@ -135,65 +135,55 @@ def _curves(data: xr.Dataset) -> Figure:
     return figure
 
 
-def report(results: Results) -> Report:
+def report(data: xr.Dataset) -> Report:
     """The clouds, the curves, and where each curve peaks."""
-    data = results.data
+    if "dataset" not in data.dims:  # format version 1 has one
+        data = data.expand_dims("dataset")
+    first = data.isel(dataset=0)
     scores = data["held_out"]
-    table = (
-        xr.Dataset(
-            {
-                "gap": data["exact"] - data["value"],
-                "reported step": data["last_step"],
-                "held-out there": scores.interpolate_na("step").sel(
-                    step=data["last_step"], drop=True
-                ),
-                "best held-out step": scores.idxmax("step"),
-                "best held-out": scores.max("step"),
-                "last held-out": scores.isel(step=-1, drop=True),
-                "exact held-out": data["exact_held_out"],
-                "reliable": data["reliable"],
-            }
-        )
-        .reset_coords(drop=True)
-        .to_dataframe(["model", "method"])
-    )
-    paragraphs = []
-    for name in DEGREES:
-        gd, sgld = (table.loc[name, method] for method in METHODS)
-        paragraphs.append(
-            f"{name}: gradient descent's bound peaks at step {gd['reported step']:.0f}, "
-            f"{gd['gap']:.1f} nats below the evidence. Its held-out score is "
-            f"{gd['held-out there']:.3f} a point there, {gd['best held-out']:.3f} at its best "
-            f"(step {gd['best held-out step']:.0f}) and {gd['last held-out']:.3f} at the end; the "
-            f"exact posterior scores {gd['exact held-out']:.3f}. SGLD's bound ends "
-            f"{sgld['gap']:.1f} nats below, with a score of {sgld['last held-out']:.3f}."
-        )
-    network, network_plot, network_table = _overfitting.report(data)
+    peaks = xr.Dataset(
+        {
+            "gap": data["exact"] - data["value"],
+            "reported step": data["last_step"],
+            "held-out there": scores.interpolate_na("step").sel(step=data["last_step"], drop=True),
+            "best held-out step": scores.idxmax("step"),
+            "best held-out": scores.max("step"),
+            "last held-out": scores.isel(step=-1, drop=True),
+            "exact held-out": data["exact_held_out"],
+            "reliable": data["reliable"],
+        }
+    ).reset_coords(drop=True)
+    table = peaks.to_dataframe(["model", "method", "dataset"])
     return Report(
-        finding="\n\n".join([*paragraphs, network]),
+        finding=_finding(peaks),
         plots=[
             Plot(
                 "clouds",
-                _clouds(data),
+                _clouds(first),
                 "Runs from the prior on the line's two coefficients, over the contours that hold "
                 "50%, 95% and 99.9% of the posterior.",
             ),
             Plot(
                 "curves",
-                _curves(data),
-                "Each bound by step (±2 se) beside the exact evidence, and the held-out score of "
-                "the runs' averaged predictions beside that of the exact posterior.",
+                _curves(first),
+                "The first data set. Each bound (±2 se) beside the exact evidence, and the "
+                "held-out score of the runs' averaged predictions beside the exact posterior's.",
             ),
-            network_plot,
         ],
         tables=[
             Table("peaks", table, "Gaps in nats; held-out scores in nats a point."),
-            network_table,
         ],
     )
 
 
-STUDY = Study("early-stopping", "Does the peak of the bound say when to stop?", compute, report)
-
-if __name__ == "__main__":
-    STUDY.main()
+def _finding(peaks: xr.Dataset) -> str:
+    sentences = []
+    for name in DEGREES:
+        gd, sgld = (peaks.sel({"model": name, "method": method}) for method in METHODS)
+        sentences.append(
+            f"{name}: gradient descent's bound peaks {span(gd['gap'], '.1f')} nats below the "
+            f"evidence, and stopping there costs "
+            f"{span(gd['best held-out'] - gd['held-out there'], '.2f')} nats a held-out point. "
+            f"SGLD's bound ends {span(sgld['gap'], '.1f')} below."
+        )
+    return " ".join([*sentences, flags(peaks["reliable"])])

@@ -1,0 +1,24 @@
+"""Whether the peak of a bound says when to stop training."""
+
+from marglik.studies.early_stopping import lines, network
+from marglik.study import Report, Results, Settings, Study
+
+
+def compute(settings: Settings) -> Results:
+    """Two polynomials on a line's data, and then a network."""
+    return Results(lines.compute(settings).merge(network.compute(settings)))
+
+
+def report(results: Results) -> Report:
+    """Where each curve peaks, and how far that is from the evidence."""
+    parts = network.report(results.data), lines.report(results.data)
+    return Report(
+        finding="\n\n".join(part.finding for part in parts),
+        plots=[plot for part in reversed(parts) for plot in part.plots],
+        tables=[table for part in reversed(parts) for table in part.tables],
+    )
+
+
+STUDY = Study(
+    "early-stopping", "Does the peak of the bound say when to stop?", compute, report, split=True
+)

@@ -7,46 +7,65 @@ from marglik.errors import EvidenceError, UnreliableWarning
 
 if TYPE_CHECKING:
     from marglik.comparison import compare
+    from marglik.comparison.averaging import average
+    from marglik.comparison.bayes_factor import BayesFactor, bayes_factor
+    from marglik.comparison.inclusion import Inclusion, inclusion
     from marglik.estimation import estimate
     from marglik.frontend import Target
+    from marglik.frontend.restriction import restrict
     from marglik.plots.factors import plot_bayes_factors
     from marglik.plots.results import plot_compare, plot_sweep
+    from marglik.report.description import describe
     from marglik.results import Check, Estimate, load
     from marglik.sweeps import sweep
     from marglik.sweeps.factors import bayes_factors
     from marglik.sweeps.tuning import Tuned, tune
 
 __all__ = [
+    "BayesFactor",
     "Check",
     "Estimate",
     "EvidenceError",
+    "Inclusion",
     "Target",
     "Tuned",
     "UnreliableWarning",
+    "average",
+    "bayes_factor",
     "bayes_factors",
     "compare",
+    "describe",
     "estimate",
+    "inclusion",
     "load",
     "plot_bayes_factors",
     "plot_compare",
     "plot_sweep",
+    "restrict",
     "sweep",
     "tune",
 ]
 
 # PyMC and JAX take seconds to import, which `marglik --help` should not pay.
 _HOMES = {
+    "BayesFactor": "comparison.bayes_factor",
     "Check": "results",
     "Estimate": "results",
+    "Inclusion": "comparison.inclusion",
     "Target": "frontend",
     "Tuned": "sweeps.tuning",
+    "average": "comparison.averaging",
+    "bayes_factor": "comparison.bayes_factor",
     "bayes_factors": "sweeps.factors",
     "compare": "comparison",
+    "describe": "report.description",
     "estimate": "estimation",
+    "inclusion": "comparison.inclusion",
     "load": "results",
     "plot_bayes_factors": "plots.factors",
     "plot_compare": "plots.results",
     "plot_sweep": "plots.results",
+    "restrict": "frontend.restriction",
     "sweep": "sweeps",
     "tune": "sweeps.tuning",
 }

@@ -40,6 +40,13 @@ def groups(idata: InferenceData) -> dict[str, xr.Dataset]:
     return {name: idata[name] for name in idata.groups()}
 
 
+def bambi_parameters(model: Any) -> tuple[list[Any], list[Any]]:
+    """A Bambi model's parameters that have a prior, and those that have a formula."""
+    if hasattr(model, "marginal_parameters"):  # the older names are those beside PyMC 5
+        return [*model.marginal_parameters.values()], [*model.conditional_parameters.values()]
+    return [*model.constant_components.values()], [*model.distributional_components.values()]
+
+
 def psis(log_weights: Array) -> tuple[Array, Array]:
     """Pareto-smooth each row of log weights; return them normalised, and Pareto k.
 
@@ -77,6 +84,25 @@ def pareto_k(idata: InferenceData) -> Array:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about large k, which the caller shows
         return np.ravel(az.loo(idata, pointwise=True).pareto_k)
+
+
+def stacking(pointwise: Array) -> Array:
+    """ArviZ's stacking weights, from leave-one-out scores shaped (model, observation)."""
+    scores = pointwise - pointwise.max(axis=0)  # which changes no weight, and cannot underflow
+    entries, n = {}, scores.shape[1]
+    for i, row in enumerate(scores):
+        each, common = xr.DataArray(row), {"se": 0.0, "warning": False, "scale": "log"}
+        if ARVIZ_0:
+            fields = {"elpd_loo": row.sum(), "p_loo": 0.0, "loo_i": each}
+            entries[str(i)] = az.ELPDData(fields | common)
+        else:
+            from arviz_stats.utils import ELPDDataLOO
+
+            sizes = {"p": 0.0, "n_samples": 1, "n_data_points": n, "good_k": None}
+            entries[str(i)] = ELPDDataLOO(elpd=row.sum(), elpd_i=each, **sizes, **common)
+    table = az.compare(entries, method="stacking", **({} if ARVIZ_0 else {"round_to": "none"}))
+    weights = table.loc[list(entries), "weight"].to_numpy(float).clip(0)
+    return weights / weights.sum()
 
 
 def rank_figure(idata: InferenceData, size: tuple[float, float]) -> Any:

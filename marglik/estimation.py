@@ -18,15 +18,18 @@ import pymc as pm
 from threadpoolctl import ThreadpoolController
 
 from marglik import estimators, inputs
-from marglik.compat import InferenceData
+from marglik.cells.batch import Batch
+from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.estimators._caveats import caveats
 from marglik.estimators._prior_mass import normalise
-from marglik.frontend import Target, digests, fidelity
-from marglik.frontend.trace import posterior_points
+from marglik.frontend import Target, digests, fidelity, priors
+from marglik.frontend.bambi_models import formula_of
+from marglik.frontend.trace import posterior_points, with_rows
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
 from marglik.progress import progress_bar
+from marglik.provenance import versions
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
 from marglik.results.display import failure
 from marglik.seeds import Seed, generator
@@ -49,6 +52,7 @@ def estimate(
     allow_improper: Iterable[str] = (),
     likelihood_potentials: Iterable[str] = (),
     n_starts: int | None = None,
+    log_likelihood: bool = True,
     **options: Any,
 ) -> Estimate:
     """Estimate a model's log evidence, or another score, and check the answer.
@@ -59,7 +63,7 @@ def estimate(
     Parameters
     ----------
     model
-        Any PyMC model with observed data or a likelihood Potential.
+        Any PyMC model with observed data or a likelihood Potential, or a Bambi model.
     method
         A method's name, or a function ``f(target, **options) -> Estimate``. The function is
         also given ``rng``, a NumPy Generator, if it has a parameter of that name.
@@ -83,6 +87,9 @@ def estimate(
         Names of 0 or -inf Potentials that describe the data, and so are likelihood after all.
     n_starts
         How many points the search for modes climbs from; 128 by default. More find narrower peaks.
+    log_likelihood
+        Whether ``idata`` gets that group, and draws of labels that were summed out. It gets neither
+        beyond 8 million values, which is about 2,000 observations.
     **options
         The method's own options.
 
@@ -116,11 +123,15 @@ def estimate(
     target = _target(model, prior_potentials, likelihood_potentials)
     if refuse := getattr(inspect.getmodule(function), "refuse_at_once", None):
         refuse(target, options)  # before the prior audit, which may compile and integrate
+    if (formula := formula_of(target.model)) and idata is not None:
+        options["idata"] = formula.sampled(idata)
+    if random_seed is None and options.get("checkpoint") is not None:
+        random_seed = Batch.of(None, options["checkpoint"]).root(None)
     rng = generator(random_seed)
 
     # The matrices here are small, and BLAS threads that spin between them starve XLA's.
     with progress_bar(progressbar) as report, _threadpools().limit(limits=1, user_api="blas"):
-        budget = Budget(target_se, time.monotonic() + max_seconds, report, n_starts)
+        budget = Budget(target_se, time.monotonic() + max_seconds, report, n_starts, 0, max_seconds)
         mass = Integral(0.0)
         if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
             mass = normalise(target, improper, rng, budget)
@@ -132,7 +143,12 @@ def estimate(
 
         if not isinstance(result, Estimate):
             raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
-        result = _complete(result, target, mass, improper)
+        points = posterior_points(target, result.idata)
+        result = _complete(result, target, points, mass, improper)
+        if log_likelihood and points is not None:
+            result = replace(result, idata=with_rows(target, result.idata, points, rng))
+    if formula:
+        result = replace(result, idata=formula.reported(result.idata))
     if not result.reliable:
         failures = " ".join(failure(check) for check in result.checks if not check.passed)
         warnings.warn(f"{result.method} is not reliable: {failures}", UnreliableWarning, 2)
@@ -191,11 +207,15 @@ def _target(model: pm.Model | Target, prior: Iterable[str], likelihood: Iterable
 
 
 def _complete(
-    result: Estimate, target: Target, mass: Integral, improper: tuple[str, ...]
+    result: Estimate,
+    target: Target,
+    points: Array | None,
+    mass: Integral,
+    improper: tuple[str, ...],
 ) -> Estimate:
     """Add what concerns the model and not the method."""
     checks, notes = caveats(target)
-    if result.kind != "exact" and (points := posterior_points(target, result.idata)) is not None:
+    if result.kind != "exact" and points is not None:
         checks += fidelity.failures(target, points)
     if not math.isfinite(result.value):
         advice = "The method gave no number; use method='auto', which says why."
@@ -212,6 +232,8 @@ def _complete(
         order_id=digests.of_order(observed),
         mass_id=digests.of_masses(target.model, observed),
         allow_improper=improper,
+        priors=priors.in_words(target.model),
+        versions=versions(),
     )
 
 

@@ -50,6 +50,7 @@ _LIBRARIES: tuple[str | Path, ...] = (
 )
 
 
+@cache
 def versions() -> str:
     """Python and the packages that decide the numbers."""
 

@@ -21,7 +21,7 @@ class Toy:
     ``rows(points)`` is the pointwise log likelihood. Gradients are central differences.
     """
 
-    has_gradient, cost = True, 1
+    has_gradient, cost, relaxed = True, 1, None
 
     def __init__(self, rows, dim=1, sd=1.0, blocks=None, log_prior=None, draw=None, **structure):
         self.rows, self.dim, self.initial_point = rows, dim, np.zeros(dim)

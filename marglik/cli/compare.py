@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from marglik.command import say, whole_number
+from marglik.errors import EvidenceError
 
-SUMMARY = "Rank the degrees of a polynomial for two columns of your own file."
-MAX_DEGREE = 20
+SUMMARY = "Rank formulas, their terms, or the degrees of a polynomial, for your own file."
+MAX_DEGREE, DEGREES = 20, "0:6"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
     add("file", metavar="FILE", help="a CSV file, compressed or not, an .xlsx file, or - for stdin")
-    add("--x", required=True, metavar="COLUMN", help="the predictor")
-    add("--y", required=True, metavar="COLUMN", help="the response")
+    add("--format", choices=("table", "csv"), default="table", help="of standard output")
+    add("--report", type=Path, metavar="FILE.html", help="also write one self-contained page")
+    add("--out", type=Path, metavar="DIR", help="also write figures and report.html there")
+    add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
+    add = parser.add_argument_group("formulas").add_argument
+    add("--formula", action="append", help="such as 'y ~ x + (1|g)'; give it once for each model")
+    add("--family", help="Bambi's, such as bernoulli, poisson or t (default: gaussian)")
+    add("--inclusion", action="store_true", help="weigh each term of one formula")
+    add = parser.add_argument_group("polynomials").add_argument
+    add("--x", metavar="COLUMN", help="the predictor")
+    add("--y", metavar="COLUMN", help="the response")
     add(
         "--degrees",
         type=_degrees,
-        default="0:6",
+        default=DEGREES,
         metavar="LOW:HIGH",
         help=f"both ends included, or a list such as 1,3; at most {MAX_DEGREE} (default: 0:6)",
     )
-    add("--format", choices=("table", "csv"), default="table", help="of standard output")
-    add("--out", type=Path, metavar="DIR", help="also write figures and report.html there")
-    add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
     add = parser.add_argument_group("reading the file").add_argument
     add(
         "--sep", type=_separator, help=r"the separator, such as ';' or '\t' (default: the header's)"
@@ -37,38 +47,77 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    """Read the file, rank the degrees, print the table and write the report."""
-    from marglik.cli.reading import read_columns
-
+    """Read the file, score the models, print the table and write the reports."""
+    _refuse_mixed(options)
     reading = {name: vars(options)[name] for name in ("sep", "decimal", "encoding", "skip_rows")}
-    columns = read_columns(options.file, options.x, options.y, **reading)
+    score = (_formulas if options.formula else _polynomials)(options, reading)
 
     # Only now, so that a slip in the file is reported without waiting for PyMC.
-    from marglik.cli.degrees import Ranking
     from marglik.plots.style import paper
     from marglik.provenance import versions
     from marglik.report import pages, tables
 
-    if options.out:
-        pages.require_writable(options.out)
-    ranking = Ranking(columns, options.degrees, options.seed)
-    notes = "\n".join(f"Note: {note}" for note in ranking.notes)
+    for folder in filter(None, (options.out, options.report and options.report.parent)):
+        pages.require_writable(folder)
+    answer = score()
+    notes = "\n".join(f"Note: {note}" for note in answer.notes)
     if options.format == "csv":
-        print(tables.as_csv(ranking.table), end="")
+        print(tables.as_csv(answer.table), end="")
         say(notes)
     else:
-        print(f"{tables.as_text(ranking.table)}\n\n{ranking.finding}\n\n{notes}")
-    if options.out:
-        provenance = {
-            "File": Path(options.file).name,
-            "Seed": options.seed,
-            "Settings": "; ".join(f"{k} = {v!r}" for k, v in reading.items() if v)
-            + f"; degrees = {options.degrees}",
-            "Versions": versions(),
-        }
-        with paper():
-            page = pages.write_report(options.out, ranking.question, ranking.report(), provenance)
-        say(f"The report is {page.resolve()}")
+        print(f"{tables.as_text(answer.table)}\n\n{answer.finding}\n\n{notes}")
+    own = ("formula", "family", "inclusion") if options.formula else ("degrees",)
+    settings = reading | {name: vars(options)[name] for name in own}
+    provenance = {
+        "File": Path(options.file).name,
+        "Seed": options.seed,
+        "Settings": "; ".join(f"{name} = {value!r}" for name, value in settings.items() if value),
+        "Versions": versions(),
+    }
+    for path, write in ((options.out, pages.write_report), (options.report, pages.write_page)):
+        if path:
+            with paper():
+                page = write(path, answer.question, answer.report(), provenance)
+            say(f"The report is {page.resolve()}")
+
+
+def _refuse_mixed(options: Namespace) -> None:
+    if options.formula and (options.x or options.y or options.degrees != _degrees(DEGREES)):
+        raise EvidenceError(
+            "--x, --y and --degrees are for polynomials; leave out them or --formula."
+        )
+    if not options.formula and (options.family or options.inclusion):
+        raise EvidenceError("--family and --inclusion need a --formula, such as 'y ~ a + b'.")
+    if not options.formula and (options.x is None or options.y is None):
+        raise EvidenceError("Pass --formula for each model, or --x and --y for polynomials.")
+    if options.inclusion and len(options.formula) > 1:
+        raise EvidenceError("--inclusion weighs the terms of one formula; pass only the largest.")
+    if options.report and (
+        options.report.suffix.lower() not in (".html", ".htm") or options.report.is_dir()
+    ):
+        raise EvidenceError(f"--report is {options.report}; name a file that ends in .html.")
+
+
+def _polynomials(options: Namespace, reading: dict[str, Any]) -> Callable[[], Any]:
+    from marglik.cli.reading import read_columns
+
+    columns = read_columns(options.file, options.x, options.y, **reading)
+    from marglik.cli.degrees import Ranking
+
+    return partial(Ranking, columns, options.degrees, options.seed)
+
+
+def _formulas(options: Namespace, reading: dict[str, Any]) -> Callable[[], Any]:
+    from marglik.cli.parsing import columns_of
+    from marglik.cli.table import read_rows
+
+    formulas, family = list(dict.fromkeys(options.formula)), options.family or "gaussian"
+    rows = read_rows(options.file, *columns_of(formulas), **reading)
+    from marglik.cli.formulas import Formulas, Terms
+
+    if options.inclusion:
+        return partial(Terms, rows, formulas[0], family, options.seed)
+    return partial(Formulas, rows, formulas, family, options.seed)
 
 
 def _degrees(text: str) -> list[int]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from marglik.cli.reading import Columns
+from marglik.cli.reading import Columns, left_out
 from marglik.command import say
 from marglik.comparison.scoring import Score, score_all
 from marglik.comparison.table import tabulate
@@ -19,6 +19,8 @@ from marglik.plots.fits import plot_fit
 from marglik.plots.results import plot_compare
 from marglik.plots.style import literal, new_figure
 from marglik.report import Plot, Report, Table
+from marglik.report.description import describe
+from marglik.report.estimates import checks_table
 from marglik.results.display import with_error
 
 PILOT_DEGREE = 10
@@ -47,11 +49,10 @@ class Ranking:
         self.scores: dict[int, Score] = {}
         for degree, model in self.models.items():
             say(f"Scoring degree {degree}")
-            self.scores |= score_all({degree: model}, random_seed=seed)
+            self.scores |= score_all({degree: model}, random_seed=seed, log_likelihood=False)
         self.table = tabulate(self.scores).rename_axis("degree")
-        self.table["exact"] = [
-            estimate(self.models[degree], "exact", n_draws=0).value for degree in self.table.index
-        ]
+        exact = [estimate(self.models[x], "exact", n_draws=0).value for x in self.table.index]
+        self.table.insert(self.table.columns.get_loc("reliable") + 1, "exact", exact)
 
     @property
     def question(self) -> str:
@@ -84,13 +85,7 @@ class Ranking:
     @property
     def notes(self) -> list[str]:
         """The rows left out, the priors, and the comparison's own notes."""
-        notes, skipped = [], self.columns.incomplete
-        if skipped:
-            listed = ", ".join(map(str, skipped[:10])) + ", …" * (len(skipped) > 10)
-            notes.append(
-                f"Left out {len(skipped)} of {len(skipped) + len(self.y)} rows for a missing "
-                f"value (data rows: {listed})."
-            )
+        notes = left_out(self.columns.incomplete, len(self.y))
         notes.append(
             f"Scores are in nats, for {len(self.y)} values of y standardised to mean 0 and sd 1. "
             "exact is the closed form of log_evidence."
@@ -108,17 +103,16 @@ class Ranking:
         """The ranking, the leading fits and every check."""
         ranking, ax = new_figure(height=1.0 + 0.3 * len(self.table))
         plot_compare(self.table, ax).set_ylabel("Degree")
-        checks = pd.DataFrame(
-            (degree, score.result.method, check.name, check.value, check.threshold, check.passed)
-            for degree, score in self.scores.items()
-            for check in score.result.checks
-        ).set_axis(["degree", "method", "check", "value", "threshold", "passed"], axis=1)
+        estimates = {degree: score.result for degree, score in self.scores.items()}
         how = "Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
         return Report(
             finding="\n\n".join([self.finding, *self.notes]),
             plots=[Plot("ranking", ranking, f"Each degree against the best. {how}"), self._fits()],
             tables=[Table("ranking", self.table, "The degrees, best first.")],
-            diagnostics=[Table("checks", checks, "The checks on each estimate of the evidence.")],
+            diagnostics=[checks_table(estimates, "degree")],
+            paragraph=describe(
+                tabulate({f"degree {x}": score for x, score in self.scores.items()})
+            ),
         )
 
     def _fits(self) -> Plot:

@@ -22,7 +22,7 @@ from marglik.errors import EvidenceError
 
 MAX_ROWS = 100_000
 _MAX_LINES = 10 * MAX_ROWS  # with room for empty ones
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 
 
 def read_cells(
@@ -103,7 +103,7 @@ def _holds_rows(cell: str, sep: str | None) -> bool:
     if "\n" not in cell and "\r" not in cell:
         return False
     rows = (re.split(f"[{re.escape(sep or SEPARATORS)}]", line) for line in cell.splitlines())
-    return any(sum(bool(_NUMBER.fullmatch(part)) for part in row) >= 2 for row in rows)
+    return any(sum(bool(NUMBER.fullmatch(part)) for part in row) >= 2 for row in rows)
 
 
 def _stray_quote(file: str, lines: list[str], above: int) -> EvidenceError:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import pandas as pd
 import pymc as pm
 
+from marglik.cells.batch import Checkpoint
 from marglik.comparison.scoring import score_all
 from marglik.comparison.table import failures, log_prior, tabulate
 from marglik.compat import InferenceData
@@ -29,6 +31,8 @@ def compare(
     prior_potentials: Iterable[str] = (),
     allow_improper: Iterable[str] = (),
     likelihood_potentials: Iterable[str] = (),
+    executor: Executor | None = None,
+    checkpoint: Checkpoint = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Rank models of the same data by their evidence, with Bayes factors and probabilities.
@@ -40,7 +44,7 @@ def compare(
     Parameters
     ----------
     models
-        PyMC models or finished Estimates, by name.
+        PyMC or Bambi models, or finished Estimates, by name.
     method
         How to score the models, as in `estimate`. Finished Estimates are taken as they are.
     prior_probabilities
@@ -55,6 +59,8 @@ def compare(
         As in `estimate`. Each name applies to the models that have such a Potential.
     allow_improper
         As in `estimate`. Every model must have the same improper priors.
+    executor, checkpoint
+        As in `sweep`.
     progressbar, **options
         Passed to `estimate`: ``target_se``, ``max_seconds``, ``n_starts`` and the method's options.
 
@@ -63,9 +69,11 @@ def compare(
     pandas.DataFrame
         Indexed by name, best first: ``rank`` (from 0), ``log_evidence``, ``se``, ``log_bf``
         (against the first row), ``log_bf_se``, ``probability``, ``elpd_loo``, ``elpd_se`` and
-        ``reliable``, which concerns the ranked value. Bounds, code lengths and predictive
-        scores give no Bayes factors, and have ``value`` and ``se`` in place of the five
-        evidence columns. Notes print under the table, and are kept in ``attrs["notes"]``.
+        ``reliable``, which concerns the ranked value; then ``elpd_diff`` (the best LOO less this
+        row's), ``elpd_diff_se``, ``weight`` (by stacking) and ``loo_reliable``. Bounds, code
+        lengths and predictive scores give no Bayes factors, and have ``value`` and ``se`` in place
+        of the five evidence columns. Notes print under the table, and are kept in
+        ``attrs["notes"]``.
 
     Raises
     ------
@@ -102,7 +110,9 @@ def compare(
         allow_improper=allow_improper,
         likelihood_potentials=likelihood_potentials,
         progressbar=progressbar,
-        **options,
+        executor=executor,
+        checkpoint=checkpoint,
+        **{"log_likelihood": False, **options},
     )
     table = tabulate(scores, prior_probabilities)
     if failed := failures(scores):

@@ -96,6 +96,16 @@ def refuse_incomparable(results: Mapping[Any, Estimate]) -> None:
         )
 
 
+def refuse_unless_evidences(results: Mapping[Any, Estimate]) -> None:
+    """Refuse scores that give no Bayes factor. A flagged bracket gives an unreliable one."""
+    for name, result in results.items():
+        if not (gives_probabilities(result) or "reverse" in result.details):
+            raise EvidenceError(
+                f"{name!r} has a result of the kind {result.kind!r} from {result.method}, which "
+                "gives no Bayes factor; use method='auto', or rank such scores with compare."
+            )
+
+
 def same_observations(results: Mapping[Any, Estimate]) -> bool:
     """Whether predictive scores left out equally many pieces, as far as can be told."""
     details = (result.details for result in results.values())
@@ -105,8 +115,9 @@ def same_observations(results: Mapping[Any, Estimate]) -> bool:
 def _quantity(result: Estimate) -> str:
     if result.kind in EVIDENCE_KINDS:
         return "an evidence"
-    # Codes omit different constants, and k-fold trains on fewer data than LOO.
-    variant = result.method if result.kind == "code length" else family(result)
+    # Codes omit different constants, k-fold trains on fewer data than LOO, and lfo skips rows.
+    in_full = result.kind == "code length" or family(result) == "lfo"
+    variant = result.method if in_full else family(result)
     return f"a {result.kind} by {variant}"
 
 

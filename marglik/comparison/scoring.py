@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pymc as pm
 
 from marglik import inputs
+from marglik.cells.batch import Batch, Checkpoint, Fit
 from marglik.comparison import rules
+from marglik.comparison.loo import of_draws
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.estimation import Method, Seed, estimate
 from marglik.frontend import Target
+from marglik.frontend.bambi_models import as_pymc
+from marglik.progress import progress_bar
 from marglik.results import Check, Estimate
-from marglik.seeds import keyed_rng, root_seed
+from marglik.seeds import keyed_rng
 
-_FOR_LOO_TOO = ("progressbar", "max_seconds", "allow_improper", "idata", "n_starts")
+_FOR_LOO_TOO = ("max_seconds", "allow_improper", "idata", "n_starts")
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,13 @@ def score_all(
     prior_potentials: Iterable[str] = (),
     allow_improper: Iterable[str] = (),
     likelihood_potentials: Iterable[str] = (),
+    executor: Executor | None = None,
+    checkpoint: Checkpoint = None,
+    progressbar: bool = True,
     **options: Any,
 ) -> dict[Any, Score]:
     """Score every model as `compare` documents, refusing what can be refused before any work."""
-    root, draws = root_seed(random_seed), {} if idata is None else idata
+    batch, draws = Batch.of(executor, checkpoint), {} if idata is None else idata
     targets = _targets(models, prior_potentials, likelihood_potentials)
     if not isinstance(draws, dict) or not set(draws) <= set(targets):
         raise EvidenceError(f"idata must be a dict whose keys are among {quoted(targets)}.")
@@ -59,29 +68,59 @@ def score_all(
     rules.refuse_different_data({name: e.data_id for name, e in (finished | targets).items()})
     if improper := inputs.names("allow_improper", allow_improper):
         options["allow_improper"] = improper
-        if method not in ("loo", "kfold"):
+        if method not in ("loo", "kfold", "lfo"):
             rules.refuse_different_improper({n: _improper(t, improper) for n, t in targets.items()})
 
-    scores = {}
-    for name in models:
+    root, fits = batch.root(random_seed), []
+    for name, target in targets.items():
+        rest = [p.name for p in target.model.potentials if p.name not in target.prior_potentials]
         own = {**options, "idata": draws.get(name)}
-        if name in finished:
-            result = finished[name]
-        else:
-            with _naming(name):
-                result = quiet_estimate(
-                    targets[name], method, random_seed=keyed_rng(root, name), **own
-                )
-        if rules.family(result) == "loo":
-            scores[name] = Score(result, result)
-        elif loo:
-            own = {key: value for key, value in own.items() if key in _FOR_LOO_TOO}
-            seed = keyed_rng(root, name, "loo")
-            scores[name] = _with_loo(result, targets.get(name), random_seed=seed, **own)
-        else:
-            scores[name] = Score(result)
+        arguments = name, (target.prior_potentials, rest), method, loo, root, own
+        fits.append(
+            Fit(_score, target.model, arguments, {"progressbar": progressbar and not executor})
+        )
+    with progress_bar(progressbar and bool(executor)) as report:  # or each fit has a bar of its own
+        fitted = dict(zip(targets, batch.run(fits, len(fits), report), strict=True))
+    scores = {
+        name: with_loo(result) if loo or rules.family(result) == "loo" else Score(result)
+        for name, result in finished.items()
+    }
+    scores = {name: (scores | fitted)[name] for name in models}
     failed = rules.measure_failures({name: score.result for name, score in scores.items()})
     return {name: _failing(score, failed) for name, score in scores.items()} if failed else scores
+
+
+def with_loo(result: Estimate, find: Callable[[Estimate], Estimate] = of_draws) -> Score:
+    """With the LOO that `find` gives for it, unless it is one itself."""
+    try:
+        return Score(result, result if rules.family(result) == "loo" else find(result))
+    except EvidenceError as error:
+        return Score(result, no_loo=str(error))
+
+
+def _score(
+    model: pm.Model,
+    name: Any,
+    potentials: tuple[Iterable[str], Iterable[str]],
+    method: Method,
+    loo: bool,
+    root: int,
+    options: Mapping[str, Any],
+    *,
+    progressbar: bool,
+) -> Score:
+    run = partial(quiet_estimate, target := Target(model, *potentials), progressbar=progressbar)
+    seed = keyed_rng(root, "folds" if method == "kfold" else name)  # the same folds for every model
+    with naming(name):
+        result = run(method, random_seed=seed, **options)
+
+    def own_loo(_: Estimate) -> Estimate:
+        if target.data_id is None:
+            raise EvidenceError("There is no observed variable to leave out.")
+        own = {key: value for key, value in options.items() if key in _FOR_LOO_TOO}
+        return run("loo", random_seed=keyed_rng(root, name, "loo"), log_likelihood=False, **own)
+
+    return with_loo(result, own_loo) if loo or rules.family(result) == "loo" else Score(result)
 
 
 def _failing(score: Score, checks: tuple[Check, ...]) -> Score:
@@ -96,7 +135,7 @@ def _targets(
     lists = {option: inputs.names(option, names) for option, names in given.items()}
     targets = {}
     for name, entry in models.items():
-        if isinstance(entry, pm.Model):
+        if isinstance(entry := as_pymc(entry), pm.Model):
             own = ([p.name for p in entry.potentials if p.name in x] for x in lists.values())
             targets[name] = Target(entry, *own)
         elif not isinstance(entry, Estimate):
@@ -121,19 +160,9 @@ def _improper(target: Target, allowed: tuple[str, ...]) -> dict[str, Hashable]:
     return {name: shapes.get(name) for name in names}
 
 
-def _with_loo(result: Estimate, target: Target | None, **options: Any) -> Score:
-    if target is None:
-        return Score(result, no_loo="A finished Estimate has none; pass the model to get it.")
-    if target.data_id is None:
-        return Score(result, no_loo="There is no observed variable to leave out.")
-    try:
-        return Score(result, quiet_estimate(target, "loo", **options))
-    except EvidenceError as error:
-        return Score(result, no_loo=str(error))
-
-
 @contextmanager
-def _naming(name: object) -> Iterator[None]:
+def naming(name: object) -> Iterator[None]:
+    """Put the model's name in a refusal."""
     try:
         yield
     except EvidenceError as error:

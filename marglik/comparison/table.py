@@ -15,6 +15,8 @@ import pandas as pd
 from scipy.special import softmax
 
 from marglik.comparison import rules
+from marglik.comparison.loo import differences
+from marglik.comparison.provenance import provenance_of
 from marglik.comparison.scoring import Score
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
@@ -81,16 +83,21 @@ def tabulate(
         float(shown[n].details.get("elpd_se", np.nan)) if n in shown else np.nan for n in scores
     ]
     columns["reliable"] = [result.reliable for result in results.values()]
+    index = pd.Index(list(scores), tupleize_cols=False)
+    columns |= differences(shown).reindex(index).to_dict("list")
+    columns["loo_reliable"] = [name in shown and shown[name].reliable for name in scores]
 
-    table = _Table(columns, index=pd.Index(list(scores), tupleize_cols=False))
+    table = _Table(columns, index=index)
     notes = [
         *failures(scores),
         *_on_kinds(results, bayesian),
         *_on_ties(results, merit),
-        *_on_models(scores),
+        *on_models(scores),
     ]
     if loos and not shown:
         notes.append("No LOO: the models split the data into different numbers of observations.")
+    if not all(loo.reliable for loo in shown.values()):
+        notes.append("Every stacking weight depends on every LOO, so none of them is reliable.")
     if prior_probabilities is not None:
         notes.append("Rank and probability include the prior probabilities; log_bf does not.")
     table.attrs = {
@@ -98,6 +105,7 @@ def tabulate(
         "method": {name: result.method for name, result in results.items()},
         "kind": {name: result.kind for name, result in results.items()},
         "loo_reliable": {name: result.reliable for name, result in shown.items()},
+        "provenance": {name: tuple(provenance_of(s.result, s.loo)) for name, s in scores.items()},
     }
     return table
 
@@ -173,7 +181,8 @@ def _on_ties(results: Mapping[Any, Estimate], merit: Array) -> Iterator[str]:
             )
 
 
-def _on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
+def on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
+    """The notes on the models and their data, each said once."""
     if unseen := [name for name, score in scores.items() if score.result.data_id is None]:
         yield (
             f"The data of {quoted(unseen)} are in no observed variable, so they could not be "

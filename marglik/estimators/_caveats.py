@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from marglik.errors import quoted
-from marglik.frontend import Target
+from marglik.frontend import Target, bambi_models
+from marglik.frontend.restriction import is_restriction
 from marglik.frontend.structure.constraints import constraints
 from marglik.results import Check
 
@@ -19,16 +20,13 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
             f"The Potential {quoted(likelihood)} was counted as likelihood; "
             "list it in prior_potentials if it belongs to the prior."
         )
-    if limiting := [name for name in constraints(model) if name in target.prior_potentials]:
+    written = [name for name in constraints(model) if not is_restriction(name)]
+    if limiting := [name for name in written if name in target.prior_potentials]:
         notes.append(
             f"The Potential {quoted(limiting)} only allows or forbids, and was counted as a "
             "constraint on the prior; list it in likelihood_potentials if it describes the data."
         )
-    if "__obs__" in model.coords and any("Intercept" in rv.name for rv in model.free_RVs):
-        notes.append(
-            "Bambi centres its predictors, so the intercept in idata is the centred one, and its "
-            "predict is wrong on these draws; predict from its own fit."
-        )
+    notes += bambi_models.notes(model)
     if lacking := target.structure.unnormalised_observed:
         advice = (
             f"PyMC's density of {quoted(lacking)} lacks a constant; give a series a proper "
@@ -40,7 +38,7 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
         advice = "Rounding adds up over this many observations; build the model in float64."
         checks.append(Check.at_most("float32 observations", rows, FLOAT32_ROWS, advice))
     if summed := target.structure.summed_out:
-        notes.append(f"{quoted(summed)} was summed out, and has no draws in idata.")
+        notes.append(f"{quoted(summed)} was summed out.")
     if cause := target.fallback:
         notes.append(f"JAX cannot run this model ({cause}), so NumPy did, which is far slower.")
     return checks, notes

@@ -7,6 +7,7 @@ import numpy as np
 from marglik import inputs
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
+from marglik.frontend.restriction import is_restriction
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import affordable
 from marglik.numerics.diagnostics.floating_point import without_decay
@@ -15,6 +16,11 @@ from marglik.numerics.optimize.survey import N_POINTS, is_extreme, survey
 from marglik.results import Check
 from marglik.routes import ROUTES, integrate, prior_draws
 from marglik.routes.nested import MANY
+
+NO_MASS = (
+    "The restriction holds nowhere that the prior reaches; check the condition, and for a single "
+    "value use pm.do."
+)
 
 
 @np.errstate(all="ignore")
@@ -25,6 +31,13 @@ def normalise(
     structure = target.structure
     inputs.known("allow_improper", allow_improper, (rv.name for rv in target.model.free_RVs))
     _refuse_improper([name for name in structure.improper if name not in allow_improper])
+    restrictions = list(filter(is_restriction, target.prior_potentials))
+    read = {name for restriction in restrictions for name in structure.lineage[restriction]}
+    if endless := [name for name in allow_improper if name in read]:
+        raise EvidenceError(
+            f"The restriction depends on the improper prior of {quoted(endless)}, so it has no "
+            "prior probability; restrict only variables with proper priors, such as an effect size."
+        )
     notes = []
     if allow_improper:
         notes.append(
@@ -50,7 +63,11 @@ def normalise(
         )
 
     prior = target.prior_of(block)
-    _refuse_improper(without_decay(prior, survey(prior, rng).starts(rng)[-1]))
+    try:
+        start = survey(prior, rng).starts(rng)[-1]
+    except EvidenceError as error:
+        raise EvidenceError(NO_MASS if restrictions else error) from error
+    _refuse_improper(without_decay(prior, start))
     share = budget.share(0.5).with_target(budget.target_se / 2)
     routes = [prior_draws.ROUTE, *(route for route in ROUTES if not route.brackets)]
     mass = integrate(prior, rng, share, routes)
@@ -59,10 +76,9 @@ def normalise(
         f"The log mass of the prior of {quoted(suspects)} was subtracted. If this check failed "
         f"({', '.join(failed) or 'it did not'}), that prior may be improper; use a standard one."
     )
-    notes.append(
-        f"With {quoted(suspects)}, PyMC's prior has log mass {mass.value:+.3f}, which was "
-        "subtracted."
-    )
+    whose = f"With {quoted(suspects)}, PyMC's"
+    whose = "Within the restriction, the" if list(suspects) == restrictions else whose
+    notes.append(f"{whose} prior has log mass {mass.value:+.3f}, which was subtracted.")
     if tilted := [name for name, above in suspects.items() if name in above and len(above) > 1]:
         notes.append(
             f"The constant that {quoted(tilted)} lacks may depend on a parent. The evidence is "

@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import KFold
 
-from marglik import compat, inputs, routes
+from marglik import inputs
+from marglik.cells.batch import Batch, Checkpoint, Fit
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
+from marglik.estimators._folds import FITS, Plan, score_fold
 from marglik.estimators._shared import refuse_without_observations, unscored_notes
-from marglik.estimators.advi import advi
-from marglik.estimators.gd import gd
-from marglik.estimators.sgld import sgld
-from marglik.frontend import Target, fidelity
+from marglik.frontend import Target
 from marglik.frontend.joint import joint_variables
+from marglik.frontend.series import row_numbers
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
-from marglik.numerics.diagnostics import mixing
-from marglik.numerics.integral import N_DRAWS
 from marglik.results import Check, Estimate
 
 NEEDS_PRIOR_MASS = False
 FEWEST_CARRYING = 10
-FITS: dict[str, Callable[..., Estimate]] = {"advi": advi, "gd": gd, "sgld": sgld}
 
 
 def kfold(
@@ -38,6 +35,9 @@ def kfold(
     budget: Budget,
     k: int | None = None,
     fit: str = "auto",
+    groups: Any = None,
+    executor: Executor | None = None,
+    checkpoint: Checkpoint = None,
     **fit_options: Any,
 ) -> Estimate:
     """The sum of each observation's log predictive density given the other folds.
@@ -50,10 +50,16 @@ def kfold(
     Parameters
     ----------
     k
-        The number of folds: by default 10, or one an observation if there are fewer.
+        The number of folds: by default 10, or one an observation or group if there are fewer.
     fit
         What finds each fold's posterior. ``"advi"``, ``"gd"`` and ``"sgld"`` serve models too
         large for ``"auto"``; the score is then that of their approximation.
+    groups
+        A label for each row. A group's rows leave together and are scored jointly, with the group's
+        own effects drawn from their prior. Where few draws explain a group, its score is the
+        evidence with it over that without it. With `k` groups, it is leave-one-group-out.
+    executor, checkpoint
+        As in `sweep`. On an executor, each fold has all of ``max_seconds``.
     **fit_options
         The options of that method, such as ``batch_size`` and ``dtype``.
     """
@@ -64,43 +70,36 @@ def kfold(
             f"The rows of {quoted(imputed)} hold imputed entries, which would be scored as data; "
             "use method='loo', or drop the incomplete rows."
         )
-    if (n := target.n_observations) == 1:
-        raise EvidenceError(
-            "The data are one observation, or share one joint density, so they have no folds; "
-            "use method='loo', or compare by evidence."
+    (units, labels), batch = _units(target, groups), Batch.of(executor, checkpoint)
+    k = _n_folds(k, n := units.max() + 1, "observations" if labels is None else "groups")
+    splitter = KFold(k, shuffle=True, random_state=int(rng.integers(2**31)))
+    held = [each for _, each in splitter.split(np.arange(n))]
+    others = (p.name for p in target.model.potentials if p.name not in target.prior_potentials)
+    potentials, limits = (target.prior_potentials, tuple(others)), (budget.n_starts, budget.seconds)
+    plan = Plan(potentials, units, labels is not None, fit, fit_options, limits)
+    fits = (
+        Fit(
+            score_fold,
+            target.model,
+            (plan, held[i], own),
+            {"budget": None if executor else budget.share(1 / (k - i))},
         )
-    k = min(10, n) if k is None else k
-    if not (isinstance(k, int | np.integer) and 2 <= k <= n):
-        raise EvidenceError(
-            f"k must be a whole number from 2 to the number of observations ({n}), but is {k!r}."
-        )
-    scores, folds, errors = np.empty(n), np.empty(n, dtype=int), []
-    carrying, doubling = math.inf, 0.0
-    failed: dict[str, Check] = {}
-    splits = KFold(k, shuffle=True, random_state=int(rng.integers(2**31))).split(scores)
-    for fold, (_, held) in enumerate(splits):
-        training = target.with_rows(~np.isin(np.arange(n), held))
-        share = budget.share(1 / (k - fold))
-        draws, n_effective, checks = _posterior(training, fit, fit_options, rng, share)
-        if fold == 0 and target.dim:  # as the result has no draws at which `estimate` could look
-            checks = (*checks, *fidelity.failures(target, draws))
-        failed |= {check.name: check for check in checks if not check.passed}
-        log_likelihood = predictive.pointwise(
-            target.density, predictive.thinned(target.density, draws), held
-        )
-        scores[held], error = predictive.log_predictive(log_likelihood, n_effective)
-        folds[held] = fold
-        errors.append(error)
-        if fit != "auto":
-            doubling += predictive.gain_from_doubling(log_likelihood)
-        elif target.dim:
-            carrying = min(carrying, predictive.fewest_carrying(log_likelihood))
+        for i, own in enumerate(rng.spawn(k))
+    )
+    folds = batch.run(fits, k, budget.report)
 
-    details = predictive.details(scores, [("fold", folds)])
+    order = np.argsort(np.concatenate(held))
+    scores = np.concatenate([fold.scores for fold in folds])[order]
+    extra = [("fold", np.repeat(np.arange(k), list(map(len, held)))[order])]
+    details = predictive.details(scores, extra if labels is None else [*extra, ("group", labels)])
+    failed = {check.name: check for fold in folds for check in fold.checks if not check.passed}
+    carrying, doubling = min(x.carrying for x in folds), sum(x.doubling for x in folds)
     notes = unscored_notes(target, "kfold")
     if fit == "auto":
         advice = (
             "A held-out observation lies so far out that few draws explain it; use a wider model."
+            if labels is None
+            else "Few draws explain some groups, and their own integrals failed; raise max_seconds."
         )
         enough = Check.at_least("draws behind a score", carrying, FEWEST_CARRYING, advice)
     else:
@@ -111,13 +110,27 @@ def kfold(
         enough = Check.at_most("gain from doubling the draws", doubling, allowed, advice)
     return Estimate(
         value=scores.sum(),
-        se=math.hypot(*errors) if target.dim else None,
+        se=math.hypot(*(fold.error for fold in folds)) if target.dim else None,
         kind="predictive score",
         method="kfold" if fit == "auto" else f"kfold ({fit})",
         checks=(enough, *failed.values()),
         notes=tuple(notes),
         details=details,
     )
+
+
+def _n_folds(k: int | None, n: int, what: str) -> int:
+    if n == 1:
+        raise EvidenceError(
+            "The data are one observation or group, or share one joint density, so they have no "
+            "folds; use method='loo', or compare by evidence."
+        )
+    k = min(10, n) if k is None else k
+    if not (isinstance(k, int | np.integer) and 2 <= k <= n):
+        raise EvidenceError(
+            f"k must be a whole number from 2 to the number of {what} ({n}), but is {k!r}."
+        )
+    return int(k)
 
 
 def _refuse_unknown(fit: str, options: dict[str, Any]) -> None:
@@ -127,29 +140,22 @@ def _refuse_unknown(fit: str, options: dict[str, Any]) -> None:
     if unknown := [name for name in options if name not in accepted]:
         raise EvidenceError(
             f"Method 'kfold' with fit={fit!r} does not take {quoted(unknown)}; its options are: "
-            f"{quoted(['k', 'fit', *accepted])}."
+            f"{quoted(['k', 'fit', 'groups', 'executor', 'checkpoint', *accepted])}."
         )
 
 
-def _posterior(
-    training: Target, fit: str, options: dict[str, Any], rng: np.random.Generator, budget: Budget
-) -> tuple[Array, float, tuple[Check, ...]]:
-    """One fold's draws, their effective number, and the checks of the fit."""
-    if fit == "auto":
-        posterior = routes.integrate(
-            training.density, rng, replace(budget, target_se=0.03, n_draws=N_DRAWS // 4)
+def _units(target: Target, groups: Any) -> tuple[Array, Array | None]:
+    """The number of what each observation leaves with, and the groups' labels."""
+    if groups is None:
+        return np.arange(target.n_observations), None
+    labels, rows = np.asarray(groups, dtype=object), row_numbers(target)
+    if labels.shape not in ((len(rows),), (rows.max() + 1,)):
+        raise EvidenceError(
+            f"groups has shape {labels.shape}; pass {rows.max() + 1} labels, one for each row."
         )
-        return posterior.draws, posterior.n_effective, posterior.checks
-    # The fit's own bound is not used, so no time goes on making it precise.
-    result = FITS[fit](training, rng=rng, budget=budget.with_target(math.inf), **options)
-    if result.idata is None:
-        raise EvidenceError(f"{fit!r} diverged on a fold; lower step_size, or use fit='advi'.")
-    named = compat.groups(result.idata)["posterior"]
-    draws = training.from_named({str(name): np.concatenate(x.values) for name, x in named.items()})
-    if fit != "sgld":
-        return draws, len(draws), result.checks
-    advice = "The chains predict differently; raise n_steps, or use fit='advi'."
-    chains = draws.reshape(named.sizes["chain"], -1, training.dim)
-    r_hat = max(mixing.r_hats(training.density, chains).values(), default=math.inf)
-    mixed = Check.at_most("R-hat of predictions", r_hat, mixing.ROUGH_R_HAT, advice)
-    return draws, len(chains), (*result.checks, mixed)
+    numbers, distinct = pd.factorize(labels)
+    if (numbers < 0).any():
+        raise EvidenceError(f"groups has no label for row {numbers.argmin()}; give every row one.")
+    return numbers if len(labels) == len(rows) else numbers[rows], np.array(
+        list(map(str, distinct))
+    )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
@@ -20,7 +21,7 @@ from marglik.frontend.backends.pytensor_backend import PyTensorBackend
 from marglik.frontend.graph.branches import branches, has_varying_index
 from marglik.frontend.graph.distributions import is_handwritten, parts_of, with_plain_counts
 from marglik.frontend.graph.naming import Naming
-from marglik.frontend.graph.numpy_mode import Batched, with_fallback, without_compiler
+from marglik.frontend.graph.numpy_mode import Batched, rewritten, with_fallback, without_compiler
 from marglik.frontend.graph.ops import (
     checksum,
     constant_arrays,
@@ -33,6 +34,8 @@ from marglik.frontend.graph.reference import Reference
 from marglik.frontend.graph.terms import Graph, log_density_terms, variable_shapes
 from marglik.frontend.structure.audit import read_structure, refuse_unusable
 from marglik.frontend.structure.cdfs import CdfTest, cdf_tests
+from marglik.frontend.structure.constraints import constraints
+from marglik.frontend.structure.margins import condition_of, margin
 from marglik.numerics.structure import Block, Structure
 from marglik.numerics.variational.traced import Kernel, precision
 
@@ -203,6 +206,31 @@ class Compiled:
         """The choices that the density makes at a point, unless some are hidden."""
         choices = branches(list(self.graph.terms.values()), self.graph.point)
         return None if choices is None else Batched([self.graph.point], choices)
+
+    @cached_property
+    @without_compiler()
+    def relaxed(self) -> Batched | None:
+        """See `Density`."""
+        graph, limiting = self.graph, constraints(self.model)
+        written = {name: condition_of(self.model[name]) for name in limiting if name in graph.terms}
+        conditions = {name: x for name, x in written.items() if x is not None}
+        if not conditions:
+            return None
+        least = pt.min([margin(condition).min() for condition in conditions.values()])
+        rest = [graph.terms[name] for name in graph.prior if name not in conditions]
+        (slack,) = graph.at_point(self.model.replace_rvs_by_values([least]))
+        return Batched([graph.point], [*rewritten([pt.sum(rest)]), slack])
+
+    def pointwise(self, points: Array) -> Array:
+        """The pointwise log likelihood; by NumPy for a method that has compiled nothing."""
+        if "backend" in vars(self):
+            return self.backend.pointwise(points)
+        return self._pointwise(points)[0]
+
+    @cached_property
+    @without_compiler()
+    def _pointwise(self) -> Batched:
+        return Batched([self.graph.point], rewritten(self.graph.parts()[1:2]))
 
     @cached_property
     def naming(self) -> Naming:

@@ -37,6 +37,7 @@ class ModelDensity:
     has_gradient = _lazily("backend.has_gradient")
     cost = _lazily("backend.cost")
     initial_point = _lazily("initial_point")
+    relaxed = _lazily("relaxed")
 
     def log_densities(self, points: Array, rows: Array | None = None) -> tuple[Array, Array]:
         self.work["values"] += len(points)

@@ -18,6 +18,7 @@ from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import closed_form, digests
 from marglik.frontend.backends.jax_backend import JaxBackend, Traceable
+from marglik.frontend.bambi_models import as_pymc
 from marglik.frontend.compiled import Compiled, compiled, forget_if_overwritten
 from marglik.frontend.density import ModelDensity
 from marglik.frontend.graph.dims import lowered
@@ -40,7 +41,7 @@ class Target:
     Parameters
     ----------
     model
-        Any PyMC model. It is never changed.
+        Any PyMC model, which is never changed; or a Bambi model, which is built if need be.
     prior_potentials
         Names of the Potentials that belong to the prior. So does one that is only ever 0 or -inf,
         which is a constraint. The others are likelihood.
@@ -68,7 +69,7 @@ class Target:
         prior_potentials: Iterable[str] = (),
         likelihood_potentials: Iterable[str] = (),
     ) -> None:
-        if not isinstance(model, pm.Model):
+        if not isinstance(model := as_pymc(model), pm.Model):
             raise EvidenceError(f"Expected a pm.Model, but got {type(model).__name__}.")
         listed = _in_prior(model, prior_potentials, likelihood_potentials)
         vars(self).update(model=model, prior_potentials=listed, work=Counter())

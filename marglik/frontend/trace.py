@@ -1,6 +1,9 @@
-"""Reading posterior draws that the user already has."""
+"""Reading the draws in an ArviZ container, be they the user's or a method's."""
 
 from __future__ import annotations
+
+import math
+from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
@@ -8,12 +11,14 @@ import xarray as xr
 from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend.graph.naming import labelled
 from marglik.frontend.target import Target
 from marglik.numerics.density import log_joint
 from marglik.numerics.diagnostics.mixing import Trace, mixing_checks, some_rows
 from marglik.results import Check
 
 MIN_DRAWS = 100  # in each chain
+MOST_POINTWISE = 2**23  # draws times observations in a result, which is 64 MB
 SAMPLE_AGAIN = "sample this model again, or leave idata out"
 
 
@@ -62,6 +67,31 @@ def posterior_points(target: Target, idata: InferenceData | None) -> Array | Non
     if not wanted or any(name not in posterior for name in wanted):
         return None
     return target.from_named({name: _flat(target, posterior[name]) for name in wanted})
+
+
+def with_rows(
+    target: Target, idata: InferenceData, points: Array, rng: np.random.Generator
+) -> InferenceData:
+    """With what each draw has for each row: its log likelihood, and any summed-out label."""
+    groups, compiled = compat.groups(idata), target.compiled
+    shapes, posterior = compiled.graph.row_shapes, groups["posterior"]
+    if "log_likelihood" in groups or not 0 < len(points) * compiled.graph.n_rows <= MOST_POINTWISE:
+        return idata
+    leading = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
+
+    def dataset(arrays: Mapping[str, Array]) -> xr.Dataset:
+        sizes = list(map(len, leading.values()))
+        split = {name: x.reshape(*sizes, *x.shape[1:]) for name, x in arrays.items()}
+        return labelled(target.model, split, tuple(leading)).assign_coords(leading)
+
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    columns = dict(
+        zip(shapes, np.split(compiled.pointwise(points), ends[:-1], axis=1), strict=True)
+    )
+    groups["log_likelihood"] = dataset({n: x.reshape(-1, *shapes[n]) for n, x in columns.items()})
+    if labels := compiled.naming.labels(points, rng):
+        groups["posterior"] = posterior.assign(dataset(labels))
+    return compat.container(groups)
 
 
 def _flat(target: Target, draws: xr.DataArray) -> Array:

@@ -20,6 +20,7 @@ class Budget:
     report: Callable[[str, float], None] = lambda label, fraction: None
     n_starts: int | None = None  # of the search for modes, if the user chose
     n_draws: int = 0  # that are wanted for their own sake, where the error may call for fewer
+    seconds: float = math.inf  # that the user allowed in all
 
     @property
     def expired(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -70,6 +70,10 @@ class Density(Protocol):
 
     def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
         """Itself, less `log_mass`, under ``jax.jit``; None if JAX cannot differentiate it."""
+
+    @property
+    def relaxed(self) -> Callable[[Array], Parts] | None:
+        """The log prior without its constraints, and the margin by which they hold, if known."""
 
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()

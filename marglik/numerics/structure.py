@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -89,3 +89,10 @@ class Structure:
         """A mask of the coordinates of some blocks."""
         flags = np.array([wanted(block) for block in self.blocks], dtype=bool)
         return np.repeat(flags, [block.size for block in self.blocks])
+
+    def without(self, names: Collection[str]) -> Structure:
+        """The structure of the other variables, with their coordinates moved together."""
+        blocks, start = [], 0
+        for block in (block for block in self.blocks if block.name not in names):
+            blocks.append(replace(block, span=slice(start, start := start + block.size)))
+        return replace(self, blocks=tuple(blocks))

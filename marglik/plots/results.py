@@ -41,7 +41,7 @@ def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = Tru
     """
     if not isinstance(table, pd.DataFrame) or not {"rank", "se"} <= set(table) or table.empty:
         raise EvidenceError("plot_compare draws the table that compare returns; pass that.")
-    ax = ax or _new_axes(6.4, 1.4 + 0.4 * len(table))
+    ax = ax or new_axes(6.4, 1.4 + 0.4 * len(table))
     rows, names = np.arange(len(table)), list(table.index)
     methods = {table.attrs.get("method", {}).get(name, "").partition(" ")[0] for name in names}
     style = method_style(table.attrs["method"][names[0]]) if len(methods - {""}) == 1 else {}
@@ -62,11 +62,11 @@ def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = Tru
     ax.axvline(0, color=PALE, linewidth=1, zorder=0)
     beside = loo and methods != {"loo"} and pd.notna(table["elpd_loo"].iloc[0])
     shift = 0.14 if beside else 0
-    _dots(ax, gap, rows - shift, error, table["reliable"], label, style)
+    dots(ax, gap, rows - shift, error, table["reliable"], label, style)
     if beside:
         passed = [table.attrs.get("loo_reliable", {}).get(name, True) for name in names]
         gap = table["elpd_loo"] - table["elpd_loo"].iloc[0]
-        _dots(ax, gap, rows + shift, None, passed, "LOO score", method_style("loo"))
+        dots(ax, gap, rows + shift, None, passed, "LOO score", method_style("loo"))
     ax.set_yticks(rows, [literal(name) for name in names])
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel="Difference from the best model (nats)")
     ax.grid(axis="y", color=PALE, linewidth=0.5)
@@ -114,7 +114,7 @@ def draw_curves(curves: xr.Dataset, ax: Axes | None, x: str | None) -> Axes:
     curves = curves.sortby(x) if numeric else curves
     position = curves[x].values if numeric else [literal(v) for v in curves[x].values]
 
-    ax = ax or _new_axes(6.4, 4.0)
+    ax = ax or new_axes(6.4, 4.0)
     handles = []
     for number, values in enumerate(itertools.product(*(curves[dim].values for dim in others))):
         point = dict(zip(others, values, strict=True))
@@ -149,9 +149,10 @@ def _quantity(kinds: set[str]) -> str:
     return quantities.pop() if len(quantities) == 1 else "Score"
 
 
-def _dots(
+def dots(
     ax: Axes, x: pd.Series, y: Any, se: Any, reliable: Any, label: str, style: dict[str, Any]
 ) -> None:
+    """A marker with a bar of ±2 se in each row `y`, hollow where a check failed."""
     color, marker = style.get("color", PALETTE[0]), style.get("marker") or "o"
     error = None if se is None else 2 * se.to_numpy()
     ax.errorbar(x.to_numpy(), y, xerr=error, color=color, marker=marker, linestyle="", label=label)
@@ -159,7 +160,8 @@ def _dots(
     ax.plot(x[flagged], y[flagged], color=color, marker=marker, linestyle="", mfc="white", zorder=3)
 
 
-def _new_axes(width: float, height: float) -> Axes:
+def new_axes(width: float, height: float) -> Axes:
+    """Those of a new pyplot figure, sized in inches."""
     import matplotlib.pyplot as plt  # choosing a backend is slow, and needless with an `ax`
 
     return plt.subplots(figsize=(width, height), layout="constrained")[1]

@@ -41,9 +41,12 @@ class Report:
         Also printed. The first is the main one, and is saved as ``results.csv``.
     diagnostics
         Figures, tables and sentences that show whether the computation can be trusted.
+    paragraph
+        Text to paste into a paper, shown with its lines as they are.
     """
 
     finding: str
     plots: Sequence[Plot] = ()
     tables: Sequence[Table] = ()
     diagnostics: Sequence[Plot | Table | str] = ()
+    paragraph: str = ""

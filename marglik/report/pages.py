@@ -28,7 +28,7 @@ def writing_to(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise EvidenceError(
-            f"Cannot write to {folder} ({error.strerror}); choose another folder with --out."
+            f"Cannot write to {folder} ({error.strerror}); choose another --out or --report."
         ) from error
 
 
@@ -67,8 +67,15 @@ def write_report(
             title=question,
             finding=report.finding,
             sections=sections,
+            paragraph=report.paragraph,
             provenance=provenance,
         )
+
+
+def write_page(path: Path, question: str, report: Report, provenance: Mapping[str, object]) -> Path:
+    """Write the report as one file, whole or not at all."""
+    with writing_to(path.parent), TemporaryDirectory(dir=path.parent) as drafts:
+        return write_report(Path(drafts), question, report, provenance).replace(path)
 
 
 def write_index(folder: Path, entries: Sequence[Mapping[str, object]]) -> Path:

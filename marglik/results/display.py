@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from typing import TYPE_CHECKING
 
 from jinja2 import Template
@@ -33,6 +34,15 @@ def with_error(value: float, se: float | None) -> str:
     return f"{value:.{digits}f} ± {max(se, 1e-4):.{digits}f}"
 
 
+def as_factor(log_value: float, se: float | None) -> str:
+    """The exponential, to the two to four figures that its error supports, however large it is."""
+    if not abs(log_value) < MAX_EMAX:
+        return "–"
+    figures = min(max(1 - math.floor(math.log10(se)), 2), 4) if se and se < math.inf else 4
+    rounded = Context(prec=figures, Emax=MAX_EMAX, Emin=MIN_EMIN).exp(Decimal(log_value))
+    return f"{rounded:f}" if -3 <= rounded.adjusted() < 5 else f"{rounded:e}"
+
+
 def shortfall(check: Check) -> str:
     """A failed check's value and threshold."""
     return f"{check.name} is {check.value:.4g} (threshold {check.threshold:.4g})"
@@ -43,7 +53,7 @@ def failure(check: Check) -> str:
     return f"{shortfall(check)}. {check.advice}"
 
 
-def _headline(result: Estimate) -> str:
+def headline(result: Estimate) -> str:
     if result.kind == "code length":
         bits = with_error(-result.value / math.log(2), result.se and result.se / math.log(2))
         return f"Code length: {with_error(-result.value, result.se)} nats ({bits} bits)"
@@ -70,7 +80,7 @@ def _routes_left(result: Estimate) -> str:
 
 def as_text(result: Estimate) -> str:
     """A few lines: the value, its standing, each failed check and each note."""
-    lines = [_headline(result), _standing(result)]
+    lines = [headline(result), _standing(result)]
     lines += [f"Failed: {failure(check)}" for check in result.checks if not check.passed]
     lines += [f"Note: {note}" for note in result.notes]
     return "\n".join(lines)
@@ -79,7 +89,7 @@ def as_text(result: Estimate) -> str:
 def as_html(result: Estimate) -> str:
     """The notebook view, which lists every check."""
     return Template(_HTML, autoescape=True).render(
-        headline=_headline(result),
+        headline=headline(result),
         standing=_standing(result),
         checks=result.checks,
         notes=result.notes,

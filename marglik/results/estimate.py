@@ -69,6 +69,8 @@ class Estimate:
     order_id, mass_id
         Digests of the observed values' order, and of those among them that the model gives a
         probability and not a density. None where that is unknown.
+    priors, versions
+        For a report: each prior in words, and the software that computed the result.
     """
 
     value: float
@@ -83,13 +85,15 @@ class Estimate:
     allow_improper: tuple[str, ...] = ()
     order_id: str | None = None
     mass_id: str | None = None
+    priors: tuple[str, ...] = ()
+    versions: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
             raise EvidenceError(f"Unknown kind {self.kind!r}; use one of {quoted(get_args(Kind))}.")
         object.__setattr__(self, "value", float(self.value))
         object.__setattr__(self, "se", None if self.se is None else float(self.se))
-        for name in ("checks", "notes", "allow_improper"):
+        for name in ("checks", "notes", "allow_improper", "priors"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @property
@@ -109,7 +113,10 @@ class Estimate:
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         """Save to a file that `marglik.load` restores and ``arviz.from_netcdf`` opens."""
         plain = ("value", "se", "kind", "method", "notes", "data_id", "allow_improper")
-        fields = {name: getattr(self, name) for name in (*plain, "order_id", "mass_id")}
+        fields = {
+            name: getattr(self, name)
+            for name in (*plain, "order_id", "mass_id", "priors", "versions")
+        }
         fields["checks"] = [asdict(check) for check in self.checks]
         storage.write(path, fields, self.details, self.idata)
 

@@ -21,7 +21,7 @@ from marglik.errors import EvidenceError
 from marglik.results import netcdf
 from marglik.results.paths import path_of
 
-FORMAT_VERSION = 2  # version 1 lacks order_id and mass_id, which load as None
+FORMAT_VERSION = 3  # 2 lacks priors and versions, and 1 also order_id and mass_id; they load empty
 SWEEP_FORMAT_VERSION = 1  # of the Dataset that `sweep` returns, which xarray saves as it is
 GROUP = "marglik"
 

@@ -16,18 +16,17 @@ import pymc as pm
 import xarray as xr
 
 from marglik.cells import Cell, Failure, run_cells
-from marglik.cells.executors import refuse_unusable
-from marglik.cells.store import Store
+from marglik.cells.batch import Batch
+from marglik.cells.snapshots import Snapshot, Subject
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed, estimate
+from marglik.frontend.bambi_models import as_pymc
 from marglik.progress import progress_bar
 from marglik.provenance import digest, versions
-from marglik.results.paths import path_of
 from marglik.results.storage import SWEEP_FORMAT_VERSION
-from marglik.seeds import keyed_rng, root_seed
+from marglik.seeds import keyed_rng
 from marglik.sweeps.grid import MAX_CELLS, Axes, Recipe, axes_of, builder, coordinate, recipes_of
 from marglik.sweeps.records import Record
-from marglik.sweeps.snapshots import Snapshot, Subject
 
 
 def sweep(
@@ -99,6 +98,7 @@ def sweep(
     >>> curves["value"].sel({"method": "laplace"}).round(2).values.tolist()
     [-4.07, -5.87]
     """
+    model = as_pymc(model)
     axes = axes_of(model, grid, (*Record._fields, "method"))
     recipes = {
         label: (method, {**options, "progressbar": False, **own})
@@ -112,9 +112,8 @@ def sweep(
         raise EvidenceError("idata holds the posterior of one point only; leave it out of a sweep.")
     if any("random_seed" in own for _, own in recipes.values()):
         raise EvidenceError("Each cell has its own seed; pass random_seed to sweep, not a method.")
-    refuse_unusable(executor)
-    store = None if checkpoint is None else Store(path_of("checkpoint", checkpoint, "cells"))
-    root = _root(random_seed, store)
+    batch = Batch.of(executor, checkpoint)
+    root, store = batch.root(random_seed), batch.store
 
     with builder(model) as build, progress_bar(progressbar) as report:
         counts = itertools.count(1)
@@ -142,15 +141,6 @@ def sweep(
     return curves
 
 
-def _root(random_seed: Seed, store: Store | None) -> int:
-    """The seed of the sweep. One that was given none resumes with the one that it drew."""
-    root = root_seed(random_seed)
-    if store:
-        drawn = store.seed(root_seed(None))  # which also refuses a bad folder before any work
-        return drawn if random_seed is None else root
-    return root
-
-
 def _cells(
     build: Callable[..., pm.Model],
     swept: Subject | None,
@@ -166,7 +156,7 @@ def _cells(
     for labels in itertools.product(*axes.values()):
         point = dict(zip(axes, labels, strict=True))
         try:
-            model = build(**{name: axes[name][label] for name, label in point.items()})
+            model = as_pymc(build(**{name: axes[name][label] for name, label in point.items()}))
             model_key = None
             if sent or saved:
                 if not isinstance(model, pm.Model):
@@ -185,7 +175,7 @@ def _cells(
 
 def _score(model: pm.Model | Snapshot, method: Method, options: Mapping[str, Any]) -> Record:
     model = model.model() if isinstance(model, Snapshot) else model
-    return Record.of(estimate(model, method, **options))
+    return Record.of(estimate(model, method, **{**options, "log_likelihood": False}))
 
 
 def _same(failure: Failure) -> Failure:

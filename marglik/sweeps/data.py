@@ -8,17 +8,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.compile import SharedVariable
 
+from marglik.cells.snapshots import density_terms, state
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph.ops import current, shared_inputs
-
-
-def state(model: pm.Model) -> list[SharedVariable]:
-    """All that can change in a model while its graph stays: data, and the lengths of dims."""
-    outputs = [*_terms(model), *model.deterministics, *model.data_vars, *model.dim_lengths.values()]
-    return shared_inputs(outputs)
 
 
 @contextmanager
@@ -43,7 +37,7 @@ def borrowed(model: pm.Model) -> Iterator[Callable[..., pm.Model]]:
 
 def fitted(model: pm.Model, name: str, values: Iterable[Any]) -> list[Array]:
     """The values as arrays that the data `name` can hold. A number fills the present shape."""
-    used = shared_inputs(_terms(model))
+    used = shared_inputs(density_terms(model))
     names = [variable.name for variable in model.data_vars if variable in used]
     if name not in names:
         raise EvidenceError(
@@ -73,8 +67,3 @@ def _fitted(name: str, value: Any, present: Array) -> Array:
             "create it from floats, as in 1.0 for 1."
         )
     return cast if array.ndim else np.broadcast_to(cast, present.shape)
-
-
-def _terms(model: pm.Model) -> list[Any]:
-    observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-    return [*model.basic_RVs, *model.potentials, *observations]

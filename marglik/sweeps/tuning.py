@@ -18,6 +18,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, Seed
 from marglik.frontend import Target
+from marglik.frontend.bambi_models import as_pymc
 from marglik.frontend.graph.ops import current
 from marglik.progress import progress_bar
 from marglik.results import Check, Estimate
@@ -117,6 +118,7 @@ def tune(
     if options.get("idata") is not None:
         raise EvidenceError("idata holds the posterior of one prior only; leave it out of tune.")
     check_method(method)
+    model = as_pymc(model)
     box, root = _Box(model, bounds), root_seed(random_seed)
     data_id = Target(model).data_id
     with borrowed(model) as build, progress_bar(progressbar) as report:

@@ -9,9 +9,9 @@ import pymc as pm
 import pytest
 
 from marglik import EvidenceError
+from marglik.cells.snapshots import Subject
 from marglik.models import polynomial
 from marglik.provenance import digest
-from marglik.sweeps.snapshots import Subject
 
 PRELUDE = """
 import dataclasses, functools, jax, numpy as np, pandas as pd, pymc as pm, pytensor

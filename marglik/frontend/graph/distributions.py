@@ -18,6 +18,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
+from marglik.frontend.copies import view_of
 from marglik.frontend.graph.ops import Tensor, does, is_random
 
 _RANDOM = RandomVariable, SymbolicRandomVariable, MinibatchRandomVariable, MeasurableOp
@@ -97,8 +98,7 @@ def with_plain_counts(model: pm.Model) -> pm.Model:
     values = {rv: rv.type(rv.name) for rv in transformed if is_discrete(model, rv)}
     if not values:
         return model
-    view = object.__new__(pm.Model)  # PyMC's own copy would replace every variable
-    vars(view).update(vars(model))
+    view = view_of(model)  # PyMC's own copy would replace every variable
     view.rvs_to_transforms = {**model.rvs_to_transforms, **dict.fromkeys(values)}
     view.rvs_to_values = {**model.rvs_to_values, **values}
     view.values_to_rvs = {value: rv for rv, value in view.rvs_to_values.items()}

@@ -22,11 +22,11 @@ MAX_STATES = 32
 
 def sum_out(
     model: pm.Model, rv: Any, shapes: dict[str, Any], terms: Terms, likelihood: Terms
-) -> tuple[Terms, Terms] | None:
-    """Return all terms and the likelihood terms with `rv` summed out, or None if it cannot be.
+) -> tuple[Terms, Terms, Any] | None:
+    """All terms and the likelihood terms with `rv` summed out, and what was summed; or None.
 
-    It can be when label i enters only its own prior and observation i, for then the sum over
-    all K**n labellings is a product of n sums over K states.
+    It can be summed out when label i enters only its own prior and observation i, for then the
+    sum over all K**n labellings is a product of n sums over K states.
     """
     shape = tuple(shapes[rv.name])
     if not shape or not isinstance(rv.owner.op, BernoulliRV | CategoricalRV):
@@ -46,12 +46,13 @@ def sum_out(
 
     joint = pt.add(*coupled)
     states = [pt.constant(np.full(shape, k, dtype=label.dtype)) for k in range(n_states)]
-    summed = pt.logsumexp(pt.stack([clone_replace(joint, {label: k}) for k in states]), axis=0)
+    by_state = pt.stack([clone_replace(joint, {label: k}) for k in states])
+    summed = pt.logsumexp(by_state, axis=0)
 
     def merged(old: Terms) -> Terms:
         return {name: old[name] for name in old if name not in users} | {observed[0]: summed}
 
-    return merged(terms), merged(likelihood)
+    return merged(terms), merged(likelihood), by_state
 
 
 def _is_elementwise(

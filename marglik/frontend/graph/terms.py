@@ -65,6 +65,7 @@ class Graph:
 
         likelihood = {name: terms[name] for name in names(observed)}
         self.summed_out: list[str] = []
+        self.by_state: dict[str, Tensor] = {}  # the log density of each value of a summed label
         self._values: dict[Tensor, Tensor] = {}
         for rv in (rv for rv in unused_missing(model) if rv in free):
             variable = model.rvs_to_values[rv]
@@ -75,7 +76,7 @@ class Graph:
         for rv in (rv for rv in free if rv.name in terms):
             merged = indicators.sum_out(model, rv, shapes, terms, likelihood)
             if merged is not None:
-                terms, likelihood = merged
+                terms, likelihood, self.by_state[rv.name] = merged
                 self.summed_out.append(rv.name)
         free = [rv for rv in free if rv.name not in self.summed_out]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +42,7 @@ class Collapsed:
     It remembers the highest mode and the last, for Newton's method to start from.
     """
 
-    has_gradient = False
+    has_gradient, relaxed = False, None
     n_observations = 0  # the rows no longer come apart, and count as a Potential does
 
     def __init__(
@@ -54,10 +53,9 @@ class Collapsed:
         self._known: list[Conditional] = []
         self._tolerance = CONVERGED
         self._drift: Array | None = None  # the slope of the latents' mode, shaped (θ, u)
-        whole, blocks, start = layout.density, [], 0
-        for block in (block for block in whole.structure.blocks if block not in layout.latent):
-            blocks.append(replace(block, span=slice(start, start := start + block.size)))
-        self.structure, self.dim = replace(whole.structure, blocks=tuple(blocks)), start
+        whole = layout.density
+        self.structure = whole.structure.without([block.name for block in layout.latent])
+        self.dim = self.structure.dim
         self.initial_point = whole.initial_point[~layout.is_latent]
         self._cold = whole.initial_point[layout.is_latent]
         passes = layout.n_terms * layout.expand.n_passes

@@ -9,6 +9,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.numerics.density import Density, PriorDraws, affordable, or_zero_density
+from marglik.numerics.splitting import within_region
 
 N_POINTS = 512  # in a round
 MAX_ROUNDS = 64  # in search of a support that fills little of the prior
@@ -66,6 +67,8 @@ def survey(
         from_prior &= not (failed & ~overflowed).any()
         if len(rounds) >= MAX_ROUNDS // 2:  # the prior has found too little support
             missing, from_prior = np.ones_like(missing), False
+            if len(rounds) == MAX_ROUNDS // 2 and density.relaxed:
+                points, missing = within_region(density.relaxed, rounds[-1][0], rng), ~missing
         if missing.any():
             offsets = rng.choice(WIDTHS, (size, 1)) * rng.normal(size=points.shape)
             points = np.where(missing, density.initial_point + offsets, points)

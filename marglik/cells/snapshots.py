@@ -8,15 +8,32 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import pymc as pm
+from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import toposort
 
 from marglik.cells.pickling import dumps
 from marglik.compat import Array
 from marglik.frontend import closed_form
 from marglik.frontend.graph.numpy_mode import without_compiler
-from marglik.frontend.graph.ops import current
+from marglik.frontend.graph.ops import current, shared_inputs
 from marglik.provenance import digest
-from marglik.sweeps.data import state
+
+
+def density_terms(model: pm.Model) -> list[Any]:
+    """All that a model's density is computed from."""
+    observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    return [*model.basic_RVs, *model.potentials, *observations]
+
+
+def state(model: pm.Model) -> list[SharedVariable]:
+    """All that can change in a model while its graph stays: data, and the lengths of dims."""
+    outputs = [
+        *density_terms(model),
+        *model.deterministics,
+        *model.data_vars,
+        *model.dim_lengths.values(),
+    ]
+    return shared_inputs(outputs)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,129 @@
+"""`average`: one posterior from several models."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from marglik import compat, inputs
+from marglik.comparison import rules
+from marglik.comparison.scoring import Score, score_all
+from marglik.comparison.table import failures, tabulate
+from marglik.compat import Array, InferenceData
+from marglik.errors import EvidenceError, UnreliableWarning, quoted
+from marglik.numerics.integral import N_DRAWS
+from marglik.numerics.monte_carlo import resample
+from marglik.results import Estimate
+from marglik.seeds import Seed, generator
+
+
+def average(
+    estimates: Mapping[Any, Estimate],
+    weights: str | Mapping[Any, float] = "evidence",
+    *,
+    random_seed: Seed = None,
+    **options: Any,
+) -> InferenceData:
+    """A posterior that mixes the models' draws, over the variables that they share.
+
+    Variables are shared if they have one name and the same coordinates; it is for you to see
+    that they mean the same. ``sample_stats["model"]`` names each draw's model. The posterior's
+    attribute ``unreliable`` names the models that failed a check, and is empty if none did.
+
+    Parameters
+    ----------
+    estimates
+        Estimates by name, such as those of `inclusion`. Models are estimated first.
+    weights
+        ``"evidence"`` for the models' probabilities, ``"stacking"`` for the weights that predict
+        best, or a weight for every name.
+    **options
+        For any models, as in `compare`.
+
+    References
+    ----------
+    Hoeting, Madigan, Raftery and Volinsky (1999), Bayesian model averaging: a tutorial. Yao,
+    Vehtari, Simpson and Gelman (2018), Using stacking to average Bayesian predictive distributions.
+    """
+    if not isinstance(estimates, Mapping) or not estimates:
+        raise EvidenceError("Pass the Estimates by name, as in {'line': line, 'cubic': cubic}.")
+    if not isinstance(weights, Mapping | pd.Series):
+        inputs.choice("weights", weights, ("evidence", "stacking"))
+    stacked = isinstance(weights, str) and weights == "stacking"
+    scores = score_all(estimates, loo=stacked, random_seed=random_seed, **options)
+    posteriors = _shared({name: score.result for name, score in scores.items()})
+    rng = generator(random_seed)
+    with np.errstate(divide="ignore"):
+        source = resample(np.log(_weights(scores, weights)), N_DRAWS, rng)
+    parts = [
+        draws.isel(draw=np.resize(rng.permutation(draws.sizes["draw"]), count))
+        for draws, count in zip(posteriors, np.bincount(source, minlength=len(scores)), strict=True)
+        if count
+    ]
+    labels = {"chain": [0], "draw": np.arange(N_DRAWS)}
+    mixed = xr.concat(parts, "draw").isel(draw=source.argsort().argsort())
+    names = np.array([str(name) for name in scores])[source]
+    if failed := failures(scores):
+        warnings.warn(f"The average is not reliable. {' '.join(failed)}", UnreliableWarning, 2)
+    flagged = quoted(name for name, score in scores.items() if failures({name: score}))
+    attrs = {"sampling": "resampled", "unreliable": flagged}
+    return compat.container(
+        {
+            "posterior": mixed.expand_dims("chain").assign_coords(labels).assign_attrs(attrs),
+            "sample_stats": xr.Dataset({"model": (tuple(labels), names[None])}, labels),
+        }
+    )
+
+
+def _weights(scores: Mapping[Any, Score], weights: str | Mapping[Any, float]) -> Array:
+    results = {name: score.result for name, score in scores.items()}
+    if not isinstance(weights, str):
+        given = [weights.get(name) for name in scores]
+        usable = all(isinstance(x, Real) and 0 <= x < math.inf for x in given)
+        if len(weights) != len(scores) or not usable or not any(given):
+            raise EvidenceError(
+                f"weights must map exactly {quoted(scores)} to numbers, none negative, not all 0."
+            )
+        return np.array(given, dtype=float)
+    if weights == "evidence":
+        rules.refuse_incomparable(results)
+        rules.refuse_unless_evidences(results)
+        values = np.array([result.value for result in results.values()])
+        return np.exp(values - values.max())
+    stacking = tabulate(scores)["weight"].to_dict()
+    if lacking := [name for name in scores if np.isnan(stacking[name])]:
+        reason = scores[lacking[0]].no_loo or "The models' rows do not pair up."
+        raise EvidenceError(f"There is no stacking weight for {quoted(lacking[:5])}. {reason}")
+    return np.array([stacking[name] for name in scores])
+
+
+def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
+    """Each posterior along ``draw`` alone, with only what all of them have."""
+    posteriors = []
+    for name, result in results.items():
+        groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
+        if "posterior" not in groups:
+            raise EvidenceError(f"{name!r} has no draws to average; leave it out.")
+        chains = groups["posterior"].drop_vars(["chain", "draw"], errors="ignore")
+        posteriors.append(
+            xr.concat([chains.isel(chain=i) for i in range(chains.sizes["chain"])], "draw")
+        )
+    first = posteriors[0]
+    shared = [name for name in first if all(_alike(first[name], x.get(name)) for x in posteriors)]
+    if not shared:
+        raise EvidenceError(
+            "The models share no variable of one name and shape; give each a pm.Deterministic "
+            "for the quantity that you want to average."
+        )
+    return [posterior[shared].drop_attrs() for posterior in posteriors]
+
+
+def _alike(one: xr.DataArray, other: xr.DataArray | None) -> bool:
+    return other is not None and one.dims == other.dims and one.coords.equals(other.coords)

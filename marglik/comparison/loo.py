@@ -1,0 +1,61 @@
+"""Leave-one-out scores in a comparison: from finished Estimates, and against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marglik import compat
+from marglik.comparison import rules
+from marglik.errors import EvidenceError
+from marglik.numerics import predictive
+from marglik.numerics.leave_one_out import PARETO_K
+from marglik.numerics.monte_carlo import log_sum
+from marglik.results import Check, Estimate
+
+COLUMNS = ("elpd_diff", "elpd_diff_se", "weight")
+
+
+def of_draws(result: Estimate) -> Estimate:
+    """PSIS-LOO from a result's own log likelihood, which is no more reliable than the result."""
+    groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
+    if "log_likelihood" not in groups:
+        raise EvidenceError("The Estimate has no draws with a log likelihood; pass the model.")
+    if groups["posterior"].attrs.get("sampling") == "approximate":
+        raise EvidenceError("Its draws only approximate the posterior; pass the model.")
+    each = groups["log_likelihood"].to_stacked_array("row", ["chain", "draw"]).to_numpy()
+    log_likelihood = each.reshape(-1, each.shape[-1])
+    if log_likelihood.shape[1] == 1:
+        raise EvidenceError("Its data share one joint density; pass the model.")
+    log_weights, pareto_k = compat.psis(-log_likelihood.T)
+    scores = log_sum(log_weights.T + log_likelihood)
+    advice = "Some rows cannot be left out by reweighting; pass the model, which is then refitted."
+    check = Check.at_most("largest Pareto k", pareto_k.max(), PARETO_K, advice)
+    return Estimate(
+        value=scores.sum(),
+        kind="predictive score",
+        method="loo (psis)",
+        checks=(check, *(other for other in result.checks if not other.passed)),
+        details=predictive.details(scores, [("pareto_k", pareto_k)]),
+        order_id=result.order_id,
+    )
+
+
+def differences(loos: Mapping[Any, Estimate]) -> pd.DataFrame:
+    """Each score's distance from the best; and, if the rows pair up, its error and its weight."""
+    table = pd.DataFrame(np.nan, pd.Index(list(loos), tupleize_cols=False), list(COLUMNS))
+    values = np.array([loo.value for loo in loos.values()])
+    if not np.isfinite(values).any():
+        return table
+    table["elpd_diff"] = np.nanmax(values) - values
+    if rules.in_other_orders(loos) or any("pointwise" not in x.details for x in loos.values()):
+        return table
+    rows = np.array([loo.details["pointwise"].values for loo in loos.values()])
+    usable = np.isfinite(rows).all(axis=1)
+    gaps = rows[np.nanargmax(values)] - rows[usable]
+    table.loc[usable, "elpd_diff_se"] = np.sqrt(gaps.shape[1] * gaps.var(axis=1))
+    table.loc[usable, "weight"] = compat.stacking(rows[usable]) if usable.sum() > 1 else 1.0
+    return table

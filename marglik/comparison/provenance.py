@@ -1,0 +1,36 @@
+"""What a report says of how an estimate came about, as plain data that a table can carry."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from marglik.frontend.bambi_models import SCALED
+from marglik.results import Estimate
+from marglik.results.display import shortfall
+
+
+class Provenance(NamedTuple):
+    """An estimate without its numbers and draws. `cautions` are whole sentences."""
+
+    method: str
+    priors: tuple[str, ...]
+    improper: tuple[str, ...]
+    failed: tuple[str, ...]
+    cautions: tuple[str, ...]
+    versions: str | None
+
+
+def provenance_of(result: Estimate, loo: Estimate | None = None) -> Provenance:
+    """That of a result, with the failures of its LOO if it has one."""
+    failed = [shortfall(check) for check in result.checks if not check.passed]
+    own = [check for check in loo.checks if check not in result.checks] if loo else []
+    failed += [f"in its LOO, {shortfall(check)}" for check in own if not check.passed]
+    cautions = {
+        "Bambi's default priors were scaled by the data.": SCALED in result.notes,
+        "The error of the approximation is not in ±.": result.kind == "approximation",
+        "A lower bound may lie far below the evidence.": result.kind == "lower bound",
+    }
+    said = tuple(text for text, applies in cautions.items() if applies)
+    return Provenance(
+        result.method, result.priors, result.allow_improper, tuple(failed), said, result.versions
+    )

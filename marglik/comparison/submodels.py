@@ -1,0 +1,160 @@
+"""A model with some of its terms at 0, for many such sets and one compilation.
+
+Each term is multiplied by a switch, which is data. A term that is switched off keeps its prior,
+which integrates to 1.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import xarray as xr
+from pytensor.graph.traversal import ancestors
+
+from marglik import compat, routes
+from marglik.cells.batch import Fit
+from marglik.cells.snapshots import state
+from marglik.comparison.scoring import naming, quiet_estimate
+from marglik.errors import EvidenceError, quoted
+from marglik.estimation import Method
+from marglik.estimators._shared import as_estimate
+from marglik.estimators.auto import auto
+from marglik.frontend import Target
+from marglik.frontend.bambi_models import Formula, formula_of, with_formula
+from marglik.frontend.copies import transformed
+from marglik.frontend.graph.ops import names
+from marglik.frontend.trace import MOST_POINTWISE
+from marglik.numerics.budget import Budget
+from marglik.numerics.integral import N_DRAWS
+from marglik.numerics.marginal import Marginal
+from marglik.results import Estimate
+from marglik.routes import nested
+from marglik.seeds import keyed_rng
+
+SWITCHES = "marglik_switches"
+MOST_VALUES = 4 * MOST_POINTWISE  # of one variable, or of the log likelihood, in all the submodels
+
+
+class Submodels:
+    """Makes the fits of `total` submodels.
+
+    A vector with hyperparameters of its own, such as a group's effects, is taken out and not
+    switched off, since it would leave a hierarchy with no data. Each set of those compiles anew.
+    """
+
+    def __init__(self, target: Target, terms: Sequence[str], total: int) -> None:
+        self.model, self.terms = target.model, list(terms)
+        point = target.density.initial_point[None, None]
+        example = compat.groups(target.to_idata(point, "approximate"))["posterior"]
+        if unknown := [name for name in terms if name not in example]:
+            raise EvidenceError(
+                f"The term {quoted(unknown)} is no parameter of the model; choose from: "
+                f"{quoted(example)}."
+            )
+        self.zeros = xr.zeros_like(example[self.terms].isel(chain=0, draw=0, drop=True))
+        room = MOST_VALUES // (N_DRAWS * total)
+        self.has_room = target.n_observations <= room
+        self._bulky = {name for name, x in example.items() if x.size > room and name not in terms}
+        self.grouped = [
+            name for name in terms if example[name].size > 1 and _has_parents(target, name)
+        ]
+        self._variant = cache(self._switchable)
+
+    def fit(
+        self, present: Collection[str], method: Method, root: int, options: Mapping[str, Any]
+    ) -> Fit:
+        """The work of estimating the submodel with these terms."""
+        absent = [term for term in self.terms if term not in present]
+        removed = tuple(term for term in self.grouped if term in absent)
+        switched = {term: term in present for term in self.terms if term not in self.grouped}
+        label = name_of([term for term in self.terms if term in present])
+        own = {"log_likelihood": self.has_room, **options, "random_seed": keyed_rng(root, label)}
+        arguments = label, switched, self.zeros[absent], formula_of(self.model), method, own
+        return Fit(_estimate, self._variant(removed), arguments, {})
+
+    def _switchable(self, removed: tuple[str, ...]) -> pm.Model:
+        switched = [term for term in self.terms if term not in self.grouped]
+        switches = pytensor.shared(np.ones(len(switched)), name=SWITCHES)
+
+        def change(model: pm.Model) -> pm.Model:
+            model.deterministics = [x for x in model.deterministics if x.name not in self._bulky]
+            if removed:
+                zeros = {term: self.zeros[term].to_numpy() for term in removed}
+                model = pm.do(model, zeros, prune_vars=not model.potentials)
+            used = {term: i for i, term in enumerate(switched) if term in model}
+            scaled = {x: model[x] * switches[i].astype(model[x].dtype) for x, i in used.items()}
+            with warnings.catch_warnings(action="ignore"):  # that the products are named do_TERM
+                return pm.do(model, scaled)
+
+        formula = formula_of(self.model)
+        return with_formula(
+            transformed(self.model, change), formula and replace(formula, centrings=())
+        )
+
+
+def name_of(present: Sequence[str]) -> str:
+    """A submodel's row in the table."""
+    return " + ".join(present) or "(none)"
+
+
+def _has_parents(target: Target, name: str) -> bool:
+    lineage = target.structure.lineage
+    if name in lineage:
+        return len(lineage[name]) > 1
+    above = set(ancestors([target.model[name]]))
+    return sum(rv in above for rv in target.model.free_RVs) > 1
+
+
+def _estimate(
+    model: pm.Model,
+    label: str,
+    switched: Mapping[str, bool],
+    zeros: xr.Dataset,
+    formula: Formula | None,
+    method: Method,
+    options: Mapping[str, Any],
+) -> Estimate:
+    switches = [shared for shared in state(model) if shared.name == SWITCHES]
+    own = {"absent": list(zeros)} if method == "auto" else {}
+    try:
+        for shared in switches:
+            shared.set_value(np.array(list(switched.values()), dtype=float))
+        with naming(label):
+            result = quiet_estimate(
+                model, _auto if own else method, progressbar=False, **own, **options
+            )
+    finally:
+        for shared in switches:  # by which a checkpoint knows the model
+            shared.set_value(np.ones(len(switched)))
+    priors = tuple(text for text in result.priors if text.partition(" ~ ")[0] not in zeros)
+    groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
+    posterior = groups.get("posterior", xr.Dataset(coords={"chain": [0], "draw": [0]}))
+    products = {f"do_{term}": term for term in switched if f"do_{term}" in posterior}
+    posterior = posterior.drop_vars(list(products.values()), errors="ignore").rename(products)
+    leading = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
+    idata = compat.container(groups | {"posterior": posterior.assign(zeros.expand_dims(leading))})
+    return replace(result, idata=formula.reported(idata) if formula else idata, priors=priors)
+
+
+def _auto(
+    target: Target, *, rng: np.random.Generator, budget: Budget, absent: Sequence[str]
+) -> Estimate:
+    """`auto`, without the coordinates of absent terms where nothing else depends on them."""
+    structure = target.structure
+    tied = {name for above in structure.lineage.values() if len(above) > 1 for name in above}
+    tied |= {name for p in target.prior_potentials for name in structure.lineage[p]}
+    free = set(names(target.model.free_RVs)) - tied - {*structure.undrawable, *structure.summed_out}
+    dropped = tuple(name for name in absent if name in free)
+    if not dropped or structure.singular or nested.applies(structure):
+        return auto(target, rng=rng, budget=budget)
+    density = Marginal(target.density, dropped)
+    result = routes.integrate(density, rng, budget)
+    draws = density.embedded(result.draws if density.dim else np.empty((N_DRAWS, 0)))
+    return as_estimate(target, replace(result, draws=draws), f"auto ({result.route})")

@@ -1,0 +1,182 @@
+"""`describe`: a result as a paragraph for a paper."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from marglik import inputs
+from marglik.comparison.bayes_factor import SIDES, BayesFactor, in_words
+from marglik.comparison.inclusion import Inclusion
+from marglik.comparison.provenance import Provenance, provenance_of
+from marglik.errors import EvidenceError
+from marglik.report.markup import STYLES
+from marglik.results import Estimate
+from marglik.results.display import as_factor, headline, with_error
+
+# By a word in a result's method. The first that is found counts.
+METHODS = {
+    "nested": "integrating out the latent variables (Rue, Martino and Chopin 2009)",
+    "importance": "adaptive importance sampling (Cappé and others 2008; Vehtari and others 2024)",
+    "bridge": "bridge sampling (Meng and Wong 1996)",
+    "smc": "sequential Monte Carlo (Del Moral, Doucet and Jasra 2006)",
+    "ais": "annealed importance sampling (Neal 2001)",
+    "laplace": "Laplace's approximation (Tierney and Kadane 1986)",
+    "advi": "variational inference (Kucukelbir and others 2017)",
+    "bic": "the Bayesian information criterion (Schwarz 1978)",
+    "mdl": "description length (Grünwald 2007)",
+    "loo": "leave-one-out cross-validation (Vehtari, Gelman and Gabry 2017)",
+    "kfold": "k-fold cross-validation (Vehtari, Gelman and Gabry 2017)",
+    "lfo": "leave-future-out cross-validation (Bürkner, Gabry and Vehtari 2020)",
+    "exact": "its closed form",
+    "no parameters": "evaluating the likelihood",
+}
+SOFTWARE = ("marglik", "pymc")
+
+
+class _Account(NamedTuple):
+    finding: str
+    table: pd.DataFrame | None
+    sources: Mapping[Any, Provenance]
+
+
+def describe(result: Estimate | BayesFactor | Inclusion | pd.DataFrame, style: str = "text") -> str:
+    """What was found, under which priors, by which method, and whether every check passed.
+
+    Parameters
+    ----------
+    result
+        An `Estimate`, or what `bayes_factor`, `compare` or `inclusion` returned.
+    style
+        ``"text"``, ``"markdown"`` or ``"latex"``. Your names are escaped for it.
+
+    Examples
+    --------
+    >>> import marglik
+    >>> from marglik.models import beta_bernoulli
+    >>> print(marglik.describe(marglik.estimate(beta_bernoulli([0, 1, 1]), "exact")).split(". ")[0])
+    Log evidence: -2.4849 nats
+    """
+    inputs.choice("style", style, STYLES)
+    finding, table, sources = _account(result)
+    rest = " ".join(filter(None, [_priors(sources), _methods(sources), _checks(sources)]))
+    return STYLES[style]([f"{finding} {rest}"] if table is None else [finding, rest], table)
+
+
+def _account(result: Any) -> _Account:
+    if isinstance(result, Estimate):
+        return _Account(f"{headline(result)}.", None, {None: provenance_of(result)})
+    if isinstance(result, BayesFactor):
+        sources = dict(zip(SIDES, map(provenance_of, result.estimates), strict=True))
+        return _Account(in_words(result), None, sources)
+    if isinstance(result, Inclusion):
+        return _of_terms(result)
+    if isinstance(result, pd.DataFrame) and len(result) and "provenance" in result.attrs:
+        return _of_models(result)
+    raise EvidenceError(
+        f"Cannot describe this {type(result).__name__}; pass an Estimate, or the result of "
+        "bayes_factor, compare or inclusion as it was returned."
+    )
+
+
+def _of_models(table: pd.DataFrame) -> _Account:
+    shown = {"Model": list(map(str, table.index))}
+    best = table.iloc[0]
+    if "log_bf" in table:
+        shown["Log evidence"] = _numbers(table["log_evidence"], table["se"])
+        shown["Log Bayes factor"] = ["0", *_numbers(table["log_bf"], table["log_bf_se"])[1:]]
+        shown["Probability"] = list(map(_probability, table["probability"]))
+        finding = (
+            f"Of {len(table)} models, {table.index[0]} is the most probable, with probability "
+            f"{_probability(best['probability'])} given that one of them is true (Kass and Raftery "
+            "1995). Log Bayes factors are against it, in nats."
+        )
+    else:
+        shown["Score"] = _numbers(table["value"], table["se"])
+        kind = table.attrs["kind"][table.index[0]]
+        finding = f"Of {len(table)} models, {table.index[0]} has the best {kind}, in nats."
+    if table["elpd_diff"].notna().any():
+        shown["LOO below the best"] = _numbers(table["elpd_diff"], table["elpd_diff_se"], "0")
+        finding += f" The ± of {METHODS['loo']} is its sampling error."
+    sources = {name: Provenance(*table.attrs["provenance"][name]) for name in table.index}
+    return _Account(finding, pd.DataFrame(shown), sources)
+
+
+def _of_terms(found: Inclusion) -> _Account:
+    terms = found.terms
+    shown = {
+        "Term": list(terms.index),
+        "Prior probability": list(map(_probability, terms["prior_probability"])),
+        "Probability": list(map(_probability, terms["probability"])),
+        "Log Bayes factor": _numbers(terms["log_bf"], terms["log_bf_se"]),
+        "Bayes factor": list(map(as_factor, terms["log_bf"], terms["log_bf_se"])),
+    }
+    which = "that differ in that term alone" if found.matched else "with and without it"
+    finding = (
+        f"Of {len(found.models)} submodels with equal prior weights, {found.models.index[0]} is "
+        "the most probable. Each term's inclusion Bayes factor averages over the submodels "
+        f"{which} (Hinne and others 2020)."
+    )
+    # A term's prior is that in the full model, and a submodel's LOO plays no part.
+    sources = {name: provenance_of(result) for name, result in found.estimates.items()}
+    priors = max((source.priors for source in sources.values()), key=len)
+    return _Account(
+        finding, pd.DataFrame(shown), {n: x._replace(priors=priors) for n, x in sources.items()}
+    )
+
+
+def _numbers(values: Iterable[float], errors: Iterable[float], zero: str = "") -> list[str]:
+    return [
+        "–"
+        if not math.isfinite(value)
+        else zero
+        if zero and not value
+        else with_error(value, None if math.isnan(se) else se)
+        for value, se in zip(values, errors, strict=True)
+    ]
+
+
+def _probability(p: float) -> str:
+    return "below 0.001" if p < 0.001 else "above 0.999" if p > 0.999 else f"{p:.3f}"
+
+
+def _priors(sources: Mapping[Any, Provenance]) -> str:
+    lists = {name: source.priors for name, source in sources.items()}
+    common = [text for text in next(iter(lists.values())) if all(text in x for x in lists.values())]
+    own = {name: [text for text in texts if text not in common] for name, texts in lists.items()}
+    sentences = [f"Priors{' of every model' * any(own.values())}: {'; '.join(common)}."] * bool(
+        common
+    )
+    sentences += [f"Priors of {name}: {'; '.join(texts)}." for name, texts in own.items() if texts]
+    if improper := dict.fromkeys(name for source in sources.values() for name in source.improper):
+        sentences.append(f"The prior of {', '.join(improper)} is improper, and shared.")
+    return " ".join([*sentences, *dict.fromkeys(x for s in sources.values() for x in s.cautions)])
+
+
+def _methods(sources: Mapping[Any, Provenance]) -> str:
+    ways = dict.fromkeys(_method(source.method) for source in sources.values())
+    listed = (part for source in sources.values() for part in (source.versions or "").split(", "))
+    software = dict.fromkeys(part for part in listed if part.startswith(SOFTWARE)) or ["marglik"]
+    return (
+        f"Values were computed by {' and by '.join(ways)}, with {' and '.join(software)}; ± is the "
+        "Monte Carlo standard error."
+    )
+
+
+def _method(method: str) -> str:
+    family, _, variant = method.removesuffix(")").partition(" (")
+    named = variant if family == "auto" else family
+    known = (text for word, text in METHODS.items() if f" {word} " in f" {named} ")
+    return next(known, f"the method {method}")
+
+
+def _checks(sources: Mapping[Any, Provenance]) -> str:
+    failed = [
+        f"{'The result' if name is None else name} is not reliable: {'; '.join(source.failed)}."
+        for name, source in sources.items()
+        if source.failed
+    ]
+    return " ".join(failed) or "No diagnostic check failed."

@@ -1,0 +1,30 @@
+"""The tables of a report that say what several estimates rest on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from marglik.report.content import Table
+from marglik.results import Estimate
+
+
+def checks_table(estimates: Mapping[Any, Estimate], title: str) -> Table:
+    """Every check, with the failed ones first. `title` heads the estimates' names."""
+    rows = [
+        (name, result.method, check.name, check.value, check.threshold, check.passed)
+        for name, result in estimates.items()
+        for check in result.checks
+    ]
+    frame = pd.DataFrame(rows, columns=[title, "method", "check", "value", "threshold", "passed"])
+    ordered = frame.sort_values("passed", kind="stable")
+    return Table("checks", ordered, "The checks on each estimate of the evidence.")
+
+
+def priors_table(estimates: Mapping[Any, Estimate]) -> Table:
+    """Each prior, and how many of the models have it."""
+    priors = pd.Series([prior for result in estimates.values() for prior in result.priors])
+    counts = priors.value_counts(sort=False).rename_axis("prior").to_frame("models that have it")
+    return Table("priors", counts, "The priors. Other priors give other Bayes factors.")

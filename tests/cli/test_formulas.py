@@ -1,0 +1,110 @@
+"""The command's formulas: their numbers, their page, and the files that they read."""
+
+import io
+
+import bambi
+import numpy as np
+import pandas as pd
+import pytest
+
+import marglik
+from marglik.cli import main
+from marglik.cli.parsing import columns_of
+from marglik.cli.table import read_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+RNG = np.random.default_rng(0)
+DOSE, ARM = RNG.normal(size=30).round(2), np.array(["None", "low", "höch"] * 10)
+FRAME = pd.DataFrame({"y": RNG.normal(DOSE).round(2), "a<b&$c$_d": DOSE, "arm": ARM})
+ODD = "`a<b&$c$_d`"
+
+
+@pytest.fixture
+def file(tmp_path):
+    FRAME.to_csv(tmp_path / "data.csv", index=False)
+    return str(tmp_path / "data.csv")
+
+
+def read(path, formula=f"y ~ {ODD} + arm", **options):
+    reading = {"sep": None, "decimal": None, "encoding": "utf-8-sig", "skip_rows": 0} | options
+    return read_rows(str(path), *columns_of([formula]), **reading)
+
+
+def test_formulas_are_ranked_as_bambi_builds_them(file, tmp_path, capsys):
+    formulas, page = ["y ~ 1", f"y ~ I({ODD} / 2)"], tmp_path / "new" / "page.html"
+    flags = [part for formula in formulas for part in ("--formula", formula)]
+    assert main(["compare", file, *flags, "--format", "csv", "--report", str(page)]) == 0
+    out, err = capsys.readouterr()
+    table = pd.read_csv(io.StringIO(out), index_col="formula")
+    right = marglik.estimate(bambi.Model("y ~ x", FRAME.assign(x=DOSE)), random_seed=1)
+    assert table.loc[formulas[1], "log_evidence"] == pytest.approx(right.value, abs=0.04)
+    assert "Bambi scales its default priors" in err
+    text = page.read_text("utf-8")
+    assert [x.name for x in page.parent.iterdir()] == ["page.html"]
+    assert "a<b" not in text
+    assert "a&lt;b&amp;$c$_d" in text
+    assert all(part in text for part in ("data:image/png", "For a paper", "HalfStudentT", "Pareto"))
+
+
+def test_inclusion_finds_the_term_that_matters(file, capsys):
+    assert main(["compare", file, "--formula", f"y ~ {ODD} + arm", "--inclusion"]) == 0
+    out = capsys.readouterr().out
+    assert "The data speak for a<b&$c$_d. The data speak against arm." in out
+    assert "3 levels: 'None', 'höch', 'low'" in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--formula", "y ~ dose"], "no column 'dose' among 'y', 'a<b&$c$_d', 'arm'"),
+        (["--formula", "y ~ ("], "Cannot read the formula"),
+        (["--formula", "arm"], "has no response"),
+        (["--formula", "y ~ arm", "--formula", "arm ~ y"], "different responses"),
+        (["--formula", "y ~ arm", "--family", "normalish"], "Bambi cannot build"),
+        (["--formula", "y ~ arm", "--x", "y"], "are for polynomials"),
+        (["--formula", "y ~ arm", "--report", "data.csv"], "ends in .html"),
+        (["--inclusion"], "need a --formula"),
+        (["--x", "y"], "--x and --y"),
+    ],
+)
+def test_slips_get_one_sentence(file, flags, cause, capsys):
+    assert main(["compare", file, *flags]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_files_as_people_save_them_read_alike(file, tmp_path):
+    clean = read(file).frame
+    assert set(clean["arm"]) == {"None", "low", "höch"}
+    padded = FRAME.assign(arm=" " + FRAME["arm"] + " ").to_csv(sep=";", decimal=",", index=False)
+    (tmp_path / "de.csv").write_text(f"Trial\n\n{padded};;\n", "cp1252", newline="\r\n")
+    FRAME.to_excel(tmp_path / "book.xlsx", index=False)
+    pd.testing.assert_frame_equal(
+        read(tmp_path / "de.csv", decimal=",", encoding="cp1252").frame, clean
+    )
+    pd.testing.assert_frame_equal(read(tmp_path / "book.xlsx").frame, clean)
+    with pytest.raises(marglik.EvidenceError, match="--decimal ,"):
+        read(tmp_path / "de.csv", encoding="cp1252")
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("1 2 3 n.d. 5 6", "'n.d.' in data row 4"),
+        ("5% 5% 5% 9% 9% 9%", "remove any units"),
+        ("1kg 2kg 3kg 4kg 5kg 6kg", "remove any units"),
+        ("a b a B a b", "both 'b' and 'B'"),
+        ("a b a b a Total", "total of the rows"),
+        ("a a a a a a", "constant"),
+    ],
+)
+def test_an_ambiguous_column_is_refused(tmp_path, cells, cause):
+    frame = pd.DataFrame({"y": [1, 2, 4, 8, 3, 18], "x": cells.split()})
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    with pytest.raises(marglik.EvidenceError, match=cause):
+        read(tmp_path / "data.csv", "y ~ x")
+
+
+def test_labels_may_look_like_numbers_and_be_missing(tmp_path):
+    (tmp_path / "data.csv").write_text("y,g\n1,1\n2,1\n3,2a\n4,NA\n5,2a\n6,01\n")
+    rows = read(tmp_path / "data.csv", "y ~ (1|g)")
+    assert (rows.frame["g"].tolist(), rows.incomplete) == (["1", "1", "2a", "2a", "01"], [4])

@@ -50,7 +50,7 @@ def test_the_sleep_data_have_their_published_factors():
         factor = marglik.bayes_factor(marglik.restrict(model, condition), null, **options)
         assert factor.reliable
         assert factor.log_bf == pytest.approx(np.log(published), abs=4 * factor.se + 0.01)
-    assert "restricted to" in marglik.describe(factor)
+    assert "restricted to delta < 0" in marglik.describe(factor)
     assert "Cauchy" in marglik.describe(factor)
     with pytest.raises(EvidenceError, match="depends on the improper prior of 'log_variance'"):
         marglik.estimate(marglik.restrict(model, delta * sigma > 0), **options)
@@ -58,8 +58,8 @@ def test_the_sleep_data_have_their_published_factors():
 
 @pytest.mark.parametrize(
     "y",
-    [np.linspace(-1.5, 1.5, 8), np.linspace(1, -1, 8)],
-    ids=["little prior mass", "little posterior mass"],
+    [np.linspace(-1.5, 1.5, 8), np.linspace(1, -1, 8), np.linspace(-1.5, 1.5, 12)],
+    ids=["little prior mass", "little posterior mass", "one order in 479 million"],
 )
 def test_an_order_of_many_means(y):
     model = means(y)

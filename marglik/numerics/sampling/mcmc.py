@@ -51,7 +51,8 @@ class Moves:
     def __init__(self, density: Density, pilots: Array, rng: np.random.Generator) -> None:
         self.rng, self.n_pilots = rng, len(pilots)
         self.smooth = np.flatnonzero(~density.structure.discrete & density.has_gradient)
-        n_rough = density.dim - len(self.smooth)
+        # Trajectories end at a constraint's walls, along which only walks can move.
+        n_rough = density.dim if density.relaxed else density.dim - len(self.smooth)
         self.n_walks = min(2 + 3 * n_rough, MAX_WALKS) if n_rough else 1
         self.metric = Affine.around(pilots[:, self.smooth])
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25

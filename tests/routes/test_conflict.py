@@ -176,4 +176,4 @@ def test_a_far_funnel_is_weighed_whatever_the_seed(seed):
     """It holds a fifth of the mass, so a run that misses it is 0.22 nats low."""
     with pm.Model() as model:
         truth = spread_can_explain_it_away(centred=True)
-    assert run(model, random_seed=seed).value == pytest.approx(truth, abs=0.1)
+    assert_right(run(model, random_seed=seed), truth)

@@ -19,7 +19,9 @@ from marglik.numerics.structure import Block, Structure
 from marglik.numerics.terms import Terms
 
 FEW_LEVELS, MANY_LEVELS = 3, 8  # entries from which a variable may be latent; and a positive one
-FEWEST_LATENT = 20  # with fewer, sampling all parameters together does as well
+# With fewer latents, sampling all parameters together does as well as a noisy inner integral. An
+# exact one is still worth having, since it leaves no funnel.
+FEWEST_LATENT = 20
 MAX_GLOBAL = 80  # their Hessian takes the square of this many inner integrals
 MAX_GROUP = 3  # coordinates; a product rule's nodes grow as this power
 MAX_DENSE = 3000  # coordinates, whose Hessian then takes seconds
@@ -119,6 +121,7 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
             found[block] = pattern
     choices = [choice for choice in _prefixes(found) if _will_do(structure, choice)]
     quadratic = [choice for choice in choices if is_quadratic(choice)]
+    choices = [choice for choice in choices if _size(choice) >= FEWEST_LATENT]
     concave = [c for c in choices if (bend := bends(c)).max() <= 1e-9 * np.abs(bend).mean()]
     grouped = [choice for choice in [_grouped(found)] if choice in choices]
     for choice in (*quadratic[:1], *concave[:1], *grouped, *choices[:1]):
@@ -126,8 +129,10 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
             return layout
 
     latent = _large(blocks)
-    size = sum(block.size for block in latent)
-    if size > MAX_DENSE or (dense := density.split(latent)) is None:
+    if (
+        not FEWEST_LATENT <= (size := _size(latent)) <= MAX_DENSE
+        or (dense := density.split(latent)) is None
+    ):
         return None
     alone = np.all([slopes(block, direction[spans[block]]) == 0 for block in latent], axis=0)
     whole = Partition(np.zeros(size, dtype=int), alone.astype(int), 1)
@@ -140,8 +145,11 @@ def _large(blocks: Collection[Block]) -> tuple[Block, ...]:
 
 
 def _will_do(structure: Structure, latent: Collection[Block]) -> bool:
-    size = sum(block.size for block in latent)
-    return size >= FEWEST_LATENT and structure.dim - size <= MAX_GLOBAL
+    return _size(latent) >= MANY_LEVELS and structure.dim - _size(latent) <= MAX_GLOBAL
+
+
+def _size(blocks: Collection[Block]) -> int:
+    return sum(block.size for block in blocks)
 
 
 def _spans(blocks: Collection[Block]) -> dict[Block, slice]:

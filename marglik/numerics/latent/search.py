@@ -34,7 +34,7 @@ ADVICE = "The global parameters have many modes or a ridge; constrain their sign
 
 @dataclass(frozen=True)
 class Outline:
-    """The `modes`, heaviest first, and Gaussians along the heaviest's long `tails`."""
+    """The `modes`, heaviest first, and Gaussians along their long `tails`."""
 
     modes: tuple[Mode, ...]
     tails: tuple[Mode, ...] = ()
@@ -85,7 +85,10 @@ def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outli
     )
     if not kept[0].regular:
         return None
-    tails, plateau = _tails(density, kept[0], draws, budget)
+    tails, plateau = [], 0.0
+    for mode in (mode for mode in kept if mode.regular):
+        own, share = _tails(density, mode, draws, budget)
+        tails, plateau = tails + own, plateau + share * np.exp(mode.log_mass - top)
     advice = "A vague prior leaves mass where a scale is all but zero; give it a less vague one."
     checks = (
         Check.at_most("modes of the global parameters", len(modes), MAX_MODES, ADVICE),

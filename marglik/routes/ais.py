@@ -16,6 +16,7 @@ from marglik.results import Check
 from marglik.routes.route import Route
 
 ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
+CUT_SHORT = "Time ran out before the chains reached the posterior, so there is no reverse estimate."
 
 
 def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
@@ -30,6 +31,7 @@ def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
 def judged(found: Bracket, rng: np.random.Generator) -> Integral:
     """The forward estimate, which is only a bound unless the reverse one agrees with it."""
     forward, reverse, draws = found.forward, found.reverse, found.states
+    reverse = reverse._replace(value=np.nan) if found.cut_short else reverse
     gap, errors = abs(reverse.value - forward.value), (forward.se, reverse.se)
     checks = (
         agreement("gap between the directions", gap, errors, ADVICE),
@@ -48,7 +50,7 @@ def judged(found: Bracket, rng: np.random.Generator) -> Integral:
         f"{reverse.value:,.1f}, a gap of {gap:,.1f}. The reverse runs start where the forward ones "
         "ended, so theirs is no guaranteed upper bound."
     )
-    return replace(result, only_bound=True, notes=(note,))
+    return replace(result, only_bound=True, notes=(CUT_SHORT if found.cut_short else note,))
 
 
 def applies(structure: Structure) -> bool:

@@ -144,3 +144,11 @@ def test_what_it_cannot_take_is_refused(options, message):
         pm.Normal("y", pm.Poisson("k", 3), observed=[1.0, 2.0])
     with pytest.raises(marglik.EvidenceError, match=message):
         ais(model, **options)
+
+
+def test_runs_that_time_cut_short_claim_no_bracket():
+    model = mlp(np.linspace(-2, 2, 12), np.sin(np.arange(12)), [4], noise=0.1)
+    result = marglik.estimate(model, "ais", max_seconds=0.01, random_seed=0, progressbar=False)
+    assert (result.kind, result.reliable) == ("lower bound", False)
+    assert np.isnan(result.details["reverse"])
+    assert "no reverse estimate" in result.notes[0]

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from marglik import studies
-from marglik.studies import early_stopping
+from marglik.studies.early_stopping import lines
 from marglik.studies.estimators import computation
 
 
@@ -24,10 +24,11 @@ def test_multimodal_study(tmp_path):
 
 
 def test_early_stopping_study(tmp_path, monkeypatch):
-    monkeypatch.setattr(early_stopping, "DEGREES", {"Line": 1, "Parabola": 2})
-    data = saved("early-stopping", tmp_path)
+    monkeypatch.setattr(lines, "DEGREES", {"Line": 1, "Parabola": 2})
+    data = saved("early-stopping", tmp_path).isel(dataset=0)
     assert (data["value"] < data["exact"]).all()
     assert (data["gd_cloud"][-1].std("chain") < 0.01).all()
+    assert (data["network_bound"].max() < data["network_ais_value"]).all()
     line = data.sel(model="Line")
     assert abs(line["held_out"].loc["sgld"][-1] - line["exact_held_out"]) < 0.1
 

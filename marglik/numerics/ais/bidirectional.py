@@ -56,12 +56,14 @@ class Bracket:
     """Each chain's log weight in both directions, and the first forward chains' final states.
 
     `n_undefined` forward chains started where the prior has a density and the likelihood is NaN.
+    Runs that were `cut_short` never reached the posterior, so their reverse estimate means nothing.
     """
 
     forward_weights: Array
     reverse_weights: Array
     states: Array
     n_undefined: int = 0
+    cut_short: bool = False
 
     @property
     def forward(self) -> Direction:
@@ -97,6 +99,7 @@ class Bracket:
             np.append(self.reverse_weights, other.reverse_weights),
             np.vstack([self.states, other.states]) if len(self.states) < room else self.states,
             self.n_undefined + other.n_undefined,
+            self.cut_short,
         )
 
 
@@ -125,7 +128,9 @@ class _Annealer:
             top = path.at(z if self.exact is None else np.resize(self.exact, z.shape))
             runs.append(schedule.run(path, top, n_moves, rng, budget, reverse=True))
             reverse = runs[1].log_weights + path.rounding(top)
-        return Bracket(forward, reverse, path.metric.to_x(end.z), n_undefined), runs
+        return Bracket(
+            forward, reverse, path.metric.to_x(end.z), n_undefined, runs[0].unmoved > 1
+        ), runs
 
     def lengthened(self, schedule: Schedule, variance: float) -> tuple[Bracket, Schedule, int]:
         """The best of ever longer rounds; and the last one's schedule and moves a segment."""
@@ -135,7 +140,7 @@ class _Annealer:
             found, runs = self.there_and_back(schedule, n_moves)
             schedule, variance = schedule.refined(runs), found.variance
             rounds.append(found)
-        return min(rounds, key=lambda found: found.variance), schedule, n_moves
+        return min(rounds, key=lambda found: (found.cut_short, found.variance)), schedule, n_moves
 
     def repeated(self, found: Bracket, schedule: Schedule, n_moves: int) -> Bracket:
         """With further chains, while they fit in the time and the error is above its target."""

@@ -28,12 +28,16 @@ SMOOTHING = 2.0  # segments, over which a noisy measurement is averaged
 
 
 class Run(NamedTuple):
-    """Where the chains ended; by segment, their log weights and acceptance; and a step's time."""
+    """Where the chains ended; by segment, their log weights and acceptance; and a step's time.
+
+    Once time is up, it leaps through the segments that are left, which are `unmoved`.
+    """
 
     chains: Chains
     increments: Array
     acceptance: Array
     pace: float
+    unmoved: int = 0
 
     @property
     def log_weights(self) -> Array:
@@ -80,7 +84,9 @@ class Schedule:
         order, n_steps = slice(None, None, -1 if reverse else 1), _n_steps(self.steps)
         increments, acceptance = np.zeros((N_SEGMENTS, len(chains.z))), np.zeros(N_SEGMENTS)
         start, done, left, pace = time.monotonic(), 0, np.sum(n_steps + 1), self.pace
+        unmoved = 0
         for j in range(N_SEGMENTS)[order]:
+            unmoved += budget.expired
             budget.report("Annealing" + " in reverse" * reverse, 1 - left / np.sum(n_steps + 1))
             n = int(np.clip((budget.deadline - time.monotonic()) / pace / left, 1, n_moves))
             betas = self.onset * np.expm1(np.linspace(self.knots[j], self.knots[j + 1], n + 1))
@@ -92,7 +98,7 @@ class Schedule:
                 chains, acceptance[j] = moved, acceptance[j] + chance / n
             done, left = done + n * (n_steps[j] + 1), left - n_steps[j] - 1
             pace = (time.monotonic() - start) / done
-        return Run(chains, increments, acceptance, pace)
+        return Run(chains, increments, acceptance, pace, unmoved)
 
     def refined(self, runs: Sequence[Run]) -> Schedule:
         """With knots at which the weights gain variance evenly (Syed and others 2024)."""

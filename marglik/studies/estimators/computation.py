@@ -47,7 +47,7 @@ QUICKER: dict[str, dict[str, Any]] = {
     "gd": {"n_chains": 32},
     "sgld": {"n_chains": 32},
 }
-NETWORK_SECONDS = 8  # as several methods go on for minutes where their runs do not mix
+NETWORK_SECONDS = 12  # as several methods go on for minutes where their runs do not mix
 
 
 class Problem(NamedTuple):
@@ -82,7 +82,7 @@ def problems(quick: bool) -> list[Problem]:
         *(Problem("dim", dim, 10, dim + 10) for dim in dims),
         *(Problem("condition", 10, condition, 20) for condition in conditions),
         *(Problem("rows", 5, 4, n) for n in rows),
-        *(Problem("width", 3 * n + 1, 1, _wave.N_ROWS) for n in ((2,) if quick else (2, 16))),
+        *(Problem("width", 3 * n + 1, 1, _wave.N_ROWS) for n in (() if quick else (2, 16))),
     ]
 
 
@@ -112,7 +112,7 @@ def _problem(settings: Settings, *fields: Any, methods: dict[str, Any]) -> pd.Da
         model, exact, gaps = prepare(problem, settings.rng("data", *problem, replicate))
         for label, (method, options) in methods.items():
             if problem.axis == "width":
-                options = {"max_seconds": 1 if settings.quick else NETWORK_SECONDS} | options
+                options = options | {"max_seconds": NETWORK_SECONDS}
             run = _run(model, method, options, settings.rng(label, *problem, replicate))
             known = {"exact": exact, "predicted_gap": gaps.get(label, np.nan)}
             records.append({"replicate": replicate, "method": label, **run, **known})

@@ -34,7 +34,12 @@ METHODS: dict[str, dict[str, Any]] = {
     "laplace": {"max_seconds": 5},
     "advi": {"target_se": 0.3},
     "sgld": {"n_chains": 16, "entropy": "hutchinson", "target_se": 0.3, "max_seconds": 20},
-    "loo": {"max_refits": 0},
+    "loo": {},
+}
+QUICK_METHODS = {
+    "auto": {"target_se": 0.4, "max_seconds": 6},
+    "advi": {"target_se": 0.3},
+    "loo": {},
 }
 
 
@@ -52,7 +57,9 @@ def compute(settings: Settings) -> Results:
     keys = list(product(N_ROWS, widths, range(1 if quick else N_DATASETS)))
     records, fits = zip(*settings.cells(_width, keys), strict=True)
     data = table_of(pd.concat(records), ["task", "dataset", "width", "method"])
-    data = data.sel({"method": list(METHODS)}).merge(xr.concat(truths, "true_dataset"))
+    data = data.sel({"method": list(QUICK_METHODS if quick else METHODS)}).merge(
+        xr.concat(truths, "true_dataset")
+    )
     fitted = dict(zip(keys, fits, strict=True))
     for task in N_ROWS:
         x, y = simulate(settings, task)
@@ -94,10 +101,11 @@ def _width(
     """Every method's record, and the function fitted by `auto`, whose draws LOO also uses."""
     model, records = _build(settings, task, width, dataset), []
     idata: InferenceData | None = None
-    quicker = {"auto": {"max_seconds": 4, "target_se": 0.3}} if settings.quick else {}
     key = {"task": task, "dataset": dataset, "width": width}
-    for method, options in (METHODS | quicker).items():
+    for method, options in (QUICK_METHODS if settings.quick else METHODS).items():
         rng, reused = settings.rng(*key.values(), method), idata if method == "loo" else None
+        if method == "loo" and width:  # each refit would anneal again
+            options = {"max_refits": 0}
         try:
             result, record = recorded(model, method, rng, idata=reused, **options)
             idata = result.idata if method == "auto" else idata

@@ -11,8 +11,6 @@ from marglik.studies._runs import flags, listed, span
 from marglik.studies.network_size import figures
 from marglik.study import Plot, Report, Results, Table
 
-STAND_INS = ("laplace", "advi", "sgld")
-
 
 def report(results: Results) -> Report:
     """The truth, each method's choice and its distance from `auto`, and the figures."""
@@ -104,7 +102,7 @@ def _accuracy(runs: xr.Dataset, truth: xr.DataArray) -> str:
 def _methods(task: str, runs: xr.Dataset) -> str:
     chosen, value = _chosen(runs["value"]), runs["value"]
     picks = (f"{span(chosen.sel({'method': m}))} by {m}" for m in runs["method"].values)
-    gap = value.sel({"method": "auto"}, drop=True) - value.sel({"method": list(STAND_INS)})
+    gap = value.sel({"method": "auto"}, drop=True) - value.drop_sel({"method": ["auto", "loo"]})
     return (
         f"{figures.TITLES[task]}: the width chosen is {listed(picks)}. The approximations and "
         f"bounds fall up to {gap.max():,.0f} nats below auto. {flags(runs['reliable'])}"

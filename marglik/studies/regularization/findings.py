@@ -97,6 +97,7 @@ def _gaps(runs: xr.Dataset) -> pd.DataFrame:
 def candidates(runs: xr.Dataset) -> list[float]:
     """The prior sds whose brackets leave room for the highest evidence."""
     ends = runs[["value", "reverse"]].sel({"method": "ais"}).mean("seed").to_dataarray("end")
+    ends = ends.fillna(np.inf)  # where time ran out
     return ends["prior_sd"].values[ends.max("end") >= ends.min("end").max()].tolist()
 
 
@@ -134,7 +135,11 @@ def _distances(gaps: pd.DataFrame, sd: float) -> str:
         for name in NAMES
         if name in row
     )
-    return (
-        f"At sd {sd:g} the bracket is {abs(row['reverse'] - row['forward']):,.0f} nats wide. From "
-        f"its forward end, the others lie: {listed(far)}."
+    width = abs(row["reverse"] - row["forward"])
+    bracket = "has no upper end" if np.isnan(width) else f"is {width:,.0f} nats wide"
+    text = (
+        f"At sd {sd:g} the bracket {bracket}. From its forward end, the others lie: {listed(far)}."
     )
+    if len(beaten := gaps.index[gaps["forward"] - gaps["advi"] > gaps["reverse"]]):
+        text += f" At sd {listed(beaten)} ADVI's bound is above the bracket, which is thus too low."
+    return text

@@ -134,8 +134,11 @@ class Graph:
 
     def terms_at(self, points: Array) -> dict[str, Array]:
         """`terms` at some points, to tell which one is at fault."""
-        values = Batched([self.point], rewritten(list(self.terms.values())))(points)
-        return dict(zip(self.terms, values, strict=True))
+        return dict(zip(self.terms, self._batched_terms(points), strict=True))
+
+    @cached_property
+    def _batched_terms(self) -> Batched:
+        return Batched([self.point], rewritten(list(self.terms.values())))
 
     def parts(self) -> list[Tensor]:
         """Log prior, pointwise log likelihood, and the Potentials that count as likelihood."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -24,7 +25,7 @@ def compute(settings: Settings) -> Results:
     """The ridge regression, and then a cell for each method and seed on the network."""
     images = settings.images()
     labels = [x for x in METHODS if not settings.quick or x in ("ais", *QUICK_STEPS)]
-    keys = [(label, seed) for seed in range(1 if settings.quick else N_SEEDS) for label in labels]
+    keys = product(reversed(labels), range(1 if settings.quick else N_SEEDS))  # cheapest first
     (regression,) = settings.cells(ridge.compute, [()])
     runs = pd.concat(settings.cells(_sweep, keys))
     network = table_of(runs, ["method", "seed", "prior_sd"]).sel({"method": labels})

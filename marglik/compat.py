@@ -102,7 +102,7 @@ def stacking(pointwise: Array) -> Array:
             entries[str(i)] = ELPDDataLOO(elpd=row.sum(), elpd_i=each, **sizes, **common)
     table = az.compare(entries, method="stacking", **({} if ARVIZ_0 else {"round_to": "none"}))
     weights = table.loc[list(entries), "weight"].to_numpy(float).clip(0)
-    return weights / weights.sum()
+    return (weights / weights.sum()).round(8)  # the optimiser's zeros are not quite 0
 
 
 def rank_figure(idata: InferenceData, size: tuple[float, float]) -> Any:

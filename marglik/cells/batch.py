@@ -44,7 +44,7 @@ class Batch:
         """From a user's arguments."""
         refuse_unusable(executor)
         folder = None if checkpoint is None else path_of("checkpoint", checkpoint, "cells")
-        return cls(executor, folder and Store(folder))
+        return cls(executor, Store(folder) if folder else None)
 
     def root(self, random_seed: Seed) -> int:
         """The seed of the work. Work that was given none resumes with the one that it drew."""
@@ -78,7 +78,7 @@ class Batch:
         for model, same in itertools.groupby(fits, lambda fit: fit.model):
             subject = Subject(model)
             for fit in same:
-                key = self.store and digest(subject.key(), fit.function, fit.arguments)
+                key = digest(subject.key(), fit.function, fit.arguments) if self.store else None
                 sent = fit._replace(model=subject.snapshot()) if self.executor else fit
                 yield Cell(_Call(sent), key)
 

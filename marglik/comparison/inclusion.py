@@ -62,8 +62,10 @@ class Inclusion:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each term's Bayes factor, ±2 se; a marker is hollow if it is unreliable."""
-        columns = (self.terms[name] for name in ("log_bf", "log_bf_se", "reliable"))
-        return plot_factors(self.terms.index, *columns, ("for the term", "against it"), ax)
+        log_bf, se, reliable = (self.terms[name] for name in ("log_bf", "log_bf_se", "reliable"))
+        return plot_factors(
+            self.terms.index, log_bf, se, reliable, ("for the term", "against it"), ax
+        )
 
     def __repr__(self) -> str:
         return "\n".join([self.terms.to_string(), *(f"Note: {note}" for note in self.notes)])

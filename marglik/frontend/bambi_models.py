@@ -119,7 +119,8 @@ def notes(model: pm.Model) -> list[str]:
 
 
 def _read(model: Any) -> Formula:
-    built, centrings, scales, requires = model.backend.model, [], {}, {}
+    built, centrings, scales = model.backend.model, [], {}
+    requires: dict[str, tuple[str, ...]] = {}
     constant, predicted = compat.bambi_parameters(model)
     priors = [component.prior for component in constant]
     for component in predicted:

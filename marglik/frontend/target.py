@@ -184,7 +184,7 @@ class Target:
         return self.compiled.naming.from_named(draws, rng)
 
     def to_idata(self, points: Array, sampling: str) -> InferenceData:
-        """Points shaped (chain, draw, dim) as an ArviZ posterior with the observed data.
+        """Points shaped (chain, draw, dim) as an ArviZ posterior with the model's data.
 
         `sampling` is stored as an attribute, and says what the draws are: ``"resampled"``,
         ``"independent"``, ``"approximate"`` or ``"chains"``.
@@ -197,7 +197,9 @@ class Target:
         """As `to_idata`, from named draws shaped (chain, draw, ...)."""
         posterior = labelled(self.model, draws, ("chain", "draw")).assign_attrs(sampling=sampling)
         observed = labelled(self.model, self.observed, ())
-        groups = {"posterior": posterior, "observed_data": observed}
+        # Without the data, PyMC's predictions take them for changed, and redraw their children.
+        constant = labelled(self.model, self.data, ())
+        groups = {"posterior": posterior, "observed_data": observed, "constant_data": constant}
         return compat.container({name: group for name, group in groups.items() if group})
 
     @property

@@ -29,11 +29,11 @@ class Marginal(Wrapper):
     def structure(self) -> Structure:
         return self.inner.structure.without(self.dropped)
 
-    @property
+    @cached_property
     def dim(self) -> int:
         return self.structure.dim
 
-    @property
+    @cached_property
     def initial_point(self) -> Array:
         return self.inner.initial_point[self.kept]
 

@@ -27,22 +27,27 @@ def plot_factors(
     log_bf, se = (pd.Series(np.array(x, dtype=float)) for x in (log_bf, se))
     ax, rows, edges = ax or new_axes(6.4, 1.7 + 0.4 * len(se)), np.arange(len(se)), np.log(GRADES)
     reach = 1.15 * np.nanmax([edges[-1], *(abs(log_bf) + 2 * se.fillna(0))[np.isfinite(log_bf)]])
-    for edge in edges:
-        for sign in (-1, 1):
+    is_long = reach > 2 * edges[-1]
+    reach *= 1 + 0.3 * is_long
+    above: dict[str, Any] = {
+        "transform": ax.get_xaxis_transform(),
+        "ha": "center",
+        "fontsize": "small",
+    }
+    for grade, edge in zip(GRADES, edges, strict=True):
+        for sign, text in ((-1, f"1/{grade}"), (1, str(grade))):
+            ax.text(sign * edge, 1.02, text, **above)
             ax.axvspan(sign * edge, sign * reach, color=GREY, alpha=0.07, linewidth=0)
     ax.axvline(0, color=GREY, linewidth=0.8)
     dots(ax, log_bf.clip(-reach, reach), rows, se, np.array(reliable), "", {})
     label = f"Log Bayes factor (nats)\n← {literal(sides[1])}      {literal(sides[0])} →"
-    if reach > 2 * edges[-1]:
-        ax.set_xscale("symlog", linthresh=edges[-1], linscale=1.5)
-        powers = 10.0 ** np.arange(1, np.log10(reach))
+    if is_long:
+        ax.set_xscale("symlog", linthresh=edges[-1], linscale=1.5 + np.log10(reach / edges[-1]))
+        powers = 10.0 ** np.arange(1, np.log10(reach), 1 + np.log10(reach) // 3)
         ax.set_xticks([*-powers, -3, 0, 3, *powers])
+        ax.set_xticks([], minor=True)
         ax.xaxis.set_major_formatter("{x:g}")
     ax.set_yticks(rows, [literal(name) for name in names])
     ax.set(xlabel=label, xlim=(-reach, reach), ylim=(len(rows) - 0.5, -0.5))
-    top = ax.secondary_xaxis("top")
-    ticks = [*(f"1/{grade}" for grade in GRADES[::-1]), *map(str, GRADES)]
-    top.set_xticks([*-edges[::-1], *edges], ticks, fontsize="small")
-    top.set_xticks([], minor=True)
-    top.set_xlabel("Bayes factor")
+    ax.set_title("Bayes factor", loc="center", fontsize="medium", pad=16)
     return ax

@@ -150,9 +150,11 @@ def _priors(sources: Mapping[Any, Provenance]) -> str:
     sentences = [f"Priors{' of every model' * any(own.values())}: {'; '.join(common)}."] * bool(
         common
     )
-    sentences += [f"Priors of {name}: {'; '.join(texts)}." for name, texts in own.items() if texts]
+    if any(own.values()):
+        further = "Further priors" if common else "Priors"
+        sentences += [f"{further} of {name}: {'; '.join(x) or 'none'}." for name, x in own.items()]
     if improper := dict.fromkeys(name for source in sources.values() for name in source.improper):
-        sentences.append(f"The prior of {', '.join(improper)} is improper, and shared.")
+        sentences.append(f"Improper, and shared by every model: {', '.join(improper)}.")
     return " ".join([*sentences, *dict.fromkeys(x for s in sources.values() for x in s.cautions)])
 
 

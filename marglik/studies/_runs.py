@@ -29,7 +29,7 @@ def plot_runs(
     x = values[along].values if x is None else x
     for run, passed in zip(values, xr.zeros_like(values, bool) | reliable, strict=True):
         plot_method(ax, x, run, label, reliable=passed, **style | {"linestyle": ""})
-    return ax.plot(x, values.mean(runs), label=label, **style, markevery=[])[0]
+    return ax.plot(x, values.mean([runs]), label=label, **style, markevery=[])[0]
 
 
 def listed(items: Iterable[object], word: str = "and") -> str:

@@ -185,3 +185,11 @@ def test_summed_labels_are_drawn_from_their_posterior():
     assert "log_likelihood" not in compat.groups(
         marglik.estimate(model, log_likelihood=False, **QUIET).idata
     )
+
+
+def test_pymc_predicts_from_the_draws_although_a_prior_reads_data():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean", 0, pm.Data("sd", 10.0)), 0.1, observed=[5.0, 5.0])
+    idata = marglik.estimate(model, **QUIET).idata
+    predicted = pm.sample_posterior_predictive(idata, model=model, **QUIET)
+    assert predicted["posterior_predictive"]["y"].std() == pytest.approx(0.015**0.5, abs=0.01)

@@ -85,7 +85,7 @@ def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outli
     )
     if not kept[0].regular:
         return None
-    tails, plateau = [], 0.0
+    tails, plateau = list[Mode](), 0.0
     for mode in (mode for mode in kept if mode.regular):
         own, share = _tails(density, mode, draws, budget)
         tails, plateau = tails + own, plateau + share * np.exp(mode.log_mass - top)

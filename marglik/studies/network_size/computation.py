@@ -81,7 +81,7 @@ def _truth(settings: Settings, dataset: int) -> xr.Dataset:
         [_wave.log_evidence(x, y, width, rng, prior == "scaled") for width in widths]
         for prior in PRIORS
     ]
-    dims, (value, se) = ("prior", "true_width"), np.moveaxis(found, -1, 0)
+    dims, (value, se) = ("prior", "true_width"), np.moveaxis(np.array(found), -1, 0)
     return xr.Dataset(
         {"truth": (dims, value), "truth_se": (dims, se), "limit": _wave.limit(x, y, rng)},
         {"prior": list(PRIORS), "true_width": list(widths)},

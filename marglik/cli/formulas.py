@@ -59,7 +59,9 @@ class Formulas:
 
     def report(self) -> Report:
         """The ranking, the paragraph for a paper, the priors and every check."""
-        figure, ax = new_figure(height=1.2 + 0.35 * len(self.table))
+        figure, ax = new_figure(
+            height=1.2 + (0.3 + max(map(len, self.scores)) / 300) * len(self.table)
+        )
         plot_compare(self.table, ax)
         return _report(
             self,

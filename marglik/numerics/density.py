@@ -39,11 +39,17 @@ class Density(Protocol):
         The size of the largest array that one point needs.
     """
 
-    structure: Structure
-    dim: int
     has_gradient: bool
     cost: int
-    initial_point: Array
+
+    @property
+    def structure(self) -> Structure: ...
+
+    @property
+    def dim(self) -> int: ...
+
+    @property
+    def initial_point(self) -> Array: ...
 
     @property
     def n_observations(self) -> int:

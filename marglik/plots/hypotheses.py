@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from marglik.plots.results import dots, new_axes
+from marglik.plots.results import dots, new_axes, wrapped
 from marglik.plots.style import GREY, literal
 
 GRADES = (3, 20, 150)  # the factors at which evidence is positive, strong and very strong
@@ -47,7 +47,7 @@ def plot_factors(
         ax.set_xticks([*-powers, -3, 0, 3, *powers])
         ax.set_xticks([], minor=True)
         ax.xaxis.set_major_formatter("{x:g}")
-    ax.set_yticks(rows, [literal(name) for name in names])
+    ax.set_yticks(rows, [literal(wrapped(name)) for name in names])
     ax.set(xlabel=label, xlim=(-reach, reach), ylim=(len(rows) - 0.5, -0.5))
     ax.set_title("Bayes factor", loc="center", fontsize="medium", pad=16)
     return ax

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = Tru
         passed = [table.attrs.get("loo_reliable", {}).get(name, True) for name in names]
         gap = table["elpd_loo"] - table["elpd_loo"].iloc[0]
         dots(ax, gap, rows + shift, None, passed, "LOO score", method_style("loo"))
-    ax.set_yticks(rows, [literal(name) for name in names])
+    ax.set_yticks(rows, [literal(wrapped(name)) for name in names])
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel="Difference from the best model (nats)")
     ax.grid(axis="y", color=PALE, linewidth=0.5)
     # Above the axes, where its markers cannot be taken for a model's.
@@ -147,6 +148,11 @@ def _styled_as(curve: xr.Dataset) -> str:
 def _quantity(kinds: set[str]) -> str:
     quantities = {_QUANTITIES.get(kind, "Score") for kind in kinds}
     return quantities.pop() if len(quantities) == 1 else "Score"
+
+
+def wrapped(name: object) -> str:
+    """A long name, such as a formula, on several lines, so that it leaves room for the plot."""
+    return textwrap.fill(str(name), 36)
 
 
 def dots(

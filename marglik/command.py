@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import os
 import sys
@@ -54,6 +55,8 @@ def say(message: str) -> None:
 def exit_status(action: Callable[[], object]) -> int:
     """Run a command: 0 on success, 2 with one sentence on a refusal, 130 on Ctrl-C."""
     logging.getLogger("pymc.sampling.forward").setLevel(logging.WARNING)  # "Sampling: [y]"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack ± or a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         action()
         sys.stdout.flush()

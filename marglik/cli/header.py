@@ -15,8 +15,8 @@ LAYOUT = "pass --sep for another separator, or --skip-rows N to leave N lines un
 
 def header_row(rows: Iterable[Iterable[object]], names: Sequence[str]) -> int:
     """The number of the header among rows of cells."""
-    titles = [{_loosely(str(cell)) for cell in row} - {""} for row in rows]
-    return _first_best([(sum(_loosely(n) in row for n in names), bool(row)) for row in titles])
+    titles = [{loosely(str(cell)) for cell in row} - {""} for row in rows]
+    return _first_best([(sum(loosely(n) in row for n in names), bool(row)) for row in titles])
 
 
 def header_line(lines: Sequence[str], names: Sequence[str], sep: str | None) -> int:
@@ -24,7 +24,7 @@ def header_line(lines: Sequence[str], names: Sequence[str], sep: str | None) -> 
     separators = sep or SEPARATORS
     edge = f"[{re.escape(_folded(separators))}]"
     # A name must fill its cell, so that a title that mentions it is not taken for the header.
-    spelled = (r"\s*".join(map(re.escape, _loosely(name).replace('"', '""'))) for name in names)
+    spelled = (r"\s*".join(map(re.escape, loosely(name).replace('"', '""'))) for name in names)
     cells = [re.compile(rf'(^|{edge})[\s"]*{name}[\s"]*($|{edge})') for name in spelled]
     found = _first_best(
         [
@@ -43,7 +43,7 @@ def header_line(lines: Sequence[str], names: Sequence[str], sep: str | None) -> 
 def position(name: str, header: list[str]) -> int:
     """Where the column is. Letter case and spacing count only if they tell columns apart."""
     found = [i for i, title in enumerate(header) if title == name]
-    found = found or [i for i, title in enumerate(header) if _loosely(title) == _loosely(name)]
+    found = found or [i for i, title in enumerate(header) if loosely(title) == loosely(name)]
     if len(found) > 1:
         raise EvidenceError(f"{len(found)} columns are named {name!r}; rename all but one.")
     if not found:
@@ -63,5 +63,6 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().removeprefix("\ufeff")
 
 
-def _loosely(text: str) -> str:
+def loosely(text: str) -> str:
+    """Without what only tells how the text was typed: case, spacing and the form of its letters."""
     return "".join(_folded(text).split())

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from marglik.cli.header import loosely
 from marglik.cli.reading import MISSING, ends_in_total, numbers, read_named
 from marglik.cli.sources import NUMBER
 from marglik.errors import EvidenceError
@@ -29,7 +30,7 @@ def read_rows(
     """A column is numbers if most of its cells are, unless the formulas use it only as `labels`."""
     columns = {}
     for name, cells in zip(names, read_named(file, names, **reading), strict=True):
-        text = cells.map(str).astype(object)
+        text = cells.map(str).astype(object).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
         given = text[~text.str.casefold().isin(_NO_LABEL)]
         if name not in labels and 2 * given.str.replace("−", "-").str.fullmatch(
             NUMBER
@@ -46,7 +47,10 @@ def read_rows(
         )
     complete = frame.notna().all(axis=1)
     if complete.sum() < 3:
-        raise EvidenceError(f"Only {complete.sum()} rows have every value; at least 3 are needed.")
+        raise EvidenceError(
+            f"Only {complete.sum()} rows have every value, and {frame.count().idxmin()!r} has the "
+            "fewest; at least 3 are needed."
+        )
     for name in (name for name in frame if frame.loc[complete, name].nunique() == 1):
         raise EvidenceError(f"Column {name!r} is constant; choose one that varies.")
     return Rows(frame[complete].reset_index(drop=True), list(frame.index[~complete]))
@@ -54,9 +58,9 @@ def read_rows(
 
 def _refuse_unlike_labels(given: pd.Series, is_meant: bool) -> None:
     levels = given.drop_duplicates()
-    same = levels[levels.str.casefold().str.split().str.join(" ").duplicated(keep=False)]
+    same = levels[levels.map(loosely).duplicated(keep=False)]
     if len(same):
-        first, second = sorted(same, key=str.casefold)[:2]
+        first, second = sorted(same, key=loosely)[:2]
         raise EvidenceError(
             f"Column {given.name!r} has both {first!r} and {second!r}; spell each level one way."
         )

@@ -105,6 +105,6 @@ def test_an_ambiguous_column_is_refused(tmp_path, cells, cause):
 
 
 def test_labels_may_look_like_numbers_and_be_missing(tmp_path):
-    (tmp_path / "data.csv").write_text("y,g\n1,1\n2,1\n3,2a\n4,NA\n5,2a\n6,01\n")
+    (tmp_path / "data.csv").write_text("y,g\n1,1\n2,1.0\n3,2a\n4,NA\n5,2a\n6,01\n")
     rows = read(tmp_path / "data.csv", "y ~ (1|g)")
     assert (rows.frame["g"].tolist(), rows.incomplete) == (["1", "1", "2a", "2a", "01"], [4])

@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from marglik import compat
+from marglik.cli.parsing import described
 from marglik.cli.reading import left_out
 from marglik.cli.table import Rows
 from marglik.command import say
@@ -134,6 +136,8 @@ def _built(formula: str, rows: Rows, family: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # about its own use of pandas
             model = bambi.Model(formula, rows.frame, family=family)
+            if aliases := _without_slashes(model):
+                model.set_alias(aliases)
             model.build()
     except Exception as error:  # from formulae, Bambi or PyMC, with no class in common
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
@@ -142,6 +146,13 @@ def _built(formula: str, rows: Rows, family: str) -> Any:
             "response suits the family, and that each function is one that Bambi knows."
         ) from error
     return model
+
+
+def _without_slashes(model: Any) -> dict[str, str]:
+    """Other names for terms such as km/h, since a DataTree takes none with a slash."""
+    (mean,) = compat.bambi_parameters(model)[1]
+    names = [described(model.formula.main).response.term.name, *mean.terms]
+    return {name: name.replace("/", "∕") for name in names if "/" in name}
 
 
 def _on_data(rows: Rows, model: Any) -> list[str]:

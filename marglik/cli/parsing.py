@@ -12,34 +12,35 @@ _AS_LABELS = ("C", "S", "T")  # formulae's functions that make levels of a colum
 
 def columns_of(formulas: Sequence[str]) -> tuple[list[str], set[str]]:
     """Every column, the response first; and those that are used only as labels."""
-    described = [_described(formula) for formula in formulas]
-    if len({model.response.term.name for model in described}) > 1:
+    models = [described(formula) for formula in formulas]
+    if len({model.response.term.name for model in models}) > 1:
         raise EvidenceError(
             "The formulas have different responses, so their evidences cannot be compared; give "
             "each the same left side."
         )
     values, labels = set[str](), set[str]()
-    for model in described:
+    for model in models:
         parts = [term.expr for term in model.group_terms] + model.common_terms
         for part in (x for term in parts for x in getattr(term, "components", ())):
             callee = getattr(getattr(part, "call", None), "callee", None)
             (labels if callee in _AS_LABELS else values).update(part.var_names)
         labels.update(*(term.factor.var_names for term in model.group_terms))
-    response = described[0].response.var_names
+    response = models[0].response.var_names
     every = [*sorted(response), *sorted((values | labels) - response)]
     return list(filter(None, every)), labels - values - response  # formulae names a number ""
 
 
-def _described(formula: str) -> Any:
+def described(formula: str) -> Any:
+    """Its response and terms, as the package formulae parses them."""
     try:
         from formulae import model_description
     except ImportError as error:
         raise EvidenceError("--formula needs Bambi; install 'marglik[bambi]'.") from error
     way_out = "write it like 'y ~ x + (1|g)', with `backticks` around a name that is not one word"
     try:
-        described = model_description(formula)
+        model = model_description(formula)
     except Exception as error:  # the parser has no common class of error
         raise EvidenceError(f"Cannot read the formula {formula!r} ({error}); {way_out}.") from error
-    if getattr(described, "response", None) is None:
+    if getattr(model, "response", None) is None:
         raise EvidenceError(f"The formula {formula!r} has no response; {way_out}.")
-    return described
+    return model

@@ -47,6 +47,11 @@ def bambi_parameters(model: Any) -> tuple[list[Any], list[Any]]:
     return [*model.constant_components.values()], [*model.distributional_components.values()]
 
 
+def bambi_response(model: Any) -> Any:
+    """A Bambi model's response term."""
+    return model.response_term if hasattr(model, "response_term") else model.response_component.term
+
+
 def psis(log_weights: Array) -> tuple[Array, Array]:
     """Pareto-smooth each row of log weights; return them normalised, and Pareto k.
 

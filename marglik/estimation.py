@@ -232,7 +232,7 @@ def _complete(
         order_id=digests.of_order(observed),
         mass_id=digests.of_masses(target.model, observed),
         allow_improper=improper,
-        priors=priors.in_words(target.model),
+        priors=priors.in_words(target),
         versions=versions(),
     )
 

@@ -8,11 +8,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from marglik import compat
 from marglik.cli.parsing import described
 from marglik.cli.reading import left_out
+from marglik.cli.responses import suited
 from marglik.cli.table import Rows
 from marglik.command import say
 from marglik.comparison.inclusion import inclusion
@@ -28,6 +30,7 @@ from marglik.results import Estimate
 from marglik.results.display import as_factor, with_error
 
 LOG_3 = math.log(3)  # from which Kass and Raftery call evidence positive
+NAMES = {"np": np, "np.pi": np.pi}  # formulae looks up attributes only to call them
 HOW = "Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
 
 
@@ -133,9 +136,10 @@ def _built(formula: str, rows: Rows, family: str) -> Any:
     import bambi
 
     logging.getLogger("bambi").setLevel(logging.WARNING)  # what it says is in the notes
+    frame = suited(rows.frame, formula, family)
     try:
         with warnings.catch_warnings(action="ignore"):  # about its own use of pandas
-            model = bambi.Model(formula, rows.frame, family=family)
+            model = bambi.Model(formula, frame, family=family, extra_namespace=NAMES)
             if aliases := _without_slashes(model):
                 model.set_alias(aliases)
             model.build()

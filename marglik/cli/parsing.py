@@ -8,6 +8,7 @@ from typing import Any
 from marglik.errors import EvidenceError
 
 _AS_LABELS = ("C", "S", "T")  # formulae's functions that make levels of a column
+_NO_COLUMNS = ("", "Sum", "Treatment")  # what it calls a number, and its codings
 
 
 def columns_of(formulas: Sequence[str]) -> tuple[list[str], set[str]]:
@@ -27,7 +28,8 @@ def columns_of(formulas: Sequence[str]) -> tuple[list[str], set[str]]:
         labels.update(*(term.factor.var_names for term in model.group_terms))
     response = models[0].response.var_names
     every = [*sorted(response), *sorted((values | labels) - response)]
-    return list(filter(None, every)), labels - values - response  # formulae names a number ""
+    columns = [name for name in every if name not in _NO_COLUMNS and not name.startswith("np.")]
+    return columns, labels - values - response
 
 
 def described(formula: str) -> Any:

@@ -51,9 +51,13 @@ def read_rows(
             f"Only {complete.sum()} rows have every value, and {frame.count().idxmin()!r} has the "
             "fewest; at least 3 are needed."
         )
-    for name in (name for name in frame if frame.loc[complete, name].nunique() == 1):
-        raise EvidenceError(f"Column {name!r} is constant; choose one that varies.")
-    return Rows(frame[complete].reset_index(drop=True), list(frame.index[~complete]))
+    kept = frame[complete].reset_index(drop=True)
+    whole = [
+        name
+        for name in labels
+        if name in kept and kept[name].str.fullmatch(r"0|[1-9]\d{0,14}").all()
+    ]
+    return Rows(kept.astype(dict.fromkeys(whole, int)), list(frame.index[~complete]))
 
 
 def _refuse_unlike_labels(given: pd.Series, is_meant: bool) -> None:

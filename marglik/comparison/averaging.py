@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -34,7 +34,8 @@ def average(
     """A posterior that mixes the models' draws, over the variables that they share.
 
     Variables are shared if they have one name and the same coordinates; it is for you to see
-    that they mean the same. ``sample_stats["model"]`` names each draw's model. The posterior's
+    that they mean the same. One that ``pm.do`` fixed counts with that value.
+    ``sample_stats["model"]`` names each draw's model. The posterior's
     attribute ``unreliable`` names the models that failed a check, and is empty if none did.
 
     Parameters
@@ -77,6 +78,7 @@ def average(
     return compat.container(
         {
             "posterior": mixed.expand_dims("chain").assign_coords(labels).assign_attrs(attrs),
+            "constant_data": _common_data([score.result for score in scores.values()], mixed),
             "sample_stats": xr.Dataset({"model": (tuple(labels), names[None])}, labels),
         }
     )
@@ -106,7 +108,7 @@ def _weights(scores: Mapping[Any, Score], weights: str | Mapping[Any, float]) ->
 
 def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
     """Each posterior along ``draw`` alone, with only what all of them have."""
-    posteriors = []
+    posteriors, fixed = [], []
     for name, result in results.items():
         groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
         if "posterior" not in groups:
@@ -115,6 +117,13 @@ def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
         posteriors.append(
             xr.concat([chains.isel(chain=i) for i in range(chains.sizes["chain"])], "draw")
         )
+        fixed.append(groups.get("constant_data", xr.Dataset()))
+    drawn = {name: x for posterior in posteriors for name, x in posterior.items()}
+    for posterior, data in zip(posteriors, fixed, strict=True):  # where pm.do keeps its values
+        for name in (name for name in drawn if name in data and name not in posterior):
+            template = drawn[name].isel(draw=np.zeros(posterior.sizes["draw"], dtype=int))
+            if data[name].shape == template.shape[1:]:
+                posterior[name] = template.copy(data=np.broadcast_to(data[name], template.shape))
     first = posteriors[0]
     shared = [name for name in first if all(_alike(first[name], x.get(name)) for x in posteriors)]
     if not shared:
@@ -127,3 +136,11 @@ def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
 
 def _alike(one: xr.DataArray, other: xr.DataArray | None) -> bool:
     return other is not None and one.dims == other.dims and one.coords.equals(other.coords)
+
+
+def _common_data(results: Sequence[Estimate], mixed: xr.Dataset) -> xr.Dataset:
+    """The ``pm.Data`` on which the models agree, without which PyMC would redraw variables."""
+    every = [compat.groups(x.idata).get("constant_data", xr.Dataset()) for x in results]
+    found = {name: x for data in every for name, x in data.items() if name not in mixed}
+    same = (name for name, x in found.items() if all(x.equals(data.get(name, x)) for data in every))
+    return xr.merge([found[name] for name in same], join="outer")

@@ -31,6 +31,11 @@ def provenance_of(result: Estimate, loo: Estimate | None = None) -> Provenance:
         "A lower bound may lie far below the evidence.": result.kind == "lower bound",
     }
     said = tuple(text for text, applies in cautions.items() if applies)
+    if "fold" in result.details:
+        fold, units = result.details["fold"], "groups" if "group" in result.details else "rows"
+        said += (f"The {fold.size} {units} were left out in {int(fold.max()) + 1} folds.",)
+    if "min_rows" in result.details:
+        said += (f"The first {int(result.details['min_rows'])} rows were not scored.",)
     return Provenance(
         result.method, result.priors, result.allow_improper, tuple(failed), said, result.versions
     )

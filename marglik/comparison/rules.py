@@ -91,8 +91,8 @@ def refuse_incomparable(results: Mapping[Any, Estimate]) -> None:
         refuse_different_improper(improper_shapes(results))
     elif not same_observations(results):
         raise EvidenceError(
-            "The models split the data into different numbers of observations, so their "
-            "predictive scores cannot be compared; rank them by evidence."
+            "The models split the data into different numbers of observations, or different "
+            "groups, so their predictive scores cannot be compared; rank them by evidence."
         )
 
 
@@ -107,9 +107,10 @@ def refuse_unless_evidences(results: Mapping[Any, Estimate]) -> None:
 
 
 def same_observations(results: Mapping[Any, Estimate]) -> bool:
-    """Whether predictive scores left out equally many pieces, as far as can be told."""
+    """Whether predictive scores left out the same pieces, as far as can be told."""
     details = (result.details for result in results.values())
-    return len({each["pointwise"].size for each in details if "pointwise" in each}) <= 1
+    pieces = {(x["pointwise"].size, x.attrs.get("groups")) for x in details if "pointwise" in x}
+    return len(pieces) <= 1
 
 
 def _quantity(result: Estimate) -> str:

@@ -6,6 +6,7 @@ which integrates to 1.
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import xarray as xr
+from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from marglik import compat, routes
@@ -30,6 +32,7 @@ from marglik.frontend import Target
 from marglik.frontend.bambi_models import Formula, formula_of, with_formula
 from marglik.frontend.copies import transformed
 from marglik.frontend.graph.ops import names
+from marglik.frontend.restriction import is_restriction
 from marglik.frontend.trace import MOST_POINTWISE
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS
@@ -58,7 +61,10 @@ class Submodels:
                 f"The term {quoted(unknown)} is no parameter of the model; choose from: "
                 f"{quoted(example)}."
             )
-        self.zeros = xr.zeros_like(example[self.terms].isel(chain=0, draw=0, drop=True))
+        kept = [
+            name for name in example if name in terms or self.model[name] in self.model.free_RVs
+        ]
+        self.zeros = xr.zeros_like(example[kept].isel(chain=0, draw=0, drop=True))
         room = MOST_VALUES // (N_DRAWS * total)
         self.has_room = target.n_observations <= room
         self._bulky = {name for name, x in example.items() if x.size > room and name not in terms}
@@ -76,7 +82,7 @@ class Submodels:
         switched = {term: term in present for term in self.terms if term not in self.grouped}
         label = name_of([term for term in self.terms if term in present])
         own = {"log_likelihood": self.has_room, **options, "random_seed": keyed_rng(root, label)}
-        arguments = label, switched, self.zeros[absent], formula_of(self.model), method, own
+        arguments = label, switched, absent, self.zeros, formula_of(self.model), method, own
         return Fit(_estimate, self._variant(removed), arguments, {})
 
     def _switchable(self, removed: tuple[str, ...]) -> pm.Model:
@@ -87,11 +93,14 @@ class Submodels:
             model.deterministics = [x for x in model.deterministics if x.name not in self._bulky]
             if removed:
                 zeros = {term: self.zeros[term].to_numpy() for term in removed}
-                model = pm.do(model, zeros, prune_vars=not model.potentials)
-            used = {term: i for i, term in enumerate(switched) if term in model}
-            scaled = {x: model[x] * switches[i].astype(model[x].dtype) for x, i in used.items()}
+                model = pm.do(model, zeros)
+            scaled = {
+                x: model[x] * switches[i].astype(model[x].dtype) for i, x in enumerate(switched)
+            }
             with warnings.catch_warnings(action="ignore"):  # that the products are named do_TERM
-                return pm.do(model, scaled)
+                model = pm.do(model, scaled)
+            _restrict_when_present(model, switched)
+            return _pruned(model) if removed else model
 
         formula = formula_of(self.model)
         return with_formula(
@@ -102,6 +111,22 @@ class Submodels:
 def name_of(present: Sequence[str]) -> str:
     """A submodel's row in the table."""
     return " + ".join(present) or "(none)"
+
+
+def _restrict_when_present(model: pm.Model, switched: Sequence[str]) -> None:
+    """A restriction such as a > 0 is about the term's prior, and not about its being absent."""
+    priors = {model[f"do_{term}"]: model[term] for term in switched}
+    for old in [potential for potential in model.potentials if is_restriction(potential.name)]:
+        model.potentials.remove(model.named_vars.pop(old.name))
+        pm.Potential(old.name, graph_replace(old, priors, strict=False), model=model)
+
+
+def _pruned(model: pm.Model) -> pm.Model:
+    """Without the variables that only a removed term needed."""
+    needed = set(ancestors([*model.observed_RVs, *model.potentials, *model.deterministics]))
+    for rv in [rv for rv in model.free_RVs if rv not in needed]:
+        model.free_RVs.remove(rv)
+    return model
 
 
 def _has_parents(target: Target, name: str) -> bool:
@@ -116,13 +141,14 @@ def _estimate(
     model: pm.Model,
     label: str,
     switched: Mapping[str, bool],
+    absent: Sequence[str],
     zeros: xr.Dataset,
     formula: Formula | None,
     method: Method,
     options: Mapping[str, Any],
 ) -> Estimate:
     switches = [shared for shared in state(model) if shared.name == SWITCHES]
-    own = {"absent": list(zeros)} if method == "auto" else {}
+    own = {"absent": absent} if method == "auto" else {}
     try:
         for shared in switches:
             shared.set_value(np.array(list(switched.values()), dtype=float))
@@ -133,13 +159,21 @@ def _estimate(
     finally:
         for shared in switches:  # by which a checkpoint knows the model
             shared.set_value(np.ones(len(switched)))
-    priors = tuple(text for text in result.priors if text.partition(" ~ ")[0] not in zeros)
+    gone = tuple(f"{term} {sign} " for term in absent for sign in "~=")
+    priors = tuple(
+        re.sub(r"\bdo_", "", text) for text in result.priors if not text.startswith(gone)
+    )
     groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
     posterior = groups.get("posterior", xr.Dataset(coords={"chain": [0], "draw": [0]}))
     products = {f"do_{term}": term for term in switched if f"do_{term}" in posterior}
     posterior = posterior.drop_vars(list(products.values()), errors="ignore").rename(products)
     leading = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
-    idata = compat.container(groups | {"posterior": posterior.assign(zeros.expand_dims(leading))})
+    # What was pruned is 0 too, or PyMC's predictions would draw it from its prior.
+    zeros = zeros[[name for name in zeros if name in absent or name not in posterior]]
+    groups["posterior"] = posterior.assign(zeros.expand_dims(leading))
+    if "constant_data" in groups:
+        groups["constant_data"] = groups["constant_data"].drop_vars(absent, errors="ignore")
+    idata = compat.container(groups)
     return replace(result, idata=formula.reported(idata) if formula else idata, priors=priors)
 
 

@@ -88,20 +88,22 @@ def tabulate(
     columns["loo_reliable"] = [name in shown and shown[name].reliable for name in scores]
 
     table = _Table(columns, index=index)
+    remarks = list(_on_ties(results, merit))  # which a paper needs too
+    if prior_probabilities is not None:
+        remarks.append("Rank and probability include the prior probabilities; log_bf does not.")
     notes = [
         *failures(scores),
         *_on_kinds(results, bayesian),
-        *_on_ties(results, merit),
+        *remarks,
         *on_models(scores),
     ]
     if loos and not shown:
         notes.append("No LOO: the models split the data into different numbers of observations.")
     if not all(loo.reliable for loo in shown.values()):
         notes.append("Every stacking weight depends on every LOO, so none of them is reliable.")
-    if prior_probabilities is not None:
-        notes.append("Rank and probability include the prior probabilities; log_bf does not.")
     table.attrs = {
         "notes": notes,
+        "remarks": remarks,
         "method": {name: result.method for name, result in results.items()},
         "kind": {name: result.kind for name, result in results.items()},
         "loo_reliable": {name: result.reliable for name, result in shown.items()},

@@ -17,7 +17,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.estimators._folds import FITS, Plan, score_fold
 from marglik.estimators._shared import refuse_without_observations, unscored_notes
-from marglik.frontend import Target
+from marglik.frontend import Target, digests
 from marglik.frontend.joint import joint_variables
 from marglik.frontend.series import row_numbers
 from marglik.numerics import predictive
@@ -92,6 +92,8 @@ def kfold(
     scores = np.concatenate([fold.scores for fold in folds])[order]
     extra = [("fold", np.repeat(np.arange(k), list(map(len, held)))[order])]
     details = predictive.details(scores, extra if labels is None else [*extra, ("group", labels)])
+    if labels is not None:
+        details.attrs["groups"] = digests.of_order({"groups": units})
     failed = {check.name: check for fold in folds for check in fold.checks if not check.passed}
     carrying, doubling = min(x.carrying for x in folds), sum(x.doubling for x in folds)
     notes = unscored_notes(target, "kfold")
@@ -151,7 +153,8 @@ def _units(target: Target, groups: Any) -> tuple[Array, Array | None]:
     labels, rows = np.asarray(groups, dtype=object), row_numbers(target)
     if labels.shape not in ((len(rows),), (rows.max() + 1,)):
         raise EvidenceError(
-            f"groups has shape {labels.shape}; pass {rows.max() + 1} labels, one for each row."
+            f"groups has shape {labels.shape}; pass {rows.max() + 1} labels, one for each row "
+            "that has an observed value."
         )
     numbers, distinct = pd.factorize(labels)
     if (numbers < 0).any():

@@ -50,5 +50,5 @@ def lfo(
         checks=(*whole.checks, *early),
         notes=tuple(dict.fromkeys([*unscored_notes(target, "lfo"), *whole.notes, *first.notes])),
         idata=target.to_idata(whole.draws[None], "resampled"),
-        details=route_details(whole),
+        details=route_details(whole).assign(min_rows=min_rows),
     )

@@ -18,12 +18,17 @@ from pytensor.graph.traversal import ancestors
 
 from marglik import compat
 from marglik.compat import Array, InferenceData
+from marglik.errors import EvidenceError
 from marglik.frontend.copies import view_of
 
 _ATTRIBUTE, _ROWS = "_marglik_bambi", "__obs__"
 SCALED = (
     "Bambi scales its default priors by the data, and a Bayes factor is sensitive to them; give "
     "priors that you mean, or vary them."
+)
+UNCENTRED = (
+    "Bambi does not centre the predictors of an ordinal model, so its thresholds' priors, and the "
+    "Bayes factor, depend on where their zero is; write center(x) for x."
 )
 
 
@@ -88,7 +93,7 @@ def as_pymc(model: Any) -> Any:
     if not model.built:
         model.build()
     if not hasattr(model.backend, _ATTRIBUTE):
-        view = view_of(model.backend.model)
+        _refuse_fractions(compat.bambi_response(model), view := view_of(model.backend.model))
         dims = view.named_vars_to_dims
         view.deterministics = [x for x in view.deterministics if _ROWS not in dims.get(x.name, ())]
         setattr(model.backend, _ATTRIBUTE, with_formula(view, _read(model)))
@@ -109,13 +114,23 @@ def with_formula(model: pm.Model, formula: Formula | None) -> pm.Model:
 def notes(model: pm.Model) -> list[str]:
     """What a reader should know of a model that Bambi built."""
     if formula := formula_of(model):
-        return [SCALED] * formula.has_scaled_priors
+        return [SCALED] * formula.has_scaled_priors + [UNCENTRED] * ("threshold" in model)
     if _ROWS in model.coords and any("Intercept" in rv.name for rv in model.free_RVs):
         return [
             "Bambi centres its predictors, so the intercept in idata is the centred one, and its "
             "predict is wrong on these draws; pass the Bambi model itself."
         ]
     return []
+
+
+def _refuse_fractions(response: Any, built: pm.Model) -> None:
+    values = np.asarray(response.data)
+    is_count = not built.observed_RVs[0].dtype.startswith("float")
+    if is_count and values.dtype.kind == "f" and len(odd := values[values % 1 > 0]):
+        raise EvidenceError(
+            f"The response has the value {odd[0]:g}, which this family would cut to a whole "
+            "number; pass counts, or choose another family."
+        )
 
 
 def _read(model: Any) -> Formula:

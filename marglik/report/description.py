@@ -74,12 +74,17 @@ def _account(result: Any) -> _Account:
         return _Account(in_words(result), None, sources)
     if isinstance(result, Inclusion):
         return _of_terms(result)
-    if isinstance(result, pd.DataFrame) and len(result) and "provenance" in result.attrs:
-        return _of_models(result)
+    if isinstance(result, pd.DataFrame) and _is_whole_comparison(result):
+        return _of_models(result.sort_values("rank"))
     raise EvidenceError(
         f"Cannot describe this {type(result).__name__}; pass an Estimate, or the result of "
-        "bayes_factor, compare or inclusion as it was returned."
+        "bayes_factor, compare or inclusion with all its rows and columns."
     )
+
+
+def _is_whole_comparison(table: pd.DataFrame) -> bool:
+    has_rows = set(table.index) == set(table.attrs.get("provenance", [None]))
+    return has_rows and {"rank", "se", "elpd_diff", "elpd_diff_se"} <= set(table)
 
 
 def _of_models(table: pd.DataFrame) -> _Account:
@@ -102,7 +107,7 @@ def _of_models(table: pd.DataFrame) -> _Account:
         shown["LOO below the best"] = _numbers(table["elpd_diff"], table["elpd_diff_se"], "0")
         finding += f" The ± of {METHODS['loo']} is its sampling error."
     sources = {name: Provenance(*table.attrs["provenance"][name]) for name in table.index}
-    return _Account(finding, pd.DataFrame(shown), sources)
+    return _Account(" ".join([finding, *table.attrs["remarks"]]), pd.DataFrame(shown), sources)
 
 
 def _of_terms(found: Inclusion) -> _Account:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import marglik
-from marglik.cli import main
+from marglik.cli import formulas, main
 from marglik.cli.parsing import columns_of
 from marglik.cli.table import read_rows
 
@@ -31,19 +31,22 @@ def read(path, formula=f"y ~ {ODD} + arm", **options):
 
 
 def test_formulas_are_ranked_as_bambi_builds_them(file, tmp_path, capsys):
-    formulas, page = ["y ~ 1", f"y ~ I({ODD} / 2)"], tmp_path / "new" / "page.html"
-    flags = [part for formula in formulas for part in ("--formula", formula)]
+    texts, page = ["y ~ 1", f"y ~ I({ODD} / 2)"], tmp_path / "new" / "page.html"
+    flags = [part for formula in texts for part in ("--formula", formula)]
     assert main(["compare", file, *flags, "--format", "csv", "--report", str(page)]) == 0
     out, err = capsys.readouterr()
     table = pd.read_csv(io.StringIO(out), index_col="formula")
     right = marglik.estimate(bambi.Model("y ~ x", FRAME.assign(x=DOSE)), random_seed=1)
-    assert table.loc[formulas[1], "log_evidence"] == pytest.approx(right.value, abs=0.04)
+    assert table.loc[texts[1], "log_evidence"] == pytest.approx(right.value, abs=0.04)
     assert "Bambi scales its default priors" in err
     text = page.read_text("utf-8")
     assert [x.name for x in page.parent.iterdir()] == ["page.html"]
     assert "a<b" not in text
     assert "a&lt;b&amp;$c$_d" in text
-    assert all(part in text for part in ("data:image/png", "For a paper", "HalfStudentT", "Pareto"))
+    assert all(
+        part in text
+        for part in ("data:image/png", "For a paper", "HalfStudentT", "effective share of draws")
+    )
 
 
 def test_inclusion_finds_the_term_that_matters(file, capsys):
@@ -63,6 +66,10 @@ def test_inclusion_finds_the_term_that_matters(file, capsys):
         (["--formula", "y ~ arm", "--family", "normalish"], "Bambi cannot build"),
         (["--formula", "y ~ arm", "--x", "y"], "are for polynomials"),
         (["--formula", "y ~ arm", "--report", "data.csv"], "ends in .html"),
+        (["--formula", "arm ~ y"], "pass --family categorical"),
+        (["--formula", "arm ~ y", "--family", "cumulative"], "number its levels"),
+        (["--formula", "arm ~ y", "--family", "bernoulli"], "has 3 values"),
+        (["--formula", "y ~ arm", "--family", "poisson"], "cut to a whole number"),
         (["--inclusion"], "need a --formula"),
         (["--x", "y"], "--x and --y"),
     ],
@@ -94,7 +101,6 @@ def test_files_as_people_save_them_read_alike(file, tmp_path):
         ("1kg 2kg 3kg 4kg 5kg 6kg", "remove any units"),
         ("a b a B a b", "both 'b' and 'B'"),
         ("a b a b a Total", "total of the rows"),
-        ("a a a a a a", "constant"),
     ],
 )
 def test_an_ambiguous_column_is_refused(tmp_path, cells, cause):
@@ -108,3 +114,20 @@ def test_labels_may_look_like_numbers_and_be_missing(tmp_path):
     (tmp_path / "data.csv").write_text("y,g\n1,1\n2,1.0\n3,2a\n4,NA\n5,2a\n6,01\n")
     rows = read(tmp_path / "data.csv", "y ~ (1|g)")
     assert (rows.frame["g"].tolist(), rows.incomplete) == (["1", "1", "2a", "2a", "01"], [4])
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "variable"),
+    [
+        ("p(k, n) ~ np.sin(np.pi * x)", "binomial", "np.sin(np.pi * x)"),
+        ("x ~ C(k, Sum) + T(j, 10)", "gaussian", "T(j, 10)"),
+        ("j ~ center(x)", "cumulative", "threshold"),
+    ],
+)
+def test_ordinary_formulas_build(tmp_path, formula, family, variable):
+    columns = {"x": DOSE, "k": np.arange(30) % 4, "n": 10, "j": np.arange(30) // 10 + 8}
+    pd.DataFrame(columns).to_csv(tmp_path / "data.csv", index=False)
+    model = marglik.Target(formulas._built(formula, read(tmp_path / "data.csv", formula), family))
+    assert variable in model.model
+    if family == "cumulative":
+        assert model.observed["j"].tolist() == (columns["j"] - 8).tolist()

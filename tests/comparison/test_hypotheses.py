@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 
 import marglik
 from marglik import Check, Estimate, EvidenceError
+from marglik.frontend.priors import in_words
 
 QUIET = {"random_seed": 0, "progressbar": False}
 SLEEP = [1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4]  # Cushny and Peebles (1905)
@@ -143,3 +144,32 @@ def test_names_stay_text_in_every_style():
     assert latex.isascii()
     with pytest.raises(EvidenceError, match="Cannot describe this dict"):
         marglik.describe({})
+
+
+def test_priors_are_told_with_their_numbers():
+    with pm.Model() as model:
+        rate, year = pm.Exponential("rate", 20), pm.Uniform("year", 1995, 2004)
+        sd, mu = pm.Gamma("sd", 2, 0.1), pm.Normal("mu", 0, tau=[4, 1])
+        pm.Normal("y", pm.Normal("own", mu[0] + year, sd) + pm.Normal("b"), rate, observed=0.0)
+        pm.Potential("tilt", -rate)
+    model = pm.do(marglik.restrict(model, mu[:-1] < mu[1:]), {"b": 0.5})
+    assert set(in_words(marglik.Target(model, ["tilt"]))) == {
+        "rate ~ Exponential(20)",
+        "year ~ Uniform(1995, 2004)",
+        "sd ~ Gamma(2, 0.1)",
+        "mu ~ Normal(0, [0.5, 1])",
+        "own ~ Normal(f(mu, year), sd)",
+        "restricted to mu[:-1] < mu[1:]",
+        "times the exponential of the Potential tilt",
+        "b = 0.5",
+    }
+
+
+def test_a_table_is_described_by_its_ranks_and_only_whole():
+    table = marglik.compare(
+        {"a": finished(-1.0), "z": finished(-2.0)}, prior_probabilities={"a": 2, "z": 1}
+    )
+    assert marglik.describe(table.iloc[::-1]) == marglik.describe(table)
+    assert "include the prior probabilities" in marglik.describe(table)
+    with pytest.raises(EvidenceError, match="all its rows"):
+        marglik.describe(table.iloc[1:])

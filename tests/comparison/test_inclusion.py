@@ -193,3 +193,31 @@ def test_pymc_predicts_from_the_draws_although_a_prior_reads_data():
     idata = marglik.estimate(model, **QUIET).idata
     predicted = pm.sample_posterior_predictive(idata, model=model, **QUIET)
     assert predicted["posterior_predictive"]["y"].std() == pytest.approx(0.015**0.5, abs=0.01)
+
+
+def test_a_group_term_that_is_absent_is_absent_from_predictions():
+    group = np.arange(12) % 3
+    with pm.Model() as model:
+        effect = pm.Deterministic("u", pm.HalfNormal("s", 3) * pm.Normal("z", shape=3))
+        pm.Deterministic("odds", pm.math.exp(pm.Normal("level", 0, 0.01)))
+        pm.Normal("y", effect[group] + model["level"], 1, observed=3.0 * (group - 1))
+    found = marglik.inclusion(model, ["u"], target_se=0.05, **QUIET)
+    mixed = marglik.average(found.estimates, random_seed=0)
+    assert {"u", "s", "z", "odds"} <= set(mixed["posterior"])
+    for idata, size in ((mixed, 2.9), (found.estimates["(none)"].idata, 0)):
+        y = pm.sample_posterior_predictive(idata, model=model, **QUIET)["posterior_predictive"]["y"]
+        np.testing.assert_allclose(y.mean(("chain", "draw")), size * (group - 1), atol=0.15)
+        assert y.std(("chain", "draw")).max() < 1.25
+
+
+def test_a_term_may_be_one_sided_and_a_fixed_value_is_averaged():
+    model = regression(["a"])
+    found = marglik.inclusion(marglik.restrict(model, model["a"] > 0), ["a"], **QUIET)
+    variance = 1 - A @ np.linalg.solve(covariance("a"), A)
+    positive = stats.norm.logsf(0, A @ np.linalg.solve(covariance("a"), Y), variance**0.5)
+    assert found.terms.loc["a", "log_bf"] == pytest.approx(
+        LOG_Z[1] - LOG_Z[0] + positive + np.log(2), abs=0.04
+    )
+    both = {"free": found.estimates["a"], "fixed": pm.do(model, {"a": 0.25})}
+    mixed = marglik.average(both, {"free": 1, "fixed": 3}, **QUIET)
+    assert (mixed["posterior"]["a"] == 0.25).mean() == pytest.approx(0.75, abs=0.001)

@@ -57,6 +57,14 @@ def test_folds_run_on_an_executor_and_resume_without_a_seed(tmp_path, monkeypatc
     assert marglik.estimate(model, "kfold", **options).value == first.value
 
 
+def test_scores_of_other_groups_do_not_compare():
+    model, each = grouped(0.5)[0], {"odd": INDEX % 2, "low": INDEX // 3}
+    scores = {name: marglik.estimate(model, "kfold", groups=x, **QUIET) for name, x in each.items()}
+    assert "The 2 groups were left out in 2 folds" in marglik.describe(scores["odd"])
+    with pytest.raises(EvidenceError, match="different groups"):
+        marglik.compare(scores)
+
+
 def test_slips_in_groups_and_min_rows_are_refused():
     model = grouped(0.5)[0]
     for method, options, cause in [

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import marglik
@@ -170,3 +171,31 @@ def test_a_saved_study_is_redrawn_with_its_numbers(tmp_path):
     assert "marglik 0.1.0" in (tmp_path / "prior-sensitivity" / "report.html").read_text(
         encoding="utf-8"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "column", "variable"),
+    [
+        ("regularization", "runs", "value", "value"),
+        ("network-size", "runs", "value", "value"),
+        ("early-stopping", "results", "exact held-out", "exact_held_out"),
+        ("vae", "results", "in_use", "in_use"),
+        ("estimators", "summary", "n_gradients", None),
+    ],
+)
+def test_a_network_study_of_version_1_is_redrawn(name, table, column, variable, tmp_path):
+    """These are quick runs, with the posteriors cut to 60 draws."""
+    shutil.copytree(SAVED / "study-v1" / name, tmp_path / name)
+    assert main(["study", name, "--redraw", "--out", str(tmp_path)]) == 0
+    saved = xr.load_dataset(tmp_path / name / "results.nc", engine="h5netcdf")
+    right = saved[variable] if variable else saved[column].median("replicate")
+    shown = pd.read_csv(tmp_path / name / f"{table}.csv", float_precision="round_trip")[column]
+    assert set(shown.dropna()) == set(right.to_series().dropna())
+
+
+def test_an_estimate_of_version_3_keeps_its_priors_and_its_loo():
+    old = marglik.load(SAVED / "estimate-v3.nc")
+    assert "mu ~ Normal(0, 1)" in marglik.describe(old)
+    table = marglik.compare({"old": old, "older": marglik.load(SAVED / "estimate-v1-arviz0.nc")})
+    assert table.loc["old", "elpd_loo"] == pytest.approx(exact_loo(1).sum(), abs=0.15)
+    assert table["loo_reliable"].to_dict() == {"old": True, "older": False}

@@ -76,7 +76,7 @@ def report(data: xr.Dataset) -> Report:
     data = data.rename({name: str(name).removeprefix("network_") for name in names})
     if "split" not in data.dims:  # format version 1 has one, and no evidence
         unknown = dict.fromkeys(("ais_value", "ais_reverse", "ais_held_out"), np.nan)
-        data = data.assign(unknown, ais_reliable=False).expand_dims("split")
+        data = data.assign(unknown).assign(ais_reliable=False).expand_dims("split")
     scores = data["held_out"]
     columns = {
         "reported step": data["last_step"],

@@ -97,6 +97,8 @@ def report(data: xr.Dataset) -> Report:
         f"The first split. Gradient descent's bound (±2 se), and the held-out score of its "
         f"{N_CHAINS} runs' averaged predictions. The prior sd is {PRIOR_SD:g} throughout."
     )
+    if not data["ais_reliable"][0] and data["ais_value"][0].notnull():
+        caption += " Annealing failed a check here, so its line is only a lower bound."
     return Report(
         finding=_finding(peaks),
         plots=[Plot("network", _figure(data.isel(split=0)), caption)],

@@ -22,10 +22,20 @@ InferenceData: TypeAlias = Any  # arviz.InferenceData on ArviZ 0.x, xarray.DataT
 ARVIZ_0 = version("arviz").startswith("0.")
 PYMC_5 = version("pymc").startswith("5.")
 
+if ARVIZ_0:
+
+    class _Container(az.InferenceData):
+        """Lets ``pm.compute_log_likelihood`` replace that group, as it does on ArviZ 1.x."""
+
+        def add_groups(self, group_dict: Any = None, *arguments: Any, **groups: Any) -> None:
+            if "log_likelihood" in {**(group_dict or {}), **groups} and "log_likelihood" in self:
+                delattr(self, "log_likelihood")
+            super().add_groups(group_dict, *arguments, **groups)
+
 
 def container(groups: Mapping[str, xr.Dataset]) -> InferenceData:
     """Put groups such as ``posterior`` into the installed ArviZ's container."""
-    return az.InferenceData(**groups) if ARVIZ_0 else xr.DataTree.from_dict(dict(groups))
+    return _Container(**groups) if ARVIZ_0 else xr.DataTree.from_dict(dict(groups))
 
 
 def is_container(idata: object) -> bool:

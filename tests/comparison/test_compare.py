@@ -15,6 +15,15 @@ from marglik import Check, Estimate, EvidenceError, UnreliableWarning, compare
 from marglik.models import polynomial
 
 Y = np.array([0.5, 1.0, 1.5])
+AFTER_SCORES = [
+    "elpd_loo",
+    "elpd_se",
+    "reliable",
+    "elpd_diff",
+    "elpd_diff_se",
+    "weight",
+    "loo_reliable",
+]
 FAILED = Check.at_most("Pareto k", 1.2, 0.7, "Draw more.")
 
 
@@ -46,7 +55,7 @@ def test_table_matches_the_closed_form(models):
     assert isinstance(table, pd.DataFrame)
     assert list(table.columns) == [
         *("rank", "log_evidence", "se", "log_bf", "log_bf_se", "probability"),
-        *("elpd_loo", "elpd_se", "reliable"),
+        *AFTER_SCORES,
     ]
     assert list(table.index) == ["nearest", "near"]
     assert list(table["rank"]) == [0, 1]
@@ -147,7 +156,7 @@ def test_failed_checks_warn_once_and_reach_the_table(models):
 def test_only_evidences_become_probabilities(kind, method):
     results = {name: finished(v, 0.1, kind, method) for name, v in [("a", -2), ("b", -1)]}
     table = compare(results)
-    assert list(table.columns) == ["rank", "value", "se", "elpd_loo", "elpd_se", "reliable"]
+    assert list(table.columns) == ["rank", "value", "se", *AFTER_SCORES]
     assert list(table.index) == ["b", "a"]
     with pytest.raises(EvidenceError, match="no model probabilities"):
         compare(results, prior_probabilities={"a": 1, "b": 1})
@@ -201,7 +210,7 @@ def test_a_saved_estimate_compares_with_a_model(tmp_path):
     marglik.estimate(flat, "exact").to_netcdf(tmp_path / "flat.nc")
     table = compare({"flat": marglik.load(tmp_path / "flat.nc"), "line": line}, "exact")
     assert table["log_evidence"]["flat"] == pytest.approx(true_log_evidence(0))
-    assert table["elpd_loo"].isna().to_dict() == {"flat": True, "line": False}
+    assert table["elpd_loo"]["flat"] == pytest.approx(-3.6467, abs=0.1)
 
 
 def test_data_in_a_potential_are_noted_and_get_no_loo(models):

@@ -115,7 +115,8 @@ def stacking(pointwise: Array) -> Array:
 
             sizes = {"p": 0.0, "n_samples": 1, "n_data_points": n, "good_k": None}
             entries[str(i)] = ELPDDataLOO(elpd=row.sum(), elpd_i=each, **sizes, **common)
-    table = az.compare(entries, method="stacking", **({} if ARVIZ_0 else {"round_to": "none"}))
+    with warnings.catch_warnings(action="ignore"):  # from its own use of pandas
+        table = az.compare(entries, method="stacking", **({} if ARVIZ_0 else {"round_to": "none"}))
     weights = table.loc[list(entries), "weight"].to_numpy(float).clip(0)
     return (weights / weights.sum()).round(8)  # the optimiser's zeros are not quite 0
 

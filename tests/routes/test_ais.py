@@ -60,13 +60,20 @@ def test_auto_anneals_a_network_and_a_seed_repeats_it(wave):
     assert ais(wave[0], "auto").value == result.value
 
 
-def test_a_run_that_is_cut_short_is_a_flagged_bound_with_its_gap(tmp_path):
+def test_a_run_that_is_cut_short_is_a_flagged_bound_and_claims_no_bracket(tmp_path):
     result = ais(mlp(np.linspace(-2, 2, 24), np.arange(24) % 5, 6, noise=0.1), max_seconds=0.01)
     assert not result.reliable
     assert result.kind == "lower bound"
-    assert "a gap of" in str(result)
+    assert "no reverse estimate" in str(result)
     result.to_netcdf(tmp_path / "a.nc")
-    assert marglik.load(tmp_path / "a.nc").details["reverse"] == result.details["reverse"]
+    assert np.isnan(marglik.load(tmp_path / "a.nc").details["reverse"])
+
+
+def test_directions_that_stay_apart_give_a_bound_and_its_gap():
+    apart = Bracket(np.array([-60.0, -60.0]), np.array([-10.0, -10.0]), np.zeros((2, 1)))
+    result = judged(apart, np.random.default_rng(0))
+    assert result.only_bound
+    assert "a gap of 50.0" in result.notes[0]
 
 
 def test_auto_answers_a_large_model_with_no_structure():
@@ -144,11 +151,3 @@ def test_what_it_cannot_take_is_refused(options, message):
         pm.Normal("y", pm.Poisson("k", 3), observed=[1.0, 2.0])
     with pytest.raises(marglik.EvidenceError, match=message):
         ais(model, **options)
-
-
-def test_runs_that_time_cut_short_claim_no_bracket():
-    model = mlp(np.linspace(-2, 2, 12), np.sin(np.arange(12)), [4], noise=0.1)
-    result = marglik.estimate(model, "ais", max_seconds=0.01, random_seed=0, progressbar=False)
-    assert (result.kind, result.reliable) == ("lower bound", False)
-    assert np.isnan(result.details["reverse"])
-    assert "no reverse estimate" in result.notes[0]

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from marglik.errors import EvidenceError, quoted
 from marglik.plots.style import PALE, PALETTE, literal, method_style, plot_method
-from marglik.results.storage import SWEEP_FORMAT_VERSION, refuse_newer
+from marglik.results.storage import refuse_newer_sweep
 
 _QUANTITIES = {
     "exact": "Log evidence",
@@ -95,7 +95,7 @@ def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = No
     needed = {"value", "se", "reliable", "kind", "method"}
     if not isinstance(curves, xr.Dataset) or not needed <= set(curves.variables):
         raise EvidenceError("plot_sweep draws the Dataset that sweep returns; pass that.")
-    refuse_newer("The sweep", curves.attrs.get("format_version", 0), SWEEP_FORMAT_VERSION)
+    refuse_newer_sweep("The sweep", curves)
     ax = draw_curves(curves, ax, x)
     ax.set_ylabel(f"{_quantity(set(curves['kind'].values.flat) - {''})} (nats)")
     return ax

@@ -35,6 +35,12 @@ def refuse_newer(source: object, found: int, known: int) -> None:
         )
 
 
+def refuse_newer_sweep(source: object, curves: xr.Dataset) -> None:
+    """A sweep that a study saved bears the study's version, which was checked on loading."""
+    if "study" not in curves.attrs:
+        refuse_newer(source, curves.attrs.get("format_version", 0), SWEEP_FORMAT_VERSION)
+
+
 def write(
     path: str | PathLike[str],
     fields: dict[str, Any],

@@ -11,7 +11,7 @@ from marglik.comparison.rules import is_evidence
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.results import Estimate
-from marglik.results.storage import SWEEP_FORMAT_VERSION, refuse_newer
+from marglik.results.storage import refuse_newer_sweep
 from marglik.sweeps.records import Record
 
 
@@ -96,7 +96,7 @@ def _evidences(curves: object, argument: str) -> xr.Dataset:
         curves.variables
     ):
         raise EvidenceError(f"{argument} is not a Dataset that sweep returned; pass that.")
-    refuse_newer(argument, curves.attrs.get("format_version", 0), SWEEP_FORMAT_VERSION)
+    refuse_newer_sweep(argument, curves)
     if not curves["value"].size:
         raise EvidenceError(f"{argument} has no cells; select values that are in its grid.")
     if "crossing" in curves.dims:

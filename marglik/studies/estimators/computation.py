@@ -42,7 +42,6 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 
 QUICKER: dict[str, dict[str, Any]] = {
     "annealed_langevin": {"n_steps": 200, "step_scale": 0.15},
-    "ais": {"max_seconds": 1},
     "smc": {"max_runs": 2},
     "gd": {"n_chains": 32},
     "sgld": {"n_chains": 32},
@@ -91,12 +90,13 @@ def compute(settings: Settings) -> Results:
     methods = {
         label: (method, options | (QUICKER.get(method, {}) if settings.quick else {}))
         for label, (method, options) in METHODS.items()
+        if not (settings.quick and method == "ais")  # which compiles a loop for every problem
     }
     described = problems(settings.quick)
     runs = settings.cells(_problem, described, methods=methods)
     table = pd.concat(runs, keys=range(len(runs)), names=["problem"])
     data = xr.Dataset.from_dataframe(table)
-    data = data.sel({"method": list(METHODS)}).assign_coords(
+    data = data.sel({"method": list(methods)}).assign_coords(
         axis=("problem", [problem.axis for problem in described]),
         level=("problem", [float(problem.level) for problem in described]),
     )

@@ -31,7 +31,7 @@ def truths(data: xr.Dataset) -> Figure:
         mean = ax.errorbar(widths, curves.mean("true_dataset"), 2 * se, **look)
         limit = ax.axhline(0, color=GREY, linestyle=":", label="Gaussian process")
         _width_axis(ax, widths)
-        ax.set(title=title, xlabel="Hidden units")
+        ax.set(title=title, xlabel="Hidden units", xlim=(0.8 * widths[0], 1.3 * widths[-1]))
     axes[0].set_ylabel("Log evidence, less the\nGaussian process's (nats)")
     figure.legend(handles=[each, mean, limit], loc="outside lower center", ncols=3)
     return figure

@@ -50,6 +50,11 @@ def groups(idata: InferenceData) -> dict[str, xr.Dataset]:
     return {name: idata[name] for name in idata.groups()}
 
 
+def any_groups(idata: object) -> dict[str, xr.Dataset]:
+    """The `groups` of a container, and none of anything else, such as None."""
+    return groups(idata) if is_container(idata) else {}
+
+
 def bambi_parameters(model: Any) -> tuple[list[Any], list[Any]]:
     """A Bambi model's parameters that have a prior, and those that have a formula."""
     if hasattr(model, "marginal_parameters"):  # the older names are those beside PyMC 5

@@ -110,7 +110,7 @@ def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
     """Each posterior along ``draw`` alone, with only what all of them have."""
     posteriors, fixed = [], []
     for name, result in results.items():
-        groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
+        groups = compat.any_groups(result.idata)
         if "posterior" not in groups:
             raise EvidenceError(f"{name!r} has no draws to average; leave it out.")
         chains = groups["posterior"].drop_vars(["chain", "draw"], errors="ignore")

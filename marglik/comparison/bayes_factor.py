@@ -14,7 +14,7 @@ import pymc as pm
 from matplotlib.axes import Axes
 
 from marglik.comparison import rules
-from marglik.comparison.scoring import Score, score_all
+from marglik.comparison.scoring import score_all
 from marglik.comparison.table import failures, on_models
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning
@@ -141,7 +141,7 @@ def bayes_factor(
         notes=(
             *failed,
             *_on_approximations(results),
-            *on_models({s: Score(r) for s, r in results.items()}),
+            *on_models(scores),
         ),
         estimates=(above, below),
     )

@@ -147,13 +147,11 @@ def inclusion(
     labels = (name_of([term for term in needs if term in present]) for present in subsets)
     estimates = dict(zip(labels, results, strict=True))
     rules.refuse_unless_evidences(estimates)
-    scores = {
-        name: with_loo(x) if submodels.has_room else Score(x) for name, x in estimates.items()
-    }
+    scores = {name: with_loo(x, submodels.has_room) for name, x in estimates.items()}
     table, plain = tabulate(scores), {name: Score(x) for name, x in estimates.items()}
     if failed := failures(plain):
         warnings.warn(" ".join(failed), UnreliableWarning, 2)
-    rows = {term: _weighed(results, *_sides(term, subsets, needs, matched)) for term in needs}
+    rows = {term: _weighed(results, *_sides(term, subsets, matched)) for term in needs}
     return Inclusion(
         terms=pd.DataFrame.from_dict(rows, orient="index").rename_axis("term"),
         models=table,
@@ -206,14 +204,13 @@ def _subsets(needs: Requirements) -> list[frozenset[str]]:
 
 
 def _sides(
-    term: str, subsets: Sequence[frozenset[str]], needs: Requirements, matched: bool
+    term: str, subsets: Sequence[frozenset[str]], matched: bool
 ) -> tuple[list[int], list[int]]:
     """The submodels that count for a term, and those that count against it."""
     every = set(subsets)
     compared = [i for i, x in enumerate(subsets) if not matched or x ^ {term} in every]
-    return [i for i in compared if term in subsets[i]], [
-        i for i in compared if term not in subsets[i]
-    ]
+    present = [i for i in compared if term in subsets[i]]
+    return present, [i for i in compared if term not in subsets[i]]
 
 
 def _weighed(results: Sequence[Estimate], present: list[int], absent: list[int]) -> dict[str, Any]:

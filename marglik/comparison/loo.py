@@ -21,7 +21,7 @@ COLUMNS = ("elpd_diff", "elpd_diff_se", "weight")
 
 def of_draws(result: Estimate) -> Estimate:
     """PSIS-LOO from a result's own log likelihood, which is no more reliable than the result."""
-    groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
+    groups = compat.any_groups(result.idata)
     if "log_likelihood" not in groups:
         raise EvidenceError("The Estimate has no draws with a log likelihood; pass the model.")
     if groups["posterior"].attrs.get("sampling") == "approximate":

@@ -81,19 +81,19 @@ def score_all(
         )
     with progress_bar(progressbar and bool(executor)) as report:  # or each fit has a bar of its own
         fitted = dict(zip(targets, batch.run(fits, len(fits), report), strict=True))
-    scores = {
-        name: with_loo(result) if loo or rules.family(result) == "loo" else Score(result)
-        for name, result in finished.items()
-    }
-    scores = {name: (scores | fitted)[name] for name in models}
+    scores = {name: fitted.get(name) or with_loo(finished[name], loo) for name in models}
     failed = rules.measure_failures({name: score.result for name, score in scores.items()})
     return {name: _failing(score, failed) for name, score in scores.items()} if failed else scores
 
 
-def with_loo(result: Estimate, find: Callable[[Estimate], Estimate] = of_draws) -> Score:
-    """With the LOO that `find` gives for it, unless it is one itself."""
+def with_loo(
+    result: Estimate, wanted: bool, find: Callable[[Estimate], Estimate] = of_draws
+) -> Score:
+    """With the LOO that `find` gives, if one is `wanted`. A LOO is its own."""
+    if rules.family(result) == "loo":
+        return Score(result, result)
     try:
-        return Score(result, result if rules.family(result) == "loo" else find(result))
+        return Score(result, find(result) if wanted else None)
     except EvidenceError as error:
         return Score(result, no_loo=str(error))
 
@@ -120,7 +120,7 @@ def _score(
         own = {key: value for key, value in options.items() if key in _FOR_LOO_TOO}
         return run("loo", random_seed=keyed_rng(root, name, "loo"), log_likelihood=False, **own)
 
-    return with_loo(result, own_loo) if loo or rules.family(result) == "loo" else Score(result)
+    return with_loo(result, loo, own_loo)
 
 
 def _failing(score: Score, checks: tuple[Check, ...]) -> Score:

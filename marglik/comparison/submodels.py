@@ -163,7 +163,7 @@ def _estimate(
     priors = tuple(
         re.sub(r"\bdo_", "", text) for text in result.priors if not text.startswith(gone)
     )
-    groups = compat.groups(result.idata) if compat.is_container(result.idata) else {}
+    groups = compat.any_groups(result.idata)
     posterior = groups.get("posterior", xr.Dataset(coords={"chain": [0], "draw": [0]}))
     products = {f"do_{term}": term for term in switched if f"do_{term}" in posterior}
     posterior = posterior.drop_vars(list(products.values()), errors="ignore").rename(products)

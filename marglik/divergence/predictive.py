@@ -83,7 +83,7 @@ def posterior_predictive(
 
 
 def _points(target: Target, idata: InferenceData, most: int) -> Array:
-    groups = compat.groups(idata) if compat.is_container(idata) else {}
+    groups = compat.any_groups(idata)
     if "posterior" not in groups:
         raise EvidenceError("idata has no posterior; pass an Estimate's idata, or pm.sample's.")
     posterior = groups["posterior"].transpose("chain", "draw", ...)

@@ -54,7 +54,7 @@ class Formula:
 
     def reported(self, idata: InferenceData) -> InferenceData:
         """Draws of the PyMC model as Bambi's ``fit`` would return them."""
-        groups = compat.groups(idata) if compat.is_container(idata) else {}
+        groups = compat.any_groups(idata)
         if "posterior" not in groups:
             return idata
         posterior = self._shifted(groups["posterior"], -1)
@@ -63,7 +63,7 @@ class Formula:
 
     def sampled(self, idata: InferenceData) -> InferenceData:
         """The inverse of `reported`, with any offsets that were dropped."""
-        groups = compat.groups(idata) if compat.is_container(idata) else {}
+        groups = compat.any_groups(idata)
         if "posterior" not in groups:
             return idata
         posterior = self._shifted(groups["posterior"], 1)

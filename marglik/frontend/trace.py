@@ -30,7 +30,7 @@ def read_trace(
 
     With `by_predictions`, mixing is judged on the rows' log likelihoods, not on the parameters.
     """
-    groups = compat.groups(idata) if compat.is_container(idata) else {}
+    groups = compat.any_groups(idata)
     if "posterior" not in groups:
         raise EvidenceError("idata has no posterior group; pass what pm.sample returned.")
     posterior = groups["posterior"]
@@ -61,7 +61,7 @@ def read_trace(
 
 def posterior_points(target: Target, idata: InferenceData | None) -> Array | None:
     """The points of a method's own draws, if it has any of every variable."""
-    groups = compat.groups(idata) if compat.is_container(idata) else {}
+    groups = compat.any_groups(idata)
     posterior = groups.get("posterior", xr.Dataset())
     wanted = [block.name for block in target.structure.blocks]
     if not wanted or any(name not in posterior for name in wanted):

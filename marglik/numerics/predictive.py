@@ -10,7 +10,6 @@ from scipy.special import logsumexp
 
 from marglik.compat import Array
 from marglik.numerics.density import Density, or_zero_density
-from marglik.numerics.monte_carlo import effective_size
 
 MAX_ELEMENTS = 2**24  # draws times observations held at once, which is 128 MB
 MOST_EVALUATED, FEWEST_DRAWS = 2**26, 1000  # draws times observations, and what thinning leaves
@@ -38,11 +37,6 @@ def log_predictive(log_likelihood: Array, n_effective: float) -> tuple[Array, fl
     """The log of each observation's mean likelihood, and the Monte Carlo error of their sum."""
     scores = logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood))
     return scores, error_of_sum(log_likelihood - scores, n_effective)
-
-
-def fewest_carrying(log_likelihood: Array) -> float:
-    """The smallest effective number of draws behind any observation's mean likelihood."""
-    return min(map(effective_size, log_likelihood.T))
 
 
 def gain_from_doubling(log_likelihood: Array) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
@@ -12,19 +13,23 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor
-    import arviz as az
-
 Array: TypeAlias = NDArray[Any]
 InferenceData: TypeAlias = Any  # arviz.InferenceData on ArviZ 0.x, xarray.DataTree on 1.x
 
 ARVIZ_0 = version("arviz").startswith("0.")
 PYMC_5 = version("pymc").startswith("5.")
 
+
+def arviz() -> Any:
+    """ArviZ, imported when first wanted, since 1.x takes longer to load than many an estimate."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor
+        return import_module("arviz")
+
+
 if ARVIZ_0:
 
-    class _Container(az.InferenceData):
+    class _Container(arviz().InferenceData):  # type: ignore[misc]
         """Lets ``pm.compute_log_likelihood`` replace that group, as it does on ArviZ 1.x."""
 
         def add_groups(self, group_dict: Any = None, *arguments: Any, **groups: Any) -> None:
@@ -40,7 +45,7 @@ def container(groups: Mapping[str, xr.Dataset]) -> InferenceData:
 
 def is_container(idata: object) -> bool:
     """Whether `groups` can open it."""
-    return isinstance(idata, xr.DataTree) or (ARVIZ_0 and isinstance(idata, az.InferenceData))
+    return isinstance(idata, xr.DataTree) or (ARVIZ_0 and isinstance(idata, arviz().InferenceData))
 
 
 def groups(idata: InferenceData) -> dict[str, xr.Dataset]:
@@ -80,7 +85,7 @@ def psis(log_weights: Array) -> tuple[Array, Array]:
         return smoothed, k
     with np.errstate(all="ignore"):
         if ARVIZ_0:
-            smoothed[fitted], k[fitted] = az.psislw(smoothed[fitted])
+            smoothed[fitted], k[fitted] = arviz().psislw(smoothed[fitted])
         else:
             from arviz_stats.base import array_stats
 
@@ -91,19 +96,24 @@ def psis(log_weights: Array) -> tuple[Array, Array]:
 
 def ess(draws: Array, method: str = "bulk") -> float:
     """Effective sample size of one quantity, from draws shaped (chain, draw)."""
-    return float(az.ess(draws, method=method))
+    return float(_diagnostics().ess(draws, method=method))
 
 
 def rhat(draws: Array) -> float:
     """Rank-normalised split R-hat of one quantity, from draws shaped (chain, draw)."""
-    return float(az.rhat(draws))
+    return float(_diagnostics().rhat(draws))
+
+
+def _diagnostics() -> Any:
+    """On ArviZ 1.x, without its plots."""
+    return arviz() if ARVIZ_0 else import_module("arviz_stats")
 
 
 def pareto_k(idata: InferenceData) -> Array:
     """The Pareto k of each observation under PSIS-LOO, from the ``log_likelihood`` group."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about large k, which the caller shows
-        return np.ravel(az.loo(idata, pointwise=True).pareto_k)
+        return np.ravel(arviz().loo(idata, pointwise=True).pareto_k)
 
 
 def stacking(pointwise: Array) -> Array:
@@ -114,14 +124,16 @@ def stacking(pointwise: Array) -> Array:
         each, common = xr.DataArray(row), {"se": 0.0, "warning": False, "scale": "log"}
         if ARVIZ_0:
             fields = {"elpd_loo": row.sum(), "p_loo": 0.0, "loo_i": each}
-            entries[str(i)] = az.ELPDData(fields | common)
+            entries[str(i)] = arviz().ELPDData(fields | common)
         else:
             from arviz_stats.utils import ELPDDataLOO
 
             sizes = {"p": 0.0, "n_samples": 1, "n_data_points": n, "good_k": None}
             entries[str(i)] = ELPDDataLOO(elpd=row.sum(), elpd_i=each, **sizes, **common)
     with warnings.catch_warnings(action="ignore"):  # from its own use of pandas
-        table = az.compare(entries, method="stacking", **({} if ARVIZ_0 else {"round_to": "none"}))
+        table = arviz().compare(
+            entries, method="stacking", **({} if ARVIZ_0 else {"round_to": "none"})
+        )
     weights = table.loc[list(entries), "weight"].to_numpy(float).clip(0)
     return (weights / weights.sum()).round(8)  # the optimiser's zeros are not quite 0
 
@@ -129,11 +141,11 @@ def stacking(pointwise: Array) -> Array:
 def rank_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
     """ArviZ's rank plots, as a pyplot figure of `size` inches."""
     if ARVIZ_0:
-        return np.ravel(az.plot_rank(idata, figsize=size))[0].figure
+        return np.ravel(arviz().plot_rank(idata, figsize=size))[0].figure
     options = {"col_wrap": 3, "figure_kwargs": {"figsize": size}}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # from its own use of xarray
-        return az.plot_rank(idata, backend="matplotlib", **options).viz["figure"].item()
+        return arviz().plot_rank(idata, backend="matplotlib", **options).viz["figure"].item()
 
 
 def predictive_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
@@ -141,19 +153,19 @@ def predictive_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
     if ARVIZ_0:
         state = np.random.get_state()  # noqa: NPY002 (ArviZ seeds NumPy's global generator)
         try:
-            ax = az.plot_ppc(idata, num_pp_samples=50, random_seed=0, mean=False, figsize=size)
+            ax = arviz().plot_ppc(idata, num_pp_samples=50, random_seed=0, mean=False, figsize=size)
         finally:
             np.random.set_state(state)  # noqa: NPY002
         return np.ravel(ax)[0].figure
     options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
-    return az.plot_ppc_dist(idata, kind="kde", **options).viz["figure"].item()
+    return arviz().plot_ppc_dist(idata, kind="kde", **options).viz["figure"].item()
 
 
 def loo_pit_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
     """ArviZ's LOO-PIT check of ``y``, as a pyplot figure of `size` inches."""
     if ARVIZ_0:
-        return az.plot_loo_pit(idata, y="y", ecdf=True, figsize=size).figure
+        return arviz().plot_loo_pit(idata, y="y", ecdf=True, figsize=size).figure
     options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # from its own use of xarray
-        return az.plot_loo_pit(idata, var_names=["y"], **options).viz["figure"].item()
+        return arviz().plot_loo_pit(idata, var_names=["y"], **options).viz["figure"].item()

@@ -1,10 +1,11 @@
-"""The progress bar."""
+"""The progress display."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -12,22 +13,57 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 QUIET_SECONDS = 1.5  # work that ends sooner shows no bar
 
 
+class Report(Protocol):
+    """Says what is being done, and how far it has come.
+
+    The `route` and the standard error `se` stay on show until there is another route.
+    """
+
+    def __call__(
+        self, label: str = "", fraction: float = 0, *, route: str = "", se: float | None = None
+    ) -> None: ...
+
+
+def silent(
+    label: str = "", fraction: float = 0, *, route: str = "", se: float | None = None
+) -> None:
+    """The `Report` that shows nothing."""
+
+
 @contextmanager
-def progress_bar(enabled: bool) -> Iterator[Callable[[str, float], None]]:
-    """Yield ``report(label, fraction)``, which draws a bar on stderr once work proves long."""
+def progress_bar(enabled: bool) -> Iterator[Report]:
+    """Yield a `Report`, which draws a bar on a terminal or in a notebook once work proves long."""
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    visible = enabled and (console.is_terminal or console.is_jupyter)
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task, start = bar.add_task("", total=1), time.monotonic()
+    if not (enabled and (console.is_terminal or console.is_jupyter)):
+        yield silent
+        return
+    bar = Progress(
+        TextColumn("{task.fields[route]}{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[error]}"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task("Reading the model", total=1, route="", error="")
 
-    def report(label: str, fraction: float) -> None:
-        if visible and time.monotonic() - start > QUIET_SECONDS:
+    def report(
+        label: str = "", fraction: float = 0, *, route: str = "", se: float | None = None
+    ) -> None:
+        if route:
+            bar.update(task, route=f"Route {route}: ", error="")
+        if label:
             bar.update(task, description=label, completed=min(fraction, 0.99))
-            bar.start()
+        if se is not None:
+            bar.update(task, error=f"± {se:.2g} nats so far")
 
+    timer = threading.Timer(QUIET_SECONDS, bar.start)  # so that it shows during a compilation too
+    timer.start()
     try:
         yield report
     finally:
+        timer.cancel()
+        timer.join()
         if bar.live.is_started:
             bar.stop()

@@ -86,7 +86,7 @@ def test_posteriors_open_in_arviz(coins, tmp_path):
         return Results(coins.compute(settings).data, {"p": compat.container({"posterior": draws})})
 
     replace(coins, compute=compute).run(tmp_path)
-    opened = compat.az.from_netcdf(tmp_path / "coins" / "posteriors" / "p.nc")
+    opened = compat.arviz().from_netcdf(tmp_path / "coins" / "posteriors" / "p.nc")
     xr.testing.assert_equal(compat.groups(opened)["posterior"], draws)
 
 

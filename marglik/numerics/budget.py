@@ -7,17 +7,19 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from marglik.progress import Report, silent
+
 MARGIN = 1.1  # on the draws that an error calls for, so that one more round usually does
 GROWTH = 2.5  # at most, between two looks at the error, since a large error is itself noisy
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits of one run. ``report(label, fraction)`` moves its progress bar."""
+    """The limits of one run. `report` moves its progress bar."""
 
     target_se: float = 0.01
     deadline: float = math.inf
-    report: Callable[[str, float], None] = lambda label, fraction: None
+    report: Report = silent
     n_starts: int | None = None  # of the search for modes, if the user chose
     n_draws: int = 0  # that are wanted for their own sake, where the error may call for fewer
     seconds: float = math.inf  # that the user allowed in all

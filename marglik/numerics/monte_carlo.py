@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import softmax
 
-from marglik import compat
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, affordable
@@ -57,7 +57,30 @@ def tail_check(log_weights: Array, advice: str, threshold: float) -> Check:
     spread = -np.sort(relative)[-int(3 * np.sqrt(len(relative)))]  # over the tail that PSIS fits
     if spread < FLAT_TOP:
         return Check.at_most("spread of top weights", spread, FLAT_TOP, advice)
-    return Check.at_most("Pareto k", compat.psis(relative[None])[1][0], threshold, advice)
+    return Check.at_most("Pareto k", pareto_k(relative), threshold, advice)
+
+
+def pareto_k(log_weights: Array) -> float:
+    """The shape of a generalised Pareto fit to the largest weights (Zhang and Stephens 2009).
+
+    It is ArviZ's number, whose import would add a third to a small model's first call.
+    """
+    n_tail = int(np.ceil(min(0.2 * len(log_weights), 3 * np.sqrt(len(log_weights)))))
+    top = np.exp(np.sort(log_weights)[-n_tail - 1 :] - log_weights.max())
+    x = top[top > top[0]] - top[0]
+    if (n := len(x)) < 5:
+        return np.inf
+    m = 30 + int(n**0.5)
+    rates = 1 / x[-1] + (1 - np.sqrt(m / (np.arange(m) + 0.5))) / (3 * x[int(n / 4 + 0.5) - 1])
+    shapes = np.log1p(-np.outer(rates, x)).mean(axis=1)
+    rate = rates @ softmax(n * (np.log(-rates / shapes) - shapes - 1))
+    return float((np.log1p(-rate * x).sum() + 5) / (n + 10))  # with PSIS's weak prior at 0.5
+
+
+def error_so_far(log_weights: Array, least_share: float, budget: Budget) -> float:
+    """The se; or 0 below an effective share that is hopeless, which leaves the time to others."""
+    budget.report(se=(se := log_mean(log_weights)[1]))
+    return 0 if effective_size(log_weights) < least_share * len(log_weights) else se
 
 
 def weighted_mean(
@@ -66,17 +89,23 @@ def weighted_mean(
     limits: tuple[int, int],
     rng: np.random.Generator,
     budget: Budget,
+    least_share: float = 0.0,
 ) -> tuple[Integral, Array]:
     """Average ``draw(n) -> (points, log_weights)`` until the error meets the budget's target.
 
-    The number of draws stays within `limits`. Returns the log weights too, for checking.
+    The number of draws stays within `limits`, and see `error_so_far` for `least_share`. Returns
+    the log weights too, for checking.
     """
     dim = density.dim
     size = affordable(density, int(np.clip(BATCH_ELEMENTS // dim, 512, 2**14)), 128)
     room = np.clip(KEPT_ELEMENTS // dim, 2 * N_DRAWS, 2**16)
     pool, pool_weights = np.empty((0, dim)), np.empty(0)
     every: list[Array] = []
-    for n in budget.batches("Sampling", lambda: log_mean(np.concatenate(every))[1], *limits, size):
+
+    def error() -> float:
+        return error_so_far(np.concatenate(every), least_share, budget)
+
+    for n in budget.batches("Sampling", error, *limits, size):
         points, log_weights = draw(n)
         every.append(log_weights)
         pool, pool_weights = np.concatenate([pool, points]), np.append(pool_weights, log_weights)

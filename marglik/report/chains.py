@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 from marglik import compat
-from marglik.compat import InferenceData, az
+from marglik.compat import InferenceData, arviz
 from marglik.plots.style import GREY, WIDTH, new_figure
 from marglik.report.content import Plot, Table
 
@@ -23,7 +23,7 @@ def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> li
     figure, axes = new_figure(1, len(posteriors), height=2.4, sharey=True, squeeze=False)
     rows = {}
     for ax, (name, idata) in zip(axes[0], posteriors.items(), strict=True):
-        summary = az.summary(idata, kind="diagnostics", round_to="none")
+        summary = arviz().summary(idata, kind="diagnostics", round_to="none")
         k = compat.pareto_k(idata)
         rows[name] = {
             "largest_r_hat": summary["r_hat"].max(),

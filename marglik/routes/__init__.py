@@ -56,6 +56,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
     for route in (route for route in routes if route.applies(problem.given.structure)):
         if route.brackets and (result or problem.budget.n_draws):
             continue
+        problem.budget.report("Starting", route=route.name)
         outcome = route.integrate(problem)
         if isinstance(outcome, Check):
             tried[route.name] = (outcome,)

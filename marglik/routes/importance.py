@@ -8,6 +8,8 @@ from marglik.numerics.sampling.importance import adapt, sample
 from marglik.results import Check
 from marglik.routes.route import Route
 
+RETRIES = 2  # each costs a tenth or so of what tempering would
+
 
 def integrate(problem: Problem) -> Integral | Check:
     """Give up as soon as a check is sure to fail, unless there is no time for another route."""
@@ -15,7 +17,8 @@ def integrate(problem: Problem) -> Integral | Check:
     if not search.check.passed and not (search.modes and problem.budget.expired):
         return search.check
     proposal, efficiency = adapt(problem)
-    return sample(problem, proposal) if efficiency.passed or problem.budget.expired else efficiency
+    hopeful = efficiency.passed or problem.budget.expired
+    return sample(problem, proposal, retries=RETRIES) if hopeful else efficiency
 
 
 ROUTE = Route("importance", integrate)

@@ -62,7 +62,7 @@ def test_the_evidence_finds_the_cubic_and_the_training_fit_never_does(data):
 
 
 def test_the_saved_chains_follow_the_conjugate_posterior(folder, data):
-    groups = compat.groups(compat.az.from_netcdf(folder / "posteriors" / "degree_3.nc"))
+    groups = compat.groups(compat.arviz().from_netcdf(folder / "posteriors" / "degree_3.nc"))
     y, columns = data["y_observed"].values, basis(data, 3)
     fitted = columns @ columns.T @ y / (len(y) + data.prior_sd**-2)
     predicted = groups["posterior_predictive"]["y"].mean(["chain", "draw"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from marglik.frontend.backends.base import has_usable_gradient
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.jax_ops import GUARDED, USUAL, Versions
 from marglik.frontend.graph.terms import Graph
+from marglik.numerics.parallel import in_threads
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
 BATCH = 128
@@ -50,35 +52,39 @@ class JaxBackend:
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
         parts = self.parts = self._graph.parts
 
-        def totals(point: jax.Array, data: Any, rows: jax.Array | None) -> jax.Array:
-            log_prior, pointwise, potentials = parts(point, data)
-            kept = pointwise if rows is None else jnp.where(rows, pointwise, 0)
-            return jnp.stack([log_prior, kept.sum() + potentials])
-
-        def with_gradient(point: jax.Array, data: Any, rows: Any, weights: Any) -> jax.Array:
-            both, pull_back = jax.vjp(lambda x: totals(x, data, rows), point)
-            return jnp.concatenate([both, *pull_back(weights)])
-
-        self._values = jax.jit(jax.vmap(totals, (0, None, None)))
-        self._gradients = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
-        self._pointwise = jax.jit(jax.vmap(lambda x, data: parts(x, data)[1], (0, None)))
-
         origin = np.zeros((1, graph.dim))
         self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
-        # Some Ops fail only when they are differentiated.
-        self.has_gradient = has_usable_gradient(self, graph.dim, min(self._size, 16))
+        cheap = self.cost < CHEAP
+
+        # Whichever function gives the values gives each row's too, which saves a compilation.
+        def totals(point: jax.Array, data: Any, rows: jax.Array | None) -> Any:
+            log_prior, pointwise, potentials = parts(point, data)
+            kept = pointwise if rows is None else jnp.where(rows, pointwise, 0)
+            return jnp.stack([log_prior, kept.sum() + potentials]), pointwise
+
+        def with_gradient(point: jax.Array, data: Any, rows: Any, weights: Any) -> Any:
+            both, pull_back, each = jax.vjp(lambda x: totals(x, data, rows), point, has_aux=True)
+            return jnp.concatenate([both, *pull_back(weights)]), each if cheap else None
+
+        gradients = self._gradients = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
+        self._values: Any = jax.jit(jax.vmap(totals, (0, None, None)))
+        if cheap:
+            self._values = lambda *arguments: gradients(*arguments, np.ones(2))
+
+        # Some Ops fail only when they are differentiated. The two functions compile side by side.
+        probes = [partial(has_usable_gradient, self, graph.dim, min(self._size, 16))]
+        probes += [] if cheap else [partial(self.values, origin, None)]
+        self.has_gradient = in_threads(operator.call, probes)[0]
 
     def values(self, points: Array, rows: Array | None) -> Array:
-        if self.cost < CHEAP:
-            return self.gradients(points, (1.0, 1.0), rows)[:, :2]
-        return self._map(self._values, points, rows)
+        return self._map(self._values, 0, points, rows)[:, :2]
 
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
-        return self._map(self._gradients, points, rows, np.array(weights, dtype=float))
+        return self._map(self._gradients, 0, points, rows, np.array(weights, dtype=float))
 
     def pointwise(self, points: Array) -> Array:
-        return self._map(self._pointwise, points)
+        return self._map(self._values, 1, points, None)
 
     def data(self) -> list[jax.Array]:
         """The current arrays, each of which is copied to the device once."""
@@ -86,12 +92,13 @@ class JaxBackend:
         self._on_device = {id(x): known.get(id(x)) or (x, jax.device_put(x)) for x in arrays}
         return [self._on_device[id(x)][1] for x in arrays]
 
-    def _map(self, kernel: Any, points: Array, *arguments: Any) -> Array:
+    def _map(self, kernel: Any, output: int, points: Array, *arguments: Any) -> Array:
         size, count, data = self._size, len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
-        pending = [kernel(points[i : i + size], data, *arguments) for i in range(0, count, size)]
-        return np.concatenate(pending)[:count]
+        # One batch at a time, so that Ctrl-C is heard between them.
+        batches = (kernel(points[i : i + size], data, *arguments) for i in range(0, count, size))
+        return np.concatenate([np.asarray(batch[output]) for batch in batches])[:count]
 
 
 def jax_backend(graph: Graph) -> JaxBackend:

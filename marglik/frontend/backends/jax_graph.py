@@ -13,6 +13,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 from marglik.compat import Array
 from marglik.frontend.backends.base import detach
 from marglik.frontend.backends.jax_ops import USUAL, Versions, substitute
+from marglik.frontend.backends.special_rows import skip_repeated_rows
 from marglik.frontend.graph.ops import Tensor, current
 
 LARGE_CONSTANT = 4096  # XLA is slow to compile arrays beyond this size into its code
@@ -36,6 +37,8 @@ class JaxGraph:
         versions: Versions = USUAL,
     ) -> None:
         graph, self._shared = detach(inputs, outputs, get_mode("JAX").excluding("fusion"))
+        if lifted is _is_large:  # or else the caller means to pass other rows for the constants
+            skip_repeated_rows(graph)
         self._constants = []
         for v in dict.fromkeys(v for node in graph.toposort() for v in node.inputs):
             if isinstance(v, Constant) and isinstance(v.data, np.ndarray) and lifted(v.data):

@@ -35,9 +35,12 @@ class Naming:
             for rv in model.observed_RVs
             if _is_parent(model, rv)
         }
+        self._backward: tuple[list[str], Batched] | None = None
 
     def to_named(self, points: Array) -> dict[str, Array]:
         """Free variables and Deterministics at each point."""
+        if self._backward is None:
+            self._backward = self._backward_within_memory(points[:1])
         labels, function = self._backward
         return {name: np.array(x) for name, x in zip(labels, function(points), strict=True)}
 
@@ -81,8 +84,7 @@ class Naming:
             given = [*given, self._model.rvs_to_values[self._model[name]]]
         return functions
 
-    @cached_property
-    def _backward(self) -> tuple[list[str], Batched]:
+    def _backward_within_memory(self, probe: Array) -> tuple[list[str], Batched]:
         model, graph = self._model, self._graph
         summed = {model.named_vars[name] for name in graph.summed_out}
         wanted = self.variables + [
@@ -90,12 +92,12 @@ class Naming:
         ]
         outputs = graph.at_point(model.replace_rvs_by_values(wanted))
         kept = {name: x for name, x in zip(names(wanted), outputs, strict=True) if not is_random(x)}
-        if len(kept) > len(self.variables):
-            probe = Batched([graph.point], list(kept.values()))(graph.initial_point(model)[None])
-            for name, x in zip(list(kept), probe, strict=True):
-                if x.size > LARGEST_DETERMINISTIC and name not in graph.shapes:
-                    del kept[name]
-        return list(kept), Batched([graph.point], list(kept.values()))
+        function = Batched([graph.point], list(kept.values()))
+        for name, x in zip(list(kept), function(probe), strict=True):
+            if x.size > LARGEST_DETERMINISTIC and name not in graph.shapes:
+                del kept[name]
+                function = Batched([graph.point], list(kept.values()))
+        return list(kept), function
 
     @cached_property
     def _forward(self) -> Batched:

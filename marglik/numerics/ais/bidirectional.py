@@ -140,6 +140,7 @@ class _Annealer:
             found, runs = self.there_and_back(schedule, n_moves)
             schedule, variance = schedule.refined(runs), found.variance
             rounds.append(found)
+            self.budget.report(se=found.forward.se)
         return min(rounds, key=lambda found: (found.cut_short, found.variance)), schedule, n_moves
 
     def repeated(self, found: Bracket, schedule: Schedule, n_moves: int) -> Bracket:
@@ -149,6 +150,7 @@ class _Annealer:
         def error() -> float:
             n = min(found.forward.n_effective, REVERSE_EVERY * found.reverse.n_effective)
             unproven = budget.target_se * np.sqrt(2 * FEWEST_EFFECTIVE / max(n, 1))
+            budget.report(se=found.forward.se)
             return max(found.forward.se, unproven)
 
         for _ in budget.batches("Annealing", error, 1, MOST_CHAINS // self.n_chains):

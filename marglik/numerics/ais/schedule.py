@@ -9,8 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
-from scipy.ndimage import gaussian_filter1d
+import scipy
 from scipy.special import ndtri
 
 from marglik.compat import Array
@@ -103,14 +102,16 @@ class Schedule:
     def refined(self, runs: Sequence[Run]) -> Schedule:
         """With knots at which the weights gain variance evenly (Syed and others 2024)."""
         gains = [robust_variance(run.increments) for run in runs]
-        lengths = np.sqrt(gaussian_filter1d(np.mean(gains, axis=0), SMOOTHING))
+        lengths = np.sqrt(scipy.ndimage.gaussian_filter1d(np.mean(gains, axis=0), SMOOTHING))
         lengths = np.cumsum([0, *(lengths + 0.1 * lengths.mean() + 1e-12)])
         knots = np.interp(np.linspace(0, lengths[-1], N_SEGMENTS + 1), lengths, self.knots)
         acceptance = np.nan_to_num(np.mean([run.acceptance for run in runs], axis=0))
-        steps = _adapted(self.steps, gaussian_filter1d(acceptance, SMOOTHING))
+        steps = _adapted(self.steps, scipy.ndimage.gaussian_filter1d(acceptance, SMOOTHING))
         old, new = ((x[1:] + x[:-1]) / 2 for x in (self.knots, knots))
         steps, masses = (
-            np.exp(make_interp_spline(old, np.log(x), k=1)(new.clip(old[0], old[-1])))
+            np.exp(
+                scipy.interpolate.make_interp_spline(old, np.log(x), k=1)(new.clip(old[0], old[-1]))
+            )
             for x in (steps, self.masses)
         )
         return replace(self, knots=knots, steps=steps, masses=masses, pace=runs[-1].pace)
@@ -135,7 +136,10 @@ def pilot(
             step, mass = float(_adapted(step, chance)), path.metric.masses(mean)
             done += n_steps + 1
         steps[j], masses[j] = step, mass
-    pace, steps = (time.monotonic() - start) / done, gaussian_filter1d(steps, SMOOTHING)
+    pace, steps = (
+        (time.monotonic() - start) / done,
+        scipy.ndimage.gaussian_filter1d(steps, SMOOTHING),
+    )
     run = Run(chains, increments, np.full(N_SEGMENTS, ACCEPTANCE), pace)
     return Schedule(onset, places[::PILOT_MOVES], steps, masses, pace).refined([run]), run
 

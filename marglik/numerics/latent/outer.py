@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -15,19 +13,24 @@ from marglik.numerics.density import affordable, log_joint, or_zero_density
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent.collapsed import Collapsed
 from marglik.numerics.latent.search import Outline, differences
-from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resample, tail_check
+from marglik.numerics.monte_carlo import (
+    effective_size,
+    error_so_far,
+    log_mean,
+    tail_check,
+)
 from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.proposals.adaptation import Pilot, refitted
 from marglik.numerics.proposals.mixture import Mixture, Proposal
 from marglik.results import Check
 
 KEPT_ELEMENTS, FEWEST_KEPT = 2**23, 50  # draws times parameters in the result, which is 64 MB
-N_PILOT, ROUNDS, EM_STEPS = 100, 6, 4  # of adaptation: first draws, rounds, and steps in each
+N_PILOT, ROUNDS = 100, 6  # of adaptation: the first round's draws, and the most rounds
 DRAWS = (128, 1000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
 # Effective shares of the draws, with the inner noise in them: the least that has an error bar,
 # one that needs no more components, and one with nothing to gain.
 MIN_EFFICIENCY, CLOSE, NEARLY_EXACT = 0.1, 0.7, 0.85
 PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
-N_ADDED, ADDED_SHARE = 2, 0.2  # components placed at the heaviest draws, in a round
 ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
 
 
@@ -39,14 +42,6 @@ class _NoParameters:
 
     def log_density(self, points: Array) -> Array:
         return np.zeros(len(points))
-
-
-class _Pilot(NamedTuple):
-    """Draws of θ from a proposal, with their log joint."""
-
-    proposal: Any
-    points: Array
-    heights: Array
 
 
 def integrate(
@@ -64,7 +59,7 @@ def integrate(
     result, pilot = _sample(density, proposal, fewest, rng, budget)
     if result.reliable or budget.expired or not np.isfinite(result.value):
         return result
-    proposal = _refitted([pilot], rng, grow=True) if density.dim else proposal
+    proposal = refitted([pilot], rng, grow=True) if density.dim else proposal
     return _sample(density, proposal, 4 * fewest, rng, budget)[0]
 
 
@@ -85,12 +80,11 @@ def _adapt(
 ) -> Mixture:
     """In ever larger rounds, while the draws that they may save outnumber those that they cost."""
     n = max(affordable(density, N_PILOT, N_PILOT // 3), 8 * density.dim)
-    pilots, best = list[_Pilot](), (0.0, proposal)
+    pilots, best = list[Pilot](), (0.0, proposal)
     for done in range(ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
-        heights = log_joint(density, points := proposal.draw(n, rng))
-        pilots.append(_Pilot(proposal, points, heights))
-        share = effective_size(heights - proposal.log_density(points)) / n
+        pilots.append(Pilot.of(density, proposal, n, rng))
+        share = effective_size(pilots[-1].log_weights) / n
         # A smaller round misses more of the heavy draws, so a later one wins a near tie.
         best = max((0.8 * best[0], best[1]), (share, proposal), key=lambda pair: pair[0])
         saving = (1 / max(share, 1 / n) - 1) / budget.target_se**2 / 2
@@ -98,32 +92,13 @@ def _adapt(
             break
         if budget.expired or (done and saving < 2 * n):
             break
-        proposal, n = _refitted(pilots, rng, grow=done > 0 and share < CLOSE), 2 * n
+        proposal, n = refitted(pilots, rng, grow=done > 0 and share < CLOSE), 2 * n
     return best[1]
-
-
-def _refitted(pilots: Sequence[_Pilot], rng: np.random.Generator, grow: bool) -> Mixture:
-    """The last proposal, fitted to all the draws so far (Cornuet and others 2012).
-
-    To `grow` is to add components at draws with large weights (Raftery and Bao 2010).
-    """
-    proposals, points, heights = zip(*pilots, strict=True)
-    proposal, counts = proposals[-1], np.array([len(x) for x in heights])
-    points, heights = np.concatenate(points), np.concatenate(heights)
-    chances = np.array([q.log_density(points) for q in proposals]) + np.log(counts)[:, None]
-    log_weights = heights - log_sum(chances)
-    if grow and effective_size(log_weights) > len(proposal.components) * points.shape[1] ** 2 / 2:
-        main = proposal.components[int(np.argmax(proposal.weights))]
-        heavy = resample(log_weights + heights - proposal.log_density(points), N_ADDED, rng)
-        proposal = proposal.joined([main.moved(point) for point in points[heavy]], ADDED_SHARE)
-    for _ in range(EM_STEPS if len(proposal.components) > 1 else 1):
-        proposal = proposal.adapted(points, heights, log_weights)
-    return proposal
 
 
 def _sample(
     density: Collapsed, proposal: Proposal, fewest: int, rng: np.random.Generator, budget: Budget
-) -> tuple[Integral, _Pilot]:
+) -> tuple[Integral, Pilot]:
     """The result, with draws of the whole model; and every θ that was drawn, with its height.
 
     Each place in the result is taken by a new draw with the chance that its weight gives it.
@@ -134,9 +109,7 @@ def _sample(
     total, size = -np.inf, affordable(density, 128, 2) * 2
 
     def error() -> float:
-        """Zero if the proposal is hopeless, which leaves the time to another."""
-        hopeless = effective_size(np.array(logs)) < MIN_EFFICIENCY / 2 * len(logs)
-        return 0 if hopeless else log_mean(np.array(logs))[1]
+        return error_so_far(np.array(logs), MIN_EFFICIENCY / 2, budget)
 
     for n in budget.batches("Sampling", error, fewest, DRAWS[2], size):
         thetas = proposal.draw(n, rng)
@@ -166,4 +139,4 @@ def _sample(
     )
     draws, worth = np.array([made[i] for i in kept]), 1 / (1 / len(kept) + 1 / max(n_effective, 1))
     result = Integral(*log_mean(log_weights), draws, worth, checks)
-    return result, _Pilot(proposal, thetas, or_zero_density(np.array(heights)))
+    return result, Pilot(proposal, thetas, or_zero_density(np.array(heights)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations, islice, product
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from marglik.numerics.optimize.lbfgs import ascend, with_slopes
 from marglik.numerics.optimize.multistart import MAX_MODES, NEGLIGIBLE
 from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.optimize.survey import EXTREME
+from marglik.numerics.optimize.tails import FURTHEST, long_tails
 from marglik.numerics.proposals.affine import Affine
 from marglik.results import Check
 
@@ -27,8 +28,6 @@ PER_START = 50  # gradients that a start is allowed for
 PULLS = (1, 1, 0.3, 0.01)  # of the way to a draw, as a vague prior's are slow to climb from
 NEAR = 2.0  # sds from a known mode, where an ascent can stop
 MAX_REFLECTIONS, RIVAL = 128, 30.0  # and the nats within which one is climbed from
-FIRST_REACH, LAST_REACH = 4.0, 2.0**14  # sds along a tail
-FURTHEST = 12.0  # along the tail of a log, beyond which rounding sets in
 ADVICE = "The global parameters have many modes or a ridge; constrain their signs or their order."
 
 
@@ -87,7 +86,7 @@ def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outli
         return None
     tails, plateau = list[Mode](), 0.0
     for mode in (mode for mode in kept if mode.regular):
-        own, share = _tails(density, mode, draws, budget)
+        own, share = long_tails(density, mode, draws, budget)
         tails, plateau = tails + own, plateau + share * np.exp(mode.log_mass - top)
     advice = "A vague prior leaves mass where a scale is all but zero; give it a less vague one."
     checks = (
@@ -220,34 +219,3 @@ def _reflections(density: Density, point: Array) -> Iterator[Array]:
     for block in blocks:
         swapped[block.span] = point[block.span][::-1]
     yield swapped
-
-
-def _tails(density: Density, mode: Mode, draws: Array, budget: Budget) -> tuple[list[Mode], float]:
-    """Follow each coordinate's profile outwards while it holds mass; and the share past the end.
-
-    As a spread goes to zero the likelihood levels off, and only the prior makes the density fall.
-    A heavy-tailed prior in conflict with the data leaves such a shoulder too.
-    """
-    tails, plateau, affine = [], 0.0, mode.affine
-    is_log = density.structure.mask(lambda block: block.transformed)
-    for j, sign in product(range(density.dim), (-1, 1)):
-        sd, axis = affine.sd[j], affine.scale[j] / affine.sd[j]
-        held = Affine(affine.center, affine.scale - np.outer(affine.scale @ axis, axis))
-        extent = np.nan_to_num(sign * (draws[:, j] - mode.center[j])).max() * is_log[j]
-        point, distance = affine.to_x(sign * FIRST_REACH * axis), FIRST_REACH * sd
-        end, along = FURTHEST if is_log[j] else LAST_REACH * sd, np.eye(density.dim)[j]
-        fall = mode.log_density - log_joint(density, point[None])[0]
-        while not abs(fall / FIRST_REACH**2 - 0.5) < 0.1:  # unless it falls as a Gaussian's does
-            point, height = _ascend(density, point, held, 4, budget)
-            level = np.exp(height - mode.log_density) / (np.sqrt(2 * np.pi) * sd)
-            if not level * max(distance, extent) > NEGLIGIBLE:
-                break
-            if level * distance > TOLERATED / 5:
-                long = Affine(point, held.scale + np.outer(along * distance / 3, axis))
-                tails.append(Mode(long, height, regular=False))
-            if distance >= end:
-                plateau += level * (extent * (extent > EXTREME) if is_log[j] else distance)
-                break
-            further = min(distance, end - distance + 1e-9)
-            point, distance = point + sign * further * along, distance + further
-    return tails, plateau

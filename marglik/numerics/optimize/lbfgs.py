@@ -62,14 +62,23 @@ def ascend(
     arrived: Callable[[Array], Array] | None = None,
     precision: float = CONVERGED,
     one_sided: bool = False,
+    held: Array | None = None,
 ) -> tuple[Array, Array]:
     """Run L-BFGS from every start, each with its own line search; return the ends and heights.
 
     A start stops when it is promised less than `precision`, or has `arrived` at a known end.
+    Each may have a unit vector in whitened coordinates along which it is `held` still.
     """
+
+    def evaluate(points: Array, floor: Array | float) -> tuple[Array, Array]:
+        heights, slopes = with_slopes(density, points, affine, precision, one_sided, floor)
+        if held is not None:
+            slopes = slopes - _dot(slopes, held[index])[:, None] * held[index]
+        return heights, slopes
+
     ends, index = starts.copy(), np.arange(len(starts))
     x = starts.copy()
-    height, slope = with_slopes(density, x, affine, precision, one_sided)
+    height, slope = evaluate(x, -np.inf)
     heights = height.copy()
     gain = 1 / np.maximum(np.linalg.norm(slope, axis=1), 1)  # inverse curvature of the last step
     length = np.ones(len(x))
@@ -82,7 +91,7 @@ def ascend(
         promise = _dot(step, slope)
         trial = x + affine.linear(step)
         floor = height + SUFFICIENT * np.maximum(promise, 0)
-        new_height, new_slope = with_slopes(density, trial, affine, precision, one_sided, floor)
+        new_height, new_slope = evaluate(trial, floor)
         accept = new_height >= floor
 
         change = slope - new_slope

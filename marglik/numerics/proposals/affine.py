@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import stats
 
 from marglik.compat import Array
 
+QUARTILE = 0.6744897501960817  # of a standard normal
 FAR = 6.0  # sds, which no draw of a Gaussian reaches
 RESOLUTION = 1e-14  # eigenvalues below this share of the largest are rounding error
 LEAST_VARIANCE = 0.01  # of the present one, so that a few heavy draws cannot collapse a proposal
@@ -39,8 +39,8 @@ class Affine:
     @classmethod
     def around(cls, points: Array) -> Affine:
         """A diagonal map from the median and the spread, which outliers do not move."""
-        spread = stats.median_abs_deviation(points, scale="normal")
-        return cls.diagonal(np.median(points, axis=0), spread)
+        center = np.median(points, axis=0)
+        return cls.diagonal(center, np.median(np.abs(points - center), axis=0) / QUARTILE)
 
     @cached_property
     def inverse(self) -> Array:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from marglik.compat import Array
 
@@ -38,9 +37,8 @@ class Marginals:
         """The coordinates that have several modes or scales."""
         widths, (low, high) = np.diff(self.edges), np.quantile(self.edges, [0.05, 0.95], axis=1)
         entropy = np.log(widths * widths.shape[1]).mean(axis=1)
-        return np.flatnonzero(
-            stats.norm.entropy() + np.log((high - low) / 3.3) - entropy > IRREGULAR
-        )
+        gaussian = np.log(np.sqrt(2 * np.pi * np.e) * (high - low) / 3.3)
+        return np.flatnonzero(gaussian - entropy > IRREGULAR)
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """Independent draws."""

@@ -107,7 +107,9 @@ class Mixture:
         moved = Mixture(components, shares)
 
         radii = moved.radii(points)
-        candidates = [replace(moved, df=df) for df in DFS]
+        # Draws cannot show the rare large weights of too light a tail. This one costs about 5%.
+        lightest = 4.0 + 3 * points.shape[1]
+        candidates = [replace(moved, df=df) for df in (*(x for x in DFS if x < lightest), lightest)]
         log_products = np.log(weights) + log_joint
         second_moments = [
             log_sum(log_products - log_sum(candidate.by_component(radii)))

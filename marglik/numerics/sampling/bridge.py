@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize
+import scipy
 from scipy.special import expit
 
 from marglik.compat import Array
@@ -49,7 +49,7 @@ def solve(
     low, high = finite.min() - 50, finite.max() + 50
     if not np.isfinite(finite).all() or len(finite) == 1 or imbalance(low) * imbalance(high) > 0:
         return Integral(np.nan, np.inf).checked(_overlap(0))
-    value = optimize.brentq(imbalance, low, high, maxiter=2000)
+    value = scipy.optimize.brentq(imbalance, low, high, maxiter=2000)
     posterior, proposal = terms(value)
     variance = variance_of_mean(posterior) / posterior.mean() ** 2
     variance += proposal.var(ddof=1) / proposal.size / proposal.mean() ** 2

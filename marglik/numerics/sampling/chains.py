@@ -83,6 +83,7 @@ def bridge_particles(
 
     def error() -> float:
         result = after(len(ratios))
+        budget.report(se=result.se)
         excess = (result.se or 0) / budget.target_se
         if len(ratios) >= usual and (excess > HOPELESS or (excess < SMALL and result.reliable)):
             return 0.0

@@ -8,17 +8,30 @@ from marglik.compat import Array
 from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import TOLERATED, Integral
-from marglik.numerics.monte_carlo import effective_size, log_sum, tail_check, weighted_mean
+from marglik.numerics.monte_carlo import (
+    effective_size,
+    log_mean,
+    log_sum,
+    tail_check,
+    weighted_mean,
+)
+from marglik.numerics.optimize.tails import long_tails
 from marglik.numerics.problem import Problem
+from marglik.numerics.proposals.adaptation import Pilot, fitted, refitted, variational
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.mcmc import Moves
 from marglik.results import Check
 
-N_PILOT, ROUNDS = 2048, (3, 6)  # draws in a round of adaptation, and the fewest and most rounds
+N_PILOT, ROUNDS = 2048, 5  # draws in a round of adaptation, and the most rounds
 GAIN = 1.15  # in the effective share, below which a round's gain is noise
-# Effective shares of the draws. Below the first, weights hide arms of the posterior too often.
-# From the second, one more step is safe untested; from the third, there is nothing to gain.
-MIN_EFFICIENCY, CLOSE, NEARLY_EXACT = 0.25, 0.5, 0.85
+# Up to so many coordinates, weights can fit further components. Beyond, a mode gets one Gaussian.
+FEW = 30
+# Effective shares of the draws. Below the first, weights hide arms of the posterior too often; but
+# among many coordinates, slight skews alone multiply to the second.
+MIN_EFFICIENCY = 0.25, 0.1
+CLOSE, NEARLY_EXACT = 0.5, 0.85  # one more step is safe untested; there is nothing to gain
+TAILS_SHARE, MAX_TAILS = 0.15, 16  # of the proposal's weight, and components
+SHORTFALL = 1.0  # nats by which the proposal must fall short along a tail, for it to need one
 PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
 FEWEST_DRAWS, MOST_DRAWS = 4096, (2**14, 2**25)  # enough for a Pareto tail; bounds on the limit
 N_CHAINS, N_SWEEPS = 512, 4  # enough to see a share of `TOLERATED` ten times
@@ -29,40 +42,64 @@ ADVICE = (
 
 def adapt(problem: Problem) -> tuple[Mixture, Check]:
     """Fit a proposal in rounds; return it, and the check on the effective share of its draws."""
-    density, search, budget = problem.density, problem.search, problem.budget
+    density, search, rng, budget = problem.density, problem.search, problem.rng, problem.budget
     components = tuple(mode.affine for mode in search.modes) or (search.best.affine,)
     shares = 0.9 * search.shares + 0.1 / len(components) if search.modes else np.ones(1)
     proposal = best = Mixture(components, shares, df=6.0 + 6 * density.dim)
     efficiency, n = 0.0, affordable(density, N_PILOT, max(128, 16 * density.dim))
-    for done in range(ROUNDS[1]):
-        budget.report("Fitting a proposal", done / ROUNDS[1])
-        points = proposal.draw(n, problem.rng)
-        heights = log_joint(density, points)
-        log_weights = heights - proposal.log_density(points)
-        share = effective_size(log_weights) / n
-        gaining = share > GAIN * efficiency or done < ROUNDS[0]
+    pilots: list[Pilot] = []
+    for done in range(ROUNDS):
+        budget.report("Fitting a proposal", done / ROUNDS)
+        pilots.append(Pilot.of(density, proposal, n, rng))
+        share = effective_size(pilots[-1].log_weights) / n
+        gaining = share > GAIN * efficiency or done < 3
         if share > efficiency:
             best, efficiency = proposal, share
         if not gaining or share == 0 or share > NEARLY_EXACT or budget.expired:
             break
-        proposal = proposal.adapted(points, heights, log_weights)
+        proposal = refitted(pilots, rng, grow=done > 1 and share < CLOSE and density.dim <= FEW)
         if done and share > CLOSE:
-            return proposal, _efficiency_check(share)
-    return best, _efficiency_check(efficiency)
+            return proposal, _efficiency_check(share, density.dim)
+        # Weights are slow to show a long tail, or a skew in many dimensions.
+        if not done and density.dim <= FEW:
+            proposal = _with_tails(problem, proposal, log_mean(pilots[0].log_weights)[0])
+        elif not done and share < CLOSE and density.has_gradient:
+            moved = tuple(variational(density, affine, n, rng) for affine in components)
+            proposal = Mixture(moved, shares, best.df)
+    return best, _efficiency_check(efficiency, density.dim)
 
 
-def sample(problem: Problem, proposal: Mixture, pareto_k: float = PARETO_K) -> Integral:
-    """Estimate from fresh draws, so that the adaptation cannot bias the mean."""
+def _with_tails(problem: Problem, proposal: Mixture, log_evidence: float) -> Mixture:
+    """With a component wherever it falls short along a mode's tail."""
+    wanting = [
+        tail
+        for mode in problem.search.modes
+        for tail in long_tails(problem.density, mode, problem.survey.points, problem.budget)[0]
+        if tail.log_density - proposal.log_density(tail.center[None])[0] > log_evidence + SHORTFALL
+    ]
+    heaviest = sorted(wanting, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
+    return proposal.joined([tail.affine for tail in heaviest], TAILS_SHARE) if wanting else proposal
+
+
+def sample(
+    problem: Problem, proposal: Mixture, pareto_k: float = PARETO_K, retries: int = 0
+) -> Integral:
+    """Estimate from fresh draws, so that the adaptation cannot bias the mean.
+
+    If they fail a check, each of the `retries` draws afresh from a proposal fitted to them, and to
+    any place that the chains found.
+    """
     density, rng, budget = problem.density, problem.rng, problem.budget
 
     def draw(n: int) -> tuple[Array, Array]:
         points = proposal.draw(n, rng)
         return points, log_joint(density, points) - proposal.log_density(points)
 
-    most = int(np.clip(1.5 / MIN_EFFICIENCY / budget.target_se**2, *MOST_DRAWS))
-    fewest = affordable(density, FEWEST_DRAWS, 512)
-    result, log_weights = weighted_mean(draw, density, (fewest, most), rng, budget)
-    efficiency = _efficiency_check(effective_size(log_weights) / len(log_weights))
+    least = MIN_EFFICIENCY[density.dim > FEW]
+    most = int(np.clip(1.5 / least / budget.target_se**2, *MOST_DRAWS))
+    limits = affordable(density, FEWEST_DRAWS, 512), most
+    result, log_weights = weighted_mean(draw, density, limits, rng, budget, least / 2)
+    efficiency = _efficiency_check(effective_size(log_weights) / len(log_weights), density.dim)
     result = result.checked(
         problem.search.check, tail_check(log_weights, ADVICE, pareto_k), efficiency
     )
@@ -71,18 +108,24 @@ def sample(problem: Problem, proposal: Mixture, pareto_k: float = PARETO_K) -> I
         return heights - proposal.log_density(points) > log_weights.max()
 
     # Pareto k cannot see a part of the posterior that the proposal never drew from.
-    outside = [_found_by_prior(problem, proposal, unseen, len(log_weights), result.value)]
-    if result.reliable:
-        outside.append(conflict.beyond(problem, proposal, unseen, result.draws, result.value).share)
-        if efficiency.value < NEARLY_EXACT:
-            starts = result.draws[: affordable(density, 8 * N_CHAINS, 128) // 8].copy()
-            outside.append(_found_by_chains(problem, starts, unseen))
-    limit = max(TOLERATED, (result.se or 0) / 2)
-    return result.checked(Check.at_most("mass outside the proposal", max(outside), limit, ADVICE))
+    budget.report("Looking for missed mass", 1, se=result.se)
+    limit, points = max(TOLERATED, (result.se or 0) / 2), result.draws
+    far, near = _found_by_prior(problem, proposal, unseen, len(log_weights), result.value), 0.0
+    elliptical = len(proposal.components) == len(problem.search.modes)
+    if result.reliable and not (elliptical and efficiency.value >= NEARLY_EXACT):
+        near, visited = _found_by_chains(problem, result.draws, unseen)
+        points = np.concatenate([points, visited])
+    if result.reliable and near <= limit:
+        far = max(far, conflict.beyond(problem, proposal, unseen, result.draws, result.value).share)
+    elif retries and far <= limit and np.isfinite(result.value) and not budget.expired:
+        heights, even = log_joint(density, points), np.zeros(len(points))
+        proposal = fitted(proposal, points, heights, even, rng, grow=True)
+        return sample(problem, proposal, pareto_k, retries - 1)
+    return result.checked(Check.at_most("mass outside the proposal", max(far, near), limit, ADVICE))
 
 
-def _efficiency_check(share: float) -> Check:
-    return Check.at_least("effective share of draws", share, MIN_EFFICIENCY, ADVICE)
+def _efficiency_check(share: float, dim: int) -> Check:
+    return Check.at_least("effective share of draws", share, MIN_EFFICIENCY[dim > FEW], ADVICE)
 
 
 def _found_by_prior(
@@ -99,10 +142,15 @@ def _found_by_prior(
     return float(np.exp(log_mass - log_evidence))
 
 
-def _found_by_chains(problem: Problem, points: Array, unseen: conflict.Region) -> float:
-    """The share of Markov chains, started at posterior draws, that walk into the region."""
-    density, moves = problem.density, Moves(problem.density, points, problem.rng)
+def _found_by_chains(
+    problem: Problem, draws: Array, unseen: conflict.Region
+) -> tuple[float, Array]:
+    """The share of chains from posterior draws that walk into the region; and their states."""
+    density = problem.density
+    points = draws[: affordable(density, 8 * N_CHAINS, 128) // 8].copy()
+    moves = Moves(density, points, problem.rng)
     moves.tune(density, points)
     moves.sweep(density, points)
-    shares = [unseen(points, moves.sweep(density, points).heights).mean() for _ in range(N_SWEEPS)]
-    return float(np.mean(shares))
+    states = [(moves.sweep(density, points).heights, points.copy()) for _ in range(N_SWEEPS)]
+    heights, visited = map(np.concatenate, zip(*states, strict=True))
+    return float(unseen(visited, heights).mean()), visited

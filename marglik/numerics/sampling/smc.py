@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, stats
+import scipy
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
@@ -101,12 +101,12 @@ def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
         beta = 1.0 if step == 1 - beta else beta + step
         budget.report("Tempering", beta**0.2)
 
-        before = stats.rankdata(log_likelihood[chosen[: moves.n_pilots]])
+        before = scipy.stats.rankdata(log_likelihood[chosen[: moves.n_pilots]])
         moves.tune(tempered := Tempered(density, beta), points)
         for _ in range(MAX_SWEEPS):
             moves.sweep(tempered, points)
             log_likelihood = _log_likelihood(density, points)
-            after = stats.rankdata(log_likelihood[: moves.n_pilots])
+            after = scipy.stats.rankdata(log_likelihood[: moves.n_pilots])
             if np.corrcoef(before, after)[0, 1] < FORGOTTEN or budget.expired:
                 break
         if beta == 1:
@@ -153,7 +153,7 @@ def _next_step(log_likelihood: Array, remaining: float) -> float:
         return remaining
     if surplus(least) <= 0:
         return float(np.exp(least))
-    return float(np.exp(optimize.brentq(surplus, least, np.log(remaining), xtol=0.01)))
+    return float(np.exp(scipy.optimize.brentq(surplus, least, np.log(remaining), xtol=0.01)))
 
 
 def _resample_islands(log_weights: Array, rng: np.random.Generator) -> Array:

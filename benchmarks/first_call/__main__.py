@@ -1,8 +1,7 @@
 """The evidence beside the posterior alone.  python -m benchmarks.first_call
 
-Each call gets a fresh process. With `--cache warm`, PyMC's samplers have met the model before and
-find their compiled code on disk; marglik keeps none. A call that is stopped counts for the time
-that it had.
+Each call gets a fresh process. PyMC keeps compiled code on disk and marglik keeps none, so the
+second run of this script is the harder test. A call that is stopped counts for the time that it had.
 """
 
 from __future__ import annotations
@@ -27,7 +26,7 @@ SLOW = 5.0  # seconds, below which a posterior in hand has little to save
 
 def measure(method: str, name: str, seed: int, out: Path, limit: float) -> dict[str, object]:
     """One row of the table, from a process group that is gone by the time this returns."""
-    arguments = [method, name, str(seed), str(out.resolve() / f"{name}-{seed}.pickle")]
+    arguments = [method, name, str(seed), str(out.resolve() / f"{name}-{seed}.nc")]
     command = [sys.executable, "-m", f"{__package__}.contenders", *arguments]
     row = {"model": name, "method": method}
     with subprocess.Popen(

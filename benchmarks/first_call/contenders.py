@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import json
 import logging
-import pickle
 import sys
 import time
 import warnings
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
 import pymc as pm
 
 import marglik
+from marglik import compat
 
 from .models import CASES
 
@@ -39,15 +38,22 @@ def main(method: str, name: str, seed: str, draws: str) -> None:
     """``pm.sample`` leaves its posterior in the file `draws`, for a later ``idata=``."""
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    case, path = CASES[name], Path(draws)
+    case = CASES[name]
     model = case.build(int(seed))
-    idata = pickle.loads(path.read_bytes()) if method == "estimate with idata" else None
+    idata = None
+    if method == "estimate with idata":
+        idata = compat.arviz().from_netcdf(draws)
+        for group in compat.groups(idata).values():
+            group.load()
     start = time.perf_counter()
     with redirect_stdout(sys.stderr):
         result = call(method, model, case.target_se, idata, int(seed))
     row: dict[str, object] = {"seconds": time.perf_counter() - start}
     if method == "pm.sample":
-        path.write_bytes(pickle.dumps(result))
+        groups = compat.groups(result)
+        compat.container({name: group.drop_attrs() for name, group in groups.items()}).to_netcdf(
+            draws
+        )
     elif method != "pm.sample_smc":
         row |= {"log evidence": result.value, "se": result.se, "route": result.method}
         row["failed"] = "; ".join(check.name for check in result.checks if not check.passed)

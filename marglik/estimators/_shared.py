@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from marglik import routes
-from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
-from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.variational.elbo import DRAW_ELEMENTS, Fit, fresh_bound
 from marglik.results import Estimate
 from marglik.results.display import shortfall
-from marglik.routes import from_draws, no_parameters
+from marglik.routes import no_parameters
 from marglik.routes.route import Route
 
 
@@ -29,15 +26,6 @@ def by_route(
     """The evidence by one route, which a model without parameters does not need."""
     result = routes.integrate(target.density, rng, budget, [no_parameters.ROUTE, *route])
     return as_estimate(target, result, method)
-
-
-def by_draws(
-    target: Target, method: str, rng: np.random.Generator, budget: Budget, idata: InferenceData
-) -> Estimate:
-    """The evidence from the user's draws, which are handed back as the posterior."""
-    trace = read_trace(target, idata, rng)
-    result = by_route(target, method, rng, budget, from_draws.route(trace))
-    return replace(result, idata=target.to_idata(trace.points, "chains"))
 
 
 def as_estimate(target: Target, result: Integral, method: str) -> Estimate:

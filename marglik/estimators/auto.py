@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from marglik import routes
 from marglik.compat import InferenceData
-from marglik.estimators._shared import as_estimate, by_draws
+from marglik.estimators._shared import as_estimate
 from marglik.frontend import Target
+from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
 from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
 from marglik.results import Estimate
+from marglik.results.display import failure
+from marglik.routes import from_draws
 
 
 def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
@@ -31,12 +35,18 @@ def auto(
     the other parameters. A network, or a large model with no such structure, is annealed as by
     ``ais``. Otherwise it searches for modes from dispersed starts and tries adaptive importance
     sampling. If that fails a check it tempers from the prior, builds a bridge from the particles,
-    and requires the two to agree. With `idata` it bridges from those draws. It never uses a closed
-    form. ``details`` lists each route that was tried, and why it was left.
+    and requires the two to agree. With `idata` it first tries a bridge from those draws. It never
+    uses a closed form. ``details`` lists each route that was tried, and why it was left.
     """
-    if idata is not None and 0 < target.dim <= MAX_DIM:
-        return by_draws(target, "auto (bridge from idata)", rng, budget, idata)
-    result = routes.integrate(target.density, rng, budget)
-    unused = "The draws in idata were not used, as the model is too large to bridge from them."
-    result = result.checked(notes=[unused] * (idata is not None and target.dim > 0))
-    return as_estimate(target, result, f"auto ({result.route})")
+    usable = idata is not None and 0 < target.dim <= MAX_DIM
+    trace = read_trace(target, idata, rng) if usable else None
+    tried = from_draws.among_routes(trace) if trace else routes.ROUTES
+    result = routes.integrate(target.density, rng, budget, tried)
+    found = as_estimate(target, result, f"auto ({result.route})")
+    if trace and result.route == from_draws.NAME:
+        return replace(found, idata=target.to_idata(trace.points, "chains"))
+    if idata is None or not target.dim:
+        return found
+    failures = " ".join(map(failure, result.tried.get(from_draws.NAME, ())))
+    cause = f". {failures}" if failures else ", as this model is too large to bridge from them."
+    return replace(found, notes=(*found.notes, f"The draws in idata were not used{cause}"))

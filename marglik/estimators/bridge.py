@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from marglik.compat import InferenceData
-from marglik.estimators._shared import by_draws, by_route
+from marglik.estimators._shared import by_route
 from marglik.frontend import Target
+from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
 from marglik.results import Estimate
-from marglik.routes import smc_bridge
+from marglik.routes import from_draws, smc_bridge
 
 
 def bridge(
@@ -18,12 +21,14 @@ def bridge(
     """Log evidence by the optimal bridge between posterior draws and a mixture fitted to others.
 
     It needs only that the two overlap, but is wrong by whatever mass the draws miss, so the
-    posterior is also explored afresh. Without `idata` the draws come from tempering.
+    posterior is also searched afresh. Without `idata` the draws come from tempering.
 
     References
     ----------
     Meng and Wong (1996), Simulating ratios of normalizing constants via a simple identity.
     """
     if idata is not None and target.dim:
-        return by_draws(target, "bridge", rng, budget, idata)
+        trace = read_trace(target, idata, rng)
+        result = by_route(target, "bridge", rng, budget, from_draws.route(trace))
+        return replace(result, idata=target.to_idata(trace.points, "chains"))
     return by_route(target, "bridge", rng, budget, smc_bridge.ROUTE)

@@ -8,7 +8,7 @@ import numpy as np
 
 from marglik import compat
 from marglik.compat import Array
-from marglik.numerics.density import log_joint
+from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.diagnostics.mixing import Trace
 from marglik.numerics.integral import Integral, agreement
@@ -16,9 +16,10 @@ from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.fitting import fit_mixture
 from marglik.numerics.sampling import bridge, smc
 from marglik.results import Check
-from marglik.routes import first_to_pass
+from marglik.routes import ROUTES, first_to_pass, importance
 from marglik.routes.route import Route
 
+NAME = "bridge from idata"
 N_STRETCHES = 10  # of each chain; they stand in for chains, so that the fit can hold some out
 FRESH_SE = 0.03  # of the estimate that ignores the draws; a missed mode is larger than that
 MISSED = 0.01  # share of the evidence, at ratios e² above the chains' largest
@@ -26,8 +27,19 @@ ADVICE = "The chains missed a mode or a funnel's neck, or come from another mode
 
 
 def route(trace: Trace) -> Route:
-    """The route that takes these draws."""
-    return Route("bridge from idata", partial(integrate, trace))
+    """The route that takes these draws, however poor."""
+    return Route(NAME, partial(integrate, trace))
+
+
+def among_routes(trace: Trace) -> list[Route]:
+    """The usual routes, with this one before the others that sample all parameters together.
+
+    It is passed over at once if the chains have not mixed.
+    """
+    failed = next((check for check in trace.checks if not check.passed), None)
+    own = Route(NAME, lambda problem: failed or integrate(trace, problem))
+    place = ROUTES.index(importance.ROUTE)
+    return [*ROUTES[:place], own, *ROUTES[place:]]
 
 
 def integrate(trace: Trace, problem: Problem) -> Integral:
@@ -39,23 +51,28 @@ def integrate(trace: Trace, problem: Problem) -> Integral:
     proposal = fit_mixture(density, rng.permutation(stretches), rng, budget)
     scored, heights = trace.points[:, half:].reshape(-1, dim), trace.heights[:, half:]
     at_posterior = heights - proposal.log_density(scored).reshape(heights.shape)
-    at_proposal = bridge.proposal_ratios(density, proposal, max(8192, 8 * len(scored)), rng)
+    n_fresh = affordable(density, max(8192, 8 * len(scored)), len(scored))
+    at_proposal = bridge.proposal_ratios(density, proposal, n_fresh, rng)
     solved = bridge.solve(at_posterior, at_proposal, _variance_of_mean)
+    result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks)
+    result = result.checked(*solved.checks)
 
-    # Explore the posterior afresh, and look for mass where the chains never went.
+    # With one smooth mode that every start reaches, mixed chains can miss only a far one.
+    if problem.search.check.passed and len(problem.search.modes) == 1:
+        missed = conflict.beyond_draws(problem, trace.points.reshape(-1, dim), result.value)
+        return result.checked(problem.search.check, *missed.failures(result.se, "leave idata out."))
+
+    # Otherwise explore the posterior afresh, and look for mass where the chains never went.
     fresh = first_to_pass(problem.with_target(FRESH_SE))
     ratios = log_joint(density, fresh.draws) - proposal.log_density(fresh.draws)
     gap = fresh.value - solved.value
     outside = np.mean(ratios > at_posterior.max() + 2) * np.exp(min(gap, 0))
     gap = abs(gap) if fresh.reliable else gap  # a run that mixes badly falls short
-    checks = (
-        *trace.checks,
-        *solved.checks,
+    return result.checked(
         *(check for check in fresh.failures if check.name in (smc.REACHED, conflict.MISSED)),
         Check.at_most("mass that the chains missed", outside, MISSED, ADVICE),
         agreement("gap to a fresh estimate", gap, (fresh.se, solved.se), ADVICE),
     )
-    return Integral(solved.value, solved.se, scored, trace.n_effective, checks)
 
 
 def _variance_of_mean(terms: Array) -> float:

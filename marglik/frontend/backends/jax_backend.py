@@ -23,7 +23,7 @@ from marglik.frontend.graph.terms import Graph
 from marglik.numerics.parallel import in_threads
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
-BATCH = 128
+BATCH, FOR_GRADIENTS = 128, 32  # costly gradients are often wanted for a few climbs at a time
 CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
 BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
 
@@ -56,6 +56,7 @@ class JaxBackend:
         self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
         cheap = self.cost < CHEAP
+        self._gradient_size = self._size if cheap else min(self._size, FOR_GRADIENTS)
 
         # Whichever function gives the values gives each row's too, which saves a compilation.
         def totals(point: jax.Array, data: Any, rows: jax.Array | None) -> Any:
@@ -78,13 +79,14 @@ class JaxBackend:
         self.has_gradient = in_threads(operator.call, probes)[0]
 
     def values(self, points: Array, rows: Array | None) -> Array:
-        return self._map(self._values, 0, points, rows)[:, :2]
+        return self._map(self._values, 0, self._size, points, rows)[:, :2]
 
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
-        return self._map(self._gradients, 0, points, rows, np.array(weights, dtype=float))
+        powers = np.array(weights, dtype=float)
+        return self._map(self._gradients, 0, self._gradient_size, points, rows, powers)
 
     def pointwise(self, points: Array) -> Array:
-        return self._map(self._values, 1, points, None)
+        return self._map(self._values, 1, self._size, points, None)
 
     def data(self) -> list[jax.Array]:
         """The current arrays, each of which is copied to the device once."""
@@ -92,8 +94,8 @@ class JaxBackend:
         self._on_device = {id(x): known.get(id(x)) or (x, jax.device_put(x)) for x in arrays}
         return [self._on_device[id(x)][1] for x in arrays]
 
-    def _map(self, kernel: Any, output: int, points: Array, *arguments: Any) -> Array:
-        size, count, data = self._size, len(points), self.data()
+    def _map(self, kernel: Any, output: int, size: int, points: Array, *arguments: Any) -> Array:
+        count, data = len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
         # One batch at a time, so that Ctrl-C is heard between them.

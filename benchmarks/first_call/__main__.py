@@ -1,7 +1,7 @@
 """The evidence beside the posterior alone.  python -m benchmarks.first_call
 
 Each call gets a fresh process. PyMC keeps compiled code on disk and marglik keeps none, so the
-second run of this script is the harder test. A call that is stopped counts for the time that it had.
+second run of this script is the harder test. A call that is stopped counts for the time it had.
 """
 
 from __future__ import annotations

@@ -47,11 +47,15 @@ def _refuse_stray_indices(target: Target, draws: Array, rng: np.random.Generator
     if not target.compiled.has_varying_index:
         return
     density = target.density
-    points = np.concatenate([draws, density.draw_prior(affordable(density, 256, 16), rng).points])
-    points = points[np.isfinite(density.log_densities(points)[0])]
-    # Each coordinate's extremes are where an index leaves its range.
-    for i in np.unique([points.argmin(axis=0), points.argmax(axis=0)])[:64]:
-        target.compiled.reference(points[i])
+    prior = density.draw_prior(affordable(density, 256, 16), rng).points
+    points = np.concatenate([_extremes(draws), prior])
+    for point in _extremes(points[np.isfinite(density.log_densities(points)[0])]):
+        target.compiled.reference(point)
+
+
+def _extremes(points: Array) -> Array:
+    """Where some coordinate is least or greatest, which is where an index leaves its range."""
+    return points[np.unique([points.argmin(axis=0), points.argmax(axis=0)])[:64]]
 
 
 def _cdf_check(target: Target, draws: Array) -> Check:

@@ -12,8 +12,10 @@ from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.diagnostics.mixing import Trace
 from marglik.numerics.integral import Integral, agreement
+from marglik.numerics.optimize.multistart import ModeSearch
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.fitting import fit_mixture
+from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling import bridge, smc
 from marglik.results import Check
 from marglik.routes import ROUTES, first_to_pass, importance
@@ -34,12 +36,27 @@ def route(trace: Trace) -> Route:
 def among_routes(trace: Trace) -> list[Route]:
     """The usual routes, with this one before the others that sample all parameters together.
 
-    It is passed over at once if the chains have not mixed.
+    It is passed over at once if the chains have not mixed, or never came to a mode.
     """
-    failed = next((check for check in trace.checks if not check.passed), None)
-    own = Route(NAME, lambda problem: failed or integrate(trace, problem))
+
+    def unless_poor(problem: Problem) -> Integral | Check:
+        checks = (*trace.checks, _unvisited(trace, problem.search))
+        return next((check for check in checks if not check.passed), None) or integrate(
+            trace, problem
+        )
+
     place = ROUTES.index(importance.ROUTE)
-    return [*ROUTES[:place], own, *ROUTES[place:]]
+    return [*ROUTES[:place], Route(NAME, unless_poor), *ROUTES[place:]]
+
+
+def _unvisited(trace: Trace, search: ModeSearch) -> Check:
+    """The share of the mass, by Laplace, in modes that are the nearest one to no draw."""
+    share = 0.0
+    if len(search.modes) > 1:
+        modes = Mixture(tuple(mode.affine for mode in search.modes), search.shares)
+        nearest = modes.radii(np.concatenate(trace.points)).argmin(axis=0)
+        share = np.delete(search.shares, np.unique(nearest)).sum()
+    return Check.at_most("mass that the chains missed", share, MISSED, ADVICE)
 
 
 def integrate(trace: Trace, problem: Problem) -> Integral:

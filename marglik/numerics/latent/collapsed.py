@@ -19,7 +19,8 @@ from marglik.numerics.parallel import generators, in_threads
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
 
-ROUGH = 1e-2  # squared Newton step at which the Gaussian will do, in all or for each group
+# Squared Newton steps at which the Gaussian will do: to draw from, and to place a group's nodes.
+ROUGH, FOR_NODES = 1e-2, 1e-1
 OVERHEAD, FLOPS_PER_COST = 20_000, 500  # NumPy's calls, and LAPACK's speed, in units of `cost`
 THREADED, AT_ONCE = 150_000, 8  # the cost from which threads gain, and the points that they share
 
@@ -67,7 +68,7 @@ class Collapsed:
         other = Collapsed(rule.layout, self._rng)
         other.rule, other._known, other._tolerance = rule, [at_mode], ROUGH
         if isinstance(rule, Quadrature) and not rule.groups.border.any():
-            other._tolerance *= rule.groups.n_parts
+            other._tolerance = FOR_NODES * rule.groups.n_parts
         if affine and not rule.layout.quadratic:
             # A step of Newton's method along each axis shows how the latents follow θ.
             thetas = at_mode.theta + affine.scale.T

@@ -87,7 +87,7 @@ def _adapt(
         share = effective_size(pilots[-1].log_weights) / n
         # A smaller round misses more of the heavy draws, so a later one wins a near tie.
         best = max((0.8 * best[0], best[1]), (share, proposal), key=lambda pair: pair[0])
-        saving = (1 / max(share, 1 / n) - 1) / budget.target_se**2 / 2
+        saving = (1 / max(share, 1 / n) - 1 / NEARLY_EXACT) / budget.target_se**2 / 2
         if share == 0 or share > NEARLY_EXACT or (share > CLOSE and saving < 2 * n):
             break
         if budget.expired or (done and saving < 2 * n):

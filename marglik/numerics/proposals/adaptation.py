@@ -62,9 +62,8 @@ def fitted(
         main = proposal.components[int(np.argmax(proposal.weights))]
         heavy = resample(log_weights + heights - proposal.log_density(points), N_ADDED, rng)
         proposal = proposal.joined([main.moved(point) for point in points[heavy]], ADDED_SHARE)
-    for _ in range(EM_STEPS if len(proposal.components) > 1 else 1):
-        proposal = proposal.adapted(points, heights, log_weights)
-    return proposal
+    n_steps = EM_STEPS if len(proposal.components) > 1 else 1
+    return proposal.adapted(points, heights, log_weights, n_steps)
 
 
 def variational(density: Density, affine: Affine, n: int, rng: np.random.Generator) -> Affine:

@@ -94,17 +94,20 @@ class Mixture:
             logs.append(kernel + (np.log(share) + constant + offsets[:, None]))
         return np.array(logs)
 
-    def adapted(self, points: Array, log_joint: Array, log_weights: Array) -> Mixture:
-        """One expectation-maximisation step towards the posterior, from weighted draws."""
-        weights = _truncated(log_weights)
-        parts = self.by_component(self.radii(points))
-        owned = np.nan_to_num(np.exp(parts - log_sum(parts))) * weights
-        components = tuple(
-            affine.matched(points, own) if own.sum() > 0 else affine
-            for affine, own in zip(self.components, owned, strict=True)
-        )
-        shares = (1 - EVEN_SHARE) * owned.sum(axis=1) / owned.sum() + EVEN_SHARE / len(components)
-        moved = Mixture(components, shares)
+    def adapted(
+        self, points: Array, log_joint: Array, log_weights: Array, n_steps: int = 1
+    ) -> Mixture:
+        """Expectation-maximisation steps towards the posterior, from weighted draws."""
+        weights, moved = _truncated(log_weights), self
+        for _ in range(n_steps):
+            parts = moved.by_component(moved.radii(points))
+            owned = np.nan_to_num(np.exp(parts - log_sum(parts))) * weights
+            components = tuple(
+                affine.matched(points, own) if own.sum() > 0 else affine
+                for affine, own in zip(moved.components, owned, strict=True)
+            )
+            shares = (1 - EVEN_SHARE) * owned.sum(axis=1) / owned.sum() + EVEN_SHARE / len(owned)
+            moved = Mixture(components, shares, self.df)
 
         radii = moved.radii(points)
         # Draws cannot show the rare large weights of too light a tail. This one costs about 5%.

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test examples lint wheel-test
+.PHONY: run test examples docs lint wheel-test
 
 run: $(VENV)/.installed
 	$(BIN)/marglik study complexity --out results
@@ -12,6 +12,10 @@ test: $(VENV)/.installed-dev
 
 examples: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 tests/manual
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/sphinx-build -q -E --fail-on-warning docs build/site
+	@echo "Open build/site/index.html"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from marglik.sweeps.factors import bayes_factors
     from marglik.sweeps.tuning import Tuned, tune
 
+__version__ = "0.2.0"
+
 __all__ = [
     "BayesFactor",
     "Check",

@@ -34,6 +34,7 @@ from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor.random.type import RandomType
 
+from marglik import __version__
 from marglik.errors import EvidenceError
 
 _PACKAGES = (
@@ -56,7 +57,7 @@ def versions() -> str:
 
     def installed(name: str) -> str:
         try:
-            return version(name)
+            return __version__ if name == "marglik" else version(name)
         except PackageNotFoundError:
             return "(from source)"
 

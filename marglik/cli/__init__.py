@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
+from marglik import __version__
 from marglik.cli import compare, study
 from marglik.command import exit_status
 
@@ -14,6 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = ArgumentParser(
         prog="marglik", description="Which model do the data support, and can you trust the answer?"
     )
+    parser.add_argument("--version", action="version", version=f"marglik {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in {"compare": compare, "study": study}.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)

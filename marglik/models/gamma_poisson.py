@@ -48,7 +48,7 @@ def gamma_poisson(
     Parameters
     ----------
     y
-        GammaPoisson, stored as the Data ``y_obs``.
+        Counts, stored as the Data ``y_obs``.
     alpha, beta
         The prior's shape and inverse scale: `alpha` events in an exposure of `beta`. Stored
         as Data.

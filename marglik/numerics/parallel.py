@@ -25,7 +25,7 @@ def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_
     try:
         return list(pool.map(call, *arguments))
     finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits only for the running calls
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a compilation
 
 
 def generators(rng: np.random.Generator, n: int) -> list[np.random.Generator]:

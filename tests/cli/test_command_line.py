@@ -3,12 +3,14 @@ import io
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
+import marglik
 from marglik.cli import main
 from marglik.report.tables import as_csv
 
@@ -114,3 +116,11 @@ def test_help_imports_nothing_slow():
     assert "compare" in done.stdout
     assert "marglik.cli" in imported
     assert imported.isdisjoint({"pymc", "jax", "pandas", "matplotlib", "numpy"})
+
+
+def test_the_version_is_the_cited_one(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"marglik {marglik.__version__}\n"
+    citation = Path(__file__).parents[2] / "CITATION.cff"
+    assert f"\nversion: {marglik.__version__}\n" in citation.read_text()

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
+from marglik import compat
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import agreement
-from marglik.numerics.monte_carlo import effective_size, log_mean, resample, tail_check
+from marglik.numerics.monte_carlo import effective_size, log_mean, pareto_k, resample, tail_check
 
 
 @given(st.floats(-1e4, 1e4))
@@ -57,3 +59,10 @@ def test_batches_stop_at_the_target_the_limit_or_the_deadline():
 @pytest.mark.parametrize(("gap", "agrees"), [(0.2, True), (0.22, False), (np.nan, False)])
 def test_agreement_is_four_joint_standard_errors(gap, agrees):
     assert agreement("gap", gap, (0.03, 0.04), "").passed == agrees
+
+
+@pytest.mark.parametrize("k", [-0.3, 0.2, 0.9])
+def test_pareto_k_is_the_shape_of_the_tail_and_close_to_arviz(k):
+    log_weights = np.log(stats.genpareto(k).rvs(40_000, random_state=0))
+    assert pareto_k(log_weights) == pytest.approx(k, abs=0.15)
+    assert pareto_k(log_weights) == pytest.approx(compat.psis(log_weights[None])[1][0], abs=0.01)

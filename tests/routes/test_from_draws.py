@@ -77,7 +77,7 @@ def test_other_data_are_refused_or_flagged():
     other = unknown_variance(tuple(DATA + 0.7))
     with pytest.raises(marglik.EvidenceError, match="other data for 'y'"):
         run(other, idata=sampled("pymc"))
-    assert not run(other, idata=as_trace(**posterior_only(sampled("pymc")))).reliable
+    assert not run(other, "bridge", idata=as_trace(**posterior_only(sampled("pymc")))).reliable
 
 
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
@@ -89,12 +89,38 @@ def test_another_models_trace_is_refused(sampler):
 def test_chains_stuck_in_one_mode_are_flagged():
     model, truth = two_clusters()
     one_mode = np.sort(run(model).idata["posterior"]["mu"].to_numpy()).reshape(2, -1, 2)
-    result = run(model, idata=as_trace(mu=one_mode))
+    result = run(model, "bridge", idata=as_trace(mu=one_mode))
     assert result.value == pytest.approx(truth - np.log(2), abs=0.05)
     assert {"mass that the chains missed", "gap to a fresh estimate"} <= failed(result)
 
     one_each = np.stack([one_mode[0], one_mode[1, :, ::-1]])
-    assert "R-hat" in failed(run(model, idata=as_trace(mu=one_each)))
+    assert "R-hat" in failed(run(model, "bridge", idata=as_trace(mu=one_each)))
+
+
+def test_auto_goes_on_without_chains_that_missed_a_mode():
+    model, truth = two_clusters()
+    one_mode = np.sort(run(model).idata["posterior"]["mu"].to_numpy()).reshape(2, -1, 2)
+    result = run(model, idata=as_trace(mu=one_mode))
+    assert_right(result, truth)
+    assert "idata were not used. mass that the chains missed is 0.5" in " ".join(result.notes)
+    assert np.mean(np.diff(result.idata["posterior"]["mu"]) > 0) == pytest.approx(0.5, abs=0.05)
+
+
+def test_good_chains_at_the_only_mode_are_not_sampled_again():
+    result = run(unknown_variance(), idata=sampled("pymc"))
+    assert result.method == "auto (bridge from idata)"
+    assert "gap to a fresh estimate" not in {check.name for check in result.checks}
+    assert np.allclose(result.idata["posterior"]["mu"], sampled("pymc")["posterior"]["mu"])
+
+
+def test_a_far_mode_that_no_start_and_no_chain_reaches_is_noticed():
+    def define():
+        pm.StudentT("y", 3, mu=pm.StudentT("mu", 3, mu=0, sigma=0.01), sigma=0.01, observed=1000.0)
+
+    near = 0.01 * np.random.default_rng(0).standard_t(3, (2, 1000))
+    assert not run(define, "bridge", idata=as_trace(mu=near)).reliable
+    one_mode = stats.t.logpdf(1000, 3, scale=0.01)
+    assert_right(run(define, idata=as_trace(mu=near)), one_mode + np.log(2))
 
 
 def test_divergences_and_sticky_chains_are_flagged():
@@ -105,7 +131,9 @@ def test_divergences_and_sticky_chains_are_flagged():
         if "draw" in group.dims
     }
     sticky["sample_stats"]["diverging"] = sticky["sample_stats"]["diverging"] | True
-    assert {"ESS", "divergences"} <= failed(run(unknown_variance(), idata=compat.container(sticky)))
+    idata = compat.container(sticky)
+    assert {"ESS", "divergences"} <= failed(run(unknown_variance(), "bridge", idata=idata))
+    assert_right(run(unknown_variance(), idata=idata), TRUTH)
 
 
 def test_something_that_is_no_trace_is_refused():

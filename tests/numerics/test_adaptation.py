@@ -44,19 +44,19 @@ def test_a_gaussian_has_no_long_tail():
     assert tails_of(regression()[0]) == []
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(8))
 def test_importance_sampling_is_right_on_a_long_tail(seed):
     density, truth = shoulder()
     problem = problem_of(density, seed)
-    assert_near(importance.sample(problem, importance.adapt(problem)[0], retries=1), truth)
+    assert_near(importance.sample(problem, importance.adapt(problem)[0]), truth)
 
 
 def test_a_proposal_that_fails_its_checks_is_refitted():
-    density, truth = shoulder()
+    density, truth, _ = regression()
     problem = problem_of(density)
-    laplace = Mixture((problem.search.modes[0].affine,), np.ones(1), 20.0)
-    assert failed(importance.sample(problem, laplace))
-    assert_near(importance.sample(problem, laplace, retries=2), truth)
+    wide = Mixture((problem.search.modes[0].affine.stretched(4),), np.ones(1))
+    assert "effective share of draws" in failed(importance.sample(problem, wide))
+    assert_near(importance.sample(problem, wide, retries=1), truth)
 
 
 def test_natural_gradient_steps_reach_a_gaussian():

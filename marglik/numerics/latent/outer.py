@@ -84,7 +84,7 @@ def _adapt(
     for done in range(ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
         pilots.append(Pilot.of(density, proposal, n, rng))
-        share = effective_size(pilots[-1].log_weights) / n
+        share = pilots[-1].share
         # A smaller round misses more of the heavy draws, so a later one wins a near tie.
         best = max((0.8 * best[0], best[1]), (share, proposal), key=lambda pair: pair[0])
         saving = (1 / max(share, 1 / n) - 1 / NEARLY_EXACT) / budget.target_se**2 / 2

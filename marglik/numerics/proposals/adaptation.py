@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,8 @@ N_ADDED, ADDED_SHARE = 2, 0.2  # components placed at the heaviest draws, at a t
 NATURAL_STEPS, MOST_CHANGE = 4, 4.0  # of a variational fit; and the factor on a precision in each
 
 
-class Pilot(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pilot:
     """Draws from a proposal, with their log joint."""
 
     proposal: Any
@@ -31,19 +34,23 @@ class Pilot(NamedTuple):
         points = proposal.draw(n, rng)
         return cls(proposal, points, log_joint(density, points))
 
-    @property
+    @cached_property
     def log_weights(self) -> Array:
         """The importance weights."""
         return self.heights - self.proposal.log_density(self.points)
 
+    @property
+    def share(self) -> float:
+        """The effective share of the draws."""
+        return effective_size(self.log_weights) / len(self.points)
+
 
 def refitted(pilots: Sequence[Pilot], rng: np.random.Generator, grow: bool) -> Mixture:
     """The last proposal, fitted to all the draws so far (Cornuet and others 2012)."""
-    proposals, points, heights = zip(*pilots, strict=True)
-    counts = np.array([len(x) for x in heights])
-    points, heights = np.concatenate(points), np.concatenate(heights)
-    chances = np.array([q.log_density(points) for q in proposals]) + np.log(counts)[:, None]
-    return fitted(proposals[-1], points, heights, heights - log_sum(chances), rng, grow)
+    points = np.concatenate([pilot.points for pilot in pilots])
+    heights = np.concatenate([pilot.heights for pilot in pilots])
+    chances = np.array([p.proposal.log_density(points) + np.log(len(p.points)) for p in pilots])
+    return fitted(pilots[-1].proposal, points, heights, heights - log_sum(chances), rng, grow)
 
 
 def fitted(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from marglik.compat import Array
@@ -45,28 +47,43 @@ def adapt(problem: Problem) -> tuple[Mixture, Check]:
     density, search, rng, budget = problem.density, problem.search, problem.rng, problem.budget
     components = tuple(mode.affine for mode in search.modes) or (search.best.affine,)
     shares = 0.9 * search.shares + 0.1 / len(components) if search.modes else np.ones(1)
-    proposal = best = Mixture(components, shares, df=6.0 + 6 * density.dim)
-    efficiency, n = 0.0, affordable(density, N_PILOT, max(128, 16 * density.dim))
-    pilots: list[Pilot] = []
-    for done in range(ROUNDS):
+    first = Mixture(components, shares, df=6.0 + 6 * density.dim)
+    n = affordable(density, N_PILOT, max(128, 16 * density.dim))
+    budget.report("Fitting a proposal", 0)
+    pilots = [Pilot.of(density, first, n, rng)]
+    proposal = best = _after_first(problem, pilots[0])
+    if proposal is first:
+        return first, _efficiency_check(pilots[0].share, density.dim)
+
+    efficiency = 0.0  # the first round's is not believed, as it may have missed a tail
+    for done in range(1, ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
         pilots.append(Pilot.of(density, proposal, n, rng))
-        share = effective_size(pilots[-1].log_weights) / n
+        share = pilots[-1].share
         gaining = share > GAIN * efficiency or done < 3
         if share > efficiency:
             best, efficiency = proposal, share
         if not gaining or share == 0 or share > NEARLY_EXACT or budget.expired:
             break
         proposal = refitted(pilots, rng, grow=done > 1 and share < CLOSE and density.dim <= FEW)
-        if done and share > CLOSE:
+        if share > CLOSE:
             return proposal, _efficiency_check(share, density.dim)
-        # Weights are slow to show a long tail, or a skew in many dimensions.
-        if not done and density.dim <= FEW:
-            proposal = _with_tails(problem, proposal, log_mean(pilots[0].log_weights)[0])
-        elif not done and share < CLOSE and density.has_gradient:
-            moved = tuple(variational(density, affine, n, rng) for affine in components)
-            proposal = Mixture(moved, shares, best.df)
     return best, _efficiency_check(efficiency, density.dim)
+
+
+def _after_first(problem: Problem, pilot: Pilot) -> Mixture:
+    """The next proposal. Weights are slow to show a long tail, or a skew in many dimensions."""
+    density, rng, proposal = problem.density, problem.rng, pilot.proposal
+    if pilot.share == 0 or problem.budget.expired:
+        return proposal
+    if density.dim > FEW and pilot.share < CLOSE and density.has_gradient:
+        moved = (variational(density, q, len(pilot.points), rng) for q in proposal.components)
+        return replace(proposal, components=tuple(moved))
+    if pilot.share <= NEARLY_EXACT:
+        proposal = refitted([pilot], rng, grow=False)
+    if density.dim > FEW:
+        return proposal
+    return _with_tails(problem, proposal, log_mean(pilot.log_weights)[0])
 
 
 def _with_tails(problem: Problem, proposal: Mixture, log_evidence: float) -> Mixture:

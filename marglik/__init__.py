@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from marglik._version import __version__ as __version__
 from marglik.errors import EvidenceError, UnreliableWarning
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from marglik.sweeps import sweep
     from marglik.sweeps.factors import bayes_factors
     from marglik.sweeps.tuning import Tuned, tune
-
-__version__ = "0.2.0"
 
 __all__ = [
     "BayesFactor",

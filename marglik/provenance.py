@@ -34,7 +34,7 @@ from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor.random.type import RandomType
 
-from marglik import __version__
+from marglik._version import __version__
 from marglik.errors import EvidenceError
 
 _PACKAGES = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from marglik import __version__
+from marglik._version import __version__
 from marglik.cli import compare, study
 from marglik.command import exit_status
 

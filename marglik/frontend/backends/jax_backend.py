@@ -74,7 +74,7 @@ class JaxBackend:
             self._values = lambda *arguments: gradients(*arguments, np.ones(2))
 
         # Some Ops fail only when they are differentiated. The two functions compile side by side.
-        probes = [partial(has_usable_gradient, self, graph.dim, min(self._size, 16))]
+        probes: list[Any] = [partial(has_usable_gradient, self, graph.dim, min(self._size, 16))]
         probes += [] if cheap else [partial(self.values, origin, None)]
         self.has_gradient = in_threads(operator.call, probes)[0]
 

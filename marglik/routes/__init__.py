@@ -57,7 +57,8 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
         if route.brackets and (result or problem.budget.n_draws):
             continue
         problem.budget.report("Starting", route=route.name)
-        outcome = route.integrate(problem)
+        if (outcome := route.integrate(problem)) is None:
+            continue
         if isinstance(outcome, Check):
             tried[route.name] = (outcome,)
             continue

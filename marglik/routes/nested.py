@@ -8,6 +8,7 @@ from marglik.errors import quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner, outer
+from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import candidates
 from marglik.numerics.latent.nesting import Nesting
@@ -17,6 +18,7 @@ from marglik.results import Check
 from marglik.routes.route import Route
 
 MANY = 100  # parameters, past which this is cheaper than trying importance sampling on them all
+WIDEST = 500  # coefficients, past which their slight skews defeat importance sampling
 N_CHECKED = 2  # draws of θ at which the inner integral is checked, beside the mode
 TIME_SHARE = 0.8  # the rest is for the last checks and the draws, or for another route
 
@@ -54,5 +56,28 @@ def applies(structure: Structure) -> bool:
     return bool(candidates(structure)) and structure.singular is None
 
 
-ROUTE = Route("nested", integrate, lambda s: s.dim > MANY and applies(s), joint=False)
-FOR_FEW = ROUTE._replace(applies=lambda s: s.dim <= MANY and applies(s))
+def _is_wide_regression(problem: Problem) -> bool:
+    """Whether the latents are only many coefficients, whose Hessian at every θ would be wasted.
+
+    A latent Gaussian process is dense too, but there each joint draw costs a factorisation as well.
+    """
+    layout, density = problem.layout, problem.given
+    dense = layout is not None and isinstance(layout.expand, Dense) and not layout.quadratic
+    return dense and density.dim <= WIDEST and density.cost < density.dim**2 / 2
+
+
+def _first(problem: Problem) -> Integral | Check | None:
+    return None if _is_wide_regression(problem) else integrate(problem)
+
+
+def _after_importance(problem: Problem) -> Integral | Check | None:
+    """Tempering is quicker for a small regression, unless a funnel spoilt the search for modes."""
+    if problem.given.dim > MANY:
+        return integrate(problem) if _is_wide_regression(problem) else None
+    return (
+        None if problem.search.check.passed and _is_wide_regression(problem) else integrate(problem)
+    )
+
+
+ROUTE = Route("nested", _first, lambda s: s.dim > MANY and applies(s), joint=False)
+FOR_FEW = Route("nested", _after_importance, lambda s: s.dim <= WIDEST and applies(s), joint=False)

@@ -18,7 +18,8 @@ class Route(NamedTuple):
     Attributes
     ----------
     integrate
-        Gives the integral with its checks, or only a failed check if it gives up early.
+        Gives the integral with its checks, or only a failed check if it gives up early; or None
+        if a closer look shows that it does not apply.
     applies
         Whether to try it on a model; by default, if it has parameters and they are not too many.
     joint
@@ -30,7 +31,7 @@ class Route(NamedTuple):
     """
 
     name: str
-    integrate: Callable[[Problem], Integral | Check]
+    integrate: Callable[[Problem], Integral | Check | None]
     applies: Callable[[Structure], bool] = lambda structure: 0 < structure.dim <= MAX_DIM
     joint: bool = True
     brackets: bool = False

@@ -30,7 +30,7 @@ GAIN = 1.15  # in the effective share, below which a round's gain is noise
 FEW = 30
 # Effective shares of the draws. Below the first, weights hide arms of the posterior too often; but
 # among many coordinates, slight skews alone multiply to the second.
-MIN_EFFICIENCY = 0.25, 0.1
+MIN_EFFICIENCY = 0.25, 0.05
 CLOSE, NEARLY_EXACT = 0.5, 0.85  # one more step is safe untested; there is nothing to gain
 TAILS_SHARE, MAX_TAILS = 0.15, 16  # of the proposal's weight, and components
 SHORTFALL = 1.0  # nats by which the proposal must fall short along a tail, for it to need one
@@ -135,8 +135,9 @@ def sample(
     if result.reliable and near <= limit:
         far = max(far, conflict.beyond(problem, proposal, unseen, result.draws, result.value).share)
     elif retries and far <= limit and np.isfinite(result.value) and not budget.expired:
-        heights, even = log_joint(density, points), np.zeros(len(points))
-        proposal = fitted(proposal, points, heights, even, rng, grow=True)
+        points, copies = np.unique(points, axis=0, return_counts=True)
+        heights, grow = log_joint(density, points), density.dim <= FEW
+        proposal = fitted(proposal, points, heights, np.log(copies), rng, grow)
         return sample(problem, proposal, pareto_k, retries - 1)
     return result.checked(Check.at_most("mass outside the proposal", max(far, near), limit, ADVICE))
 

@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -71,7 +71,7 @@ class JaxBackend:
         gradients = self._gradients = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
         self._values: Any = jax.jit(jax.vmap(totals, (0, None, None)))
         if cheap:
-            self._values = lambda *arguments: gradients(*arguments, np.ones(2))
+            self._values = lambda *arguments: gradients(*arguments, _powers(1, 1))
 
         # Some Ops fail only when they are differentiated. The two functions compile side by side.
         probes: list[Any] = [partial(has_usable_gradient, self, graph.dim, min(self._size, 16))]
@@ -82,7 +82,7 @@ class JaxBackend:
         return self._map(self._values, 0, self._size, points, rows)[:, :2]
 
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
-        powers = np.array(weights, dtype=float)
+        powers = _powers(*weights)
         return self._map(self._gradients, 0, self._gradient_size, points, rows, powers)
 
     def pointwise(self, points: Array) -> Array:
@@ -98,9 +98,15 @@ class JaxBackend:
         count, data = len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
-        # One batch at a time, so that Ctrl-C is heard between them.
-        batches = (kernel(points[i : i + size], data, *arguments) for i in range(0, count, size))
-        return np.concatenate([np.asarray(batch[output]) for batch in batches])[:count]
+        batches = (points[i : i + size] for i in range(0, count, size))
+        pending = [kernel(batch, data, *arguments)[output] for batch in batches]
+        return np.concatenate(pending)[:count]
+
+
+@lru_cache(maxsize=8)
+def _powers(prior: float, likelihood: float) -> jax.Array:
+    """On the device, since copying them there takes a third of a small batch's time."""
+    return jax.device_put(np.array([prior, likelihood], dtype=float))
 
 
 def jax_backend(graph: Graph) -> JaxBackend:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -127,6 +127,11 @@ class Normalised(Wrapper):
     """With the prior divided by its mass."""
 
     log_mass: float
+
+    @property
+    def structure(self) -> Structure:
+        """Rejecting what the prior forbids would also reject what only a missing value does."""
+        return replace(self.inner.structure, predicted=())
 
     def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
         return log_prior - self.log_mass, log_likelihood

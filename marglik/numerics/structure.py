@@ -48,6 +48,8 @@ class Structure:
         Variables and prior Potentials whose mass need not be 1.
     imputed
         Missing values, whose density PyMC may count with the observed ones.
+    predicted
+        Those of them that have a normalised density of their own, and so can be drawn after all.
     constraints
         Prior Potentials that are 0 or -inf, which only reject some forward draws.
     lineage
@@ -64,6 +66,7 @@ class Structure:
     improper: tuple[str, ...] = ()
     suspects: tuple[str, ...] = ()
     imputed: tuple[str, ...] = ()
+    predicted: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     lineage: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     unnormalised_observed: tuple[str, ...] = ()

@@ -291,3 +291,20 @@ def test_extra_zeros_are_found_under_a_prior_that_cannot_be_drawn_from():
         pm.Binomial("y", 390, p, observed=308)
 
     assert_right(run(define), stats.betabinom.logpmf(308, 390, 2, 2))
+
+
+def test_a_missing_value_whose_scale_runs_over_many_orders_of_magnitude():
+    """Its row has high leverage, so one mode of the slope confines it to a width of 1e-13."""
+    x, y = np.array([6.0, 0.1, -0.2, 0.3, -0.1]), np.array([np.nan, 0.8, 0.4, 1.1, 0.8])
+
+    def define():
+        slope = pm.NormalMixture("slope", [0.5, 0.5], [0.0, 5.0], 0.5)
+        rows = pm.Exponential.dist(pm.math.exp(slope * x))
+        pm.Truncated("y", rows, upper=1.3, observed=y)
+
+    def joint(slope):
+        rate = np.exp(slope * x[1:])
+        rows = stats.truncexpon(1.3 * rate, scale=1 / rate).pdf(y[1:])
+        return stats.norm.pdf(slope, [0, 5], 0.5).mean() * rows.prod()
+
+    assert_right(run(define), log_quad(joint, -4, 9))

@@ -70,7 +70,8 @@ def read_structure(
     limiting = [
         name for name, low in constraints(model).items() if name in in_prior and low == -np.inf
     ]
-    improper, suspects, imputed = [], [name for name in in_prior if name not in limiting], []
+    suspects = [name for name in in_prior if name not in limiting]
+    improper, imputed, predicted = [], [], []
     for rv in (
         rv for rv in model.free_RVs if rv.name in graph.prior or rv.name in graph.summed_out
     ):
@@ -80,6 +81,9 @@ def read_structure(
         elif any(does(part, PartialObservedRV) for part in parts):
             if rv.name in graph.prior:
                 imputed.append(rv.name)
+                bases = (part for part in parts if not does(part, PartialObservedRV))
+                if not rv.owner.op.ndim_supp and all(map(_is_normalised, bases)):
+                    predicted.append(rv.name)
         elif (
             not all(map(_is_normalised, parts))
             or not _keeps_support(model, rv)
@@ -97,6 +101,7 @@ def read_structure(
         improper=tuple(improper),
         suspects=tuple(suspects),
         imputed=tuple(imputed),
+        predicted=tuple(predicted),
         constraints=tuple(limiting),
         lineage=lineage,
         unnormalised_observed=tuple(lacking),

@@ -55,7 +55,7 @@ def survey(
     density: Density, rng: np.random.Generator, n_starts: int = 0, most: int = N_POINTS
 ) -> Survey:
     """Spread points over the prior, or around the initial point where it cannot be drawn from."""
-    from_prior = not density.structure.undrawable
+    from_prior = set(density.structure.undrawable) <= set(density.structure.predicted)
     rounds: list[tuple[Array, ...]] = []
     n_finite = 0
     fewest = LOW_DIM_ROUNDS if density.dim <= LOW_DIM and density.cost <= LOW_COST else 1

@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test examples docs lint wheel-test
+.PHONY: run test test-slow examples docs lint wheel-test
 
 run: $(VENV)/.installed
 	$(BIN)/marglik study complexity --out results
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile --ignore tests/manual
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --ignore tests/manual -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q -n 2 --ignore tests/manual -m slow
 
 examples: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 tests/manual

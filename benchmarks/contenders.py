@@ -12,20 +12,19 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 
 import numpy as np
 import pymc as pm
 from problems import PROBLEMS, Problem
+
+import marglik
 
 Call = Callable[[int], float]
 
 
 def auto(problem: Problem) -> Call:
     """marglik at its defaults. A later call reuses the compiled functions and nothing else."""
-    from marglik import estimate
-
-    return lambda seed: estimate(problem.model, random_seed=seed, progressbar=False).value
+    return lambda seed: marglik.estimate(problem.model, random_seed=seed, progressbar=False).value
 
 
 def sample_smc(problem: Problem) -> Call:
@@ -89,26 +88,22 @@ def _compiled_likelihood(model: pm.Model) -> tuple[Callable[[np.ndarray], float]
     return lambda x: float(function(x)), sum(value.size for value in start.values())
 
 
-# What each needs imported before the clock starts.
-CONTENDERS: dict[str, tuple[Callable[[Problem], Call], str]] = {
-    "auto": (auto, "marglik.estimation marglik.estimators.auto"),
-    "sample_smc": (sample_smc, ""),
-    "NUTS alone": (nuts, "nutpie"),
-    "dynesty": (dynesty, "dynesty"),
-    "nautilus": (nautilus, "nautilus"),
+CONTENDERS: dict[str, Callable[[Problem], Call]] = {
+    "auto": auto,
+    "sample_smc": sample_smc,
+    "NUTS alone": nuts,
+    "dynesty": dynesty,
+    "nautilus": nautilus,
 }
 
 
 def main(contender: str, name: str, n_seeds: str) -> None:
-    """Time each seed's call; the first includes whatever has to be compiled."""
-    prepare, modules = CONTENDERS[contender]
-    for module in modules.split():
-        import_module(module)
+    """Time each seed's call; the first includes whatever has to be imported or compiled."""
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     problem = PROBLEMS[name]()
     start = time.perf_counter()
-    call = prepare(problem)
+    call = CONTENDERS[contender](problem)
     for seed in range(int(n_seeds)):
         error = call(seed) - problem.log_evidence
         seconds = time.perf_counter() - start

@@ -1,7 +1,7 @@
 """The default method beside its peers: error, time and memory.  python benchmarks/speed.py
 
-Each pair of method and problem gets a fresh process, and imports are not timed. Peers that
-compile get one untimed process first, so they meet a warm disk cache; marglik has none.
+Each pair of method and problem gets a fresh process, and whatever the call imports is timed. Peers
+that compile get one untimed process first, so they meet a warm cache; marglik has none.
 """
 
 from __future__ import annotations

@@ -173,6 +173,7 @@ def test_a_saved_study_is_redrawn_with_its_numbers(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "table", "column", "variable"),
     [

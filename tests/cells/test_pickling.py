@@ -92,6 +92,7 @@ def executor(request):
             yield client.get_executor()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", models())
 def test_a_custom_distribution_gives_the_right_value_elsewhere(way, executor, tmp_path):
     with pm.Model() as model:

@@ -93,6 +93,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_stopped_study_leaves_no_workers_and_resumes_to_the_same_numbers(
     sent, status, widths, start, tmp_path, capsys
@@ -115,6 +116,7 @@ def test_a_stopped_study_leaves_no_workers_and_resumes_to_the_same_numbers(
     assert capsys.readouterr().err.count("saved earlier") == 2
 
 
+@pytest.mark.slow
 def test_a_killed_dask_worker_changes_no_number(widths, start, tmp_path, monkeypatch, capsys):
     file, killed = tmp_path / "scheduler.json", tmp_path / "killed"
     start("-m", "dask", "scheduler", *ON_LOOPBACK, "--port", 0, "--scheduler-file", file)

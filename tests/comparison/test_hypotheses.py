@@ -57,6 +57,7 @@ def test_the_sleep_data_have_their_published_factors():
         marglik.estimate(marglik.restrict(model, delta * sigma > 0), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "y",
     [np.linspace(-1.5, 1.5, 8), np.linspace(1, -1, 8), np.linspace(-1.5, 1.5, 12)],

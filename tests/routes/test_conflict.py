@@ -101,6 +101,7 @@ def test_auto_finds_the_mode_that_sides_with_the_data(define):
     assert_right(run(model), truth, largest_se=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_hierarchy_whose_far_mode_is_a_funnel(centred):
     with pm.Model() as model:
@@ -131,8 +132,8 @@ def test_methods_that_search_for_modes_say_so(method):
 def test_chains_that_side_with_the_prior_are_flagged(torn):
     draws = stats.t.rvs(3, size=(4, 1000), random_state=0)
     posterior = xr.Dataset({"m": (("chain", "draw"), draws)})
-    result = run(torn, idata=compat.container({"posterior": posterior}))
-    assert "mass that the chains missed" in failed(result)
+    result = run(torn, "bridge", idata=compat.container({"posterior": posterior}))
+    assert "mass where the data point" in failed(result)
 
 
 def test_rounding_error_far_out_in_the_prior_is_not_taken_for_a_mode():
@@ -171,6 +172,7 @@ def test_data_that_pull_towards_rounding_error_are_not_fenced_off(log_shape):
     assert not result.reliable or abs(result.value - truth) < 4 * result.se
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_a_far_funnel_is_weighed_whatever_the_seed(seed):
     """It holds a fifth of the mass, so a run that misses it is 0.22 nats low."""

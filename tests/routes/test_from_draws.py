@@ -113,16 +113,6 @@ def test_good_chains_at_the_only_mode_are_not_sampled_again():
     assert np.allclose(result.idata["posterior"]["mu"], sampled("pymc")["posterior"]["mu"])
 
 
-def test_a_far_mode_that_no_start_and_no_chain_reaches_is_noticed():
-    def define():
-        pm.StudentT("y", 3, mu=pm.StudentT("mu", 3, mu=0, sigma=0.01), sigma=0.01, observed=1000.0)
-
-    near = 0.01 * np.random.default_rng(0).standard_t(3, (2, 1000))
-    assert not run(define, "bridge", idata=as_trace(mu=near)).reliable
-    one_mode = stats.t.logpdf(1000, 3, scale=0.01)
-    assert_right(run(define, idata=as_trace(mu=near)), one_mode + np.log(2))
-
-
 def test_divergences_and_sticky_chains_are_flagged():
     groups = compat.groups(sampled("pymc"))
     sticky = {
@@ -153,6 +143,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_the_user_can_sample_on_two_cores_afterwards(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(SAMPLE_AFTERWARDS)

@@ -65,6 +65,7 @@ def binary():
     return model, by_count[BINARY.reshape(-1, 2).sum(axis=1)].sum(axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("structure", designs.DESIGNS)
 def test_each_structure_meets_its_exact_evidence(structure):
     case = designs.generate(structure, 0)

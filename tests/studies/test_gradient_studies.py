@@ -23,6 +23,7 @@ def test_multimodal_study(tmp_path):
     assert error.loc["Two equal modes", "advi"] == pytest.approx(-0.6888, abs=0.02)
 
 
+@pytest.mark.slow
 def test_early_stopping_study(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "DEGREES", {"Line": 1, "Parabola": 2})
     data = saved("early-stopping", tmp_path).isel(dataset=0)
@@ -33,6 +34,7 @@ def test_early_stopping_study(tmp_path, monkeypatch):
     assert abs(line["held_out"].loc["sgld"][-1] - line["exact_held_out"]) < 0.1
 
 
+@pytest.mark.slow
 def test_estimators_study(tmp_path, monkeypatch):
     problems = [computation.Problem(axis, 2, 10, 12) for axis in ("dim", "condition")]
     monkeypatch.setattr(

@@ -50,6 +50,7 @@ def test_the_quadrature_has_the_prior_and_has_converged(monkeypatch):
     np.testing.assert_allclose(coarse, exact.scores(X, ys, *exact.quadrature(3, 64)), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_estimators_meet_the_exact_scores(data):
     truth = data["score"].isel(replicate=0).sel(truth=data["source"], structure=data["fitted"])
     assert (abs(data["fit_value"] - truth) < 4 * data["fit_se"]).all()

@@ -21,7 +21,7 @@ from marglik.numerics.monte_carlo import (
 )
 from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.adaptation import Pilot, refitted
-from marglik.numerics.proposals.mixture import Mixture, Proposal
+from marglik.numerics.proposals.mixture import Mixture, Proposal, lightest_df
 from marglik.results import Check
 
 KEPT_ELEMENTS, FEWEST_KEPT = 2**23, 50  # draws times parameters in the result, which is 64 MB
@@ -54,7 +54,7 @@ def integrate(
     if density.dim:
         parts = [*(_recentred(density, mode) for mode in found.modes), *found.tails]
         shares = 0.9 * softmax([part.log_mass for part in parts]) + 0.1 / len(parts)
-        first = Mixture(tuple(part.affine for part in parts), shares, 6.0 + 6 * density.dim)
+        first = Mixture(tuple(part.affine for part in parts), shares, lightest_df(density.dim))
         proposal = _adapt(density, first, rng, budget.share(0.4))
     result, pilot = _sample(density, proposal, fewest, rng, budget)
     if result.reliable or budget.expired or not np.isfinite(result.value):

@@ -17,6 +17,11 @@ DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)  # to choose among
 EVEN_SHARE = 0.03  # of the weight, spread evenly so that no component is lost in adapting
 
 
+def lightest_df(dim: int) -> float:
+    """It costs 2% on a Gaussian, and draws cannot show the rare large weights of a lighter tail."""
+    return 6.0 + 6 * dim
+
+
 class Proposal(Protocol):
     """A distribution that can be drawn from and evaluated."""
 
@@ -110,8 +115,7 @@ class Mixture:
             moved = Mixture(components, shares, self.df)
 
         radii = moved.radii(points)
-        # Draws cannot show the rare large weights of too light a tail. This one costs about 5%.
-        lightest = 4.0 + 3 * points.shape[1]
+        lightest = lightest_df(points.shape[1])
         candidates = [replace(moved, df=df) for df in (*(x for x in DFS if x < lightest), lightest)]
         log_products = np.log(weights) + log_joint
         second_moments = [

@@ -20,7 +20,7 @@ from marglik.numerics.monte_carlo import (
 from marglik.numerics.optimize.tails import long_tails
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.adaptation import Pilot, fitted, refitted, variational
-from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.proposals.mixture import Mixture, lightest_df
 from marglik.numerics.sampling.mcmc import Moves
 from marglik.results import Check
 
@@ -47,7 +47,7 @@ def adapt(problem: Problem) -> tuple[Mixture, Check]:
     density, search, rng, budget = problem.density, problem.search, problem.rng, problem.budget
     components = tuple(mode.affine for mode in search.modes) or (search.best.affine,)
     shares = 0.9 * search.shares + 0.1 / len(components) if search.modes else np.ones(1)
-    first = Mixture(components, shares, df=6.0 + 6 * density.dim)
+    first = Mixture(components, shares, df=lightest_df(density.dim))
     n = affordable(density, N_PILOT, max(128, 16 * density.dim))
     budget.report("Fitting a proposal", 0)
     pilots = [Pilot.of(density, first, n, rng)]

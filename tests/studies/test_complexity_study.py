@@ -9,6 +9,8 @@ from marglik.cli import main
 from marglik.frontend import Target
 from marglik.studies.complexity.computation import build, criteria
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

@@ -56,6 +56,7 @@ def test_the_estimators_meet_the_exact_scores(data):
     assert (abs(data["fit_value"] - truth) < 4 * data["fit_se"]).all()
 
 
+@pytest.mark.slow
 def test_the_evidence_favours_the_truth_and_charges_more_than_loo_for_spare_effects(data):
     mean = data["score"].mean("replicate")
     assert list(mean.sel(criterion="evidence").idxmax("structure").values) == STRUCTURES
@@ -63,6 +64,7 @@ def test_the_evidence_favours_the_truth_and_charges_more_than_loo_for_spare_effe
     assert charge.sel(criterion="evidence") > charge.sel(criterion="LOO") + 1
 
 
+@pytest.mark.slow
 def test_nested_laplace_is_too_low_on_pairs_and_is_flagged(data):
     auto, laplace = (data.sel({"method": method}) for method in ("auto", "laplace"))
     assert (auto["route"] == "auto (nested)").all()
@@ -73,6 +75,7 @@ def test_nested_laplace_is_too_low_on_pairs_and_is_flagged(data):
     assert not (laplace["reliable"] & (abs(error) > 0.5)).any()
 
 
+@pytest.mark.slow
 def test_the_finding_follows_the_results(folder, data):
     assert {path.stem for path in folder.glob("*.svg")} == {"selection", "laplace"}
     assert "in doubt" not in report(Results(data)).finding

@@ -35,8 +35,9 @@ def auto(
     the other parameters. A network, or a large model with no such structure, is annealed as by
     ``ais``. Otherwise it searches for modes from dispersed starts and tries adaptive importance
     sampling. If that fails a check it tempers from the prior, builds a bridge from the particles,
-    and requires the two to agree. With `idata` it first tries a bridge from those draws. It never
-    uses a closed form. ``details`` lists each route that was tried, and why it was left.
+    and requires the two to agree. With `idata`, a bridge from those draws comes before importance
+    sampling. It never uses a closed form. ``details`` has ``route_used`` and ``route_failures`` for
+    each route that was tried.
     """
     usable = idata is not None and 0 < target.dim <= MAX_DIM
     trace = read_trace(target, idata, rng) if usable else None
@@ -48,5 +49,5 @@ def auto(
     if idata is None or not target.dim:
         return found
     failures = " ".join(map(failure, result.tried.get(from_draws.NAME, ())))
-    cause = f". {failures}" if failures else ", as this model is too large to bridge from them."
+    cause = f". {failures}" if failures else f", as the route {result.route!r} needs none."
     return replace(found, notes=(*found.notes, f"The draws in idata were not used{cause}"))

@@ -21,7 +21,7 @@ def bridge(
     """Log evidence by the optimal bridge between posterior draws and a mixture fitted to others.
 
     It needs only that the two overlap, but is wrong by whatever mass the draws miss, so the
-    posterior is also searched afresh. Without `idata` the draws come from tempering.
+    posterior is also explored afresh. Without `idata` the draws come from tempering.
 
     References
     ----------

@@ -56,7 +56,7 @@ def read_trace(
     if "diverging" in stats:
         advice = "The sampler missed some mass; raise target_accept, or leave idata out."
         checks.append(Check.at_most("divergences", int(stats["diverging"].sum()), 0, advice))
-    return Trace(points, heights, checks[0].value, tuple(checks))
+    return Trace(points, heights, checks[0].value, tuple(checks), by_nuts="diverging" in stats)
 
 
 def posterior_points(target: Target, idata: InferenceData | None) -> Array | None:

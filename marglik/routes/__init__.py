@@ -56,7 +56,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
     for route in (route for route in routes if route.applies(problem.given.structure)):
         if route.brackets and (result or problem.budget.n_draws):
             continue
-        problem.budget.report("Starting", route=route.name)
+        problem.budget.report("Compiling and surveying", route=route.name)
         if (outcome := route.integrate(problem)) is None:
             continue
         if isinstance(outcome, Check):

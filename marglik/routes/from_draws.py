@@ -74,13 +74,11 @@ def integrate(trace: Trace, problem: Problem) -> Integral:
     result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks)
     result = result.checked(*solved.checks)
 
-    # With one smooth mode that every start reaches, mixed chains can miss only a far one.
-    if problem.search.check.passed and len(problem.search.modes) == 1:
-        missed = conflict.beyond_draws(problem, trace.points.reshape(-1, dim), result.value)
-        return result.checked(problem.search.check, *missed.failures(result.se, "leave idata out."))
-
-    # Otherwise explore the posterior afresh, and look for mass where the chains never went.
-    fresh = first_to_pass(problem.with_target(FRESH_SE))
+    # Explore the posterior afresh, and look for mass where the chains never went. NUTS has
+    # already walked where the Markov chains of the importance route would.
+    quick = Route("importance", partial(importance.integrate, walk=not trace.by_nuts))
+    routes = [quick if route is importance.ROUTE else route for route in ROUTES]
+    fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
     ratios = log_joint(density, fresh.draws) - proposal.log_density(fresh.draws)
     gap = fresh.value - solved.value
     outside = np.mean(ratios > at_posterior.max() + 2) * np.exp(min(gap, 0))

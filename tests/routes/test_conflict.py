@@ -133,7 +133,7 @@ def test_chains_that_side_with_the_prior_are_flagged(torn):
     draws = stats.t.rvs(3, size=(4, 1000), random_state=0)
     posterior = xr.Dataset({"m": (("chain", "draw"), draws)})
     result = run(torn, "bridge", idata=compat.container({"posterior": posterior}))
-    assert "mass where the data point" in failed(result)
+    assert "mass that the chains missed" in failed(result)
 
 
 def test_rounding_error_far_out_in_the_prior_is_not_taken_for_a_mode():

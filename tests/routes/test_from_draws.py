@@ -106,11 +106,27 @@ def test_auto_goes_on_without_chains_that_missed_a_mode():
     assert np.mean(np.diff(result.idata["posterior"]["mu"]) > 0) == pytest.approx(0.5, abs=0.05)
 
 
-def test_good_chains_at_the_only_mode_are_not_sampled_again():
-    result = run(unknown_variance(), idata=sampled("pymc"))
+def test_nuts_draws_are_handed_back_and_save_gradients():
+    alone, helped = marglik.Target(unknown_variance()), marglik.Target(unknown_variance())
+    marglik.estimate(alone, random_seed=0)
+    result = marglik.estimate(helped, idata=sampled("pymc"), random_seed=0)
     assert result.method == "auto (bridge from idata)"
-    assert "gap to a fresh estimate" not in {check.name for check in result.checks}
+    assert helped.work["gradients"] < alone.work["gradients"] / 2
     assert np.allclose(result.idata["posterior"]["mu"], sampled("pymc")["posterior"]["mu"])
+
+
+def test_mean_field_draws_of_a_ridge_are_not_believed():
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(50, 1)) + 0.02 * rng.normal(size=(50, 2))
+    y = design.sum(axis=1) + rng.normal(size=50)
+    model = build(lambda: pm.Normal("y", design @ pm.Normal("b", 0, 2, shape=2), observed=y))
+    truth = stats.multivariate_normal(cov=np.eye(50) + 4 * design @ design.T).logpdf(y)
+    precision = design.T @ design + np.eye(2) / 4
+    mean, sd = np.linalg.solve(precision, design.T @ y), np.diag(precision) ** -0.5
+    idata = as_trace(b=rng.normal(mean, sd, (1, 1000, 2)))
+    for seed in range(5):
+        assert_right(run(model, idata=idata, random_seed=seed), truth)
+        assert not run(model, "bridge", idata=idata, random_seed=seed).reliable
 
 
 def test_divergences_and_sticky_chains_are_flagged():

@@ -25,6 +25,7 @@ class Trace:
     heights: Array
     n_effective: float
     checks: tuple[Check, ...]
+    by_nuts: bool = False
 
 
 def mixing_checks(watched: Array, heights: Array, are_chains: bool) -> list[Check]:

@@ -99,12 +99,16 @@ def _with_tails(problem: Problem, proposal: Mixture, log_evidence: float) -> Mix
 
 
 def sample(
-    problem: Problem, proposal: Mixture, pareto_k: float = PARETO_K, retries: int = 0
+    problem: Problem,
+    proposal: Mixture,
+    pareto_k: float = PARETO_K,
+    retries: int = 0,
+    walk: bool = True,
 ) -> Integral:
     """Estimate from fresh draws, so that the adaptation cannot bias the mean.
 
     If they fail a check, each of the `retries` draws afresh from a proposal fitted to them, and to
-    any place that the chains found.
+    any place that Markov chains found. Those `walk` unless the caller has chains of its own.
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
 
@@ -129,7 +133,7 @@ def sample(
     limit, points = max(TOLERATED, (result.se or 0) / 2), result.draws
     far, near = _found_by_prior(problem, proposal, unseen, len(log_weights), result.value), 0.0
     elliptical = len(proposal.components) == len(problem.search.modes)
-    if result.reliable and not (elliptical and efficiency.value >= NEARLY_EXACT):
+    if walk and result.reliable and not (elliptical and efficiency.value >= NEARLY_EXACT):
         near, visited = _found_by_chains(problem, result.draws, unseen)
         points = np.concatenate([points, visited])
     if result.reliable and near <= limit:
@@ -138,7 +142,7 @@ def sample(
         points, copies = np.unique(points, axis=0, return_counts=True)
         heights, grow = log_joint(density, points), density.dim <= FEW
         proposal = fitted(proposal, points, heights, np.log(copies), rng, grow)
-        return sample(problem, proposal, pareto_k, retries - 1)
+        return sample(problem, proposal, pareto_k, retries - 1, walk)
     return result.checked(Check.at_most("mass outside the proposal", max(far, near), limit, ADVICE))
 
 

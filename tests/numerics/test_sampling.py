@@ -49,6 +49,12 @@ def test_prior_draws_find_a_mode_that_the_proposal_lacks():
     assert "mass outside the proposal" in failed(result)
 
 
+def test_a_climb_finds_a_mode_that_no_prior_draw_comes_near():
+    problem = problem_of(peaks([0, 40], [1, 1], [1e-14, 1])[0])
+    result = importance.sample(problem, gaussian(0, 1), retries=1)
+    assert failed(result) == {"mass outside the proposal"}
+
+
 def test_markov_moves_forget_their_start(rng):
     density, _, posterior = regression()
     points = posterior.mean + rng.normal(0, 0.1, (2000, 3))

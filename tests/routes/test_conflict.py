@@ -124,9 +124,16 @@ def test_methods_that_start_from_the_prior_say_so(torn, method):
     assert "mass where the data point" in failed(run(torn, method))
 
 
+def test_a_profile_leads_importance_sampling_to_the_far_mode():
+    with pm.Model() as model:
+        truth = the_far_mode_is_a_kink()
+    assert_right(run(model, "importance"), truth)
+    assert "gap to importance sampling" in failed(run(model, "laplace"))
+
+
 @pytest.mark.parametrize("method", ["importance", "laplace"])
 def test_methods_that_search_for_modes_say_so(method):
-    assert "mass outside the proposal" in failed(run(build(noise_can_explain_it_away), method))
+    assert not run(build(coordinates_take_sides_apart), method).reliable
 
 
 def test_chains_that_side_with_the_prior_are_flagged(torn):

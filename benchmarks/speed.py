@@ -61,8 +61,11 @@ def measure(contender: str, problem: str, n_seeds: int, limit: float) -> dict[st
 def draw(table: pd.DataFrame, path: Path) -> None:
     """Error against time; a line runs from the later call (filled) to the first (hollow)."""
     problems = table["problem"].unique()
-    figure = Figure(figsize=(10, 3.1 * -(-len(problems) // 3)), layout="constrained")
-    axes = figure.subplots(-(-len(problems) // 3), 3, sharex=True, sharey=True, squeeze=False)
+    n_rows = -(-len(problems) // 3)
+    figure = Figure(figsize=(10, 3.1 * n_rows), layout="constrained")
+    axes = figure.subplots(
+        n_rows, -(-len(problems) // n_rows), sharex=True, sharey=True, squeeze=False
+    )
     handles = {}
     for ax, problem in zip(axes.flat, problems, strict=False):
         for row in table[(table["problem"] == problem) & (table["calls"] > 0)].to_dict("records"):

@@ -54,6 +54,7 @@ class Missed:
     unseen: Region | None = None
 
     @property
+    @np.errstate(over="ignore")
     def share(self) -> float:
         """Their mass as a share of the evidence."""
         return float(np.exp(self.log_mass - self.log_evidence))

@@ -20,7 +20,6 @@ default_role = "literal"
 add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-napoleon_use_ivar = True
 
 html_theme = "furo"
 html_math_renderer = "mathml"  # which needs no script from another host, and so works offline
@@ -30,7 +29,7 @@ html_show_sourcelink = False
 def _as_mathml(translator: HTML5Translator, node: nodes.Element) -> None:
     if isinstance(node, nodes.math_block):
         formula = convert(node.astext(), display="block")
-        translator.body.append(f'<div style="overflow: auto hidden; padding: 0.5em">{formula}</div>')
+        translator.body.append(f'<p style="overflow: auto hidden; padding: 0.5em">{formula}</p>')
     else:
         translator.body.append(convert(node.astext()))
     raise nodes.SkipNode

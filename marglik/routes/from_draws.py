@@ -41,9 +41,8 @@ def among_routes(trace: Trace) -> list[Route]:
 
     def unless_poor(problem: Problem) -> Integral | Check:
         checks = (*trace.checks, _unvisited(trace, problem.search))
-        return next((check for check in checks if not check.passed), None) or integrate(
-            trace, problem
-        )
+        failed = [check for check in checks if not check.passed]
+        return failed[0] if failed else integrate(trace, problem)
 
     place = ROUTES.index(importance.ROUTE)
     return [*ROUTES[:place], Route(NAME, unless_poor), *ROUTES[place:]]

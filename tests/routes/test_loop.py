@@ -89,15 +89,3 @@ def test_tempering_sets_out_again_for_a_mode_that_it_missed():
 
 def test_tempering_and_the_bridge_must_agree():
     assert not smc_bridge.cross_check(Integral(0.0, 0.05), Integral(0.3, 0.01)).passed
-
-
-def test_a_wide_regression_is_sampled_whole():
-    """An orthogonal design leaves the logits independent and symmetric, so each row is a toss."""
-    design = np.linalg.qr(np.random.default_rng(0).normal(size=(120, 120)))[0]
-
-    def define():
-        pm.Bernoulli("y", logit_p=design @ pm.Normal("b", shape=120), observed=np.arange(120) % 2)
-
-    result = run(define)
-    assert_right(result, -120 * np.log(2))
-    assert list(result.details["route"]) == ["importance"]

@@ -172,3 +172,15 @@ def test_effects_with_a_kink_in_their_prior_are_integrated():
     assert_right(
         estimate(model), over_sd((np.logaddexp(*sides) + 0.5 / b**2 - np.log(2 * b)).sum(axis=1))
     )
+
+
+def test_a_wide_regression_is_sampled_whole():
+    """An orthogonal design leaves the logits independent and symmetric, so each row is a toss."""
+    design = np.linalg.qr(np.random.default_rng(0).normal(size=(120, 120)))[0]
+
+    def define():
+        pm.Bernoulli("y", logit_p=design @ pm.Normal("b", shape=120), observed=np.arange(120) % 2)
+
+    result = run(define)
+    assert_right(result, -120 * np.log(2))
+    assert list(result.details["route"]) == ["importance"]

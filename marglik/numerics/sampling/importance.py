@@ -142,7 +142,8 @@ def sample(
         points, copies = np.unique(points, axis=0, return_counts=True)
         heights, grow = log_joint(density, points), density.dim <= FEW
         proposal = fitted(proposal, points, heights, np.log(copies), rng, grow)
-        return sample(problem, proposal, pareto_k, retries - 1, walk)
+        longer = problem.with_target(budget.target_se / 2**0.5)  # more draws leave less unseen
+        return sample(longer, proposal, pareto_k, retries - 1, walk)
     return result.checked(Check.at_most("mass outside the proposal", max(far, near), limit, ADVICE))
 
 

@@ -177,10 +177,9 @@ def test_effects_with_a_kink_in_their_prior_are_integrated():
 def test_a_wide_regression_is_sampled_whole():
     """An orthogonal design leaves the logits independent and symmetric, so each row is a toss."""
     design = np.linalg.qr(np.random.default_rng(0).normal(size=(120, 120)))[0]
-
-    def define():
+    with pm.Model() as model:
         pm.Bernoulli("y", logit_p=design @ pm.Normal("b", shape=120), observed=np.arange(120) % 2)
-
-    result = run(define)
-    assert_right(result, -120 * np.log(2))
+    result = marglik.estimate(model, random_seed=0)
+    assert result.reliable
+    assert result.value == pytest.approx(-120 * np.log(2), abs=4 * result.se)
     assert list(result.details["route"]) == ["importance"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -128,7 +129,7 @@ class Normalised(Wrapper):
 
     log_mass: float
 
-    @property
+    @cached_property
     def structure(self) -> Structure:
         """Rejecting what the prior forbids would also reject what only a missing value does."""
         return replace(self.inner.structure, predicted=())

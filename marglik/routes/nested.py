@@ -72,11 +72,11 @@ def _first(problem: Problem) -> Integral | Check | None:
 
 def _after_importance(problem: Problem) -> Integral | Check | None:
     """Tempering is quicker for a small regression, unless a funnel spoilt the search for modes."""
-    if problem.given.dim > MANY:
-        return integrate(problem) if _is_wide_regression(problem) else None
-    return (
-        None if problem.search.check.passed and _is_wide_regression(problem) else integrate(problem)
-    )
+    if problem.given.dim > MANY:  # any other model of this size was taken first
+        wanted = _is_wide_regression(problem)
+    else:
+        wanted = not (problem.search.check.passed and _is_wide_regression(problem))
+    return integrate(problem) if wanted else None
 
 
 ROUTE = Route("nested", _first, lambda s: s.dim > MANY and applies(s), joint=False)

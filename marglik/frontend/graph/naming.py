@@ -93,11 +93,14 @@ class Naming:
         outputs = graph.at_point(model.replace_rvs_by_values(wanted))
         kept = {name: x for name, x in zip(names(wanted), outputs, strict=True) if not is_random(x)}
         function = Batched([graph.point], list(kept.values()))
-        for name, x in zip(list(kept), function(probe), strict=True):
-            if x.size > LARGEST_DETERMINISTIC and name not in graph.shapes:
-                del kept[name]
-                function = Batched([graph.point], list(kept.values()))
-        return list(kept), function
+        small = [
+            name
+            for name, x in zip(kept, function(probe), strict=True)
+            if x.size <= LARGEST_DETERMINISTIC or name in graph.shapes
+        ]
+        if len(small) < len(kept):
+            function = Batched([graph.point], [kept[name] for name in small])
+        return small, function
 
     @cached_property
     def _forward(self) -> Batched:

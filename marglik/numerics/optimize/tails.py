@@ -36,10 +36,12 @@ def long_tails(
     extents, ends = offsets.max(axis=0) * is_log, np.where(is_log, FURTHEST, LAST_REACH * sds)
 
     points, distances = affine.to_x(FIRST_REACH * axes), FIRST_REACH * sds
-    # Where slopes cost differences, a tail that falls as a Gaussian's does is left. That misses one
-    # whose ridge bends away by just as much as it rises.
-    falls = mode.log_density - log_joint(density, points)
-    going = np.flatnonzero(density.has_gradient | ~(np.abs(falls / FIRST_REACH**2 - 0.5) < 0.1))
+    going = np.arange(len(points))
+    if not density.has_gradient:
+        # Slopes then cost differences, so a tail that falls as a Gaussian's does is left. That
+        # misses one whose ridge bends away by just as much as it rises.
+        falls = mode.log_density - log_joint(density, points)
+        going = going[~(np.abs(falls / FIRST_REACH**2 - 0.5) < 0.1)]
     while len(going):
         points[going], heights = ascend(
             density, points[going], affine, STEPS, budget, None, ROUGH, True, axes[going]

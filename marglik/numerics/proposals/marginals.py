@@ -37,7 +37,7 @@ class Marginals:
         """The coordinates that have several modes or scales."""
         widths, (low, high) = np.diff(self.edges), np.quantile(self.edges, [0.05, 0.95], axis=1)
         entropy = np.log(widths * widths.shape[1]).mean(axis=1)
-        gaussian = np.log(np.sqrt(2 * np.pi * np.e) * (high - low) / 3.3)
+        gaussian = 0.5 + np.log(np.sqrt(2 * np.pi) * (high - low) / 3.3)
         return np.flatnonzero(gaussian - entropy > IRREGULAR)
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:

@@ -10,6 +10,7 @@ from marglik import compat
 from marglik.models import mlp
 from marglik.numerics.ais.bidirectional import Bracket, anneal
 from marglik.numerics.ais.metric import Metric
+from marglik.numerics.ais.moves import Path
 from marglik.numerics.budget import Budget
 from marglik.routes.ais import judged
 
@@ -129,6 +130,25 @@ def test_the_reverse_estimate_allows_for_forward_chains_that_got_stuck():
     assert judged(found, rng).reliable
     higher = Bracket(forward, found.reverse_weights + 0.5, found.states)
     assert [check.name for check in judged(higher, rng).failures] == ["gap between the directions"]
+
+
+def test_the_forward_error_covers_the_share_that_only_reverse_chains_have_seen():
+    rng = np.random.default_rng(0)
+    reverse = np.r_[rng.normal(0.125, 0.5, 2700), np.full(300, 15.0)]
+    found = Bracket(rng.normal(-0.125, 0.5, 8000), reverse, np.zeros((10, 1)))
+    assert found.forward.value + found.forward.se == pytest.approx(-np.log(0.9), abs=0.02)
+
+
+def test_a_chain_can_move_where_its_step_is_three_times_too_long():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("w"), 0.01, observed=0.0)
+    density, rng = marglik.Target(model).density, np.random.default_rng(0)
+    metric = Metric(np.zeros(1), np.ones(1), ((None,),), ((1,),))
+    path = Path(density, density.traced("float64"), metric, from_prior=True)
+    chains = path.at(rng.normal(0, 0.01, (1000, 1)))
+    moved, chance, _ = path.move(chains, 1.0, np.array([0.06]), 5, rng)  # stable below 0.02
+    assert chance > 0.05
+    assert moved.z.std() == pytest.approx(0.01, rel=0.1)
 
 
 def test_the_metric_standardises_the_prior_and_turns_to_the_inputs_that_vary():

@@ -67,8 +67,14 @@ class Bracket:
 
     @property
     def forward(self) -> Direction:
-        """Unbiased for the evidence, and so a lower bound on its log in the mean."""
-        return Direction.of(self.forward_weights)
+        """Unbiased for the evidence, and so a lower bound on its log in the mean.
+
+        The share of reverse runs with more weight than any forward one is the share of the
+        evidence that rests on runs not yet seen. Once the directions overlap, it joins the error.
+        """
+        value, se, n_effective = Direction.of(self.forward_weights)
+        unseen = np.mean(self.reverse_weights > self.forward_weights.max())
+        return Direction(value, math.hypot(se, unseen * (unseen < 0.5)), n_effective)
 
     @property
     def reverse(self) -> Direction:

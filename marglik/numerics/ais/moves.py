@@ -22,8 +22,6 @@ from marglik.numerics.density import Density, or_zero_density
 from marglik.numerics.parallel import in_threads
 from marglik.numerics.terms import Loops
 
-JITTER = 0.5  # of the step, which serves chains in stiffer places and breaks resonances
-
 
 class Chains(NamedTuple):
     """The log density at temperature β is ``base + β * tilt``."""
@@ -57,11 +55,12 @@ class Path:
     ) -> tuple[Chains, float, Array]:
         """The chains after one move, its mean chance of acceptance, and the squared gradients.
 
-        `angles` are the step over the root of each coordinate's mass.
+        `angles` are the step over the root of each coordinate's mass. Each chain takes a random
+        share of it that can be near zero (Neal 2011), or none could enter a far stiffer place.
         """
         n = len(chains.z)
         velocity = rng.standard_normal(chains.z.shape, dtype=chains.z.dtype)
-        angles = angles * rng.uniform(1 - JITTER, 1, (n, 1))
+        angles = angles * rng.power(2, (n, 1))
         end, final, squares = self._follow(chains.z, velocity, angles, beta, n_steps)
         gain = end.base - chains.base + beta * (end.tilt - chains.tilt)
         chance = np.exp(np.minimum(or_zero_density(gain + _energy(velocity) - _energy(final)), 0))

@@ -50,6 +50,8 @@ def gauss_newton(target: Target, problem: Problem, curvature: str) -> Estimate:
     if q.se is not None:
         advice = "The log determinant is too large; raise max_seconds."
         checks.append(Check.at_most("quadratures that did not settle", q.unsettled, 0, advice))
+        if q.se / 2 > budget.target_se:
+            notes.append(f"The se is above target_se, as probing ended after {len(q.z)} probes.")
     label = labelled(target, "laplace", *notes)
     return Estimate(
         value=value,

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from marglik import inputs
 from marglik.estimators._shared import by_route, refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import Integral
-from marglik.numerics.problem import Problem
-from marglik.results import Check, Estimate
+from marglik.results import Estimate
 from marglik.routes import ais as route
 from marglik.routes.route import Route
 
@@ -37,13 +36,5 @@ def ais(
         return by_route(target, "ais", rng, budget)
     refuse_unless_continuous(target, "ais")
     target.traceable()
-    searchable = not route.applies(target.structure)  # for what both directions may have missed
-
-    def integrate(problem: Problem) -> Integral | Check:
-        result = route.integrate(problem.with_budget(budget.share(1 - 0.2 * searchable)), dtype)
-        if isinstance(result, Check) or not searchable or not result.reliable:
-            return result
-        missed = conflict.beyond_draws(problem, result.draws, result.value)
-        return result.checked(*missed.failures(result.se))
-
-    return by_route(target, "ais", rng, budget, Route("ais", integrate, lambda _: True, searchable))
+    integrate, joint = partial(route.integrate, dtype=dtype), not route.applies(target.structure)
+    return by_route(target, "ais", rng, budget, Route("ais", integrate, lambda _: True, joint))

@@ -44,7 +44,7 @@ def refuse_unless_known(target: Target) -> None:
     if unknown := [*unknown, *target.structure.summed_out]:
         raise EvidenceError(
             "The Gauss-Newton matrix needs Normal, Bernoulli, Binomial, Poisson or Categorical "
-            f"data, and this model has {quoted(unknown)}; {USE_HESSIAN}."
+            f"data, which rules out {quoted(unknown)}; {USE_HESSIAN}."
         )
 
 

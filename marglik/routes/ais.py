@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from marglik.numerics.ais.bidirectional import FEWEST_EFFECTIVE, Bracket, anneal
+from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import Integral, agreement
 from marglik.numerics.monte_carlo import resample
 from marglik.numerics.optimize.multistart import MAX_DIM
@@ -15,6 +16,10 @@ from marglik.numerics.structure import Structure
 from marglik.results import Check
 from marglik.routes.route import Route
 
+# Parameters. Three hidden units have 48 mirrored modes, which tempering and a bridge can cover.
+SMALL_NETWORK = 12
+SEARCH_SHARE = 0.1  # of the time, for what both directions may have missed
+REMEDY = "standardise the data, widen the prior, or use method='bridge'."
 ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
 CUT_SHORT = "Time ran out before the chains reached the posterior, so there is no reverse estimate."
 
@@ -25,7 +30,13 @@ def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
     dtype = dtype or ("float32" if density.structure.singular == "network" else "float64")
     if (loops := density.traced(dtype)) is None:
         return Check.at_least("gradients under JAX", 0, 1, "Annealing needs them.")
-    return judged(anneal(density, loops, problem.rng, problem.budget), problem.rng)
+    searchable = density.dim <= MAX_DIM
+    budget = problem.budget.share(1 - SEARCH_SHARE * searchable)
+    result = judged(anneal(density, loops, problem.rng, budget), problem.rng)
+    if not (searchable and result.reliable):
+        return result
+    missed = conflict.beyond_draws(problem, result.draws, result.value)
+    return result.checked(*missed.failures(result.se, REMEDY))
 
 
 def judged(found: Bracket, rng: np.random.Generator) -> Integral:
@@ -33,9 +44,10 @@ def judged(found: Bracket, rng: np.random.Generator) -> Integral:
     forward, reverse, draws = found.forward, found.reverse, found.states
     reverse = reverse._replace(value=np.nan) if found.cut_short else reverse
     gap, errors = abs(reverse.value - forward.value), (forward.se, reverse.se)
+    advice = "Raise max_seconds." if found.cut_short else ADVICE
     checks = (
-        agreement("gap between the directions", gap, errors, ADVICE),
-        Check.at_least("effective chains", forward.n_effective, FEWEST_EFFECTIVE, ADVICE),
+        agreement("gap between the directions", gap, errors, advice),
+        Check.at_least("effective chains", forward.n_effective, FEWEST_EFFECTIVE, advice),
     )
     result = Integral(forward.value, forward.se, draws, 1, checks, reverse=reverse[:2])
     if found.n_undefined:
@@ -55,8 +67,8 @@ def judged(found: Bracket, rng: np.random.Generator) -> Integral:
 
 def applies(structure: Structure) -> bool:
     """Where the routes that fit a proposal to the posterior cannot."""
-    wanted = structure.singular == "network" or structure.dim > MAX_DIM
-    return wanted and not structure.discrete.any()
+    largest = SMALL_NETWORK if structure.singular == "network" else MAX_DIM
+    return structure.dim > largest and not structure.discrete.any()
 
 
 ROUTE = Route("ais", integrate, applies, joint=False, brackets=True)

@@ -32,6 +32,12 @@ def plot_runs(
     return ax.plot(x, values.mean([runs]), label=label, **style, markevery=[])[0]
 
 
+def hollow_key() -> Line2D:
+    """The legend's entry for the runs that `plot_runs` draws hollow."""
+    look: dict[str, Any] = {"color": INK, "marker": "o", "markerfacecolor": "white"}
+    return Line2D([], [], linestyle="", label="hollow: failed a check", **look)
+
+
 def listed(items: Iterable[object], word: str = "and") -> str:
     """As in "a, b and c"."""
     *others, last = (f"{item:g}" if isinstance(item, float) else str(item) for item in items)

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from matplotlib.figure import Figure
+from scipy import stats
 from scipy.special import betaln
 
 from marglik.compat import Array
@@ -17,7 +18,7 @@ from marglik.estimators.vae import encode
 from marglik.models import autoencoder, autoencoder_decode
 from marglik.plots.style import INK, PALETTE, literal, new_figure
 from marglik.studies._networks import MINIBATCHES, at_edge, log_axis, recorded
-from marglik.studies._runs import listed, plot_runs, span
+from marglik.studies._runs import hollow_key, listed, plot_runs, span
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 HIDDEN, MOST_IMAGES, N_SHOWN = 64, 4000, 12
@@ -109,9 +110,12 @@ def _finding(runs: xr.Dataset, length: int, sd: float, independent: float) -> st
     answer = f"The bound is highest with a code of length {length}{at_edge(length, lengths)}"
     noise = "With one fit of each model, the noise between fits is unknown."
     if n_seeds > 1:
-        spread = float(runs["value"].var("seed", ddof=1).mean()) ** 0.5
-        tied = lengths[mean >= mean.max() - 2 * spread * np.sqrt(2 / n_seeds)]
-        noise = f"Fits of one model vary with an sd of {spread:.2f} nats an image."
+        variance = runs["value"].var("seed", ddof=1).mean("prior_sd")
+        error = np.sqrt((variance + variance.sel(n_latent=length)) / n_seeds)  # of a difference
+        freedom = 2 * (n_seeds - 1) * runs.sizes["prior_sd"]
+        tied = lengths[mean >= mean.max() - stats.t.ppf(0.975, freedom) * error]
+        spreads = span(variance**0.5, ".1f")
+        noise = f"By length, fits of one model vary with an sd of {spreads} nats an image."
         if len(tied) > 1:
             answer = f"Codes of length {listed(tied)} cannot be told apart. Their bound is highest"
     used, failed = runs["in_use"].sel(prior_sd=sd, n_latent=lengths[-1]), (~runs["reliable"]).sum()
@@ -138,6 +142,7 @@ def _bounds(data: xr.Dataset, independent: float) -> Figure:
     used.set(ylabel="Coordinates in use", ylim=(0, None))
     for ax in (bounds, used):
         log_axis(ax, lengths, "Length of the code")
+    handles += [hollow_key()] * (not data["reliable"].all())
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
     figure.suptitle(literal(data.attrs["images"]))
     return figure

@@ -82,6 +82,7 @@ def test_a_linear_model_of_5000_parameters_has_its_closed_form():
     whole, by_layer = laplace(model, "ggn"), laplace(model, "kfac")
     assert whole.reliable
     assert 0 < whole.se < 0.7
+    assert "above target_se" in whole.notes[-1]
     assert whole.value == pytest.approx(exact, abs=4 * whole.se)
     assert by_layer.reliable  # as one layer with one output is a Kronecker product
     assert by_layer.value == pytest.approx(exact, abs=1e-4)

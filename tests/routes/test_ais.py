@@ -12,7 +12,8 @@ from marglik.numerics.ais.bidirectional import Bracket, anneal
 from marglik.numerics.ais.metric import Metric
 from marglik.numerics.ais.moves import Path
 from marglik.numerics.budget import Budget
-from marglik.routes.ais import judged
+from marglik.numerics.diagnostics.conflict import MISSED
+from marglik.routes.ais import applies, judged
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::marglik.UnreliableWarning", "ignore::RuntimeWarning"
@@ -59,6 +60,51 @@ def test_auto_anneals_a_network_and_a_seed_repeats_it(wave):
     assert result.details["forward"] == result.value
     assert float(result.details["reverse"]) == pytest.approx(wave[1], abs=0.3)
     assert ais(wave[0], "auto").value == result.value
+
+
+def hand_written(x, y, width):
+    with pm.Model() as model:
+        w, b, v = (pm.Normal(name, shape=width) for name in "wbv")
+        mean = pm.math.tanh(x[:, None] * w + b) @ v + pm.Normal("c")
+        pm.Normal("y", mean, pm.HalfNormal("sd", 10), observed=y)
+    return model
+
+
+def test_a_network_whose_noise_could_absorb_the_data_is_searched_for_the_mode_that_fits_them():
+    x = np.linspace(-2, 2, 20)
+    y = np.random.default_rng(0).normal(25 + 0.3 * np.tanh(x), 0.05)
+    result = ais(hand_written(x, y, 4), target_se=0.1)
+    assert [check.name for check in result.checks if not check.passed] == [MISSED]
+
+
+@pytest.mark.parametrize(("width", "annealed"), [(3, False), (4, True)])
+def test_a_small_network_takes_the_ordinary_routes(width, annealed):
+    structure = marglik.Target(hand_written(np.arange(5.0), np.ones(5), width)).structure
+    assert structure.singular == "network"
+    assert applies(structure) == annealed
+
+
+def test_saturation_curves_are_no_network():
+    rng = np.random.default_rng(0)
+    spend = rng.gamma(2, 1, (200, 7))
+    y = rng.normal(np.tanh(0.4 * spend).sum(axis=1), 0.1)
+
+    def regression(total):
+        with pm.Model() as model:
+            curves = pm.math.tanh(spend * pm.LogNormal("rate", -1, 0.5, shape=7))
+            pm.Normal("y", total(curves, pm.HalfNormal("beta", 3, shape=7)), 0.1, observed=y)
+        return ais(model, "auto")
+
+    dotted, summed = regression(pm.math.dot), regression(lambda h, beta: (h * beta).sum(axis=1))
+    assert dotted.method == "auto (importance)"
+    assert_right(dotted, summed.value)
+
+
+def test_one_stuck_chain_does_not_widen_the_error_until_the_directions_agree():
+    forward = np.r_[np.linspace(-13, -10, 9), -1e6]
+    result = judged(Bracket(forward, np.zeros(10), np.zeros((10, 1))), np.random.default_rng(0))
+    assert result.se < 1
+    assert "gap between the directions" in {check.name for check in result.failures}
 
 
 def test_a_run_that_is_cut_short_is_a_flagged_bound_and_claims_no_bracket(tmp_path):

@@ -26,11 +26,19 @@ def singular_form(model: pm.Model) -> str | None:
     def varies(variable: Tensor) -> bool:
         return not free.isdisjoint(ancestors([variable]))
 
+    def is_layer(variable: Tensor) -> bool:
+        """Saturation curves are not one, as each has its own column of data and none can swap."""
+        if not does(variable.owner, *_ACTIVATIONS):
+            return False
+        parts = list(ancestors([variable], blockers=free))
+        columns = any(not x.owner and _has_columns(x) for x in parts)
+        return not columns or any(does(x.owner, Dot) and varies(x) for x in parts)
+
     found = ancestors([*model.observed_RVs, *model.potentials])
     for node in (variable.owner for variable in found if variable.owner):
         if does(node, Dot) and all(map(varies, node.inputs)):
             factors = list(map(_origin, node.inputs))
-            if any(does(factor.owner, *_ACTIVATIONS) for factor in factors):
+            if any(map(is_layer, factors)):
                 return "network"
             if free.issuperset(factors):
                 return "factor model"
@@ -41,6 +49,10 @@ def singular_form(model: pm.Model) -> str | None:
             if len(set(families)) < len(families) or len(components) == len(families) == 1:
                 return "mixture"
     return None
+
+
+def _has_columns(variable: Tensor) -> bool:
+    return getattr(variable, "ndim", 0) == 2 and not variable.broadcastable[1]
 
 
 def _origin(variable: Tensor) -> Tensor:

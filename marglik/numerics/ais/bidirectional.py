@@ -47,7 +47,7 @@ class Direction(NamedTuple):
         (value, se), n_effective = log_mean(log_weights), effective_size(log_weights)
         finite = log_weights[np.isfinite(log_weights)]
         if n_effective < FEWEST_EFFECTIVE and len(finite) > 1:
-            se = max(se, float(finite.std(ddof=1) / np.sqrt(len(finite))))
+            se = max(se, float(np.sqrt(robust_variance(finite) / len(finite))))
         return cls(value, se, n_effective)
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from marglik.compat import Array
 from marglik.plots.fits import plot_fit
 from marglik.plots.style import GREY, INK, PALE, new_figure
-from marglik.studies._runs import plot_runs
+from marglik.studies._runs import hollow_key, plot_runs
 from marglik.studies._wave import wave
 from marglik.studies.network_size.computation import AXIS, N_ROWS
 
@@ -58,21 +58,21 @@ def curves(runs: xr.Dataset, truth: xr.DataArray | None) -> Figure:
         above.set(title=f"{TITLES[task]}, {N_ROWS[task]} points", ylim=(None, 1.5))
         below.set_xlabel("Hidden units")
         _width_axis(below, runs["width"].values)
-    axes[0, 0].set_ylabel("Log evidence, less auto's\nhighest (nats)")
+    axes[0, 0].set_ylabel("Log evidence, less auto's\nhighest (nats; log scale below −10)")
     axes[1, 0].set_ylabel("Leave-one-out score,\nless its highest (nats)")
-    figure.legend(handles=list(handles.values()), loc="outside lower center", ncols=len(handles))
+    figure.legend(handles=[*handles.values(), hollow_key()], loc="outside lower center", ncols=4)
     return figure
 
 
 def fits(data: xr.Dataset) -> Figure:
     """The functions fitted to the first data set of each task."""
     widths = data["width"].values[:: -(-data.sizes["width"] // 5)]
-    figure, axes = new_figure(2, len(widths), height=3.4, sharex=True, sharey="row")
+    figure, axes = new_figure(2, len(widths), height=3.7, sharex=True, sharey="row")
     ones = data["xor_y"].to_numpy() == 1
     for (above, below), width in zip(axes.T, widths, strict=True):
         fitted = data.sel(width=width)
         plot_fit(above, data["wave_x"], data["wave_y"], fitted["wave_fit"].expand_dims("chain"))
-        above.plot(AXIS, wave(AXIS), ":", color=INK, linewidth=0.8)
+        above.plot(AXIS, wave(AXIS), ":", color=INK, linewidth=0.8, label="True curve")
         above.set(title=f"Width {width}", ylim=(-2.5, 2.5))
         shades = below.contourf(AXIS, AXIS, fitted["xor_fit"], np.linspace(0, 1, 11), cmap="PuOr_r")
         faces = np.where(ones, INK, "white")
@@ -80,6 +80,7 @@ def fits(data: xr.Dataset) -> Figure:
         below.set(xlabel="x₁", xlim=AXIS[[0, -1]], ylim=AXIS[[0, -1]])
     axes[0, 0].set_ylabel("Simulated wave: y")
     axes[1, 0].set_ylabel("Simulated XOR: x₂")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     figure.colorbar(shades, ax=axes[1], label="P(class 1)", ticks=[0, 0.5, 1], pad=0.02)
     return figure
 

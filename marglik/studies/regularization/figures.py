@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from marglik.plots.style import literal, method_style, new_figure
 from marglik.studies._networks import sd_axis
-from marglik.studies._runs import plot_runs
+from marglik.studies._runs import hollow_key, plot_runs
 
 
 def network_figure(runs: xr.Dataset, predictor: str) -> Figure:
@@ -29,8 +29,8 @@ def network_figure(runs: xr.Dataset, predictor: str) -> Figure:
         depth = 2.5 * (top - float(forward.median("prior_sd").min()))
         panels[1].set(title="Near the peak", ylim=_reaching(top, depth))
 
-    test = runs["test_score"].sel({"method": predictor})
-    handles.append(plot_runs(scores, test, f"test images, draws of {predictor}"))
+    run, label = runs.sel({"method": predictor}), f"test images, draws of {predictor}"
+    handles.append(plot_runs(scores, run["test_score"], label, run["reliable"], marker="o"))
     if "kfold" in runs["method"]:
         folds = runs.sel({"method": "kfold"})
         each = folds["value"] / runs.attrs["n_train"]
@@ -38,7 +38,8 @@ def network_figure(runs: xr.Dataset, predictor: str) -> Figure:
     scores.set(title="Unseen images", ylabel="Predictive score (nats an image)")
     for ax in (*panels, scores):
         sd_axis(ax, runs["prior_sd"].values)
-    figure.legend(handles=handles, loc="outside lower center", ncols=4, columnspacing=1)
+    handles.append(hollow_key())
+    figure.legend(handles=handles, loc="outside lower center", ncols=3)
     figure.suptitle(f"{literal(runs.attrs['images'])}; {runs.attrs['hidden']} hidden units")
     return figure
 
@@ -56,7 +57,8 @@ def _evidences(ax: Axes, runs: xr.Dataset) -> list[Any]:
         handles.append(
             ax.fill_between(run["prior_sd"], *band, label="the evidence's bracket", **look)
         )
-        handles.append(plot_runs(ax, run["value"], "ais, forward", run["reliable"]))
+        front = {"markersize": 8, "zorder": 3}
+        handles.append(plot_runs(ax, run["value"], "ais, forward", run["reliable"], **front))
     return handles
 
 

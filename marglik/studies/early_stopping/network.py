@@ -134,8 +134,8 @@ def _finding(peaks: xr.Dataset) -> str:
 def _figure(data: xr.Dataset) -> Figure:
     count, style = data.sizes["start"], method_style("gd") | {"marker": ""}
     figure, axes = new_figure(2, count, height=4.4, sharex=True, sharey="row", squeeze=False)
-    reached = "the evidence, and the posterior" if data["ais_reliable"] else "a flagged run"
-    truth = {"color": method_style("ais")["color"], "label": f"{reached} (ais)"}
+    source = "ais" if data["ais_reliable"] else "ais, flagged"
+    truth = {"color": method_style("ais")["color"], "label": f"evidence and posterior ({source})"}
     for (top, bottom), spread in zip(axes.T, data["start"].values, strict=True):
         run = data.sel(start=spread).dropna("step")
         stop, best = int(run["last_step"]), run["held_out"].idxmax()

@@ -139,3 +139,12 @@ def test_a_target_is_frozen_and_an_estimate_leaves_it_as_it_was():
     assert target.log_prior_mass == 0
     with pytest.raises(AttributeError):
         target.log_prior_mass = 1
+
+
+@pytest.mark.parametrize("seconds", [0, np.inf])
+def test_batches_keep_their_order_whether_or_not_threads_share_them(monkeypatch, seconds):
+    monkeypatch.setattr("marglik.frontend.backends.jax_backend.WORTH_THREADS", seconds)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=1.0)
+    target, points = marglik.Target(model), np.linspace(-3, 3, 777)[:, None]
+    np.testing.assert_allclose(target.density.gradients(points)[2], 1 - 2 * points, atol=1e-12)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from marglik.numerics.parallel import in_threads
 BATCH, FOR_GRADIENTS = 128, 32  # costly gradients are often wanted for a few climbs at a time
 CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
 BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
+WORTH_THREADS = 0.005  # seconds of batches, beside which starting two threads costs little
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,18 @@ class JaxBackend:
         count, data = len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
-        batches = (points[i : i + size] for i in range(0, count, size))
-        pending = [kernel(batch, data, *arguments)[output] for batch in batches]
-        return np.concatenate(pending)[:count]
+        first, *rest = (points[i : i + size] for i in range(0, count, size))
+
+        def run(batches: list[Array]) -> Array:
+            return np.concatenate([kernel(batch, data, *arguments)[output] for batch in batches])
+
+        if len(rest) < 2 or self._size < BATCH:  # XLA itself shares large arrays among the cores
+            return run([first, *rest])[:count]
+        start, found = time.perf_counter(), run([first])
+        long = (time.perf_counter() - start) * len(rest) > WORTH_THREADS
+        half = len(rest) // 2
+        later = in_threads(run, [rest[:half], rest[half:]]) if long else [run(rest)]
+        return np.concatenate([found, *later])[:count]
 
 
 @lru_cache(maxsize=8)

@@ -18,7 +18,6 @@ from marglik.routes.route import Route
 
 # Parameters. Three hidden units have 48 mirrored modes, which tempering and a bridge can cover.
 SMALL_NETWORK = 12
-SEARCH_SHARE = 0.1  # of the time, for what both directions may have missed
 REMEDY = "standardise the data, widen the prior, or use method='bridge'."
 ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
 CUT_SHORT = "Time ran out before the chains reached the posterior, so there is no reverse estimate."
@@ -30,12 +29,12 @@ def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
     dtype = dtype or ("float32" if density.structure.singular == "network" else "float64")
     if (loops := density.traced(dtype)) is None:
         return Check.at_least("gradients under JAX", 0, 1, "Annealing needs them.")
-    searchable = density.dim <= MAX_DIM
-    budget = problem.budget.share(1 - SEARCH_SHARE * searchable)
-    result = judged(anneal(density, loops, problem.rng, budget), problem.rng)
-    if not (searchable and result.reliable):
+    result = judged(anneal(density, loops, problem.rng, problem.budget), problem.rng)
+    if density.dim > MAX_DIM or not result.reliable:
         return result
-    missed = conflict.beyond_draws(problem, result.draws, result.value)
+    # The search for what both directions missed is short beside runs that pass, so it always ends.
+    unhurried = problem.with_budget(replace(problem.budget, deadline=np.inf))
+    missed = conflict.beyond_draws(unhurried, result.draws, result.value)
     return result.checked(*missed.failures(result.se, REMEDY))
 
 

@@ -10,6 +10,7 @@ from pytensor.raise_op import Assert
 from scipy import special, stats
 
 import marglik
+from marglik.frontend.graph.branches import has_varying_index
 
 
 def from_one_in_a_mixture():
@@ -62,6 +63,13 @@ def test_an_index_that_is_set_later_is_checked_too():
     for _ in range(2):
         with pytest.raises(marglik.EvidenceError, match="count indices from 0"):
             run(model)
+
+
+def test_a_varying_index_is_seen_inside_a_scan_and_a_softmax_has_none():
+    point, table = pt.vector("point"), pt.as_tensor(Y)
+    looked_up = pytensor.scan(lambda x: table[x.astype(int)], [point], return_updates=False)
+    assert has_varying_index([looked_up], point)
+    assert not has_varying_index([pt.special.softmax(point, axis=0)], point)
 
 
 def test_an_index_may_leave_its_range_where_the_prior_forbids_it():

@@ -27,8 +27,8 @@ def branches(outputs: Sequence[Tensor], point: Tensor) -> list[Tensor] | None:
 def has_varying_index(outputs: Sequence[Tensor], point: Tensor) -> bool:
     """Whether an index depends on `point`, so that it may be out of range at some points only."""
     varying = _varying(outputs, point)
-    if any(hasattr(v.owner.op, "inner_outputs") for v in varying if v.owner):
-        return True  # a scan may hold one
+    if any(_holds_an_index(v.owner.op) for v in varying if v.owner):
+        return True
     indexed = (v.owner for v in varying if v.owner and _is_indexing(v.owner.op))
     indices = (x for node in indexed for x in node.inputs[1:] if "int" in getattr(x, "dtype", ""))
     return any(index in varying for index in indices)
@@ -49,6 +49,12 @@ def _is_truncation(variable: Tensor) -> bool:
 
 def _is_indexing(op: object) -> bool:
     return type(op).__module__ == subtensor.__name__
+
+
+def _holds_an_index(op: object) -> bool:
+    """Whether a scan, or another Op with a graph of its own, indexes something inside."""
+    inner = toposort(getattr(op, "inner_outputs", []))
+    return any(_is_indexing(node.op) or _holds_an_index(node.op) for node in inner)
 
 
 def _is_library(op: object) -> bool:

@@ -33,8 +33,9 @@ def folded(terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
             wanted |= {x: None for x in node.inputs if x in derived and x.owner}
     if not (outputs := [x for x in wanted if isinstance(x.type, pt.TensorType)]):
         return dict(terms)
-    with rejecting(list(terms)):  # unrewritten, as PyTensor's own folding keeps every step's matrix
-        values = pytensor.function([], outputs, mode=MODE.clone(optimizer=None))()
+    mode = MODE.excluding("topo_constant_folding")  # which keeps every step's matrix in memory
+    with rejecting(list(terms)):
+        values = pytensor.function([], outputs, mode=mode)()
     constants = {x: pt.constant(value) for x, value in zip(outputs, values, strict=True)}
     return dict(zip(terms, clone_replace(list(terms.values()), constants), strict=True))
 

@@ -32,12 +32,12 @@ def auto(
     """Log evidence by the cheapest route whose checks pass.
 
     The latent variables of a mixed, temporal or spatial model are integrated out for each value of
-    the other parameters. A network of more than 12 parameters, or a large model with no such
-    structure, is annealed as by ``ais``. Otherwise it searches for modes from dispersed starts and
-    tries adaptive importance sampling. If that fails a check it tempers from the prior, builds a
-    bridge from the particles, and requires the two to agree. With `idata`, a bridge from those
-    draws comes before importance sampling. It never uses a closed form. ``details`` has
-    ``route_used`` and ``route_failures`` for each route that was tried.
+    the other parameters. A network, or a large model with no such structure, is annealed as by
+    ``ais``. Otherwise it searches for modes from dispersed starts and tries adaptive importance
+    sampling. If that fails a check it tempers from the prior, builds a bridge from the particles,
+    and requires the two to agree. With `idata`, a bridge from those draws comes before importance
+    sampling. It never uses a closed form. ``details`` has ``route_used`` and ``route_failures`` for
+    each route that was tried.
     """
     usable = idata is not None and 0 < target.dim <= MAX_DIM
     trace = read_trace(target, idata, rng) if usable else None

@@ -16,8 +16,6 @@ from marglik.numerics.structure import Structure
 from marglik.results import Check
 from marglik.routes.route import Route
 
-# Parameters. Three hidden units have 48 mirrored modes, which tempering and a bridge can cover.
-SMALL_NETWORK = 12
 REMEDY = "standardise the data, widen the prior, or use method='bridge'."
 ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
 CUT_SHORT = "Time ran out before the chains reached the posterior, so there is no reverse estimate."
@@ -66,8 +64,8 @@ def judged(found: Bracket, rng: np.random.Generator) -> Integral:
 
 def applies(structure: Structure) -> bool:
     """Where the routes that fit a proposal to the posterior cannot."""
-    largest = SMALL_NETWORK if structure.singular == "network" else MAX_DIM
-    return structure.dim > largest and not structure.discrete.any()
+    wanted = structure.singular == "network" or structure.dim > MAX_DIM
+    return wanted and not structure.discrete.any()
 
 
 ROUTE = Route("ais", integrate, applies, joint=False, brackets=True)

@@ -13,7 +13,7 @@ from marglik.numerics.ais.metric import Metric
 from marglik.numerics.ais.moves import Path
 from marglik.numerics.budget import Budget
 from marglik.numerics.diagnostics.conflict import MISSED
-from marglik.routes.ais import applies, judged
+from marglik.routes.ais import judged
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::marglik.UnreliableWarning", "ignore::RuntimeWarning"
@@ -75,13 +75,6 @@ def test_a_network_whose_noise_could_absorb_the_data_is_searched_for_the_mode_th
     y = np.random.default_rng(0).normal(25 + 0.3 * np.tanh(x), 0.05)
     result = ais(hand_written(x, y, 4), target_se=0.1)
     assert [check.name for check in result.checks if not check.passed] == [MISSED]
-
-
-@pytest.mark.parametrize(("width", "annealed"), [(3, False), (4, True)])
-def test_a_small_network_takes_the_ordinary_routes(width, annealed):
-    structure = marglik.Target(hand_written(np.arange(5.0), np.ones(5), width)).structure
-    assert structure.singular == "network"
-    assert applies(structure) == annealed
 
 
 def test_saturation_curves_are_no_network():

@@ -21,6 +21,7 @@ from marglik.numerics.density import Density, or_flat
 
 LONGEST = 1024  # axis that is turned; a longer one costs as much as the layer that it belongs to
 SEEN = 3  # gradients for each entry of an axis, below which its eigenvectors are noise
+LEAST_GAIN = 0.1  # in the mean log variance of the gradients, for a turn to be worth its time
 
 
 @jax.tree_util.register_dataclass
@@ -93,13 +94,21 @@ def _by_variable(points: Any, shapes: tuple[tuple[int, ...], ...]) -> list[Any]:
 
 @np.errstate(invalid="ignore")
 def _eigenvectors(slopes: Array, axis: int) -> Array | None:
-    """Of the gradients along one axis, each at unit length, so that no far point decides."""
+    """Of the gradients along one axis, each at unit length, so that no far point decides.
+
+    None unless those of half the points decorrelate the other half. Hidden units are exchangeable,
+    so a turn among them would be arbitrary.
+    """
     length = slopes.shape[axis]
     if not 1 < length <= min(LONGEST, slopes.size / length / SEEN):
         return None
     rows = np.moveaxis(slopes, axis, -1).reshape(-1, length)
     rows = or_flat(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-    return np.linalg.eigh(rows.T @ rows)[1]
+    first, second = (half.T @ half for half in np.array_split(rows, 2))
+    trial, floor = np.linalg.eigh(first)[1], 1e-6 * np.trace(second) / length
+    before, after = np.diag(second), np.sum(trial * (second @ trial), axis=0)
+    gain = np.mean(np.log((before + floor) / (after + floor)))
+    return np.linalg.eigh(first + second)[1] if gain > LEAST_GAIN else None
 
 
 def _shrunk(squares: Array) -> Array:

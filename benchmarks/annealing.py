@@ -26,7 +26,7 @@ from marglik.numerics.ais.metric import Metric
 from marglik.numerics.ais.moves import Path
 
 SHAPES = [(784, 50), (50,), (50, 10), (10,)]
-N_CHAINS, N_STEPS, ANGLE, ROUNDS = 2, 32, 1e-3, 7
+N_CHAINS, N_STEPS, ANGLE, ROUNDS = 2, 32, 1e-3, 21
 METHODS: dict[str, dict[str, Any]] = {
     "ais": {"method": "ais"},
     "ggn": {"method": "laplace", "curvature": "ggn"},

@@ -16,7 +16,7 @@ from marglik.numerics.structure import Structure
 from marglik.results import Check
 from marglik.routes.route import Route
 
-REMEDY = "standardise the data, widen the prior, or use method='bridge'."
+REMEDY = "standardise the data, or widen the prior."
 ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
 CUT_SHORT = "Time ran out before the chains reached the posterior, so there is no reverse estimate."
 

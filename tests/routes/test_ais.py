@@ -62,18 +62,14 @@ def test_auto_anneals_a_network_and_a_seed_repeats_it(wave):
     assert ais(wave[0], "auto").value == result.value
 
 
-def hand_written(x, y, width):
-    with pm.Model() as model:
-        w, b, v = (pm.Normal(name, shape=width) for name in "wbv")
-        mean = pm.math.tanh(x[:, None] * w + b) @ v + pm.Normal("c")
-        pm.Normal("y", mean, pm.HalfNormal("sd", 10), observed=y)
-    return model
-
-
 def test_a_network_whose_noise_could_absorb_the_data_is_searched_for_the_mode_that_fits_them():
     x = np.linspace(-2, 2, 20)
     y = np.random.default_rng(0).normal(25 + 0.3 * np.tanh(x), 0.05)
-    result = ais(hand_written(x, y, 4), target_se=0.1)
+    with pm.Model() as model:
+        w, b, v = (pm.Normal(name, shape=4) for name in "wbv")
+        mean = pm.math.tanh(x[:, None] * w + b) @ v + pm.Normal("c")
+        pm.Normal("y", mean, pm.HalfNormal("sd", 10), observed=y)
+    result = ais(model, target_se=0.1)
     assert [check.name for check in result.checks if not check.passed] == [MISSED]
 
 
@@ -190,6 +186,20 @@ def test_a_chain_can_move_where_its_step_is_three_times_too_long():
     assert moved.z.std() == pytest.approx(0.01, rel=0.1)
 
 
+@pytest.mark.parametrize("lag", [0.8, 1.25], ids=["reverse", "forward"])
+def test_a_step_that_would_halt_a_reverse_run_counts_as_too_long_in_either_direction(lag):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("w", shape=1000), 0.1, observed=np.zeros(1000))
+    density, rng = marglik.Target(model).density, np.random.default_rng(0)
+    metric = Metric(np.zeros(1000), np.ones(1000), ((None,),), ((1000,),))
+    path = Path(density, density.traced("float64"), metric, from_prior=True)
+    chains = path.at(rng.normal(0, lag * 0.1, (200, 1000)))
+    moved, chance, _ = path.move(chains, 1.0, np.full(1000, 0.04), 4, rng)
+    taken = (moved.z != chains.z).any(axis=1).mean()
+    assert chance < 0.5
+    assert taken > 0.95 if lag > 1 else taken < 0.5
+
+
 def test_the_metric_standardises_the_prior_and_turns_to_the_inputs_that_vary():
     rng = np.random.default_rng(0)
     x = np.outer(rng.normal(size=40), [1, 1, 0]) + rng.normal(0, 0.01, (40, 3))
@@ -200,6 +210,7 @@ def test_the_metric_standardises_the_prior_and_turns_to_the_inputs_that_vary():
     np.testing.assert_allclose([metric.center, metric.scale - 0.3], 0, atol=1e-9)
     np.testing.assert_allclose(metric.to_x(metric.to_z(points)), points, atol=1e-12)
     np.testing.assert_allclose(abs(metric.bases[0][0][:, -1]), [0.707, 0.707, 0], atol=0.02)
+    assert metric.bases[0][1] is None  # the hidden units, which are exchangeable
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,7 @@ def anneal(
 
     The reverse runs start where the forward ones ended, or else at the `exact` posterior draws.
     """
+    budget = budget.share(TIME_SHARE)
     look = survey(density, rng, most=N_SURVEYED)
     from_prior = look.from_prior and not look.clipped.any()
     path = Path(density, loops, Metric.of(density, look.points, from_prior), from_prior)
@@ -195,7 +196,6 @@ def anneal(
     schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))
 
     starts = None if exact is None else path.metric.to_z(exact)
-    budget = budget.share(TIME_SHARE)
     share = 1 - DRAWS_SHARE * (n_chains < FEWEST_EFFECTIVE)
     annealer = _Annealer(path, n_chains, rng, budget.share(share), starts)
     variance = float(robust_variance(first.increments).sum())

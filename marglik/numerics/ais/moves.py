@@ -15,12 +15,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import expit
 
 from marglik.compat import Array
 from marglik.numerics.ais.metric import Metric
 from marglik.numerics.density import Density, or_zero_density
 from marglik.numerics.parallel import in_threads
 from marglik.numerics.terms import Loops
+
+XLA_SHARES = 2**16  # cost from which XLA gives one chain all the cores, and threads only contend
 
 
 class Chains(NamedTuple):
@@ -57,14 +60,19 @@ class Path:
 
         `angles` are the step over the root of each coordinate's mass. Each chain takes a random
         share of it that can be near zero (Neal 2011), or none could enter a far stiffer place.
+
+        The chance counts an error in the energy alike for either sign, which at equilibrium leaves
+        its mean as it is. Chains that lag a forward run lose energy and accept any step, but those
+        of a reverse run gain as much, and would stand still.
         """
         n = len(chains.z)
         velocity = rng.standard_normal(chains.z.shape, dtype=chains.z.dtype)
         angles = angles * rng.power(2, (n, 1))
         end, final, squares = self._follow(chains.z, velocity, angles, beta, n_steps)
         gain = end.base - chains.base + beta * (end.tilt - chains.tilt)
-        chance = np.exp(np.minimum(or_zero_density(gain + _energy(velocity) - _energy(final)), 0))
-        taken = rng.random(n) < chance
+        gain = or_zero_density(gain + _energy(velocity) - _energy(final))
+        taken = rng.random(n) < np.exp(np.minimum(gain, 0))
+        chance = 2 * expit(-np.abs(gain))
         z = np.where(taken[:, None], end.z, chains.z)
         base, tilt = np.where(taken, end[1:], chains[1:])
         return Chains(z, base, tilt), float(chance[np.isfinite(chains.tilt)].mean()), squares
@@ -83,14 +91,15 @@ class Path:
     ) -> tuple[Chains, Array, Array]:
         dtype = self.loops.dtype
 
-        def half(*state: Array) -> list[Array]:
+        def part(*state: Array) -> list[Array]:
             arguments = self._metric, *state, np.asarray(beta, dtype), int(n_steps)
             found = self.loops.run(_trajectory, *arguments, from_prior=self.from_prior)
             return list(map(np.asarray, found))
 
         # The first call, which has no steps, compiles. That is for one thread to do.
-        halves = (np.split(np.asarray(x, dtype), 2) for x in (z, velocity, angles))
-        found = zip(*(in_threads if n_steps else map)(half, *halves), strict=True)
+        n_threads = 1 if self.density.cost >= XLA_SHARES else 2
+        parts = (np.split(np.asarray(x, dtype), n_threads) for x in (z, velocity, angles))
+        found = zip(*(in_threads if n_steps else map)(part, *parts), strict=True)
         z, velocity, squares, log_prior, log_likelihood = map(np.concatenate, found)
         self.loops.count(len(z) * (n_steps + 1))
         base = log_prior.astype(float) - self.loops.log_prior_mass

@@ -16,7 +16,7 @@ from marglik.study import Results, Settings
 METHODS = ("ais", "laplace (ggn)", "laplace (kfac)", "advi", "sgld", "kfold")
 N_SEEDS = 2
 # By prior sd, the seconds of annealing: the wider the prior, the further the posterior is from it.
-SECONDS, QUICK_SECONDS = {0.1: 40, 0.3: 80, 0.6: 180, 1.0: 200, 2.0: 160}, {0.1: 9, 1.0: 5}
+SECONDS, QUICK_SECONDS = {0.1: 80, 0.3: 80, 0.6: 180, 1.0: 200, 2.0: 160}, {0.1: 9, 1.0: 5}
 STEPS, QUICK_STEPS = {"advi": 60_000, "sgld": 1000, "kfold": 4500}, {"advi": 1000}
 LAPLACE_SECONDS = {"ggn": 50, "kfac": 30}
 

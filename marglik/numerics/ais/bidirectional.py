@@ -21,12 +21,12 @@ from marglik.numerics.optimize.survey import survey
 from marglik.numerics.terms import Loops
 
 N_SURVEYED = 64  # points from which the metric is made
-BATCH_ELEMENTS, MOST_AT_ONCE = 2**16, 256  # chains in a thread times their cost; and chains
+BATCH_ELEMENTS, MOST_AT_ONCE = 2**17, 256  # chains in a thread times their cost; and chains
 KEPT_ELEMENTS, MOST_CHAINS = 2**23, 2**16  # final states times parameters, which is 64 MB
 FEWEST_EFFECTIVE = 20  # chains, with fewer of which a mean weight has no error bar to trust
-# The variance of a log weight that is aimed for, and one that will do. Below about 1, longer runs
-# gain no more than further ones.
-AIM, ENOUGH = 0.7, 1.2
+# The variance of a log weight that is aimed for, and one that will do. The error for a given time
+# goes as the root of (exp(v) - 1) / v, so runs that are longer still gain little.
+AIM, ENOUGH = 0.5, 1.0
 GROWTH = 4  # of a run's length from one round to the next
 TIME_SHARE = 0.93  # the rest is for naming the draws, and the checks on the model
 REVERSE_EVERY = 5  # forward chains, since the reverse direction only checks

@@ -86,10 +86,13 @@ def test_a_parent_out_of_range_whose_child_draws_all_the_same():
     assert_right(run(define), stats.norm.logpdf(Y).sum())
 
 
-def test_a_probability_that_rounds_to_zero_in_the_posterior_is_flagged():
+@pytest.mark.parametrize("with_softmax", [False, True])  # which has a graph of its own
+def test_a_probability_that_rounds_to_zero_in_the_posterior_is_flagged(with_softmax):
     def define():
         b = pm.Normal("b", 9, 0.1)
         pm.Bernoulli("y", pm.math.invprobit(b), observed=[0])
+        if with_softmax:
+            pm.Categorical("z", pm.math.softmax(b * np.arange(3) / 9, axis=0), observed=[1])
 
     result = run(define)
     assert "floating-point cliffs" in failed(result)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pytensor import scalar as ps
+from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
+from pytensor.scan.op import Scan
 from pytensor.tensor import subtensor
 from pytensor.tensor.math import Argmax
 from pytensor.tensor.shape import Shape, Shape_i
@@ -18,18 +20,22 @@ _CHOICES = ps.LT, ps.GT, ps.LE, ps.GE, ps.Floor, ps.Ceil, ps.RoundHalfToEven, ps
 def branches(outputs: Sequence[Tensor], point: Tensor) -> list[Tensor] | None:
     """The choices that depend on `point`; None if an Op, such as a scan, may hide its own."""
     varying = _varying(outputs, point)
-    ops = [v.owner.op for v in varying if v.owner]
-    if any(hasattr(op, "inner_outputs") or not _is_library(op) for op in ops):
+    nodes = [v.owner for v in varying if v.owner]
+    inner = list(_inside(nodes))
+    if any(does(node, Scan) or not _is_library(node.op) for node in nodes + inner):
         return None
-    return [v for v in varying if does(v.owner, *_CHOICES) or _is_truncation(v)]
+    if any(_is_choice(v) for node in inner for v in node.outputs):
+        return None
+    return list(filter(_is_choice, varying))
 
 
 def has_varying_index(outputs: Sequence[Tensor], point: Tensor) -> bool:
     """Whether an index depends on `point`, so that it may be out of range at some points only."""
     varying = _varying(outputs, point)
-    if any(_holds_an_index(v.owner.op) for v in varying if v.owner):
+    nodes = [v.owner for v in varying if v.owner]
+    if any(_is_indexing(node.op) for node in _inside(nodes)):
         return True
-    indexed = (v.owner for v in varying if v.owner and _is_indexing(v.owner.op))
+    indexed = (node for node in nodes if _is_indexing(node.op))
     indices = (x for node in indexed for x in node.inputs[1:] if "int" in getattr(x, "dtype", ""))
     return any(index in varying for index in indices)
 
@@ -43,18 +49,21 @@ def _varying(outputs: Sequence[Tensor], point: Tensor) -> dict[Tensor, None]:
     return varying
 
 
-def _is_truncation(variable: Tensor) -> bool:
-    return does(variable.owner, ps.Cast) and "int" in variable.dtype
+def _inside(nodes: Sequence[Apply]) -> Iterator[Apply]:
+    """The nodes within scans and other Ops that have a graph of their own, at any depth."""
+    for node in nodes:
+        inner = list(toposort(getattr(node.op, "inner_outputs", [])))
+        yield from inner
+        yield from _inside(inner)
+
+
+def _is_choice(variable: Tensor) -> bool:
+    truncates = does(variable.owner, ps.Cast) and "int" in variable.dtype
+    return truncates or does(variable.owner, *_CHOICES)
 
 
 def _is_indexing(op: object) -> bool:
     return type(op).__module__ == subtensor.__name__
-
-
-def _holds_an_index(op: object) -> bool:
-    """Whether a scan, or another Op with a graph of its own, indexes something inside."""
-    inner = toposort(getattr(op, "inner_outputs", []))
-    return any(_is_indexing(node.op) or _holds_an_index(node.op) for node in inner)
 
 
 def _is_library(op: object) -> bool:

@@ -62,7 +62,8 @@ def time_steps(target: marglik.Target, images: datasets.Images, sd: float) -> No
     path = Path(density, density.traced("float32"), metric, from_prior=True)
     chains, angles = path.start(N_CHAINS, rng), np.full(target.dim, ANGLE)
     z = [rng.standard_normal((N_CHAINS, *shape), dtype="float32") for shape in SHAPES]
-    data = jnp.asarray(images.x @ metric.bases[0][0], "float32"), jnp.asarray(images.y)
+    axes = np.linalg.eigh(images.x.T @ images.x)[1]
+    data = jnp.asarray(images.x @ axes, "float32"), jnp.asarray(images.y)
     loops = (
         lambda: path.move(chains, 1.0, angles, N_STEPS, rng),
         lambda: jax.block_until_ready(by_hand(z, z, *data, sd)),

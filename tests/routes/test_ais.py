@@ -73,6 +73,18 @@ def test_a_network_whose_noise_could_absorb_the_data_is_searched_for_the_mode_th
     assert [check.name for check in result.checks if not check.passed] == [MISSED]
 
 
+def test_forty_correlated_predictors_are_turned_to_their_axes():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30, 1)) + 0.1 * rng.normal(size=(30, 40))
+    y = rng.normal(x @ rng.normal(size=40))
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Normal("w", shape=40), 1, observed=y)
+    target = marglik.Target(model)
+    truth = stats.multivariate_normal(cov=np.eye(30) + x @ x.T).logpdf(y)
+    assert_right(ais(target, target_se=0.1), truth)
+    assert target.work["gradients"] < 2.5e6  # about half that; unturned, it needs 4 million
+
+
 def test_saturation_curves_are_no_network():
     rng = np.random.default_rng(0)
     spend = rng.gamma(2, 1, (200, 7))
@@ -203,14 +215,18 @@ def test_a_step_that_would_halt_a_reverse_run_counts_as_too_long_in_either_direc
 def test_the_metric_standardises_the_prior_and_turns_to_the_inputs_that_vary():
     rng = np.random.default_rng(0)
     x = np.outer(rng.normal(size=40), [1, 1, 0]) + rng.normal(0, 0.01, (40, 3))
+    x = np.insert(x, 1, 0, axis=1)  # a pixel that is always blank
     model = mlp(x, rng.normal(size=40), 4, noise=1.0, prior_sd=0.3)
     density = marglik.Target(model).density
     points = density.draw_prior(64, rng).points
     metric = Metric.of(density, points, from_prior=True)
     np.testing.assert_allclose([metric.center, metric.scale - 0.3], 0, atol=1e-9)
     np.testing.assert_allclose(metric.to_x(metric.to_z(points)), points, atol=1e-12)
-    np.testing.assert_allclose(abs(metric.bases[0][0][:, -1]), [0.707, 0.707, 0], atol=0.02)
-    assert metric.bases[0][1] is None  # the hidden units, which are exchangeable
+    inputs, hidden = metric.turns[0]
+    assert inputs.basis.shape == (3, 3)
+    stiffest, blank = abs(inputs.apply(np.eye(4), 1, False, np)[2:])
+    np.testing.assert_allclose([stiffest, blank], [[0.707, 0, 0.707, 0], [0, 1, 0, 0]], atol=0.02)
+    assert hidden is None  # as they are exchangeable
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from marglik.numerics.monte_carlo import effective_size, log_mean, resample
 from marglik.numerics.optimize.survey import survey
 from marglik.numerics.terms import Loops
 
-N_SURVEYED = 64  # points from which the metric is made
+FEWEST_SURVEYED = 64  # points from which the metric is made; a cheap model gets a whole batch
 BATCH_ELEMENTS, MOST_AT_ONCE = 2**17, 256  # chains in a thread times their cost; and chains
 KEPT_ELEMENTS, MOST_CHAINS = 2**23, 2**16  # final states times parameters, which is 64 MB
 FEWEST_EFFECTIVE = 20  # chains, with fewer of which a mean weight has no error bar to trust
@@ -187,10 +187,12 @@ def anneal(
     The reverse runs start where the forward ones ended, or else at the `exact` posterior draws.
     """
     budget = budget.share(TIME_SHARE)
-    look = survey(density, rng, most=N_SURVEYED)
+    cost = max(density.cost, 2 * density.dim)  # a chain has a position and a velocity
+    batch = int(np.clip(BATCH_ELEMENTS // cost, 1, MOST_AT_ONCE))
+    look = survey(density, rng, most=max(batch, FEWEST_SURVEYED))
     from_prior = look.from_prior and not look.clipped.any()
     path = Path(density, loops, Metric.of(density, look.points, from_prior), from_prior)
-    n_chains = 2 * int(np.clip(BATCH_ELEMENTS // max(density.cost, density.dim), 1, MOST_AT_ONCE))
+    n_chains = 2 * batch
     heights = look.log_likelihood if from_prior else look.log_joint
     onset = 1 / (1 + np.ptp(np.quantile(heights[np.isfinite(heights)], [0.1, 0.9])))
     schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))

@@ -1,16 +1,16 @@
 """Coordinates in which the prior is standard normal and the likelihood's curvature near diagonal.
 
 A weight matrix is stiff along the leading directions of its inputs, and free along pixels that are
-always blank. So each variable is turned to the eigenvectors of its gradient's covariance along each
-of its axes (George and others 2018), which needs no knowledge of layers.
+always blank. So each variable is turned to the eigenvectors of its gradient's covariance along any
+axis where that is correlated (George and others 2018), which needs no knowledge of layers.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,14 +24,32 @@ SEEN = 3  # gradients for each entry of an axis, below which its eigenvectors ar
 LEAST_GAIN = 0.1  # in the mean log variance of the gradients, for a turn to be worth its time
 
 
+class Turn(NamedTuple):
+    """A `basis` for the entries of an axis that the data touch; the others, after them, need none.
+
+    `places` says where each of the variable's entries lies in that order.
+    """
+
+    basis: Any
+    places: Any
+
+    def apply(self, part: Any, axis: int, back: bool, xp: Any) -> Any:
+        """From coordinates to the variable's entries, or `back`."""
+        part = xp.take(part, xp.argsort(self.places), axis) if back else part
+        touched, blank = xp.split(part, [len(self.basis)], axis)
+        touched = xp.moveaxis(xp.tensordot(touched, self.basis, (axis, int(not back))), -1, axis)
+        part = xp.concatenate([touched, blank], axis)
+        return part if back else xp.take(part, self.places, axis, mode="clip")
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Metric:
-    """The map ``x = center + scale * turned(z)``. Each variable has a basis or None, by axis."""
+    """The map ``x = center + scale * turned(z)``. Each variable has a turn or None, by axis."""
 
     center: Any
     scale: Any
-    bases: tuple[tuple[Any, ...], ...]
+    turns: tuple[tuple[Turn | None, ...], ...]
     shapes: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
 
     @classmethod
@@ -45,19 +63,19 @@ class Metric:
             center = center + scale**2 * slopes.mean(axis=0)
         slopes = or_flat(density.gradients(points, 0.0, 1.0)[2]) * scale
         shapes = tuple(block.shape or (1,) for block in density.structure.blocks)
-        bases = tuple(
-            tuple(_eigenvectors(part, axis) for axis in range(1, part.ndim))
+        turns = tuple(
+            tuple(_turn(part, axis) for axis in range(1, part.ndim))
             for part in _by_variable(slopes, shapes)
         )
-        return cls(center, scale, bases, shapes)
+        return cls(center, scale, turns, shapes)
 
     def to_x(self, z: Any, xp: Any = np) -> Any:
         """The points at coordinates shaped (n, dim). Under ``jax.jit``, `xp` is ``jax.numpy``."""
-        return self.center + self.scale * self._turned(z, 1, xp)
+        return self.center + self.scale * self._turned(z, False, xp)
 
     def to_z(self, points: Array) -> Array:
         """The inverse of `to_x`."""
-        return self._turned((points - self.center) / self.scale, 0, np)
+        return self._turned((points - self.center) / self.scale, True, np)
 
     def masses(self, squares: Array) -> Array:
         """A diagonal mass from each chain's mean squared gradient, which estimates the curvature.
@@ -75,40 +93,40 @@ class Metric:
 
     def on_device(self, dtype: str) -> Metric:
         """With its arrays copied for JAX."""
-        return jax.tree.map(lambda x: jnp.asarray(x, dtype), self)
+        return jax.tree.map(lambda x: jnp.asarray(x, dtype if x.dtype == float else "int32"), self)
 
-    def _turned(self, z: Any, side: int, xp: Any) -> Any:
+    def _turned(self, z: Any, back: bool, xp: Any) -> Any:
         parts = []
-        for part, bases in zip(_by_variable(z, self.shapes), self.bases, strict=True):
-            for axis, basis in enumerate(bases, 1):
-                if basis is not None:
-                    part = xp.moveaxis(xp.tensordot(part, basis, (axis, side)), -1, axis)
+        for part, turns in zip(_by_variable(z, self.shapes, xp), self.turns, strict=True):
+            for axis, turn in enumerate(turns, 1):
+                part = turn.apply(part, axis, back, xp) if turn else part
             parts.append(part.reshape(len(z), -1))
         return xp.concatenate(parts, axis=1)
 
 
-def _by_variable(points: Any, shapes: tuple[tuple[int, ...], ...]) -> list[Any]:
-    spans = pairwise(accumulate(map(math.prod, shapes), initial=0))
-    return [points[:, a:b].reshape(-1, *s) for (a, b), s in zip(spans, shapes, strict=True)]
+def _by_variable(points: Any, shapes: tuple[tuple[int, ...], ...], xp: Any = np) -> list[Any]:
+    parts = xp.split(points, list(accumulate(map(math.prod, shapes[:-1]))), axis=1)
+    return [part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 @np.errstate(invalid="ignore")
-def _eigenvectors(slopes: Array, axis: int) -> Array | None:
-    """Of the gradients along one axis, each at unit length, so that no far point decides.
+def _turn(slopes: Array, axis: int) -> Turn | None:
+    """To the eigenvectors of the gradients, each at unit length so that no far point decides.
 
     None unless those of half the points decorrelate the other half. Hidden units are exchangeable,
     so a turn among them would be arbitrary.
     """
-    length = slopes.shape[axis]
-    if not 1 < length <= min(LONGEST, slopes.size / length / SEEN):
-        return None
-    rows = np.moveaxis(slopes, axis, -1).reshape(-1, length)
+    rows = np.moveaxis(slopes, axis, -1).reshape(-1, slopes.shape[axis])
     rows = or_flat(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-    first, second = (half.T @ half for half in np.array_split(rows, 2))
+    touched = rows.any(axis=0)
+    if not 1 < (length := touched.sum()) <= min(LONGEST, len(rows) / SEEN):
+        return None
+    first, second = (half.T @ half for half in np.array_split(rows[:, touched], 2))
     trial, floor = np.linalg.eigh(first)[1], 1e-6 * np.trace(second) / length
     before, after = np.diag(second), np.sum(trial * (second @ trial), axis=0)
-    gain = np.mean(np.log((before + floor) / (after + floor)))
-    return np.linalg.eigh(first + second)[1] if gain > LEAST_GAIN else None
+    if np.log((before + floor) / (after + floor)).sum() <= LEAST_GAIN * length:
+        return None
+    return Turn(np.linalg.eigh(first + second)[1], np.argsort(np.argsort(~touched, kind="stable")))
 
 
 def _shrunk(squares: Array) -> Array:

@@ -21,8 +21,8 @@ N_SEGMENTS = 32  # stretches of the path, each with one mass and step
 PILOT_MOVES, PILOT_STEPS = 3, 6  # in each segment, and at most in each move
 ACCEPTANCE = 0.75  # a little above the best for a sampler, 0.65, as chains differ in stiffness
 FIRST_STEP, LONGEST_STEP = 0.3, 1.0  # radians
-# Of a move: about a quarter turn, after the jitter. Where that takes many steps, the likelihood
-# lies in a few stiff directions, which forget their start long before the others.
+# Of a move: about a quarter turn, after the jitter. One that would take many steps is cut short,
+# as the likelihood then lies in a few stiff directions, which soon forget their start.
 DURATION, FEWEST_STEPS, MOST_STEPS = 2.0, 3, 14
 MEMORY = 0.75  # of the pilot's squared gradients, from one move to the next
 SMOOTHING = 2.0  # segments, over which a noisy measurement is averaged

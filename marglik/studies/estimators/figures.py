@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from marglik.plots.style import GREY, INK, PALE, method_style, new_figure, plot_method
+from marglik.studies._networks import log_axis
 
 AXES = {
     "dim": "Parameters",
@@ -66,7 +67,8 @@ def errors(summary: xr.Dataset) -> Figure:
             part = along(summary, axis)
             run = [name for name in methods if name in summary["method"]]
             handles = [_curve(ax, part["level"], part.sel({"method": name})) for name in run]
-            ax.set(xscale="log", yscale="log", xlabel=label)
+            ax.set_yscale("log")
+            log_axis(ax, part["level"].values, label.replace(" (", "\n("))
             ax.label_outer()
         row[0].set(ylabel="rms error (nats)", title=title)
         row[-1].legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5))

@@ -164,8 +164,13 @@ class Compiled:
         """The terms as functions of some variables, if JAX can differentiate the model."""
         backend, key = self.backend, tuple(block.name for block in latent)
         if key not in self._splits and isinstance(backend, JaxBackend) and backend.has_gradient:
-            self._splits[key] = Kernels(self.graph, latent, backend.versions)
+            self._splits[key] = Kernels(self.graph, self._summands, latent)
         return self._splits.get(key)
+
+    @cached_property
+    def _summands(self) -> JaxGraph:
+        """Each variable is an input of its own, so what depends on θ alone is computed once."""
+        return JaxGraph(*self.graph.summands, versions=self.backend.versions)
 
     def kernel(self, dtype: str) -> Kernel | None:
         """The density on all rows for jitted loops, if JAX can differentiate the model."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.frontend.backends.jax_graph import JaxGraph
-from marglik.frontend.backends.jax_ops import Versions
 from marglik.frontend.backends.recurrences import find_recurrences
 from marglik.frontend.graph.terms import Graph
 from marglik.numerics.structure import Block
@@ -29,13 +28,11 @@ _jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 class Kernels:
     """The jitted functions. Each takes the data, θ and u first, and is compiled when first used."""
 
-    def __init__(self, graph: Graph, latent: Sequence[Block], versions: Versions) -> None:
-        # Each variable is an input of its own, so what depends on θ alone is computed once.
-        self._graphs = [JaxGraph(*graph.summands, versions=versions)]
+    def __init__(self, graph: Graph, summands: JaxGraph, latent: Sequence[Block]) -> None:
         recurrences = find_recurrences(graph, latent)
-        self._graphs += [recurrence.graph for recurrence in recurrences]
+        self._graphs = [summands, *(recurrence.graph for recurrence in recurrences)]
         first, *others = (np.zeros(block.size) for block in graph.blocks)
-        shapes = jax.eval_shape(self._graphs[0].parts, first, [*others, *self.arrays()[0]])
+        shapes = jax.eval_shape(summands.parts, first, [*others, *self.arrays()[0]])
         sizes = [*(shape.size for shape in shapes), 1, 1]  # and the Jacobian, and the prior's mass
         is_global = [name not in (block.name for block in latent) for name in graph.prior]
         self.in_prior = np.repeat([False, *is_global, False, True], sizes)
@@ -56,7 +53,7 @@ class Kernels:
 
         def terms(data: Any, theta: jax.Array, u: jax.Array) -> jax.Array:
             (first, *others), log_jacobian = by_block(data, theta, u)
-            likelihood, *priors = self._graphs[0].parts(first, [*others, *data.arrays[0]])
+            likelihood, *priors = summands.parts(first, [*others, *data.arrays[0]])
             if data.kept is not None:
                 likelihood = jnp.where(data.kept, likelihood, 0)
             return jnp.concatenate([likelihood, *priors, jnp.array([log_jacobian, -data.log_mass])])

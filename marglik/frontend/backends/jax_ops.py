@@ -74,7 +74,9 @@ def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     steps = 1 + DIFFERENCE * jnp.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]])
     around = special.betainc(a[..., None] * steps[0], b[..., None] * steps[1], x[..., None])
     value, *sides = jnp.moveaxis(around, -1, 0)
-    log_density = (a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) - special.betaln(a, b)
+    # JAX's betaln would take longer to compile than all the rest.
+    log_beta = special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+    log_density = (a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) - log_beta
     slopes = (
         (sides[0] - sides[1]) / (2 * DIFFERENCE * a),
         (sides[2] - sides[3]) / (2 * DIFFERENCE * b),

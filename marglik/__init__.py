@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from marglik._version import __version__ as __version__
 from marglik.errors import EvidenceError, UnreliableWarning
+from marglik.garbage import young_only as _young_only
 
 if TYPE_CHECKING:
     from marglik.comparison import compare
@@ -72,6 +73,7 @@ _HOMES = {
 }
 
 
+@_young_only()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'marglik' has no attribute {name!r}")

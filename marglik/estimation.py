@@ -26,6 +26,7 @@ from marglik.estimators._prior_mass import normalise
 from marglik.frontend import Target, digests, fidelity, priors
 from marglik.frontend.bambi_models import formula_of
 from marglik.frontend.trace import posterior_points, with_rows
+from marglik.garbage import young_only
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
 from marglik.progress import progress_bar
@@ -39,6 +40,7 @@ Method: TypeAlias = str | Callable[..., Estimate]
 _SUPPLIED = ("rng", "budget")
 
 
+@young_only()
 def estimate(
     model: pm.Model | Target,
     method: Method = "auto",
@@ -151,7 +153,7 @@ def estimate(
         result = replace(result, idata=formula.reported(result.idata))
     if not result.reliable:
         failures = " ".join(failure(check) for check in result.checks if not check.passed)
-        warnings.warn(f"{result.method} is not reliable: {failures}", UnreliableWarning, 2)
+        warnings.warn(f"{result.method} is not reliable: {failures}", UnreliableWarning, 3)
     return result
 
 

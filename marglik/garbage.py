@@ -1,0 +1,25 @@
+"""Sparing a call the full passes of Python's garbage collector."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+NEVER = 2**30  # passes over the younger generations, between two over the oldest
+
+
+@contextmanager
+def young_only() -> Iterator[None]:
+    """Collect only young garbage for now.
+
+    Imports and graphs make many objects that last. Each few of those set off a pass over all of
+    PyMC's, which frees nothing; such passes took a fifth of a first call.
+    """
+    before = gc.get_threshold()
+    gc.set_threshold(*before[:2], NEVER)
+    try:
+        yield
+    finally:
+        if before[2] != NEVER:  # or an outer call, perhaps in another thread, will put it back
+            gc.set_threshold(*before)

@@ -6,8 +6,6 @@ import math
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from typing import TYPE_CHECKING
 
-from jinja2 import Template
-
 if TYPE_CHECKING:
     from marglik.results.estimate import Check, Estimate
 
@@ -88,6 +86,8 @@ def as_text(result: Estimate) -> str:
 
 def as_html(result: Estimate) -> str:
     """The notebook view, which lists every check."""
+    from jinja2 import Template  # here, as a script has no use for it
+
     return Template(_HTML, autoescape=True).render(
         headline=headline(result),
         standing=_standing(result),

@@ -24,7 +24,7 @@ from marglik.frontend.graph.terms import Graph
 from marglik.numerics.parallel import in_threads
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
-BATCH, FOR_GRADIENTS = 128, 32  # costly gradients are often wanted for a few climbs at a time
+BATCH, FOR_GRADIENTS = 128, (8, 32)  # costly gradients are often wanted for a few climbs at a time
 CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
 BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
 WORTH_THREADS = 0.005  # seconds of batches, beside which starting two threads costs little
@@ -57,8 +57,8 @@ class JaxBackend:
         origin = np.zeros((1, graph.dim))
         self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
-        cheap = self.cost < CHEAP
-        self._gradient_size = self._size if cheap else min(self._size, FOR_GRADIENTS)
+        cheap, few = self.cost < CHEAP, int(np.clip(self._size // 2, *FOR_GRADIENTS))
+        self._gradient_size = self._size if cheap else min(self._size, few)
 
         # Whichever function gives the values gives each row's too, which saves a compilation.
         def totals(point: jax.Array, data: Any, rows: jax.Array | None) -> Any:
@@ -100,18 +100,22 @@ class JaxBackend:
         count, data = len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
-        first, *rest = (points[i : i + size] for i in range(0, count, size))
+        start = time.perf_counter()
+        first = np.asarray(kernel(points[:size], data, *arguments)[output])
+        rest, found = range(size, count, size), np.empty((len(points), first.shape[1]))
+        found[:size] = first
 
-        def run(batches: list[Array]) -> Array:
-            return np.concatenate([kernel(batch, data, *arguments)[output] for batch in batches])
+        def run(places: range) -> None:
+            for i in places:
+                found[i : i + size] = kernel(points[i : i + size], data, *arguments)[output]
 
-        if len(rest) < 2 or self._size < BATCH:  # XLA itself shares large arrays among the cores
-            return run([first, *rest])[:count]
-        start, found = time.perf_counter(), run([first])
+        # XLA itself shares large arrays among the cores.
         long = (time.perf_counter() - start) * len(rest) > WORTH_THREADS
-        half = len(rest) // 2
-        later = in_threads(run, [rest[:half], rest[half:]]) if long else [run(rest)]
-        return np.concatenate([found, *later])[:count]
+        if long and len(rest) > 1 and self._size == BATCH:
+            in_threads(run, [rest[::2], rest[1::2]])
+        else:
+            run(rest)
+        return found[:count]
 
 
 @lru_cache(maxsize=8)

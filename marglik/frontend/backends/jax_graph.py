@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from pytensor.compile import get_mode
 from pytensor.graph import Constant
-from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.link.jax.dispatch import jax_funcify, jax_typify
+from pytensor.link.utils import fgraph_to_python
 
 from marglik.compat import Array
 from marglik.frontend.backends.base import detach
@@ -21,6 +23,12 @@ LARGE_CONSTANT = 4096  # XLA is slow to compile arrays beyond this size into its
 
 def _is_large(value: Array) -> bool:
     return value.size > LARGE_CONSTANT and value.dtype.kind != "b"
+
+
+def _constant(value: Any, **options: Any) -> Any:
+    """As PyTensor converts it, but without compiling a copy for every shape of array."""
+    is_array = isinstance(value, np.ndarray) and value.ndim
+    return jax.device_put(value) if is_array else jax_typify(value, **options)
 
 
 class JaxGraph:
@@ -46,7 +54,7 @@ class JaxGraph:
                 graph.replace(v, argument)
                 self._constants.append(v.data)
         substitute(graph, versions)
-        function = jax_funcify(graph)
+        function = fgraph_to_python(graph, jax_funcify, type_conversion_fn=_constant)
         self.parts = jax.jit(lambda first, others: tuple(function(first, *others)))
 
     def arrays(self) -> list[Array]:

@@ -73,7 +73,7 @@ def ascend(
     def evaluate(points: Array, floor: Array | float) -> tuple[Array, Array]:
         heights, slopes = with_slopes(density, points, affine, precision, one_sided, floor)
         if held is not None:
-            slopes = slopes - _dot(slopes, held[index])[:, None] * held[index]
+            slopes = slopes - np.vecdot(slopes, held[index])[:, None] * held[index]
         return heights, slopes
 
     ends, index = starts.copy(), np.arange(len(starts))
@@ -88,19 +88,19 @@ def ascend(
         if budget.expired:
             break
         step = length[:, None] * _direction(slope, gain, history)
-        promise = _dot(step, slope)
+        promise = np.vecdot(step, slope)
         trial = x + affine.linear(step)
         floor = height + SUFFICIENT * np.maximum(promise, 0)
         new_height, new_slope = evaluate(trial, floor)
         accept = new_height >= floor
 
         change = slope - new_slope
-        curvature = _dot(step, change)
+        curvature = np.vecdot(step, change)
         useful = accept & (curvature > CURVED * promise) & np.isfinite(curvature) & (promise > 0)
         if useful.any():
             pair = np.where(useful[:, None], [step, change], 0)
             history.append((pair[0], pair[1], np.where(useful, 1 / curvature, 0)))
-        gain = np.where(useful, curvature / _dot(change, change), gain)
+        gain = np.where(useful, curvature / np.vecdot(change, change), gain)
         length = np.where(useful, 1.0, length * np.where(accept, LONGER, SHORTER))
         for old, new in ((x, trial), (height, new_height), (slope, new_slope)):
             old[accept] = new[accept]
@@ -122,13 +122,9 @@ def _direction(slope: Array, gain: Array, history: deque[tuple[Array, Array, Arr
     """The two-loop recursion (Nocedal 1980), row by row."""
     direction, shares = slope.copy(), []
     for step, change, inverse in reversed(history):
-        shares.append(inverse * _dot(step, direction))
+        shares.append(inverse * np.vecdot(step, direction))
         direction -= shares[-1][:, None] * change
     direction *= gain[:, None]
     for (step, change, inverse), share in zip(history, reversed(shares), strict=True):
-        direction += (share - inverse * _dot(change, direction))[:, None] * step
+        direction += (share - inverse * np.vecdot(change, direction))[:, None] * step
     return direction
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("ij,ij->i", a, b)

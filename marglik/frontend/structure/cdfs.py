@@ -81,7 +81,13 @@ def _sides(node: Any) -> list[tuple[bool, Tensor]]:
     sides = [(does(node, TruncatedRV), lower), (False, upper)]
     if does(node, TruncatedRV) and not base.dtype.startswith("float"):
         sides[0] = True, lower - 1  # a count's lower limit is kept
-    return [(is_lower, _slope_error(base, limit)) for is_lower, limit in sides]
+    given = (side for side, x in zip(sides, (lower, upper), strict=True) if not _is_absent(x))
+    return [(is_lower, _slope_error(base, limit)) for is_lower, limit in given]
+
+
+def _is_absent(limit: Tensor) -> bool:
+    value = pt.get_underlying_scalar_constant_value(limit, raise_not_constant=False)
+    return value is not limit and bool(np.isinf(value))
 
 
 def _slope_error(base: Tensor, limit: Tensor) -> Tensor:

@@ -17,9 +17,11 @@ def young_only() -> Iterator[None]:
     PyMC's, which frees nothing; such passes took a fifth of a first call.
     """
     before = gc.get_threshold()
-    gc.set_threshold(*before[:2], NEVER)
+    if before[2] == NEVER:  # an outer call, perhaps in another thread, will put it back
+        yield
+        return
     try:
+        gc.set_threshold(*before[:2], NEVER)
         yield
     finally:
-        if before[2] != NEVER:  # or an outer call, perhaps in another thread, will put it back
-            gc.set_threshold(*before)
+        gc.set_threshold(*before)

@@ -1,5 +1,6 @@
 """`estimate` as a user meets it: refusals, warnings, printouts and saved files."""
 
+import gc
 import json
 
 import arviz as az
@@ -11,7 +12,7 @@ import xarray as xr
 from cases import build, normal_mean, run
 
 import marglik
-from marglik import Check, Estimate, EvidenceError, compat
+from marglik import Check, Estimate, EvidenceError, compat, garbage
 
 FLAGGED = Estimate(
     value=-12.34567,
@@ -78,6 +79,26 @@ def test_an_unreliable_result_warns_once_with_the_advice(model):
     with pytest.warns(marglik.UnreliableWarning, match="Pareto k is 0.91.*Use <auto>") as caught:
         run(model, lambda target: FLAGGED)
     assert len(caught) == 1
+
+
+def test_the_warning_names_the_callers_line(model):
+    with pytest.warns(marglik.UnreliableWarning) as caught:
+        marglik.estimate(model, lambda target: FLAGGED)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_full_collections_wait_for_the_outermost_call_even_if_it_fails(model):
+    before, during = gc.get_threshold(), []
+
+    def method(target):
+        run(model, "laplace")
+        during.append(gc.get_threshold())
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(model, method)
+    assert during == [(*before[:2], garbage.NEVER)]
+    assert gc.get_threshold() == before
 
 
 def test_a_value_that_is_no_number_is_never_reliable(model):

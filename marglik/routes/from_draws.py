@@ -23,6 +23,7 @@ from marglik.routes.route import Route
 
 NAME = "bridge from idata"
 N_STRETCHES = 10  # of each chain; they stand in for chains, so that the fit can hold some out
+FEWEST_FRESH, MORE = 8192, 16  # draws of the proposal, and the factor by which they may grow
 FRESH_SE = 0.03  # of the estimate that ignores the draws; a missed mode is larger than that
 MISSED = 0.01  # share of the evidence, at ratios e² above the chains' largest
 ADVICE = "The chains missed a mode or a funnel's neck, or come from another model; leave idata out."
@@ -67,9 +68,7 @@ def integrate(trace: Trace, problem: Problem) -> Integral:
     proposal = fit_mixture(density, rng.permutation(stretches), rng, budget)
     scored, heights = trace.points[:, half:].reshape(-1, dim), trace.heights[:, half:]
     at_posterior = heights - proposal.log_density(scored).reshape(heights.shape)
-    n_fresh = affordable(density, max(8192, 8 * len(scored)), len(scored))
-    at_proposal = bridge.proposal_ratios(density, proposal, n_fresh, rng)
-    solved = bridge.solve(at_posterior, at_proposal, _variance_of_mean)
+    solved = _bridge(problem, proposal, at_posterior)
     result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks)
     result = result.checked(*solved.checks)
 
@@ -78,7 +77,8 @@ def integrate(trace: Trace, problem: Problem) -> Integral:
     quick = Route("importance", partial(importance.integrate, walk=not trace.by_nuts))
     routes = [quick if route is importance.ROUTE else route for route in ROUTES]
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
-    ratios = log_joint(density, fresh.draws) - proposal.log_density(fresh.draws)
+    points, copies = np.unique(fresh.draws, axis=0, return_counts=True)
+    ratios = np.repeat(log_joint(density, points) - proposal.log_density(points), copies)
     gap = fresh.value - solved.value
     outside = np.mean(ratios > at_posterior.max() + 2) * np.exp(min(gap, 0))
     gap = abs(gap) if fresh.reliable else gap  # a run that mixes badly falls short
@@ -87,6 +87,23 @@ def integrate(trace: Trace, problem: Problem) -> Integral:
         Check.at_most("mass that the chains missed", outside, MISSED, ADVICE),
         agreement("gap to a fresh estimate", gap, (fresh.se, solved.se), ADVICE),
     )
+
+
+def _bridge(problem: Problem, proposal: Mixture, at_posterior: Array) -> Integral:
+    """With more draws of the proposal until the error meets its target, as the chains are fixed."""
+    density, budget, ratios = problem.density, problem.budget, list[Array]()
+
+    def solved() -> Integral:
+        result = bridge.solve(at_posterior, np.concatenate(ratios), _variance_of_mean)
+        budget.report(se=result.se)
+        return result
+
+    first = affordable(density, max(FEWEST_FRESH, 8 * at_posterior.size), at_posterior.size)
+    for n in budget.batches(
+        "Bridge sampling", lambda: solved().se or 0, first, MORE * first, first
+    ):
+        ratios.append(bridge.proposal_ratios(density, proposal, n, problem.rng))
+    return solved()
 
 
 def _variance_of_mean(terms: Array) -> float:

@@ -10,7 +10,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from cases import assert_right, build, failed, normal_mean, run, two_clusters
-from scipy import stats
+from scipy import special, stats
 
 import marglik
 from marglik import compat
@@ -113,6 +113,39 @@ def test_nuts_draws_are_handed_back_and_save_gradients():
     assert result.method == "auto (bridge from idata)"
     assert helped.work["gradients"] < alone.work["gradients"] / 2
     assert np.allclose(result.idata["posterior"]["mu"], sampled("pymc")["posterior"]["mu"])
+
+
+def funnel(rng):
+    """Twenty centred means, with exact draws and the log evidence from a grid over their scale."""
+    y = rng.normal(0, 1.2, 20)
+    logs, step = np.linspace(-4, 3, 7001, retstep=True)
+    heights = stats.norm.logpdf(y, 0, np.hypot(1, np.exp(logs))[:, None]).sum(axis=1)
+    heights += stats.norm.logpdf(logs, -0.5, 0.6)
+    scale = np.exp(rng.choice(logs, (2, 1000, 1), p=special.softmax(heights)))
+    shrink = scale**2 / (1 + scale**2)
+    draws = as_trace(scale=scale[..., 0], mu=rng.normal(shrink * y, np.sqrt(shrink)))
+    with pm.Model() as model:
+        mu = pm.Normal("mu", 0, pm.LogNormal("scale", -0.5, 0.6), shape=20)
+        pm.Normal("y", mu, 1, observed=y)
+    return model, draws, special.logsumexp(heights) + np.log(step)
+
+
+def wide_regression(rng):
+    """Sixty coefficients, whose covariance 2,000 draws give only roughly."""
+    design, y = rng.normal(size=(80, 60)), rng.normal(0, 8, 80)
+    covariance = np.linalg.inv(design.T @ design + np.eye(60))
+    draws = as_trace(beta=rng.multivariate_normal(covariance @ design.T @ y, covariance, (2, 1000)))
+    with pm.Model() as model:
+        pm.Normal("y", design @ pm.Normal("beta", shape=60), 1, observed=y)
+    return model, draws, stats.multivariate_normal(cov=np.eye(80) + design @ design.T).logpdf(y)
+
+
+@pytest.mark.parametrize("case", [funnel, wide_regression])
+def test_two_thousand_draws_are_enough_for_the_target_se(case):
+    model, draws, truth = case(np.random.default_rng(0))
+    result = run(model, idata=draws)
+    assert result.method == "auto (bridge from idata)"
+    assert_right(result, truth, largest_se=0.01)
 
 
 def test_mean_field_draws_of_a_ridge_are_not_believed():

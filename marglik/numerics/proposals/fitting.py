@@ -8,12 +8,14 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density, log_joint
+from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
 from marglik.numerics.proposals.affine import RESOLUTION, Affine
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Mixture, Proposal
 
 SIZES = (4, 12, 36)  # components, tried in turn
+MAX_SLICES = 16  # more gain little on a funnel, and each slows the proposal's density
+WHOLE_SHARE = 0.02  # of the weight, for one Gaussian that covers what the others leave
 MAX_POINTS = 6000  # more would make the fit cost more than the sampling
 CLOSE_ENOUGH = 0.6  # sd of the log weights, at which a bridge keeps most of its draws
 
@@ -32,12 +34,16 @@ def fit_mixture(
     def score(mixture: Mixture) -> float:
         return float(np.nan_to_num(mixture.log_density(held).mean(), nan=-np.inf))
 
+    def will_do(mixture: Mixture) -> bool:
+        return np.std(heights - mixture.log_density(held)) < CLOSE_ENOUGH or budget.expired
+
     affine = _whitening(train)
     best = Mixture((affine,), np.ones(1))
     train = train[:MAX_POINTS]
+    if density.has_gradient and not will_do(best):
+        best = max(best, _slices(density, affine, train), key=score)
     for size in SIZES:
-        close = np.std(heights - best.log_density(held)) < CLOSE_ENOUGH
-        if close or len(train) < size * max(40, density.dim**2 / 3) or budget.expired:
+        if len(train) < size * max(40, density.dim**2 / 3) or will_do(best):
             break
         best = max(best, _gaussians(affine, train, size, rng), key=score)
     return best
@@ -67,6 +73,20 @@ def _whitening(points: Array) -> Affine:
     return affine.stretched(np.maximum(singular, RESOLUTION), axes.T)
 
 
+def _slices(density: Density, affine: Affine, points: Array) -> Mixture:
+    """Gaussians for slices of the coordinate most tied to the height, such as a funnel's scale.
+
+    Score matching fits each from about as many points as dimensions; moments need their square.
+    """
+    heights, gradients = log_joint_and_gradient(density, points)
+    whole = affine.score_matched(points, gradients)
+    tie = np.abs((heights - heights.mean()) @ (points - affine.center)) / affine.sd
+    n_slices = np.clip(len(points) // max(40, 2 * density.dim), 1, MAX_SLICES)
+    slices = np.array_split(points[:, tie.argmax()].argsort(), n_slices)
+    affines = tuple(whole.score_matched(points[i], gradients[i]) for i in slices)
+    return Mixture(affines, np.full(n_slices, 1 / n_slices)).joined([affine], WHOLE_SHARE)
+
+
 def _gaussians(affine: Affine, points: Array, size: int, rng: np.random.Generator) -> Mixture:
     # Imported here because it takes a while, and most models never come this far.
     from sklearn.exceptions import ConvergenceWarning
@@ -86,4 +106,4 @@ def _gaussians(affine: Affine, points: Array, size: int, rng: np.random.Generato
         for mean, covariance in zip(model.means_[kept], model.covariances_[kept], strict=True)
     )
     weights = model.weights_[kept]
-    return Mixture(affines, weights / weights.sum()).joined([affine], 0.02)
+    return Mixture(affines, weights / weights.sum()).joined([affine], WHOLE_SHARE)

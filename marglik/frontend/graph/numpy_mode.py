@@ -24,8 +24,11 @@ _LOCK = RLock()  # PyTensor's flags are process-wide, and its functions are not 
 
 @contextmanager
 def without_compiler() -> Iterator[None]:
-    """Keep PyTensor from spending seconds on C code for inner graphs and folded constants."""
-    with _LOCK, pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+    """Keep PyTensor from spending seconds on C code for inner graphs and folded constants.
+
+    Nor does it note the stack at each new variable, which is a tenth of the time of a rewrite.
+    """
+    with _LOCK, pytensor.config.change_flags(cxx="", traceback__limit=0), np.errstate(all="ignore"):
         yield
 
 

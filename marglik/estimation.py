@@ -139,7 +139,7 @@ def estimate(
             mass = normalise(target, improper, rng, budget)
         target = target.normalised(mass.value)
         if mass.se:
-            budget = budget.with_target(math.sqrt(max(target_se**2 - mass.se**2, target_se**2 / 2)))
+            budget = budget.beside(mass.se)
         context = {"rng": rng, "budget": budget}
         result = function(target, **{name: context[name] for name in supplied}, **options)
 
@@ -153,7 +153,8 @@ def estimate(
         result = replace(result, idata=formula.reported(result.idata))
     if not result.reliable:
         failures = " ".join(failure(check) for check in result.checks if not check.passed)
-        warnings.warn(f"{result.method} is not reliable: {failures}", UnreliableWarning, 3)
+        message = f"{result.method} is not reliable: {failures}"
+        warnings.warn(message, UnreliableWarning, 3)  # past the decorator, to the caller
     return result
 
 

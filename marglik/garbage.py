@@ -13,8 +13,8 @@ NEVER = 2**30  # passes over the younger generations, between two over the oldes
 def young_only() -> Iterator[None]:
     """Collect only young garbage for now.
 
-    Imports and graphs make many objects that last. Each few of those set off a pass over all of
-    PyMC's, which frees nothing; such passes took a fifth of a first call.
+    Imports and graphs make many objects that last. As their number grows, the collector walks over
+    all of PyMC's objects again and again and frees nothing, for a fifth of a first call.
     """
     before = gc.get_threshold()
     if before[2] == NEVER:  # an outer call, perhaps in another thread, will put it back

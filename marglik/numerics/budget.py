@@ -38,6 +38,10 @@ class Budget:
         """The same clock and bar, with another precision."""
         return replace(self, target_se=target_se)
 
+    def beside(self, error: float) -> Budget:
+        """What an independent error leaves of the target; at least half of its variance."""
+        return self.with_target(math.sqrt(max(self.target_se**2 - error**2, self.target_se**2 / 2)))
+
     def batches(
         self, label: str, error: Callable[[], float], fewest: int, most: int, size: int = 1
     ) -> Iterator[int]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from marglik import compat
 from marglik.compat import Array
-from marglik.numerics.density import affordable, log_joint
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density, affordable, log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.diagnostics.mixing import Trace
 from marglik.numerics.integral import Integral, agreement
 from marglik.numerics.optimize.multistart import ModeSearch
+from marglik.numerics.parallel import generators
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.fitting import fit_mixture
 from marglik.numerics.proposals.mixture import Mixture
@@ -27,23 +29,30 @@ FEWEST_FRESH, MORE = 8192, 16  # draws of the proposal, and the factor by which 
 FRESH_SE = 0.03  # of the estimate that ignores the draws; a missed mode is larger than that
 MISSED = 0.01  # share of the evidence, at ratios e² above the chains' largest
 ADVICE = "The chains missed a mode or a funnel's neck, or come from another model; leave idata out."
+LONGER = "Other routes are more precise here; sample for longer, or leave idata out."
 
 
 def route(trace: Trace) -> Route:
     """The route that takes these draws, however poor."""
-    return Route(NAME, partial(integrate, trace))
+    return Route(NAME, lambda problem: integrate(trace, problem)[0])
 
 
 def among_routes(trace: Trace) -> list[Route]:
     """The usual routes, with this one before the others that sample all parameters together.
 
-    It is passed over at once if the chains have not mixed, or never came to a mode.
+    It is passed over at once if the chains have not mixed, or never came to a mode; and in the end
+    if it misses the target and even the rough estimate without them is more precise.
     """
 
     def unless_poor(problem: Problem) -> Integral | Check:
         checks = (*trace.checks, _unvisited(trace, problem.search))
-        failed = [check for check in checks if not check.passed]
-        return failed[0] if failed else integrate(trace, problem)
+        if failed := [check for check in checks if not check.passed]:
+            return failed[0]
+        result, fresh = integrate(trace, problem)
+        limit = max(problem.budget.target_se, fresh.se or 0)
+        precise = Check.at_most("standard error from the draws", result.se or 0, limit, LONGER)
+        can_do_better = fresh.reliable and not (precise.passed or problem.budget.expired)
+        return result.checked(precise) if can_do_better else result
 
     place = ROUTES.index(importance.ROUTE)
     return [*ROUTES[:place], Route(NAME, unless_poor), *ROUTES[place:]]
@@ -59,8 +68,11 @@ def _unvisited(trace: Trace, search: ModeSearch) -> Check:
     return Check.at_most("mass that the chains missed", share, MISSED, ADVICE)
 
 
-def integrate(trace: Trace, problem: Problem) -> Integral:
-    """Fit a proposal to the first half of each chain, and bridge from the second."""
+def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
+    """Fit a proposal to the first half of each chain, and bridge from the second.
+
+    Returns the rough estimate too, which ignores the draws and against which they were checked.
+    """
     density, rng, budget = problem.density, problem.rng, problem.budget
     half, dim = trace.points.shape[1] // 2, density.dim
     length = half // N_STRETCHES
@@ -68,9 +80,7 @@ def integrate(trace: Trace, problem: Problem) -> Integral:
     proposal = fit_mixture(density, rng.permutation(stretches), rng, budget)
     scored, heights = trace.points[:, half:].reshape(-1, dim), trace.heights[:, half:]
     at_posterior = heights - proposal.log_density(scored).reshape(heights.shape)
-    solved = _bridge(problem, proposal, at_posterior)
-    result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks)
-    result = result.checked(*solved.checks)
+    (bridge_rng,) = generators(rng, 1)  # so that its draws do not depend on the checks
 
     # Explore the posterior afresh, and look for mass where the chains never went. NUTS has
     # already walked where the Markov chains of the importance route would.
@@ -79,31 +89,45 @@ def integrate(trace: Trace, problem: Problem) -> Integral:
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
     points, copies = np.unique(fresh.draws, axis=0, return_counts=True)
     ratios = np.repeat(log_joint(density, points) - proposal.log_density(points), copies)
+    excess = ratios - at_posterior.max()
+
+    # The bridge is low by about the share beyond the chains' reach, which its own error omits.
+    beyond = float(np.mean(excess > 0))
+    solved = _bridge(density, proposal, at_posterior, bridge_rng, budget.beside(beyond))
     gap = fresh.value - solved.value
-    outside = np.mean(ratios > at_posterior.max() + 2) * np.exp(min(gap, 0))
+    scale = np.exp(min(gap, 0))  # from shares of the fresh estimate to those of the larger
     gap = abs(gap) if fresh.reliable else gap  # a run that mixes badly falls short
-    return result.checked(
+    result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks).checked(
+        *solved.checks,
         *(check for check in fresh.failures if check.name in (smc.REACHED, conflict.MISSED)),
-        Check.at_most("mass that the chains missed", outside, MISSED, ADVICE),
+        Check.at_most("mass that the chains missed", np.mean(excess > 2) * scale, MISSED, ADVICE),
         agreement("gap to a fresh estimate", gap, (fresh.se, solved.se), ADVICE),
     )
+    return result.widened(beyond * scale), fresh
 
 
-def _bridge(problem: Problem, proposal: Mixture, at_posterior: Array) -> Integral:
-    """With more draws of the proposal until the error meets its target, as the chains are fixed."""
-    density, budget, ratios = problem.density, problem.budget, list[Array]()
+def _bridge(
+    density: Density,
+    proposal: Mixture,
+    at_posterior: Array,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Integral:
+    """Draw from the proposal until the error meets its target, since the chains cannot grow."""
+    ratios: list[Array] = []
 
-    def solved() -> Integral:
-        result = bridge.solve(at_posterior, np.concatenate(ratios), _variance_of_mean)
-        budget.report(se=result.se)
-        return result
+    @lru_cache(maxsize=1)
+    def after(n: int) -> Integral:
+        return bridge.solve(at_posterior, np.concatenate(ratios[:n]), _variance_of_mean)
+
+    def error() -> float:
+        budget.report(se=(se := after(len(ratios)).se))
+        return se or 0.0
 
     first = affordable(density, max(FEWEST_FRESH, 8 * at_posterior.size), at_posterior.size)
-    for n in budget.batches(
-        "Bridge sampling", lambda: solved().se or 0, first, MORE * first, first
-    ):
-        ratios.append(bridge.proposal_ratios(density, proposal, n, problem.rng))
-    return solved()
+    for n in budget.batches("Bridge sampling", error, first, MORE * first, first):
+        ratios.append(bridge.proposal_ratios(density, proposal, n, rng))
+    return after(len(ratios))
 
 
 def _variance_of_mean(terms: Array) -> float:

@@ -115,13 +115,17 @@ def test_nuts_draws_are_handed_back_and_save_gradients():
     assert np.allclose(result.idata["posterior"]["mu"], sampled("pymc")["posterior"]["mu"])
 
 
-def funnel(rng):
-    """Twenty centred means, with exact draws and the log evidence from a grid over their scale."""
+def funnel(rng, missed=0.0, n_draws=1000):
+    """Twenty centred means, with the log evidence and draws from a grid over their scale.
+
+    The draws are exact, but for the share in the neck that is `missed`.
+    """
     y = rng.normal(0, 1.2, 20)
     logs, step = np.linspace(-4, 3, 7001, retstep=True)
     heights = stats.norm.logpdf(y, 0, np.hypot(1, np.exp(logs))[:, None]).sum(axis=1)
     heights += stats.norm.logpdf(logs, -0.5, 0.6)
-    scale = np.exp(rng.choice(logs, (2, 1000, 1), p=special.softmax(heights)))
+    reached = np.where(special.softmax(heights).cumsum() > missed, heights, -np.inf)
+    scale = np.exp(rng.choice(logs, (2, n_draws, 1), p=special.softmax(reached)))
     shrink = scale**2 / (1 + scale**2)
     draws = as_trace(scale=scale[..., 0], mu=rng.normal(shrink * y, np.sqrt(shrink)))
     with pm.Model() as model:
@@ -146,6 +150,23 @@ def test_two_thousand_draws_are_enough_for_the_target_se(case):
     result = run(model, idata=draws)
     assert result.method == "auto (bridge from idata)"
     assert_right(result, truth, largest_se=0.01)
+
+
+def test_a_neck_that_the_chains_just_miss_is_in_the_error():
+    model, draws, truth = funnel(np.random.default_rng(0), missed=0.02, n_draws=10_000)
+    result = run(model, "bridge", idata=draws)
+    assert result.value < truth - 0.005
+    assert result.value == pytest.approx(truth, abs=3 * result.se)
+
+
+def test_auto_goes_on_where_it_is_more_precise_without_the_draws():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(0.7, 80)
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 0.5, 1, shape=80), observed=y)
+    result = run(model, idata=as_trace(rate=rng.gamma(0.5 + y, 0.5, (4, 1000, 80))))
+    assert_right(result, stats.nbinom.logpmf(y, 0.5, 0.5).sum(), largest_se=0.01)
+    assert "idata were not used. standard error from the draws" in " ".join(result.notes)
 
 
 def test_mean_field_draws_of_a_ridge_are_not_believed():

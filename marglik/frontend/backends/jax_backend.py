@@ -24,7 +24,8 @@ from marglik.frontend.graph.terms import Graph
 from marglik.numerics.parallel import in_threads
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
-BATCH, FOR_GRADIENTS = 128, (8, 32)  # costly gradients are often wanted for a few climbs at a time
+BATCH = 128
+FOR_GRADIENTS = 8, 32  # bounds on a batch of costly ones, as often only a few climbs want them
 CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
 BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
 WORTH_THREADS = 0.005  # seconds of batches, beside which starting two threads costs little
@@ -109,9 +110,8 @@ class JaxBackend:
             for i in places:
                 found[i : i + size] = kernel(points[i : i + size], data, *arguments)[output]
 
-        # XLA itself shares large arrays among the cores.
         long = (time.perf_counter() - start) * len(rest) > WORTH_THREADS
-        if long and len(rest) > 1 and self._size == BATCH:
+        if long and len(rest) > 1 and self._size == BATCH:  # XLA itself shares out larger arrays
             in_threads(run, [rest[::2], rest[1::2]])
         else:
             run(rest)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -28,7 +29,7 @@ BATCH = 128
 FOR_GRADIENTS = 8, 32  # bounds on a batch of costly ones, as often only a few climbs want them
 CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
 BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
-WORTH_THREADS = 0.005  # seconds of batches, beside which starting two threads costs little
+WORTH_THREADS = 0.01  # seconds of batches, beside which starting two threads costs little
 
 
 @dataclass(frozen=True)
@@ -101,21 +102,19 @@ class JaxBackend:
         count, data = len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
-        start = time.perf_counter()
-        first = np.asarray(kernel(points[:size], data, *arguments)[output])
-        rest, found = range(size, count, size), np.empty((len(points), first.shape[1]))
-        found[:size] = first
+        first, *rest = (points[i : i + size] for i in range(0, count, size))
 
-        def run(places: range) -> None:
-            for i in places:
-                found[i : i + size] = kernel(points[i : i + size], data, *arguments)[output]
+        def run(batches: list[Array]) -> list[Array]:
+            started = [kernel(batch, data, *arguments)[output] for batch in batches]
+            return list(map(np.asarray, started))  # only now, so that XLA works while Python calls
 
+        if len(rest) < 2 or self._size < BATCH:  # XLA itself shares large arrays among the cores
+            return np.concatenate(run([first, *rest]))[:count]
+        start, found = time.perf_counter(), run([first])
         long = (time.perf_counter() - start) * len(rest) > WORTH_THREADS
-        if long and len(rest) > 1 and self._size == BATCH:  # XLA itself shares out larger arrays
-            in_threads(run, [rest[::2], rest[1::2]])
-        else:
-            run(rest)
-        return found[:count]
+        half = len(rest) // 2
+        later = in_threads(run, [rest[:half], rest[half:]]) if long else [run(rest)]
+        return np.concatenate([*found, *chain(*later)])[:count]
 
 
 @lru_cache(maxsize=8)

@@ -13,9 +13,9 @@ from marglik.numerics.density import affordable
 from marglik.numerics.diagnostics.floating_point import without_decay
 from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.survey import N_POINTS, is_extreme, survey
+from marglik.numerics.structure import MANY
 from marglik.results import Check
 from marglik.routes import ROUTES, integrate, prior_draws
-from marglik.routes.nested import MANY
 
 NO_MASS = (
     "The restriction holds nowhere that the prior reaches; check the condition, and for a single "

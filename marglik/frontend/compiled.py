@@ -14,8 +14,9 @@ import pytensor.tensor as pt
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.frontend.backends.base import is_structural
-from marglik.frontend.backends.jax_backend import JaxBackend, jax_backend
+from marglik.frontend.backends.jax_backend import JaxBackend
 from marglik.frontend.backends.jax_graph import JaxGraph
+from marglik.frontend.backends.jax_ops import GUARDED
 from marglik.frontend.backends.jax_terms import Kernels
 from marglik.frontend.backends.pytensor_backend import PyTensorBackend
 from marglik.frontend.graph.branches import branches, has_varying_index
@@ -155,26 +156,38 @@ class Compiled:
         graph = self.graph
         with warnings.catch_warnings(action="ignore"):  # about Ops for which we fall back anyway
             backend, self.fallback = with_fallback(
-                lambda: jax_backend(graph), lambda: PyTensorBackend(graph)
+                lambda: JaxBackend(graph), lambda: PyTensorBackend(graph)
             )
         return backend
 
+    @cached_property
+    @without_compiler()
+    def gradient_backend(self) -> Any:
+        """The `backend`; or one with guards on the slopes at zero, if JAX's gradient needs them."""
+        if self.backend.has_gradient or self.fallback:
+            return self.backend
+        with warnings.catch_warnings(action="ignore"):
+            return JaxBackend(self.graph, GUARDED)
+
     @without_compiler()
     def split(self, latent: tuple[Block, ...]) -> Kernels | None:
-        """The terms as functions of some variables, if JAX can differentiate the model."""
+        """The terms as functions of some variables, if JAX is the backend."""
         backend, key = self.backend, tuple(block.name for block in latent)
-        if key not in self._splits and isinstance(backend, JaxBackend) and backend.has_gradient:
+        if key not in self._splits and isinstance(backend, JaxBackend):
             self._splits[key] = Kernels(self.graph, self._summands, latent)
         return self._splits.get(key)
 
     @cached_property
     def _summands(self) -> JaxGraph:
-        """Each variable is an input of its own, so what depends on θ alone is computed once."""
-        return JaxGraph(*self.graph.summands, versions=self.backend.versions)
+        """Each variable is an input of its own, so what depends on θ alone is computed once.
+
+        The guards cost less than compiling the joint gradient to see whether they are needed.
+        """
+        return JaxGraph(*self.graph.summands, versions=GUARDED)
 
     def kernel(self, dtype: str) -> Kernel | None:
         """The density on all rows for jitted loops, if JAX can differentiate the model."""
-        backend, key = self.backend, (None, dtype)
+        backend, key = self.gradient_backend, (None, dtype)
         if key not in self.kernels and isinstance(backend, JaxBackend) and backend.has_gradient:
             if dtype == "float64":
                 self.kernels[key] = Kernel(backend.parts, backend.data)

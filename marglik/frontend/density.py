@@ -34,7 +34,7 @@ class ModelDensity:
     structure = _lazily("structure")
     dim = _lazily("graph.dim")
     n_observations = _lazily("graph.n_rows")
-    has_gradient = _lazily("backend.has_gradient")
+    has_gradient = _lazily("gradient_backend.has_gradient")
     cost = _lazily("backend.cost")
     initial_point = _lazily("initial_point")
     relaxed = _lazily("relaxed")
@@ -52,7 +52,7 @@ class ModelDensity:
                 "The model's gradient is NaN, or an Op has none; use method='auto'."
             )
         self.work["gradients"] += len(points)
-        out = self.compiled.backend.gradients(points, (prior, likelihood), rows)
+        out = self.compiled.gradient_backend.gradients(points, (prior, likelihood), rows)
         return out[:, 0], out[:, 1], out[:, 2:]
 
     def pointwise(self, points: Array) -> Array:

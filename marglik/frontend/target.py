@@ -150,7 +150,7 @@ class Target:
 
     def traceable(self) -> Traceable:
         """The density as a JAX function of one point, without `log_prior_mass` and `rows`."""
-        backend = self.compiled.backend
+        backend = self.compiled.gradient_backend
         if not isinstance(backend, JaxBackend):
             raise EvidenceError(
                 "This method needs a model that JAX can run and differentiate, and this one has "

@@ -28,6 +28,11 @@ def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a compilation
 
 
+def interruptibly(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Call it in another thread, so that Ctrl-C is heard while XLA compiles."""
+    return in_threads(lambda each: function(*each), [arguments])[0]
+
+
 def generators(rng: np.random.Generator, n: int) -> list[np.random.Generator]:
     """One for each call. They follow from the state of `rng`, which ``spawn`` ignores."""
     return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n)]

@@ -9,6 +9,8 @@ import numpy as np
 
 from marglik.compat import Array
 
+MANY = 100  # parameters, past which integrating out latent ones is cheaper than sampling them all
+
 
 @dataclass(frozen=True)
 class Block:

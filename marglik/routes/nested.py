@@ -13,11 +13,10 @@ from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import candidates
 from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.problem import Problem
-from marglik.numerics.structure import Structure
+from marglik.numerics.structure import MANY, Structure
 from marglik.results import Check
 from marglik.routes.route import Route
 
-MANY = 100  # parameters, past which this is cheaper than trying importance sampling on them all
 WIDEST = 500  # coefficients, past which their slight skews defeat importance sampling
 N_CHECKED = 2  # draws of θ at which the inner integral is checked, beside the mode
 TIME_SHARE = 0.8  # the rest is for the last checks and the draws, or for another route

@@ -111,6 +111,25 @@ def test_both_signs_of_a_scale_are_counted():
     assert_right(estimate(normal(lambda: pm.Normal("sd", 0, 2))), over_sd(pairs().sum(axis=0)))
 
 
+def test_the_joint_gradient_is_compiled_only_when_it_is_called():
+    target = marglik.Target(normal())
+    assert_right(estimate(target), over_sd(pairs().sum(axis=0)))
+    assert "has_gradient" not in vars(target.compiled.backend)
+    slopes = target.gradients(np.zeros((1, N + 1)))[2]
+    assert slopes[0, 1:] == pytest.approx(Y.reshape(-1, 2).sum(axis=1) / 0.5**2)
+
+
+def test_rows_with_no_exposure_leave_the_slopes_of_the_latents_whole():
+    exposure = np.tile([0.0, 2.0], N)
+    counts = np.random.default_rng(0).poisson(exposure * np.exp(EFFECTS[GROUP]))
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("sd", 2), shape=N)
+        pm.Poisson("y", exposure * pm.math.exp(u[GROUP]), observed=counts)
+    u = np.linspace(-8, 6, 2801)
+    each = stats.poisson.pmf(counts[1::2, None], 2 * np.exp(u)) @ stats.norm.pdf(u[:, None], 0, SDS)
+    assert_right(estimate(model), over_sd(np.log(each * (u[1] - u[0])).sum(axis=0)))
+
+
 def test_a_spread_that_may_be_zero_keeps_its_long_tail():
     y = 0.5 * np.random.default_rng(2).normal(size=2 * N)
     logs = pairs(y).sum(axis=0)

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -20,9 +20,10 @@ import numpy as np
 from marglik.compat import Array
 from marglik.frontend.backends.base import has_usable_gradient
 from marglik.frontend.backends.jax_graph import JaxGraph
-from marglik.frontend.backends.jax_ops import GUARDED, USUAL, Versions
+from marglik.frontend.backends.jax_ops import USUAL, Versions
 from marglik.frontend.graph.terms import Graph
-from marglik.numerics.parallel import in_threads
+from marglik.numerics.parallel import in_threads, interruptibly
+from marglik.numerics.structure import MANY
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
 BATCH = 128
@@ -51,13 +52,13 @@ class JaxBackend:
     def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
         jax.config.update("jax_enable_x64", True)
         _warn_at_fork()
-        self.versions = versions
+        self._dim = graph.dim
         self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
         parts = self.parts = self._graph.parts
 
-        origin = np.zeros((1, graph.dim))
-        self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
+        origin = np.zeros(graph.dim)
+        self.cost = max(_sizes(parts.trace(origin, self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
         cheap, few = self.cost < CHEAP, int(np.clip(self._size // 2, *FOR_GRADIENTS))
         self._gradient_size = self._size if cheap else min(self._size, few)
@@ -77,10 +78,19 @@ class JaxBackend:
         if cheap:
             self._values = lambda *arguments: gradients(*arguments, _powers(1, 1))
 
-        # Some Ops fail only when they are differentiated. The two functions compile side by side.
-        probes: list[Any] = [partial(has_usable_gradient, self, graph.dim, min(self._size, 16))]
-        probes += [] if cheap else [partial(self.values, origin, None)]
-        self.has_gradient = in_threads(operator.call, probes)[0]
+        # Some Ops fail only when they are differentiated. A small model's two functions compile
+        # side by side; a large one's gradient is only traced, as the nested route never calls it.
+        probes: list[Any] = [partial(self.values, origin[None], None)]
+        if graph.dim > MANY:
+            jax.eval_shape(with_gradient, origin, self.data(), None, _powers(1, 1))
+        elif not cheap:
+            probes.append(lambda: self.has_gradient)
+        in_threads(operator.call, probes)
+
+    @cached_property
+    def has_gradient(self) -> bool:
+        """Whether the gradient is ever finite."""
+        return interruptibly(has_usable_gradient, self, self._dim, min(self._size, 16))
 
     def values(self, points: Array, rows: Array | None) -> Array:
         return self._map(self._values, 0, self._size, points, rows)[:, :2]
@@ -121,12 +131,6 @@ class JaxBackend:
 def _powers(prior: float, likelihood: float) -> jax.Array:
     """On the device, since copying them there takes a third of a small batch's time."""
     return jax.device_put(np.array([prior, likelihood], dtype=float))
-
-
-def jax_backend(graph: Graph) -> JaxBackend:
-    """With guards on the slopes at zero, if the gradient needs them."""
-    backend = JaxBackend(graph)
-    return backend if backend.has_gradient else JaxBackend(graph, GUARDED)
 
 
 @cache

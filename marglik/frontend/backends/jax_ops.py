@@ -108,7 +108,8 @@ def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., j
 USUAL: Versions = {ps.Clip: clip, ps_math.BetaInc: betainc, ps_math.Erfcx: erfcx}
 
 # An infinite slope at zero spoils the gradient even in a branch that is not taken, as in the
-# Poisson density of a row with no exposure. These cost more, so they serve only where it happens.
+# Poisson density of a row with no exposure. These cost more, so the joint density has them only
+# where it happens.
 GUARDED: Versions = {
     **USUAL,
     ps.Log: _flat_at(0, jnp.log),

@@ -72,7 +72,7 @@ class Collapsed:
         if affine and not rule.layout.quadratic:
             # A step of Newton's method along each axis shows how the latents follow θ.
             thetas = at_mode.theta + affine.scale.T
-            pulls = [self.layout.terms.gradients(x, at_mode.center[None])[0] for x in thetas]
+            pulls = [self.layout.expand(x, at_mode.center).gradient for x in thetas]
             moves = at_mode.factor.spread(at_mode.factor.whiten(or_flat(np.array(pulls))))
             other._drift = np.linalg.solve(affine.scale.T, moves)
         return other

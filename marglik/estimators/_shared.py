@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from marglik import routes
+from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
@@ -28,8 +29,11 @@ def by_route(
     return as_estimate(target, result, method)
 
 
-def as_estimate(target: Target, result: Integral, method: str) -> Estimate:
-    """What a user sees of an integral."""
+def as_estimate(
+    target: Target, result: Integral, method: str, chains: Array | None = None
+) -> Estimate:
+    """What a user sees of an integral; with the user's own `chains`, if it rests on them."""
+    draws, sampling = (result.draws[None], "resampled") if chains is None else (chains, "chains")
     details = route_details(result)
     if result.reverse:
         reverse, se = result.reverse
@@ -41,7 +45,7 @@ def as_estimate(target: Target, result: Integral, method: str) -> Estimate:
         method=method,
         checks=result.checks,
         notes=result.notes,
-        idata=target.to_idata(result.draws[None], "resampled"),
+        idata=target.to_idata(draws, sampling),
         details=details,
     )
 

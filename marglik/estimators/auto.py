@@ -43,10 +43,9 @@ def auto(
     trace = read_trace(target, idata, rng) if usable else None
     tried = from_draws.among_routes(trace) if trace else routes.ROUTES
     result = routes.integrate(target.density, rng, budget, tried)
-    found = as_estimate(target, result, f"auto ({result.route})")
-    if trace and result.route == from_draws.NAME:
-        return replace(found, idata=target.to_idata(trace.points, "chains"))
-    if idata is None or not target.dim:
+    chains = trace.points if trace and result.route == from_draws.NAME else None
+    found = as_estimate(target, result, f"auto ({result.route})", chains)
+    if idata is None or chains is not None or not target.dim:
         return found
     failures = " ".join(map(failure, result.tried.get(from_draws.NAME, ())))
     cause = f". {failures}" if failures else f", as the route {result.route!r} needs none."

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
+from marglik import routes
 from marglik.compat import InferenceData
-from marglik.estimators._shared import by_route
+from marglik.estimators._shared import as_estimate, by_route
 from marglik.frontend import Target
 from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
@@ -29,6 +28,6 @@ def bridge(
     """
     if idata is not None and target.dim:
         trace = read_trace(target, idata, rng)
-        result = by_route(target, "bridge", rng, budget, from_draws.route(trace))
-        return replace(result, idata=target.to_idata(trace.points, "chains"))
+        result = routes.integrate(target.density, rng, budget, [from_draws.route(trace)])
+        return as_estimate(target, result, "bridge", trace.points)
     return by_route(target, "bridge", rng, budget, smc_bridge.ROUTE)

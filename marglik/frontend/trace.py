@@ -14,8 +14,7 @@ from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph.naming import labelled
 from marglik.frontend.target import Target
 from marglik.numerics.density import log_joint
-from marglik.numerics.diagnostics.mixing import Trace, mixing_checks, some_rows
-from marglik.results import Check
+from marglik.numerics.diagnostics.mixing import Trace, some_rows
 
 MIN_DRAWS = 100  # in each chain
 MOST_POINTWISE = 2**23  # draws times observations in a result, which is 64 MB
@@ -52,11 +51,9 @@ def read_trace(
     stats = groups.get("sample_stats", xr.Dataset())
     _refuse_other_density(target, heights, stats)
     watched = some_rows(target.density, points) if by_predictions else points
-    checks = mixing_checks(watched, heights, posterior.attrs.get("sampling") in (None, "chains"))
-    if "diverging" in stats:
-        advice = "The sampler missed some mass; raise target_accept, or leave idata out."
-        checks.append(Check.at_most("divergences", int(stats["diverging"].sum()), 0, advice))
-    return Trace(points, heights, checks[0].value, tuple(checks), by_nuts="diverging" in stats)
+    are_chains = posterior.attrs.get("sampling") in (None, "chains")
+    divergences = int(stats["diverging"].sum()) if "diverging" in stats else None
+    return Trace(points, heights, watched, are_chains, divergences)
 
 
 def posterior_points(target: Target, idata: InferenceData | None) -> Array | None:

@@ -27,6 +27,7 @@ ROUTES = [
     smc_bridge.ROUTE,
 ]
 LARGEST_SE = 0.2  # past this, an error bar on a log is itself not to be trusted
+NEARLY = 1.05  # times target_se, which still counts as meeting it
 
 
 @np.errstate(all="ignore")
@@ -89,5 +90,5 @@ def _with_precision(result: Integral, budget: Budget) -> Integral:
         if budget.expired
         else "the limit on draws or on their time was reached"
     )
-    missed = bool(result.se > 1.05 * budget.target_se)
+    missed = bool(result.se > NEARLY * budget.target_se)
     return result.checked(check, notes=[f"The se is above target_se, as {cause}."] * missed)

@@ -20,12 +20,12 @@ from marglik.numerics.proposals.fitting import fit_mixture
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling import bridge, smc
 from marglik.results import Check
-from marglik.routes import ROUTES, first_to_pass, importance
+from marglik.routes import NEARLY, ROUTES, first_to_pass, importance
 from marglik.routes.route import Route
 
 NAME = "bridge from idata"
 N_STRETCHES = 10  # of each chain; they stand in for chains, so that the fit can hold some out
-FEWEST_FRESH, MORE = 8192, 16  # draws of the proposal, and the factor by which they may grow
+FEWEST_DRAWS, MORE = 4096, 32  # draws of the proposal, and the factor by which they may grow
 FRESH_SE = 0.03  # of the estimate that ignores the draws; a missed mode is larger than that
 MISSED = 0.01  # share of the evidence, at ratios e² above the chains' largest
 ADVICE = "The chains missed a mode or a funnel's neck, or come from another model; leave idata out."
@@ -49,7 +49,7 @@ def among_routes(trace: Trace) -> list[Route]:
         if failed := [check for check in checks if not check.passed]:
             return failed[0]
         result, fresh = integrate(trace, problem)
-        limit = max(problem.budget.target_se, fresh.se or 0)
+        limit = max(NEARLY * problem.budget.target_se, fresh.se or 0)
         precise = Check.at_most("standard error from the draws", result.se or 0, limit, LONGER)
         can_do_better = fresh.reliable and not (precise.passed or problem.budget.expired)
         return result.checked(precise) if can_do_better else result
@@ -84,7 +84,7 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
 
     # Explore the posterior afresh, and look for mass where the chains never went. NUTS has
     # already walked where the Markov chains of the importance route would.
-    quick = Route("importance", partial(importance.integrate, walk=not trace.by_nuts))
+    quick = Route("importance", partial(importance.integrate, walk=trace.divergences is None))
     routes = [quick if route is importance.ROUTE else route for route in ROUTES]
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
     points, copies = np.unique(fresh.draws, axis=0, return_counts=True)
@@ -124,7 +124,7 @@ def _bridge(
         budget.report(se=(se := after(len(ratios)).se))
         return se or 0.0
 
-    first = affordable(density, max(FEWEST_FRESH, 8 * at_posterior.size), at_posterior.size)
+    first = affordable(density, max(FEWEST_DRAWS, 4 * at_posterior.size), at_posterior.size)
     for n in budget.batches("Bridge sampling", error, first, MORE * first, first):
         ratios.append(bridge.proposal_ratios(density, proposal, n, rng))
     return after(len(ratios))

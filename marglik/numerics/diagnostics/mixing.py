@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,15 +20,30 @@ MAX_COORDINATES, MAX_ROWS, MAX_CHAINS = 100, 20, 8  # that are diagnosed, as Arv
 
 @dataclass(frozen=True)
 class Trace:
-    """Draws shaped (chain, draw, dim), their log joint density, and their diagnostics."""
+    """Draws shaped (chain, draw, dim), their log joint density, and how they were made."""
 
     points: Array
     heights: Array
-    n_effective: float
-    checks: tuple[Check, ...]
-    by_nuts: bool = False
+    watched: Array  # the quantities by which mixing is judged, shaped (chain, draw, any)
+    are_chains: bool
+    divergences: int | None  # if the sampler was NUTS
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        """Made when wanted, since a route may need no draws."""
+        checks = mixing_checks(self.watched, self.heights, self.are_chains)
+        if self.divergences is not None:
+            advice = "The sampler missed some mass; raise target_accept, or leave idata out."
+            checks.append(Check.at_most("divergences", self.divergences, 0, advice))
+        return tuple(checks)
+
+    @property
+    def n_effective(self) -> float:
+        """The least ESS."""
+        return self.checks[0].value
 
 
+@np.errstate(all="ignore")
 def mixing_checks(watched: Array, heights: Array, are_chains: bool) -> list[Check]:
     """The worst ESS and R-hat of the log density and of quantities shaped (chain, draw, any)."""
     stride = -(-watched.shape[2] // MAX_COORDINATES)

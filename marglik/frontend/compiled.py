@@ -78,7 +78,7 @@ class Compiled:
         self._checksums = list(map(checksum, self._data))
         self._constants = [(array, checksum(array)) for array in constant_arrays(roots)]
         self._written = self._read_written()
-        self.kernels: dict[tuple[int | None, str], Kernel] = {}  # by batch size and dtype
+        self.kernels: dict[tuple[Any, int | None, str], Kernel] = {}  # by backend, batch, dtype
         self._splits: dict[Names, Kernels] = {}
         self._accepted = False  # whether PyMC is known to take the present data
         self.fallback: str | None = None  # why JAX could not be the backend
@@ -122,6 +122,7 @@ class Compiled:
             return False
         vars(self).pop("structure", None)  # an adjacency matrix may be data
         vars(self).pop("initial_point", None)  # or a result would depend on the data before
+        vars(self).pop("gradient_backend", None)  # a zero in the data can call for guards
         self._accepted = False
         if new.dtype.kind == "f" or "_graph" not in vars(self):
             return True
@@ -162,12 +163,28 @@ class Compiled:
 
     @cached_property
     @without_compiler()
-    def gradient_backend(self) -> Any:
-        """The `backend`; or one with guards on the slopes at zero, if JAX's gradient needs them."""
-        if self.backend.has_gradient or self.fallback:
-            return self.backend
+    def gradient_backend(self) -> Any | None:
+        """A backend whose gradient is finite on the present data, if any is. Asking may compile."""
+
+        def usable(backend: Any) -> Any | None:
+            return backend if backend.has_gradient() else None
+
+        if not isinstance(self.backend, JaxBackend):
+            return usable(self.backend)
         with warnings.catch_warnings(action="ignore"):
-            return JaxBackend(self.graph, GUARDED)
+            return with_fallback(
+                lambda: usable(self.backend) or usable(self._guarded),
+                lambda: usable(PyTensorBackend(self.graph)),
+            )[0]
+
+    @property
+    def has_gradient(self) -> bool:
+        """See `Density`."""
+        return self.gradient_backend is not None
+
+    @cached_property
+    def _guarded(self) -> JaxBackend:
+        return JaxBackend(self.graph, GUARDED)
 
     @without_compiler()
     def split(self, latent: tuple[Block, ...]) -> Kernels | None:
@@ -187,13 +204,15 @@ class Compiled:
 
     def kernel(self, dtype: str) -> Kernel | None:
         """The density on all rows for jitted loops, if JAX can differentiate the model."""
-        backend, key = self.gradient_backend, (None, dtype)
-        if key not in self.kernels and isinstance(backend, JaxBackend) and backend.has_gradient:
+        key = (backend := self.gradient_backend, None, dtype)
+        if key not in self.kernels and isinstance(backend, JaxBackend):
             if dtype == "float64":
                 self.kernels[key] = Kernel(backend.parts, backend.data)
             else:
                 with precision(dtype):
-                    graph = JaxGraph([self.graph.point], self.graph.parts())
+                    graph = JaxGraph(
+                        [self.graph.point], self.graph.parts(), versions=backend.versions
+                    )
                 self.kernels[key] = Kernel(graph.parts, graph.arrays)
         return self.kernels.get(key)
 

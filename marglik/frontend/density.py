@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.frontend.compiled import Compiled
+from marglik.frontend.graph.numpy_mode import with_fallback
 from marglik.numerics.density import LIMIT, PriorDraws
 from marglik.numerics.structure import Block
 from marglik.numerics.terms import Loops, Terms
@@ -34,7 +36,7 @@ class ModelDensity:
     structure = _lazily("structure")
     dim = _lazily("graph.dim")
     n_observations = _lazily("graph.n_rows")
-    has_gradient = _lazily("gradient_backend.has_gradient")
+    has_gradient = _lazily("has_gradient")
     cost = _lazily("backend.cost")
     initial_point = _lazily("initial_point")
     relaxed = _lazily("relaxed")
@@ -47,12 +49,12 @@ class ModelDensity:
     def gradients(
         self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
     ) -> tuple[Array, Array, Array]:
-        if not self.has_gradient:
+        if (backend := self.compiled.gradient_backend) is None:
             raise EvidenceError(
                 "The model's gradient is NaN, or an Op has none; use method='auto'."
             )
         self.work["gradients"] += len(points)
-        out = self.compiled.gradient_backend.gradients(points, (prior, likelihood), rows)
+        out = backend.gradients(points, (prior, likelihood), rows)
         return out[:, 0], out[:, 1], out[:, 2:]
 
     def pointwise(self, points: Array) -> Array:
@@ -64,8 +66,12 @@ class ModelDensity:
     def split(
         self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
     ) -> Terms | None:
-        kernels = self.compiled.split(latent)
-        return kernels.bound(rows, log_mass) if kernels else None
+        if (kernels := self.compiled.split(latent)) is None:
+            return None
+        terms, u = kernels.bound(rows, log_mass), np.zeros(sum(block.size for block in latent))
+        # Some Ops have no derivative, and a custom_vjp has none in forward mode.
+        probe = partial(terms.derivatives, np.zeros(self.dim - len(u)), u, u, u)
+        return terms if with_fallback(probe, tuple)[0] else None
 
     def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
         kernel = self.compiled.kernel(dtype)

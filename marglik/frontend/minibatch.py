@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pytensor.tensor as pt
 
@@ -37,14 +39,15 @@ def traced(
         )
 
     # Kept with the model, so that a later call reuses the loops and a dropped model frees them.
-    kernels, key = target.compiled.kernels, (batch_size, dtype)
+    backend: Any = target.compiled.gradient_backend
+    kernels, key = target.compiled.kernels, (backend, batch_size, dtype)
     if batch_size is None:
         target.compiled.kernel(dtype)
     elif key not in kernels:
         rows = pt.tensor("rows", dtype="int32", shape=(batch_size,))
         point, outputs = by_rows.cut(target.model, graph, rows, latent)
         with precision(dtype):
-            converted = JaxGraph([point, rows], outputs)
+            converted = JaxGraph([point, rows], outputs, versions=backend.versions)
         kernels[key] = Kernel(converted.parts, converted.arrays)
     result = Traced(
         target.density, kernels[key], dtype, batch_size, kept, target.log_prior_mass, target.work

@@ -150,15 +150,15 @@ class Target:
 
     def traceable(self) -> Traceable:
         """The density as a JAX function of one point, without `log_prior_mass` and `rows`."""
-        backend = self.compiled.gradient_backend
-        if not isinstance(backend, JaxBackend):
+        if not isinstance(self.compiled.backend, JaxBackend):
             raise EvidenceError(
                 "This method needs a model that JAX can run and differentiate, and this one has "
                 f"an Op that it cannot ({self.fallback}); use method='auto'."
             )
-        if not backend.has_gradient:
+        if not isinstance(backend := self.compiled.gradient_backend, JaxBackend):
             raise EvidenceError(
-                "This method follows the gradient, and this model's is NaN; use method='auto'."
+                "This method follows JAX's gradient, and this model's is NaN, or an Op has none; "
+                "use method='auto'."
             )
         return Traceable(backend.parts, backend.data())
 

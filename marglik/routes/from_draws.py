@@ -84,7 +84,7 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
 
     # Explore the posterior afresh, and look for mass where the chains never went. NUTS has
     # already walked where the Markov chains of the importance route would.
-    quick = Route("importance", partial(importance.integrate, walk=trace.divergences is None))
+    quick = Route("importance", partial(importance.integrate, walk=not trace.by_nuts))
     routes = [quick if route is importance.ROUTE else route for route in ROUTES]
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
     points, copies = np.unique(fresh.draws, axis=0, return_counts=True)

@@ -35,6 +35,19 @@ def test_conjugate_evidence_with_constrained_parameters():
             assert truth - gap < result.value < truth + 4 * result.se
 
 
+def test_a_zero_that_arrives_with_new_data_does_not_stop_the_descent():
+    with pm.Model(coords={"row": range(3)}) as model:
+        exposure = pm.Data("exposure", [1.0, 2.0, 2.0], dims="row")
+        counts = pm.Data("counts", [1, 30, 40], dims="row")
+        pm.Poisson("y", pm.Exponential("rate", 1) * exposure, observed=counts, dims="row")
+    run(model, "advi")
+    pm.set_data({"exposure": [0.0, 2.0, 2.0], "counts": [0, 30, 40]}, model=model)
+    truth = np.log(special.binom(70, 30)) + 70 * np.log(2) - 71 * np.log(5)
+    for options in ({}, {"batch_size": 2}, {"dtype": "float32"}):
+        result = run(model, "advi", initvals={"rate": 5}, **options)
+        assert result.value == pytest.approx(truth, abs=0.05)
+
+
 @pytest.mark.parametrize(("batch_size", "dtype"), [(10, "float64"), (None, "float32")])
 def test_minibatches_and_float32_reach_the_same_bound(batch_size, dtype):
     result = run(shared_parabola(), "advi", batch_size=batch_size, dtype=dtype)

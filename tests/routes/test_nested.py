@@ -114,7 +114,7 @@ def test_both_signs_of_a_scale_are_counted():
 def test_the_joint_gradient_is_compiled_only_when_it_is_called():
     target = marglik.Target(normal())
     assert_right(estimate(target), over_sd(pairs().sum(axis=0)))
-    assert "has_gradient" not in vars(target.compiled.backend)
+    assert not target.compiled.backend._gradients._cache_size()
     slopes = target.gradients(np.zeros((1, N + 1)))[2]
     assert slopes[0, 1:] == pytest.approx(Y.reshape(-1, 2).sum(axis=1) / 0.5**2)
 
@@ -128,6 +128,14 @@ def test_rows_with_no_exposure_leave_the_slopes_of_the_latents_whole():
     u = np.linspace(-8, 6, 2801)
     each = stats.poisson.pmf(counts[1::2, None], 2 * np.exp(u)) @ stats.norm.pdf(u[:, None], 0, SDS)
     assert_right(estimate(model), over_sd(np.log(each * (u[1] - u[0])).sum(axis=0)))
+
+
+def test_a_power_of_one_keeps_its_slope_at_zero():
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("sd", 2), shape=N)
+        pm.Normal("y", u[GROUP] ** pm.Data("power", 1.0), 0.5, observed=Y)
+    result = estimate(model, "laplace")
+    assert result.value == pytest.approx(over_sd(pairs().sum(axis=0)), abs=0.05)
 
 
 def test_a_spread_that_may_be_zero_keeps_its_long_tail():

@@ -1,7 +1,7 @@
 """What the JAX and NumPy backends have in common.
 
 Each evaluates a graph on the model's current data. ``values`` gives two columns, the log prior and
-the log likelihood; ``gradients`` appends the gradient of their weighted sum.
+the log likelihood; ``gradients`` appends the gradient of their weighted sum, if ``has_gradient``.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -47,18 +47,18 @@ class Traceable:
 
 
 class JaxBackend:
-    """Raises if JAX cannot run or differentiate the graph."""
+    """Raises if JAX cannot run the graph, or differentiate a small one."""
 
     def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
         jax.config.update("jax_enable_x64", True)
         _warn_at_fork()
-        self._dim = graph.dim
+        self.versions, self._dim = versions, graph.dim
         self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
         parts = self.parts = self._graph.parts
 
-        origin = np.zeros(graph.dim)
-        self.cost = max(_sizes(parts.trace(origin, self.data()).jaxpr))
+        origin = np.zeros((1, graph.dim))
+        self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
         cheap, few = self.cost < CHEAP, int(np.clip(self._size // 2, *FOR_GRADIENTS))
         self._gradient_size = self._size if cheap else min(self._size, few)
@@ -78,18 +78,13 @@ class JaxBackend:
         if cheap:
             self._values = lambda *arguments: gradients(*arguments, _powers(1, 1))
 
-        # Some Ops fail only when they are differentiated. A small model's two functions compile
-        # side by side; a large one's gradient is only traced, as the nested route never calls it.
-        probes: list[Any] = [partial(self.values, origin[None], None)]
-        if graph.dim > MANY:
-            jax.eval_shape(with_gradient, origin, self.data(), None, _powers(1, 1))
-        elif not cheap:
-            probes.append(lambda: self.has_gradient)
-        in_threads(operator.call, probes)
+        # Compile side by side. A large model's gradient waits, as the nested route never calls it.
+        first_calls = [partial(self.values, origin, None)]
+        if not cheap and graph.dim <= MANY:
+            first_calls.append(partial(self.gradients, origin, (1, 1), None))
+        in_threads(operator.call, first_calls)
 
-    @cached_property
     def has_gradient(self) -> bool:
-        """Whether the gradient is ever finite."""
         return interruptibly(has_usable_gradient, self, self._dim, min(self._size, 16))
 
     def values(self, points: Array, rows: Array | None) -> Array:

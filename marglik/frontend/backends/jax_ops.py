@@ -96,13 +96,20 @@ def erfcx(x: Any) -> jax.Array:
 
 
 def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """The function, with no slope where its first argument is at the `edge` of its domain."""
+    """The function, with no slope at the `edge` of its domain."""
 
-    def guarded(x: Any, *others: Any) -> jax.Array:
-        at_edge = jax.lax.stop_gradient(function(jnp.full_like(x, edge), *others))
-        return jnp.where(x == edge, at_edge, function(jnp.where(x == edge, edge + 1, x), *others))
+    def guarded(x: Any) -> jax.Array:
+        at_edge = function(jnp.full_like(x, edge))
+        return jnp.where(x == edge, at_edge, function(jnp.where(x == edge, edge + 1, x)))
 
     return guarded
+
+
+def _guarded_power(x: Any, p: Any) -> jax.Array:
+    """With no slope at zero where that or the curvature would be infinite."""
+    steep = (x == 0) & (p < 2)
+    at_zero = jax.lax.stop_gradient(jnp.power(jnp.zeros_like(x), p)) + x * (p == 1)
+    return jnp.where(steep, at_zero, jnp.power(jnp.where(steep, 1, x), p))
 
 
 USUAL: Versions = {ps.Clip: clip, ps_math.BetaInc: betainc, ps_math.Erfcx: erfcx}
@@ -115,5 +122,5 @@ GUARDED: Versions = {
     ps.Log: _flat_at(0, jnp.log),
     ps.Log1p: _flat_at(-1, jnp.log1p),
     ps.Sqrt: _flat_at(0, jnp.sqrt),
-    ps.Pow: _flat_at(0, jnp.power),
+    ps.Pow: _guarded_power,
 }

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,14 +15,20 @@ from marglik.compat import Array
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.recurrences import find_recurrences
 from marglik.frontend.graph.terms import Graph
+from marglik.numerics.parallel import interruptibly
 from marglik.numerics.structure import Block
 
 BATCH, BATCH_ELEMENTS = 8, 2**15  # draws at once, and a bound on those times the terms
 LARGE_BATCH = 32  # where each call has to read a large matrix
 HESSIAN_ELEMENTS = 2**21  # columns of a dense Hessian at once, times the terms
 
-# Logs and exponentials take most of the time, and wider vectors save a third of it.
-_jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As ``jax.jit``, but Ctrl-C is heard during the first call."""
+    # Logs and exponentials take most of the time, and wider vectors save a third of it.
+    jitted = jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512})
+    calls = itertools.count()
+    return lambda *each: jitted(*each) if next(calls) else interruptibly(jitted, *each)
 
 
 class Kernels:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -34,21 +36,26 @@ class PyTensorBackend:
         self._n_rows = graph.n_rows
         self.cost = 10 * self._n_rows  # as NumPy is about that much slower
         self._size = max(4, BATCH_ELEMENTS // max(self._n_rows, graph.dim, 1))
-        try:
+        self._dim, self._gradients = graph.dim, None
+        with suppress(NotImplementedError, NullTypeGradError):
             slope = pytensor.grad(
                 None, point, known_grads={both: weights}, disconnected_inputs="ignore"
             )
             self._gradients = Batched(
                 [point], [pt.concatenate([both, slope])], [*data, rows, weights]
             )
-            self.has_gradient = has_usable_gradient(self, graph.dim, 2)
-        except (NotImplementedError, NullTypeGradError):
-            self.has_gradient = False
+
+    def has_gradient(self) -> bool:
+        try:
+            return self._gradients is not None and has_usable_gradient(self, self._dim, 2)
+        except NotImplementedError:
+            return False
 
     def values(self, points: Array, rows: Array | None) -> Array:
         return self._map(self._values, points, 2, self._mask(rows))
 
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
+        assert self._gradients
         width = 2 + points.shape[1]
         return self._map(self._gradients, points, width, self._mask(rows), np.array(weights))
 

@@ -26,7 +26,7 @@ class Trace:
     heights: Array
     watched: Array  # the quantities by which mixing is judged, shaped (chain, draw, any)
     are_chains: bool
-    divergences: int | None  # if the sampler was NUTS
+    divergences: int | None
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
@@ -36,6 +36,11 @@ class Trace:
             advice = "The sampler missed some mass; raise target_accept, or leave idata out."
             checks.append(Check.at_most("divergences", self.divergences, 0, advice))
         return tuple(checks)
+
+    @property
+    def by_nuts(self) -> bool:
+        """Only NUTS counts divergences."""
+        return self.divergences is not None
 
     @property
     def n_effective(self) -> float:

@@ -1,0 +1,84 @@
+"""Ops whose derivatives JAX takes only in part, or only with care."""
+
+import signal
+import threading
+
+import jax
+import numpy as np
+import pymc as pm
+import pytensor.scalar as ps
+import pytest
+from cases import assert_right, build, run
+from pytensor.graph import Apply, Op
+from pytensor.link.jax.dispatch import jax_funcify
+from scipy import stats
+
+from marglik import EvidenceError, Target
+from marglik.frontend.backends import jax_terms
+from marglik.frontend.backends.jax_ops import GUARDED
+
+Y = np.random.default_rng(0).normal(size=300)
+
+
+class Identity(Op):
+    """JAX runs it by the given function, and PyTensor knows its gradient."""
+
+    def __init__(self, function):
+        self.function = function
+
+    def make_node(self, x):
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0].copy()
+
+    def grad(self, inputs, gradients):
+        return gradients
+
+
+jax_funcify.register(Identity)(lambda op, **_: op.function)
+
+
+def through(function):
+    return build(
+        lambda: pm.Normal("y", Identity(function)(pm.Normal("u", shape=len(Y))), observed=Y)
+    )
+
+
+def test_a_large_model_with_a_derivative_in_reverse_mode_only():
+    backwards = jax.custom_vjp(lambda x: x)
+    backwards.defvjp(lambda x: (x, None), lambda _, gradient: (gradient,))
+    assert_right(run(through(backwards)), stats.norm.logpdf(Y, 0, 2**0.5).sum())
+
+
+def test_a_large_model_that_jax_cannot_differentiate_has_pytensors_gradient():
+    model = through(lambda x: jax.pure_callback(np.array, x, x, vmap_method="expand_dims"))
+    assert Target(model).gradients(np.zeros((1, len(Y))))[2][0] == pytest.approx(Y)
+    with pytest.raises(EvidenceError, match="an Op has none"):
+        run(model, "advi")
+
+
+@pytest.mark.parametrize(
+    ("power", "slope", "curvature"),
+    [(0.5, 0, 0), (1.0, 1, 0), (1.5, 0, 0), (2.0, 0, 2), (3.0, 0, 0)],
+)
+def test_a_guarded_power_loses_only_infinite_derivatives_at_zero(power, slope, curvature):
+    first = jax.grad(GUARDED[ps.Pow])
+    assert first(0.0, power) == slope
+    assert jax.grad(first)(0.0, power) == curvature
+
+
+def test_ctrl_c_does_not_wait_for_the_latents_functions_to_compile():
+    released, finished = threading.Event(), threading.Event()
+
+    def slow_to_compile():
+        try:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            released.wait(30)
+        finally:
+            finished.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        jax_terms._jit(slow_to_compile)()
+    assert not finished.is_set()
+    released.set()

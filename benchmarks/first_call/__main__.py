@@ -43,9 +43,10 @@ def measure(method: str, name: str, seed: int, out: Path, limit: float) -> dict[
 
 
 def report(table: pd.DataFrame) -> None:
-    """Print every call, and the ratios of time."""
+    """Print every call, the median times, and their ratios."""
     print(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
-    seconds = table.pivot(index="model", columns="method", values="seconds")
+    seconds = table.pivot_table("seconds", "model", "method", aggfunc="median", sort=False)
+    print(seconds.to_string(float_format="{:.2f}".format))
     seconds = seconds.reindex(columns=list(METHODS))
     ours = seconds["estimate"]
     ratios = {
@@ -70,13 +71,14 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--seed", type=int, default=0, help="of the data and of the call")
     parser.add_argument("--limit", type=float, default=120, help="seconds a process")
+    parser.add_argument("--repeats", type=int, default=1, help="of each call, for a median")
     parser.add_argument("--out", type=Path, default=Path("results/first-call"))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
 
     rows = []
     for name in args.models:
-        for method in args.methods:
+        for method in list(args.methods) * args.repeats:
             rows.append(measure(method, name, args.seed, args.out, args.limit))
             print(rows[-1], file=sys.stderr)
             pd.DataFrame(rows).to_csv(args.out / "first-call.csv", index=False)

@@ -42,17 +42,21 @@ def calls(contender: str, problem: str, n_seeds: int, limit: float) -> pd.DataFr
     )
 
 
-def measure(contender: str, problem: str, n_seeds: int, limit: float) -> dict[str, object]:
+def measure(
+    contender: str, problem: str, n_seeds: int, limit: float, repeats: int
+) -> dict[str, object]:
     """One row of the table; empty where not even one call finished."""
     if contender in ("sample_smc", "NUTS alone"):
         calls(contender, problem, 1, limit)
     done = calls(contender, problem, n_seeds, limit)
+    again = [calls(contender, problem, 1, limit) for _ in range(repeats - 1) if len(done)]
+    firsts = [run["seconds"][0] if len(run) else np.inf for run in (done, *again)]
     return {
         "problem": problem,
         "method": contender,
         "calls": len(done),
         "rms error": np.sqrt((done["error"] ** 2).mean()),
-        "first call": done["seconds"].head(1).mean(),
+        "first call": np.median(firsts) if len(done) else np.nan,
         "later call": done["seconds"][1:].median(),
         "peak MB": done["megabytes"].max(),
     }
@@ -94,6 +98,7 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=10, help="for auto")
     parser.add_argument("--peer-seeds", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1, help="first calls, for their median")
     parser.add_argument("--limit", type=float, default=60, help="seconds a process")
     parser.add_argument("--out", type=Path, default=Path("results/speed"))
     args = parser.parse_args()
@@ -103,7 +108,7 @@ def main() -> None:
     for problem in args.problems:
         for method in args.methods:
             seeds = args.seeds if method == "auto" else args.peer_seeds
-            rows.append(measure(method, problem, seeds, args.limit))
+            rows.append(measure(method, problem, seeds, args.limit, args.repeats))
             print(f"{problem}: {method} done", file=sys.stderr)
             pd.DataFrame(rows).to_csv(args.out / "speed.csv", index=False)
     table = pd.DataFrame(rows)

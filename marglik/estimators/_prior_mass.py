@@ -116,12 +116,13 @@ def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
     # A long chain is slow to draw. If nothing hangs on it, its density tells as much.
     parents = {name for block in children for name in lineage[block.name] if name != block.name}
     held = [block for block in children if block.size > MANY and block.name not in parents]
+    most = affordable(density, N_POINTS, 16)  # asked first, so that XLA compiles during the draws
     draws = density.draw_prior(int(np.clip(2**20 // density.dim, 16, N_POINTS)), rng, held)
     points = draws.points[~is_extreme(density, draws)]
     failed = np.isnan(points).any(axis=0)
     invalid = [block.name for block in children if failed[block.span].any()]
     # Some distributions give draws whatever their parameters, and only their density objects.
-    drawn = points[~np.isnan(points).any(axis=1)][: affordable(density, N_POINTS, 16)]
+    drawn = points[~np.isnan(points).any(axis=1)][:most]
     if len(drawn) and not undrawable:
         forbidden = drawn[~np.isfinite(density.log_densities(drawn)[0])]
         terms = density.terms(forbidden[:64]) if len(forbidden) else {}

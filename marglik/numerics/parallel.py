@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,6 +31,14 @@ def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_
 def interruptibly(function: Callable[..., _T], *arguments: Any) -> _T:
     """Call it in another thread, so that Ctrl-C is heard while XLA compiles."""
     return in_threads(lambda each: function(*each), [arguments])[0]
+
+
+def in_background(function: Callable[[], _T]) -> Future[_T]:
+    """Start it in another thread, and return at once."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function)
+    pool.shutdown(wait=False)
+    return future
 
 
 def generators(rng: np.random.Generator, n: int) -> list[np.random.Generator]:

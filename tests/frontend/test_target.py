@@ -2,8 +2,10 @@
 
 import gc
 import random
+import threading
 import weakref
 
+import jax
 import numpy as np
 import pymc as pm
 import pytest
@@ -148,3 +150,32 @@ def test_batches_keep_their_order_whether_or_not_threads_share_them(monkeypatch,
         pm.Normal("y", pm.Normal("mu"), observed=1.0)
     target, points = marglik.Target(model), np.linspace(-3, 3, 777)[:, None]
     np.testing.assert_allclose(target.density.gradients(points)[2], 1 - 2 * points, atol=1e-12)
+
+
+@pytest.mark.parametrize(("n_rows", "wanted"), [(3, 1), (300, 2)])
+def test_xla_compiles_each_function_once_and_prior_draws_do_not_wait(monkeypatch, n_rows, wanted):
+    drawn, waited, compile_now = threading.Event(), [], jax.stages.Lowered.compile
+
+    def compile_later(lowered):
+        waited.append(drawn.wait(30))
+        return compile_now(lowered)
+
+    def count(event, seconds, fun_name="", **_):
+        if "backend_compile" in event and ("totals" in fun_name or "with_gradient" in fun_name):
+            compiled.append(fun_name)
+
+    compiled, y = [], np.linspace(-1, 2, n_rows)
+    target = marglik.Target(build(lambda: pm.Normal("y", pm.Normal("mu"), 1, observed=y)))
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile_later)
+    jax.monitoring.register_event_duration_secs_listener(count)
+    try:
+        assert target.density.cost == n_rows
+        mu = target.draw_prior(5, np.random.default_rng(0))
+        drawn.set()
+        likelihood, slope = target.log_densities(mu)[1], target.gradients(mu)[2]
+    finally:
+        jax.monitoring.unregister_event_duration_listener(count)
+    assert likelihood == pytest.approx(stats.norm.logpdf(y, mu).sum(axis=1))
+    assert slope == pytest.approx(y.sum() - (n_rows + 1) * mu)
+    assert waited == [True] * wanted
+    assert len(compiled) == wanted

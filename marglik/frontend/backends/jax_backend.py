@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import os
 import time
 import warnings
@@ -22,7 +21,7 @@ from marglik.frontend.backends.base import has_usable_gradient
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.jax_ops import USUAL, Versions
 from marglik.frontend.graph.terms import Graph
-from marglik.numerics.parallel import in_threads, interruptibly
+from marglik.numerics.parallel import in_background, in_threads, interruptibly
 from marglik.numerics.structure import MANY
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
@@ -57,8 +56,7 @@ class JaxBackend:
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
         parts = self.parts = self._graph.parts
 
-        origin = np.zeros((1, graph.dim))
-        self.cost = max(_sizes(parts.trace(origin[0], self.data()).jaxpr))
+        self.cost = max(_sizes(parts.trace(np.zeros(graph.dim), self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
         cheap, few = self.cost < CHEAP, int(np.clip(self._size // 2, *FOR_GRADIENTS))
         self._gradient_size = self._size if cheap else min(self._size, few)
@@ -73,16 +71,18 @@ class JaxBackend:
             both, pull_back, each = jax.vjp(lambda x: totals(x, data, rows), point, has_aux=True)
             return jnp.concatenate([both, *pull_back(weights)]), each if cheap else None
 
-        gradients = self._gradients = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
-        self._values: Any = jax.jit(jax.vmap(totals, (0, None, None)))
-        if cheap:
-            self._values = lambda *arguments: gradients(*arguments, _powers(1, 1))
+        def example(size: int) -> tuple[Any, ...]:
+            return np.zeros((size, graph.dim)), self.data(), None
 
-        # Compile side by side. A large model's gradient waits, as the nested route never calls it.
-        first_calls = [partial(self.values, origin, None)]
-        if not cheap and graph.dim <= MANY:
-            first_calls.append(partial(self.gradients, origin, (1, 1), None))
-        in_threads(operator.call, first_calls)
+        gradients: Any = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
+        if cheap:
+            self._values: Any = lambda *arguments: gradients(*arguments, _powers(1, 1))
+        else:  # first, as they are wanted first
+            values = jax.jit(jax.vmap(totals, (0, None, None)))
+            self._values = _compiled_ahead(values, *example(self._size))
+        if cheap or graph.dim <= MANY:  # the nested route never calls a large model's gradient
+            gradients = _compiled_ahead(gradients, *example(self._gradient_size), _powers(1, 1))
+        self._gradients = gradients
 
     def has_gradient(self) -> bool:
         return interruptibly(has_usable_gradient, self, self._dim, min(self._size, 16))
@@ -120,6 +120,17 @@ class JaxBackend:
         half = len(rest) // 2
         later = in_threads(run, [rest[:half], rest[half:]]) if long else [run(rest)]
         return np.concatenate([*found, *chain(*later)])[:count]
+
+
+def _compiled_ahead(jitted: Any, *example: Any) -> Callable[..., Any]:
+    """Trace it now, which raises if JAX cannot, and let XLA compile while Python goes on."""
+    compiling = in_background(jitted.lower(*example).compile)
+
+    def call(*arguments: Any) -> Any:
+        compiling.result()  # JAX has kept it, for arguments like the example
+        return jitted(*arguments)
+
+    return call
 
 
 @lru_cache(maxsize=8)

@@ -45,6 +45,24 @@ def through(function):
     )
 
 
+def fails_to_compile(x):
+    return jax.ffi.ffi_call("absent_kernel", x, vmap_method="broadcast_all")(x)
+
+
+def fails_to_run(x):
+    return jax.pure_callback(lambda batch: 1 / 0, x, x, vmap_method="broadcast_all")
+
+
+@pytest.mark.parametrize("failing", [fails_to_compile, fails_to_run])
+@pytest.mark.parametrize("part", ["value", "derivative"])
+def test_a_function_that_jax_traces_but_cannot_run_is_left_to_pytensor(failing, part):
+    function = jax.custom_jvp(failing if part == "value" else lambda x: x)
+    function.defjvps(lambda tangent, _, x: tangent * (1 if part == "value" else failing(x)))
+    result = run(lambda: pm.Normal("y", Identity(function)(pm.Normal("mu")), 1, observed=Y))
+    assert_right(result, stats.multivariate_normal(cov=np.eye(len(Y)) + 1).logpdf(Y))
+    assert "JAX cannot run" in " ".join(result.notes)
+
+
 def test_a_large_model_with_a_derivative_in_reverse_mode_only():
     backwards = jax.custom_vjp(lambda x: x)
     backwards.defvjp(lambda x: (x, None), lambda _, gradient: (gradient,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -30,6 +31,7 @@ FOR_GRADIENTS = 8, 32  # bounds on a batch of costly ones, as often only a few c
 CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
 BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
 WORTH_THREADS = 0.01  # seconds of batches, beside which starting two threads costs little
+FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")  # those two are JAX's own kernels
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,15 @@ class JaxBackend:
 
 
 def _compiled_ahead(jitted: Any, *example: Any) -> Callable[..., Any]:
-    """Trace it now, which raises if JAX cannot, and let XLA compile while Python goes on."""
-    compiling = in_background(jitted.lower(*example).compile)
+    """Trace it now, which raises if JAX cannot, and let XLA compile while Python goes on.
+
+    A callback or a foreign kernel can fail later still, so a function that has one is run now.
+    """
+    lowered = jitted.lower(*example)
+    if FOREIGN_CALL.search(lowered.as_text()):
+        interruptibly(lambda: jax.block_until_ready(jitted(*example)))
+        return jitted
+    compiling = in_background(lowered.compile)
 
     def call(*arguments: Any) -> Any:
         compiling.result()  # JAX has kept it, for arguments like the example

@@ -49,15 +49,16 @@ def measure(
     if contender in ("sample_smc", "NUTS alone"):
         calls(contender, problem, 1, limit)
     done = calls(contender, problem, n_seeds, limit)
-    again = [calls(contender, problem, 1, limit) for _ in range(repeats - 1) if len(done)]
-    firsts = [run["seconds"][0] if len(run) else np.inf for run in (done, *again)]
+    n_again = repeats - 1 if len(done) else 0
+    runs = [done, *(calls(contender, problem, len(done), limit) for _ in range(n_again))]
+    firsts = [run["seconds"][0] if len(run) else np.inf for run in runs]
     return {
         "problem": problem,
         "method": contender,
         "calls": len(done),
         "rms error": np.sqrt((done["error"] ** 2).mean()),
         "first call": np.median(firsts) if len(done) else np.nan,
-        "later call": done["seconds"][1:].median(),
+        "later call": pd.concat(run["seconds"][1:] for run in runs).median(),
         "peak MB": done["megabytes"].max(),
     }
 
@@ -98,7 +99,7 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=10, help="for auto")
     parser.add_argument("--peer-seeds", type=int, default=3)
-    parser.add_argument("--repeats", type=int, default=1, help="first calls, for their median")
+    parser.add_argument("--repeats", type=int, default=1, help="processes, for median times")
     parser.add_argument("--limit", type=float, default=60, help="seconds a process")
     parser.add_argument("--out", type=Path, default=Path("results/speed"))
     args = parser.parse_args()

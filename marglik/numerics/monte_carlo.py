@@ -90,16 +90,16 @@ def weighted_mean(
     rng: np.random.Generator,
     budget: Budget,
     least_share: float = 0.0,
-) -> tuple[Integral, Array]:
+) -> tuple[Integral, Array, Array]:
     """Average ``draw(n) -> (points, log_weights)`` until the error meets the budget's target.
 
     The number of draws stays within `limits`, and see `error_so_far` for `least_share`. Returns
-    the log weights too, for checking.
+    the log weights too, for checking, and the place of each resampled draw among them.
     """
     dim = density.dim
     size = affordable(density, int(np.clip(BATCH_ELEMENTS // dim, 512, 2**14)), 128)
     room = np.clip(KEPT_ELEMENTS // dim, 2 * N_DRAWS, 2**16)
-    pool, pool_weights = np.empty((0, dim)), np.empty(0)
+    pool, pool_weights, places = np.empty((0, dim)), np.empty(0), np.empty(0, dtype=int)
     every: list[Array] = []
 
     def error() -> float:
@@ -107,12 +107,14 @@ def weighted_mean(
 
     for n in budget.batches("Sampling", error, *limits, size):
         points, log_weights = draw(n)
+        places = np.append(places, sum(map(len, every)) + np.arange(n))
         every.append(log_weights)
         pool, pool_weights = np.concatenate([pool, points]), np.append(pool_weights, log_weights)
         if len(pool) > room:  # fewer draws take their place, with the same total weight
-            pool = pool[resample(pool_weights, N_DRAWS, rng)]
+            kept = resample(pool_weights, N_DRAWS, rng)
+            pool, places = pool[kept], places[kept]
             pool_weights = np.full(N_DRAWS, log_sum(pool_weights) - np.log(N_DRAWS))
 
-    log_weights, draws = np.concatenate(every), pool[resample(pool_weights, N_DRAWS, rng)]
+    log_weights, kept = np.concatenate(every), resample(pool_weights, N_DRAWS, rng)
     n_effective = 1 / (1 / N_DRAWS + 1 / max(effective_size(pool_weights), 1))
-    return Integral(*log_mean(log_weights), draws, n_effective), log_weights
+    return Integral(*log_mean(log_weights), pool[kept], n_effective), log_weights, places[kept]

@@ -30,7 +30,7 @@ def mean_likelihood(problem: Problem, limits: tuple[int, int] = DRAWS) -> Integr
         allowed = (np.isfinite(log_prior) | clipped) & ~np.isnan(points).any(axis=1)
         return points, np.where(allowed, or_zero_density(log_likelihood), -np.inf)
 
-    result, log_weights = weighted_mean(draw, density, limits, rng, problem.budget)
+    result, log_weights, _ = weighted_mean(draw, density, limits, rng, problem.budget)
     largest = np.exp(log_weights.max() - result.value) / len(log_weights)
     result = result.checked(
         Check.at_least("effective sample size", effective_size(log_weights), MIN_ESS, ADVICE),

@@ -38,6 +38,13 @@ def test_importance_sampling_is_right_on_two_modes():
     assert_near(importance.sample(problem, importance.adapt(problem)[0]), truth)
 
 
+@pytest.mark.parametrize("target_se", [0.01, 0.001])  # the second outgrows the pool of draws
+def test_importance_sampling_hands_on_the_density_at_its_draws(target_se):
+    problem = problem_of(peaks([0], [1], [1])[0]).with_target(target_se)
+    result = importance.sample(problem, gaussian(0.5, 1.5))
+    assert np.allclose(result.heights, log_joint(problem.density, result.draws))
+
+
 def test_a_poor_proposal_fails_on_its_effective_share():
     problem = problem_of(peaks([0], [0.1], [1])[0])
     assert "effective share of draws" in failed(importance.sample(problem, gaussian(0, 2)))

@@ -111,17 +111,20 @@ def sample(
     any place that Markov chains found. Those `walk` unless the caller has chains of its own.
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
+    every: list[Array] = []
 
     def draw(n: int) -> tuple[Array, Array]:
         points = proposal.draw(n, rng)
-        return points, log_joint(density, points) - proposal.log_density(points)
+        every.append(log_joint(density, points))
+        return points, every[-1] - proposal.log_density(points)
 
     least = MIN_EFFICIENCY[density.dim > FEW]
     most = int(np.clip(1.5 / least / budget.target_se**2, *MOST_DRAWS))
     limits = affordable(density, FEWEST_DRAWS, 512), most
-    result, log_weights = weighted_mean(draw, density, limits, rng, budget, least / 2)
+    result, log_weights, places = weighted_mean(draw, density, limits, rng, budget, least / 2)
+    heights = np.concatenate(every)[places]
     efficiency = _efficiency_check(effective_size(log_weights) / len(log_weights), density.dim)
-    result = result.checked(
+    result = replace(result, heights=heights).checked(
         problem.search.check, tail_check(log_weights, ADVICE, pareto_k), efficiency
     )
 
@@ -134,14 +137,14 @@ def sample(
     far, near = _found_by_prior(problem, proposal, unseen, len(log_weights), result.value), 0.0
     elliptical = len(proposal.components) == len(problem.search.modes)
     if walk and result.reliable and not (elliptical and efficiency.value >= NEARLY_EXACT):
-        near, visited = _found_by_chains(problem, result.draws, unseen)
-        points = np.concatenate([points, visited])
+        visited, reached = _walk(problem, result.draws)
+        near = float(unseen(visited, reached).mean())
+        points, heights = np.concatenate([points, visited]), np.append(heights, reached)
     if result.reliable and near <= limit:
         far = max(far, conflict.beyond(problem, proposal, unseen, result.draws, result.value).share)
     elif retries and far <= limit and np.isfinite(result.value) and not budget.expired:
-        points, copies = np.unique(points, axis=0, return_counts=True)
-        heights, grow = log_joint(density, points), density.dim <= FEW
-        proposal = fitted(proposal, points, heights, np.log(copies), rng, grow)
+        points, first, copies = np.unique(points, axis=0, return_index=True, return_counts=True)
+        proposal = fitted(proposal, points, heights[first], np.log(copies), rng, density.dim <= FEW)
         longer = problem.with_target(budget.target_se / 2**0.5)  # more draws leave less unseen
         return sample(longer, proposal, pareto_k, retries - 1, walk)
     return result.checked(Check.at_most("mass outside the proposal", max(far, near), limit, ADVICE))
@@ -165,10 +168,8 @@ def _found_by_prior(
     return float(np.exp(log_mass - log_evidence))
 
 
-def _found_by_chains(
-    problem: Problem, draws: Array, unseen: conflict.Region
-) -> tuple[float, Array]:
-    """The share of chains from posterior draws that walk into the region; and their states."""
+def _walk(problem: Problem, draws: Array) -> tuple[Array, Array]:
+    """The states of Markov chains that start at posterior draws, and their log joint density."""
     density = problem.density
     points = draws[: affordable(density, 8 * N_CHAINS, 128) // 8].copy()
     moves = Moves(density, points, problem.rng)
@@ -176,4 +177,4 @@ def _found_by_chains(
     moves.sweep(density, points)
     states = [(moves.sweep(density, points).heights, points.copy()) for _ in range(N_SWEEPS)]
     heights, visited = map(np.concatenate, zip(*states, strict=True))
-    return float(unseen(visited, heights).mean()), visited
+    return visited, heights

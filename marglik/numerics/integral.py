@@ -24,7 +24,7 @@ class Integral:
     `draws` is shaped (draw, dim), and is worth `n_effective` independent draws. The loop over
     routes fills in the `route` that gave it, and the failed checks of every route that it `tried`.
     Annealing adds the `reverse` estimate with its error, and may end with `only_bound` from below.
-    Importance sampling adds `heights`, the log joint density at its draws.
+    Importance sampling adds `heights`, the log joint density at its draws; replace both or none.
     """
 
     value: float

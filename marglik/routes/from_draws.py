@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from functools import lru_cache, partial
-from itertools import islice
 
 import numpy as np
 
 from marglik import compat
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import affordable, log_joint
+from marglik.numerics.density import Density, affordable, log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.diagnostics.mixing import Trace
 from marglik.numerics.integral import Integral, agreement
@@ -35,7 +34,7 @@ LONGER = "Other routes are more precise here; sample for longer, or leave idata 
 
 def route(trace: Trace) -> Route:
     """The route that takes these draws, however poor."""
-    return Route(NAME, lambda problem: integrate(Bridge(trace, problem), problem)[0])
+    return Route(NAME, lambda problem: integrate(trace, problem)[0])
 
 
 def among_routes(trace: Trace) -> list[Route]:
@@ -46,12 +45,10 @@ def among_routes(trace: Trace) -> list[Route]:
     """
 
     def unless_poor(problem: Problem) -> Integral | Check:
-        if failed := [check for check in trace.checks if not check.passed]:
+        checks = (*trace.checks, _unvisited(trace, problem.search))
+        if failed := [check for check in checks if not check.passed]:
             return failed[0]
-        started = Bridge(trace, problem)  # while XLA compiles the gradient for the search
-        if not (visited := _unvisited(trace, problem.search)).passed:
-            return visited
-        result, fresh = integrate(started, problem)
+        result, fresh = integrate(trace, problem)
         limit = max(NEARLY * problem.budget.target_se, fresh.se or 0)
         precise = Check.at_most("standard error from the draws", result.se or 0, limit, LONGER)
         can_do_better = fresh.reliable and not (precise.passed or problem.budget.expired)
@@ -71,67 +68,65 @@ def _unvisited(trace: Trace, search: ModeSearch) -> Check:
     return Check.at_most("mass that the chains missed", share, MISSED, ADVICE)
 
 
-class Bridge:
-    """A proposal fitted to the first half of each chain, and bridged from the second."""
+def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
+    """Fit a proposal to the first half of each chain, and bridge from the second.
 
-    def __init__(self, trace: Trace, problem: Problem) -> None:
-        density, rng = problem.density, problem.rng
-        half, dim = trace.points.shape[1] // 2, density.dim
-        length = half // N_STRETCHES
-        stretches = trace.points[:, : length * N_STRETCHES].reshape(-1, length, dim)
-        self.trace, self.scored = trace, trace.points[:, half:].reshape(-1, dim)
-        self.proposal = fit_mixture(density, rng.permutation(stretches), rng, problem.budget)
-        heights = trace.heights[:, half:]
-        self.at_posterior = heights - self.proposal.log_density(self.scored).reshape(heights.shape)
-        (own,) = generators(rng, 1)  # so that its draws do not depend on the checks
-        self._draw = partial(bridge.proposal_ratios, density, self.proposal, rng=own)
-        fewest = affordable(density, max(FEWEST_DRAWS, 4 * heights.size), heights.size)
-        self._first = self._draw(fewest)
-
-    def solve(self, budget: Budget) -> Integral:
-        """Draw from the proposal until the error meets its target, since the chains cannot grow."""
-        ratios, first = [self._first], len(self._first)
-
-        @lru_cache(maxsize=1)
-        def after(n: int) -> Integral:
-            return bridge.solve(self.at_posterior, np.concatenate(ratios[:n]), _variance_of_mean)
-
-        def error() -> float:
-            budget.report(se=(se := after(len(ratios)).se))
-            return se or 0.0
-
-        batches = budget.batches("Bridge sampling", error, first, MORE * first, first)
-        for n in islice(batches, 1, None):  # the first is drawn
-            ratios.append(self._draw(n))
-        return after(len(ratios))
-
-
-def integrate(started: Bridge, problem: Problem) -> tuple[Integral, Integral]:
-    """The bridge's estimate, and the rough one without the draws against which it was checked."""
-    density, trace = problem.density, started.trace
+    Returns the rough estimate too, which ignores the draws and against which they were checked.
+    """
+    density, rng, budget = problem.density, problem.rng, problem.budget
+    half, dim = trace.points.shape[1] // 2, density.dim
+    length = half // N_STRETCHES
+    stretches = trace.points[:, : length * N_STRETCHES].reshape(-1, length, dim)
+    proposal = fit_mixture(density, rng.permutation(stretches), rng, budget)
+    scored, heights = trace.points[:, half:].reshape(-1, dim), trace.heights[:, half:]
+    at_posterior = heights - proposal.log_density(scored).reshape(heights.shape)
+    (bridge_rng,) = generators(rng, 1)  # so that its draws do not depend on the checks
 
     # Explore the posterior afresh, and look for mass where the chains never went. NUTS has
     # already walked where the Markov chains of the importance route would.
     quick = Route("importance", partial(importance.integrate, walk=not trace.by_nuts))
     routes = [quick if route is importance.ROUTE else route for route in ROUTES]
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
-    heights = log_joint(density, fresh.draws) if fresh.heights is None else fresh.heights
-    excess = heights - started.proposal.log_density(fresh.draws) - started.at_posterior.max()
+    at_fresh = log_joint(density, fresh.draws) if fresh.heights is None else fresh.heights
+    excess = at_fresh - proposal.log_density(fresh.draws) - at_posterior.max()
 
     # The bridge is low by about the share beyond the chains' reach, which its own error omits.
     beyond = float(np.mean(excess > 0))
-    solved = started.solve(problem.budget.beside(beyond))
+    solved = _bridge(density, proposal, at_posterior, bridge_rng, budget.beside(beyond))
     gap = fresh.value - solved.value
     scale = np.exp(min(gap, 0))  # from shares of the fresh estimate to those of the larger
     gap = abs(gap) if fresh.reliable else gap  # a run that mixes badly falls short
-    result = Integral(solved.value, solved.se, started.scored, trace.n_effective).checked(
-        *trace.checks,
+    result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks).checked(
         *solved.checks,
         *(check for check in fresh.failures if check.name in (smc.REACHED, conflict.MISSED)),
         Check.at_most("mass that the chains missed", np.mean(excess > 2) * scale, MISSED, ADVICE),
         agreement("gap to a fresh estimate", gap, (fresh.se, solved.se), ADVICE),
     )
     return result.widened(beyond * scale), fresh
+
+
+def _bridge(
+    density: Density,
+    proposal: Mixture,
+    at_posterior: Array,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Integral:
+    """Draw from the proposal until the error meets its target, since the chains cannot grow."""
+    ratios: list[Array] = []
+
+    @lru_cache(maxsize=1)
+    def after(n: int) -> Integral:
+        return bridge.solve(at_posterior, np.concatenate(ratios[:n]), _variance_of_mean)
+
+    def error() -> float:
+        budget.report(se=(se := after(len(ratios)).se))
+        return se or 0.0
+
+    first = affordable(density, max(FEWEST_DRAWS, 4 * at_posterior.size), at_posterior.size)
+    for n in budget.batches("Bridge sampling", error, first, MORE * first, first):
+        ratios.append(bridge.proposal_ratios(density, proposal, n, rng))
+    return after(len(ratios))
 
 
 def _variance_of_mean(terms: Array) -> float:

@@ -40,7 +40,7 @@ def fit_mixture(
     affine = _whitening(train)
     best = Mixture((affine,), np.ones(1))
     train = train[:MAX_POINTS]
-    if not will_do(best) and density.has_gradient:
+    if density.has_gradient and not will_do(best):
         best = max(best, _slices(density, affine, train), key=score)
     for size in SIZES:
         if len(train) < size * max(40, density.dim**2 / 3) or will_do(best):

@@ -111,18 +111,16 @@ def sample(
     any place that Markov chains found. Those `walk` unless the caller has chains of its own.
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
-    every: list[Array] = []
 
     def draw(n: int) -> tuple[Array, Array]:
         points = proposal.draw(n, rng)
-        every.append(log_joint(density, points))
-        return points, every[-1] - proposal.log_density(points)
+        return points, log_joint(density, points) - proposal.log_density(points)
 
     least = MIN_EFFICIENCY[density.dim > FEW]
     most = int(np.clip(1.5 / least / budget.target_se**2, *MOST_DRAWS))
     limits = affordable(density, FEWEST_DRAWS, 512), most
     result, log_weights, places = weighted_mean(draw, density, limits, rng, budget, least / 2)
-    heights = np.concatenate(every)[places]
+    heights = log_weights[places] + proposal.log_density(result.draws)
     efficiency = _efficiency_check(effective_size(log_weights) / len(log_weights), density.dim)
     result = replace(result, heights=heights).checked(
         problem.search.check, tail_check(log_weights, ADVICE, pareto_k), efficiency
@@ -137,9 +135,9 @@ def sample(
     far, near = _found_by_prior(problem, proposal, unseen, len(log_weights), result.value), 0.0
     elliptical = len(proposal.components) == len(problem.search.modes)
     if walk and result.reliable and not (elliptical and efficiency.value >= NEARLY_EXACT):
-        visited, reached = _walk(problem, result.draws)
-        near = float(unseen(visited, reached).mean())
-        points, heights = np.concatenate([points, visited]), np.append(heights, reached)
+        visited, at_visited = _walk(problem, result.draws)
+        near = float(unseen(visited, at_visited).mean())
+        points, heights = np.concatenate([points, visited]), np.append(heights, at_visited)
     if result.reliable and near <= limit:
         far = max(far, conflict.beyond(problem, proposal, unseen, result.draws, result.value).share)
     elif retries and far <= limit and np.isfinite(result.value) and not budget.expired:

@@ -59,7 +59,9 @@ def score_fold(
 ) -> Fold:
     """Fit to all but the units `held`. With no `budget`, the fold has all of max_seconds."""
     n_starts, seconds = plan.limits
-    budget = budget or Budget(deadline=time.monotonic() + seconds, n_starts=n_starts)
+    budget = budget or Budget(
+        deadline=time.monotonic() + seconds, n_starts=n_starts, seconds=seconds
+    )
     target, kept = Target(model, *plan.potentials), ~np.isin(plan.units, held)
     refits = plan.grouped and plan.fit == "auto" and target.dim > 0
     fitted = _posterior(target.with_rows(kept), plan, rng, budget.share(0.4 if refits else 1))

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from marglik.progress import Report, silent
+from marglik.results import Check
 
 MARGIN = 1.1  # on the draws that an error calls for, so that one more round usually does
 GROWTH = 2.5  # at most, between two looks at the error, since a large error is itself noisy
+OVERTIME = 0.25  # share of max_seconds for a last search, though sampling has used all of them
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Budget:
     def expired(self) -> bool:
         """Whether the time is up."""
         return time.monotonic() > self.deadline
+
+    def check(self) -> Check:
+        """Whether a search that has just ended did so in time."""
+        return Check.at_most("searches cut short", int(self.expired), 0, "Raise max_seconds.")
+
+    def with_overtime(self) -> Budget:
+        """A budget for a search that checks a result, and so comes after the sampling."""
+        deadline = max(self.deadline, time.monotonic() + OVERTIME * self.seconds)
+        return replace(self, deadline=deadline)
 
     def share(self, fraction: float) -> Budget:
         """A budget for one part of the work, with that fraction of the time that is left."""

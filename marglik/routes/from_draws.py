@@ -87,6 +87,7 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
     quick = Route("importance", partial(importance.integrate, walk=not trace.by_nuts))
     routes = [quick if route is importance.ROUTE else route for route in ROUTES]
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
+    cut_short = [budget.check()] if budget.expired and not fresh.reliable else []
     at_fresh = log_joint(density, fresh.draws) if fresh.heights is None else fresh.heights
     excess = at_fresh - proposal.log_density(fresh.draws) - at_posterior.max()
 
@@ -98,6 +99,7 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
     gap = abs(gap) if fresh.reliable else gap  # a run that mixes badly falls short
     result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks).checked(
         *solved.checks,
+        *cut_short,
         *(check for check in fresh.failures if check.name in (smc.REACHED, conflict.MISSED)),
         Check.at_most("mass that the chains missed", np.mean(excess > 2) * scale, MISSED, ADVICE),
         agreement("gap to a fresh estimate", gap, (fresh.se, solved.se), ADVICE),

@@ -62,6 +62,21 @@ def test_a_climb_finds_a_mode_that_no_prior_draw_comes_near():
     assert failed(result) == {"mass outside the proposal"}
 
 
+@pytest.mark.parametrize(
+    ("seconds", "check"), [(1e3, "mass outside the proposal"), (0, "searches cut short")]
+)
+def test_sampling_until_the_deadline_does_not_silence_that_climb(seconds, check):
+    problem = problem_of(peaks([0, 40], [1, 1], [1e-14, 1])[0])
+    assert problem.search.check.passed
+    late = problem.with_budget(Budget(deadline=0, seconds=seconds))
+    assert failed(importance.sample(late, gaussian(0, 1))) == {check}
+
+
+def test_a_search_for_modes_that_was_cut_short_says_so():
+    problem = problem_of(peaks([0], [1], [1])[0]).with_budget(Budget(deadline=0))
+    assert failed(importance.sample(problem, gaussian(0, 1))) == {"searches cut short"}
+
+
 def test_markov_moves_forget_their_start(rng):
     density, _, posterior = regression()
     points = posterior.mean + rng.normal(0, 0.1, (2000, 3))
@@ -158,6 +173,13 @@ def test_the_bridge_from_particles_is_right(tempered, rng):
     density, truth, _ = regression()
     _, proposal = chains.fit_to_pilots(density, tempered, (), rng, Budget())
     assert_near(chains.bridge_particles(density, tempered, proposal, rng, Budget()), truth)
+
+
+def test_chains_that_had_no_time_to_move_are_flagged(tempered, rng):
+    density = regression()[0]
+    _, proposal = chains.fit_to_pilots(density, tempered, (), rng, Budget())
+    result = chains.bridge_particles(density, tempered, proposal, rng, Budget(deadline=0))
+    assert "sweeps of the chains" in failed(result)
 
 
 def test_pilots_jump_to_a_mode_that_tempering_left_empty(tempered, rng):

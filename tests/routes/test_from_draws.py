@@ -106,6 +106,17 @@ def test_auto_goes_on_without_chains_that_missed_a_mode():
     assert np.mean(np.diff(result.idata["posterior"]["mu"]) > 0) == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.parametrize("method", ["auto", "bridge"])
+def test_draws_are_not_believed_if_there_was_no_time_to_look_beyond_them(method):
+    def define():
+        pm.Normal("y", pm.Normal("a", 0, 3) ** 2, 0.3, observed=9)
+
+    one_of_two_modes = np.random.default_rng(0).normal(3, 0.05, (2, 1000))
+    assert not run(
+        build(define), method, idata=as_trace(a=one_of_two_modes), max_seconds=1e-9
+    ).reliable
+
+
 def test_nuts_draws_are_handed_back_and_save_gradients():
     alone, helped = marglik.Target(unknown_variance()), marglik.Target(unknown_variance())
     marglik.estimate(alone, random_seed=0)

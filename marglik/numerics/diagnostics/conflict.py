@@ -52,6 +52,7 @@ class Missed:
     log_mass: float = -np.inf
     log_evidence: float = 0.0
     unseen: Region | None = None
+    cut_short: tuple[Check, ...] = ()  # the failed check, if the search ran out of time
 
     @property
     @np.errstate(over="ignore")
@@ -73,10 +74,10 @@ class Missed:
         return found >= 0.5 * expit(self.log_mass - log_evidence)
 
     def failures(self, se: float | None, remedy: str = "use method='auto'.") -> tuple[Check, ...]:
-        """A failed check if they matter beside an estimate's error, and otherwise none."""
+        """A failed check if they matter beside an estimate's error, or time ran out."""
         advice = f"Prior and data conflict, and a mode on the data's side was missed; {remedy}"
         check = Check.at_most(MISSED, self.share, max(TOLERATED, (se or 0) / 2), advice)
-        return () if check.passed else (check,)
+        return self.cut_short if check.passed else (check,)
 
 
 @np.errstate(all="ignore")
@@ -108,6 +109,14 @@ def beyond(
     problem: Problem, cover: Mixture, unseen: Region, draws: Array, log_evidence: float
 ) -> Missed:
     """The mass in the region that is `unseen`. `cover` outlines the `draws`."""
+    budget = problem.budget.with_overtime()
+    missed = _search(problem.with_budget(budget), cover, unseen, draws, log_evidence)
+    return missed if (in_time := budget.check()).passed else replace(missed, cut_short=(in_time,))
+
+
+def _search(
+    problem: Problem, cover: Mixture, unseen: Region, draws: Array, log_evidence: float
+) -> Missed:
     density, budget, dim = problem.density, problem.budget, problem.density.dim
     affine = cover.components[int(np.argmax(cover.weights))]
     near = draws[:: -(-len(draws) // N_STARTS)]

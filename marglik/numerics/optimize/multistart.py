@@ -45,6 +45,8 @@ class ModeSearch:
         or somewhere that few others did. 1 if the search cannot be conclusive.
     ends
         Where the starts ended, however low.
+    in_time
+        The check that the climbs ended before the time did.
     """
 
     spread: Affine
@@ -52,6 +54,7 @@ class ModeSearch:
     best: Mode
     doubt: float
     ends: Array
+    in_time: Check
 
     @property
     def shares(self) -> Array:
@@ -61,6 +64,8 @@ class ModeSearch:
     @property
     def check(self) -> Check:
         """Whether the modes that were found can be taken for all that there are."""
+        if not self.in_time.passed:
+            return self.in_time
         advice = (
             "The posterior has many modes, or a ridge, cliff or funnel in place of one; "
             "use method='auto', which then samples by tempering."
@@ -101,7 +106,7 @@ def find_modes(
     spread = Affine.around(starts)
     if density.structure.discrete.any():
         highest = Mode(spread.moved(starts[0]), look.log_joint.max(), regular=False)
-        return ModeSearch(spread, (), highest, 1, starts[:N_STARTS])
+        return ModeSearch(spread, (), highest, 1, starts[:N_STARTS], budget.check())
 
     n_steps = ROUGH_STEPS[density.dim > LARGE_DIM]
     ends, heights = ascend(density, starts[: n_starts(density, budget)], spread, n_steps, budget)
@@ -117,7 +122,8 @@ def find_modes(
     hits = min((mode.holds(ends).sum() for mode in modes), default=0)
     conclusive = len(modes) <= MAX_MODES and hits >= min(ENOUGH_HITS, len(ends))
     doubt = doubt if conclusive and not maxima.irregular else 1.0
-    return ModeSearch(spread, modes, modes[0] if tallest.regular else tallest, doubt, ends)
+    best = modes[0] if tallest.regular else tallest
+    return ModeSearch(spread, modes, best, doubt, ends, budget.check())
 
 
 class _Maxima:

@@ -96,7 +96,9 @@ def bridge_particles(
         ratios.append(particles.heights - proposal.log_density(points))
         fresh.append(bridge.proposal_ratios(density, proposal, 2 * len(points), rng))
         kept = np.concatenate([points, kept])[:N_DRAWS]
-    return after(len(ratios))
+    # In fewer, the chains stay where tempering left them, and look settled wherever that is.
+    enough = Check.at_least("sweeps of the chains", len(ratios), MIN_SWEEPS, "Raise max_seconds.")
+    return after(len(ratios)) if enough.passed else after(len(ratios)).checked(enough)
 
 
 def _on_modes(modes: Sequence[Mode]) -> Mixture:

@@ -31,8 +31,8 @@ class Budget:
         """Whether the time is up."""
         return time.monotonic() > self.deadline
 
-    def check(self) -> Check:
-        """Whether a search that has just ended did so in time."""
+    def in_time(self) -> Check:
+        """The check that a search which has just ended was not cut short."""
         return Check.at_most("searches cut short", int(self.expired), 0, "Raise max_seconds.")
 
     def with_overtime(self) -> Budget:

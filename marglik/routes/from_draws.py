@@ -87,7 +87,8 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
     quick = Route("importance", partial(importance.integrate, walk=not trace.by_nuts))
     routes = [quick if route is importance.ROUTE else route for route in ROUTES]
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
-    cut_short = [budget.check()] if budget.expired and not fresh.reliable else []
+    # If it failed with no time left for another route, it says nothing of what the chains missed.
+    cut_short = [budget.in_time()] if budget.expired and not fresh.reliable else []
     at_fresh = log_joint(density, fresh.draws) if fresh.heights is None else fresh.heights
     excess = at_fresh - proposal.log_density(fresh.draws) - at_posterior.max()
 

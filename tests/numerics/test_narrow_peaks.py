@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from densities import Toy, assert_near, normal, peaks, problem_of
+from densities import Toy, assert_near, failed, normal, peaks, problem_of
 from scipy import stats
 
 from marglik import routes
@@ -46,6 +46,13 @@ def test_a_peak_on_a_plateau_is_found_and_the_narrowest_is_named():
     result = routes.solve(problem_of(density))
     assert_near(result, np.logaddexp(0, 6 + 2 * normal(1.0)))
     assert "covers less than 3e-06" in result.notes[0]
+
+
+def test_a_plateau_that_there_was_no_time_to_scan_is_flagged():
+    density = Toy(lambda x: np.logaddexp(0, normal(x, 1, 0.002).sum(axis=1, keepdims=True) + 6), 2)
+    hurried = problem_of(density).with_budget(Budget(deadline=0))
+    assert hurried.survey.n_scanned
+    assert "searches cut short" in failed(routes.solve(hurried.with_budget(Budget())))
 
 
 def test_a_slope_is_no_plateau():

@@ -52,7 +52,7 @@ class Missed:
     log_mass: float = -np.inf
     log_evidence: float = 0.0
     unseen: Region | None = None
-    cut_short: tuple[Check, ...] = ()  # the failed check, if the search ran out of time
+    checks: tuple[Check, ...] = ()  # the search's own, which fails only once the time is up
 
     @property
     @np.errstate(over="ignore")
@@ -77,7 +77,7 @@ class Missed:
         """A failed check if they matter beside an estimate's error, or time ran out."""
         advice = f"Prior and data conflict, and a mode on the data's side was missed; {remedy}"
         check = Check.at_most(MISSED, self.share, max(TOLERATED, (se or 0) / 2), advice)
-        return self.cut_short if check.passed else (check,)
+        return self.checks if check.passed else (check,)
 
 
 @np.errstate(all="ignore")
@@ -111,7 +111,7 @@ def beyond(
     """The mass in the region that is `unseen`. `cover` outlines the `draws`."""
     budget = problem.budget.with_overtime()
     missed = _search(problem.with_budget(budget), cover, unseen, draws, log_evidence)
-    return missed if (in_time := budget.check()).passed else replace(missed, cut_short=(in_time,))
+    return missed if (in_time := budget.in_time()).passed else replace(missed, checks=(in_time,))
 
 
 def _search(

@@ -26,8 +26,9 @@ LOST = 0.002  # share of the evidence beyond floating point, a fifth of the defa
 def inspect(
     density: Density, look: Survey | None, result: Integral, rng: np.random.Generator
 ) -> Integral:
-    """Add checks for NaN, for mass beyond floating point, for rounding and for improperness."""
+    """Add the survey's checks, and those for NaN, overflow, rounding and improperness."""
     result = with_rounding(density, _with_nan_check(density, look, result, rng) if look else result)
+    result = result.checked(*look.checks) if look else result
     if look and look.from_prior and look.clipped.any():
         result = result.checked(_beyond_floating_point(density, look, result.value))
     if density.structure.improper:

@@ -92,7 +92,7 @@ def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outli
     checks = (
         Check.at_most("modes of the global parameters", len(modes), MAX_MODES, ADVICE),
         Check.at_most("mass on a scale's plateau", plateau, TOLERATED, advice),
-        budget.check(),
+        budget.in_time(),
     )
     return Outline(tuple(kept), tuple(tails), checks)
 

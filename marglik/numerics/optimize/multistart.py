@@ -106,7 +106,7 @@ def find_modes(
     spread = Affine.around(starts)
     if density.structure.discrete.any():
         highest = Mode(spread.moved(starts[0]), look.log_joint.max(), regular=False)
-        return ModeSearch(spread, (), highest, 1, starts[:N_STARTS], budget.check())
+        return ModeSearch(spread, (), highest, 1, starts[:N_STARTS], budget.in_time())
 
     n_steps = ROUGH_STEPS[density.dim > LARGE_DIM]
     ends, heights = ascend(density, starts[: n_starts(density, budget)], spread, n_steps, budget)
@@ -123,7 +123,7 @@ def find_modes(
     conclusive = len(modes) <= MAX_MODES and hits >= min(ENOUGH_HITS, len(ends))
     doubt = doubt if conclusive and not maxima.irregular else 1.0
     best = modes[0] if tallest.regular else tallest
-    return ModeSearch(spread, modes, best, doubt, ends, budget.check())
+    return ModeSearch(spread, modes, best, doubt, ends, budget.in_time())
 
 
 class _Maxima:

@@ -41,9 +41,8 @@ def with_leads(density: Density, look: Survey, rng: np.random.Generator, budget:
     prior = Marginals.of(look.points[np.isfinite(look.log_prior)][:, flat])
     best, leads, heights, tried = ends[heights.argmax()], starts[:0], heights[:0], 0
     most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
-    for n in budget.share(0.1).batches(
-        "Searching", float, most, most, affordable(density, BATCH, FEW)
-    ):
+    budget = budget.share(0.5)
+    for n in budget.batches("Searching", float, most, most, affordable(density, BATCH, FEW)):
         points = np.tile(best, (n, 1))
         points[:, flat] = prior.draw(n, rng)
         leads, heights = (
@@ -52,4 +51,5 @@ def with_leads(density: Density, look: Survey, rng: np.random.Generator, budget:
         )
         highest = np.argsort(-heights)[:FEW]
         leads, heights, tried = leads[highest], heights[highest], tried + n
-    return replace(look, leads=leads, n_scanned=tried)
+    checks = (budget.in_time(),) if tried < most else ()
+    return replace(look, leads=leads, n_scanned=tried, checks=checks)

@@ -10,6 +10,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.numerics.density import Density, PriorDraws, affordable, or_zero_density
 from marglik.numerics.splitting import within_region
+from marglik.results import Check
 
 N_POINTS = 512  # in a round
 MAX_ROUNDS = 64  # in search of a support that fills little of the prior
@@ -35,6 +36,7 @@ class Survey:
     from_prior: bool
     leads: Array
     n_scanned: int = 0
+    checks: tuple[Check, ...] = ()  # one that fails, if time cut that scan short
 
     @property
     def log_joint(self) -> Array:

@@ -140,7 +140,7 @@ def sample(
         points, heights = np.concatenate([points, visited]), np.append(heights, at_visited)
     if result.reliable and near <= limit:
         missed = conflict.beyond(problem, proposal, unseen, result.draws, result.value)
-        far, result = max(far, missed.share), result.checked(*missed.cut_short)
+        far, result = max(far, missed.share), result.checked(*missed.checks)
     elif retries and far <= limit and np.isfinite(result.value) and not budget.expired:
         points, first, copies = np.unique(points, axis=0, return_index=True, return_counts=True)
         proposal = fitted(proposal, points, heights[first], np.log(copies), rng, density.dim <= FEW)

@@ -223,7 +223,7 @@ def _complete(
     if not math.isfinite(result.value):
         advice = "The method gave no number; use method='auto', which says why."
         checks.append(Check("value", result.value, math.nan, False, advice))
-    se, observed = result.se, target.observed
+    se = result.se
     if mass.se and result.kind in EVIDENCE_KINDS:
         se = math.hypot(se or 0.0, mass.se)
     return replace(
@@ -231,9 +231,7 @@ def _complete(
         se=se,
         checks=(*result.checks, *mass.checks, *checks),
         notes=(*result.notes, *mass.notes, *notes),
-        data_id=digests.of_values(observed),
-        order_id=digests.of_order(observed),
-        mass_id=digests.of_masses(target.model, observed),
+        **digests.identities(target.model, target.observed),
         allow_improper=improper,
         priors=priors.in_words(target),
         versions=versions(),

@@ -10,7 +10,6 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.mixture import _HurdleRV
 from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
@@ -23,8 +22,18 @@ from marglik.frontend.graph.distributions import (
 )
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import Tensor, does
+from marglik.frontend.pymc_private import HurdleRV
 
 NO_MASSES, SOME_MASSES = "none", "some"  # in place of a digest of them
+
+
+def identities(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, Any]:
+    """Every digest that an `Estimate` carries, by the name of its field."""
+    return {
+        "data_id": of_values(observed),
+        "order_id": of_order(observed),
+        "mass_id": of_masses(model, observed),
+    }
 
 
 def of_values(observed: Mapping[str, Array]) -> str | None:
@@ -60,7 +69,7 @@ def _is_mass(model: pm.Model, rv: Tensor, values: Array) -> Array | None:
     """Which values of a variable with point masses are at one, if those lie at known places."""
     is_partial = does(rv.owner, PartialObservedRV)
     node = rv.owner.inputs[0].owner if is_partial else rv.owner
-    if does(node, _HurdleRV):
+    if does(node, HurdleRV):
         return values == 0
     places = node.inputs[1:] if does(node, CensoredRV) else atoms_of(node)
     if not places or not set(model.free_RVs).isdisjoint(ancestors(places)):

@@ -10,7 +10,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import MvNormalRV
 from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
-from pymc.logprob.abstract import _logprob
 
 from marglik import inputs
 from marglik.compat import Array
@@ -18,6 +17,7 @@ from marglik.errors import EvidenceError, quoted
 from marglik.frontend.copies import view_of
 from marglik.frontend.graph.ops import Tensor, does
 from marglik.frontend.joint import joint_variables
+from marglik.frontend.pymc_private import log_density_of_op
 from marglik.frontend.target import Target
 
 _RECURRENCES = AutoRegressiveRV, EulerMaruyamaRV, GARCH11RV  # whose densities take any length
@@ -67,7 +67,7 @@ def _log_density_of_first(rv: Tensor, values: Array, n: int) -> Tensor:
     if does(node, *_RECURRENCES):
         if n < (order := getattr(node.op, "ar_order", 1)):
             raise EvidenceError(f"min_rows must cover the {order} initial values of {rv.name!r}.")
-        return _logprob(node.op, (first,), *node.inputs).sum()
+        return log_density_of_op(node.op, (first,), *node.inputs).sum()
     if does(node, RandomWalkRV) and node.op.ndim_supp == 1:
         start, steps = node.inputs[:2]
         each = pm.logp(steps, np.diff(values))[..., : n - 1]

@@ -9,7 +9,7 @@ import pymc as pm
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV, SymbolicRandomVariable
-from pymc.distributions.mixture import MixtureRV, _HurdleRV
+from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import MeasurableOp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -20,10 +20,11 @@ from pytensor.tensor.random.op import RandomVariable
 
 from marglik.frontend.copies import view_of
 from marglik.frontend.graph.ops import Tensor, does, is_random
+from marglik.frontend.pymc_private import HurdleRV
 
 _RANDOM = RandomVariable, SymbolicRandomVariable, MinibatchRandomVariable, MeasurableOp
-_SAME_SUPPORT = TruncatedRV, MixtureRV, _HurdleRV, PartialObservedRV  # as their parts, or less
-_POINT_MASSES = CensoredRV, _HurdleRV, DiracDeltaRV
+_SAME_SUPPORT = TruncatedRV, MixtureRV, HurdleRV, PartialObservedRV  # as their parts, or less
+_POINT_MASSES = CensoredRV, HurdleRV, DiracDeltaRV
 _FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
 
 

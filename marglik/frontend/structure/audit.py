@@ -11,9 +11,7 @@ import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.mixture import _HurdleRV
-from pymc.distributions.multivariate import CARRV, ICARRV, LKJCorrRV, WishartRV, _LKJCholeskyCovRV
-from pymc.distributions.transforms import _default_transform
+from pymc.distributions.multivariate import CARRV, ICARRV, LKJCorrRV, WishartRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import ancestors
 from scipy.sparse import csr_array
@@ -31,13 +29,14 @@ from marglik.frontend.graph.distributions import (
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import Tensor, does, names
 from marglik.frontend.graph.terms import Graph
+from marglik.frontend.pymc_private import HurdleRV, LKJCholeskyCovRV, default_transform
 from marglik.frontend.structure.cdfs import CdfTest
 from marglik.frontend.structure.constraints import constraints
 from marglik.frontend.structure.singular import singular_form
 from marglik.numerics.structure import Structure
 
 _FLAT = FlatRV, HalfFlatRV
-_WRONG_CONSTANT = CARRV, ICARRV, *((LKJCorrRV, _LKJCholeskyCovRV) if PYMC_5 else ())
+_WRONG_CONSTANT = CARRV, ICARRV, *((LKJCorrRV, LKJCholeskyCovRV) if PYMC_5 else ())
 
 # Those whose mass is 1 if that of their parts is. The mass of any other prior is measured.
 UNIVARIATE = """
@@ -53,7 +52,7 @@ JOINT = """
     Wishart ZeroSumNormal
 """
 _TYPES = (getattr(getattr(pm, name), "rv_type", None) for name in (UNIVARIATE + JOINT).split())
-_NORMALISED = *(kind for kind in _TYPES if isinstance(kind, type)), _HurdleRV, LKJCorrRV
+_NORMALISED = *(kind for kind in _TYPES if isinstance(kind, type)), HurdleRV, LKJCorrRV
 
 
 def read_structure(
@@ -145,7 +144,7 @@ def _density_parts(model: pm.Model, rv: Tensor) -> list[Any]:
 
 def _has_tied_entries(dist: Tensor) -> bool:
     """Whether a joint distribution lies on a surface, to which only its transform keeps it."""
-    return bool(dist.owner.op.ndim_supp) and _default_transform(dist.owner.op, dist) is not None
+    return bool(dist.owner.op.ndim_supp) and default_transform(dist.owner.op, dist) is not None
 
 
 def _is_normalised(node: Any) -> bool:
@@ -153,9 +152,9 @@ def _is_normalised(node: Any) -> bool:
         return not is_handwritten(node)
     if does(node, *_WRONG_CONSTANT):
         return False
-    if does(node, _LKJCholeskyCovRV):  # its standard deviations lose any negative support
+    if does(node, LKJCholeskyCovRV):  # its standard deviations lose any negative support
         sd = node.inputs[-1]
-        return getattr(_default_transform(sd.owner.op, sd), "name", None) == "log"
+        return getattr(default_transform(sd.owner.op, sd), "name", None) == "log"
     return does(node, *_NORMALISED)
 
 
@@ -174,8 +173,8 @@ def _keeps_support(model: pm.Model, rv: Tensor) -> bool:
         core = getattr(rv.owner.op, "core_op", None)
         if actual is None or actual.name not in ("log", "logodds"):
             return actual is None and getattr(core, "ndim_supp", 1) == 0
-        return getattr(_default_transform(core, rv), "name", None) == actual.name
-    default = _default_transform(rv.owner.op, rv)
+        return getattr(default_transform(core, rv), "name", None) == actual.name
+    default = default_transform(rv.owner.op, rv)
     if actual is None:
         return default is None or default.name in ("log", "logodds", "interval", "circular")
 

@@ -12,7 +12,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.truncated import TruncatedRV
-from pymc.logprob.abstract import _logcdf_helper, _logprob_helper
 from pytensor.graph import FunctionGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import NormalRV
@@ -22,6 +21,7 @@ from marglik.frontend.graph.distributions import base_of, parts_of
 from marglik.frontend.graph.numpy_mode import MODE, Batched
 from marglik.frontend.graph.ops import Tensor, does, is_random
 from marglik.frontend.graph.terms import Graph
+from marglik.frontend.pymc_private import log_cdf_of, log_density_of
 
 STEP = 1e-4  # of the differences, as a share of the smaller tail's probability
 TOLERANCE = 1e-3  # on the slope, relative; the differences themselves are good to 1e-4
@@ -94,14 +94,14 @@ def _slope_error(base: Tensor, limit: Tensor) -> Tensor:
     x = pt.cast(limit, "float64")
     finite = ~pt.isinf(x)
     x = pt.switch(finite, x, 1.0)  # where there is no limit, nothing is read
-    log_cdf = _logcdf_helper(base, x)
-    slope = pt.exp(_logprob_helper(base, x) - log_cdf)  # of the log cdf
+    log_cdf = log_cdf_of(base, x)
+    slope = pt.exp(log_density_of(base, x) - log_cdf)  # of the log cdf
     if base.dtype.startswith("float"):
         step = STEP * pt.minimum(pt.expm1(-log_cdf), 1) / slope
         low, high = x - step, x + step
-        found = (_logcdf_helper(base, high) - _logcdf_helper(base, low)) / (high - low)
+        found = (log_cdf_of(base, high) - log_cdf_of(base, low)) / (high - low)
     else:
-        found = -pt.expm1(_logcdf_helper(base, x - 1) - log_cdf)
+        found = -pt.expm1(log_cdf_of(base, x - 1) - log_cdf)
     both = pt.broadcast_arrays(log_cdf, pt.abs(found / slope - 1))
     return pt.switch(finite, pt.stack(both), np.nan)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import KFold
 
 from marglik import inputs
 from marglik.cells.batch import Batch, Checkpoint, Fit
@@ -72,8 +71,9 @@ def kfold(
         )
     (units, labels), batch = _units(target, groups), Batch.of(executor, checkpoint)
     k = _n_folds(k, n := units.max() + 1, "observations" if labels is None else "groups")
-    splitter = KFold(k, shuffle=True, random_state=int(rng.integers(2**31)))
-    held = [each for _, each in splitter.split(np.arange(n))]
+    # NumPy has frozen RandomState's stream, so a seed gives the same folds in every release.
+    shuffled = np.random.RandomState(rng.integers(2**31)).permutation(n)
+    held = [np.sort(fold) for fold in np.array_split(shuffled, k)]
     others = (p.name for p in target.model.potentials if p.name not in target.prior_potentials)
     potentials, limits = (target.prior_potentials, tuple(others)), (budget.n_starts, budget.seconds)
     plan = Plan(potentials, units, labels is not None, fit, fit_options, limits)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from marglik.compat import Array
@@ -88,22 +86,16 @@ def _slices(density: Density, affine: Affine, points: Array) -> Mixture:
 
 
 def _gaussians(affine: Affine, points: Array, size: int, rng: np.random.Generator) -> Mixture:
-    # Imported here because it takes a while, and most models never come this far.
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.mixture import GaussianMixture
+    # Imported here because SciPy's distances take a while, and most models never come this far.
+    from marglik.numerics.proposals.em import fit_gaussians
 
     z = affine.to_z(points)
-    model = GaussianMixture(
-        size, tol=5e-3, max_iter=25, reg_covar=1e-9, random_state=int(rng.integers(2**31))
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # a rough fit will do for a proposal
-        model.fit(z)
+    weights, means, covariances = fit_gaussians(z, size, rng)
     # A component on a handful of points, perhaps all copies of one, describes nothing.
-    kept = model.weights_ * len(z) >= 2 * z.shape[1] + 5
+    kept = weights * len(z) >= 2 * z.shape[1] + 5
     affines = tuple(
         affine.moved(affine.to_x(mean)).with_covariance(covariance)
-        for mean, covariance in zip(model.means_[kept], model.covariances_[kept], strict=True)
+        for mean, covariance in zip(means[kept], covariances[kept], strict=True)
     )
-    weights = model.weights_[kept]
+    weights = weights[kept]
     return Mixture(affines, weights / weights.sum()).joined([affine], WHOLE_SHARE)

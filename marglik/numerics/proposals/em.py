@@ -1,0 +1,85 @@
+"""Fitting a mixture of Gaussians to points by expectation-maximisation (EM)."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from marglik.compat import Array
+
+MAX_STEPS = 25  # A rough fit will do for a proposal, whose weights correct it.
+LEAST_GAIN = 5e-3  # EM stops once a step adds fewer nats than this to a point's log density.
+RIDGE = 1e-9  # This variance keeps a component on copies of one point from being singular.
+N_CANDIDATES = 5  # Trying a few points for each first centre seldom puts two in one cluster.
+MAX_KMEANS_STEPS = 30  # The clusters are only EM's start, so they need not settle.
+
+
+def fit_gaussians(points: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """The weights, means and covariances of at most `size` Gaussians that describe the points.
+
+    The points are shaped (point, dim) and should be whitened, since EM starts from k-means
+    clusters. A responsibility is the probability that a point came from a component.
+    """
+    labels = _clusters(points, size, rng)
+    fit, score = _maximised(points, (np.unique(labels)[:, None] == labels).astype(float)), -np.inf
+    for _ in range(MAX_STEPS):
+        previous = score
+        responsibilities, score = _expected(points, *fit)
+        fit = _maximised(points, responsibilities)
+        if score - previous < LEAST_GAIN:
+            break
+    return fit
+
+
+def _expected(
+    points: Array, weights: Array, means: Array, covariances: Array
+) -> tuple[Array, float]:
+    """The responsibilities, shaped (component, point), and the mean log density plus a constant."""
+    whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
+    log_joint = np.empty((len(weights), len(points)))
+    for k, whitener in enumerate(whiteners):
+        z = (points - means[k]) @ whitener.T
+        log_constant = np.log(weights[k]) + np.log(np.diag(whitener)).sum()
+        log_joint[k] = log_constant - 0.5 * np.einsum("ij,ij->i", z, z)
+    largest = log_joint.max(axis=0)
+    joint = np.exp(log_joint - largest)
+    total = joint.sum(axis=0)
+    return joint / total, float(np.mean(largest + np.log(total)))
+
+
+def _maximised(points: Array, responsibilities: Array) -> tuple[Array, Array, Array]:
+    """Each component's share of the points, and their weighted mean and covariance."""
+    counts = responsibilities.sum(axis=1) + np.finfo(float).eps  # A component may lose all points.
+    shares = responsibilities / counts[:, None]
+    means = shares @ points
+    covariances = [
+        (share * (points - mean).T) @ (points - mean)
+        for share, mean in zip(shares, means, strict=True)
+    ]
+    return counts / counts.sum(), means, np.array(covariances) + RIDGE * np.eye(points.shape[1])
+
+
+def _clusters(points: Array, size: int, rng: np.random.Generator) -> Array:
+    """The number of each point's cluster, by Lloyd's k-means."""
+    centres = _first_centres(points, size, rng)
+    labels = np.full(len(points), -1)
+    for _ in range(MAX_KMEANS_STEPS):
+        # A point's own length is the same for every centre, so its distance leaves that out.
+        previous, labels = labels, np.argmin((centres**2).sum(1) / 2 - points @ centres.T, axis=1)
+        if np.array_equal(previous, labels):
+            break
+        centres = np.array([points[labels == k].mean(axis=0) for k in np.unique(labels)])
+    return labels
+
+
+def _first_centres(points: Array, size: int, rng: np.random.Generator) -> Array:
+    """Points that lie far apart, by greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
+    chosen = [rng.integers(len(points))]
+    nearest = cdist(points[chosen], points, "sqeuclidean")[0]
+    while len(chosen) < size and nearest.any():
+        candidates = rng.choice(len(points), N_CANDIDATES, p=nearest / nearest.sum())
+        outcomes = np.minimum(nearest, cdist(points[candidates], points, "sqeuclidean"))
+        best = outcomes.sum(axis=1).argmin()
+        chosen.append(candidates[best])
+        nearest = outcomes[best]
+    return points[chosen]

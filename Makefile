@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test test-slow examples docs lint wheel-test
+.PHONY: run test test-slow examples docs lint wheel-test lowest-test ecosystem-test
 
 run: $(VENV)/.installed
 	$(BIN)/marglik study complexity --out results
@@ -29,13 +29,19 @@ lint: $(VENV)/.installed-dev
 wheel-test:
 	.ci/wheel $(PYTHON)
 
+lowest-test:
+	.ci/lowest $(PYTHON)
+
+ecosystem-test:
+	.ci/ecosystem $(PYTHON)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[mnist]"
+	$(BIN)/python -m pip install -q -e ".[mnist,studies]"
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[dev,dask,mnist,xlsx]"
+	$(BIN)/python -m pip install -q -e ".[dev]"
 	touch $@

@@ -37,10 +37,8 @@ from pytensor.tensor.random.type import RandomType
 from marglik._version import __version__
 from marglik.errors import EvidenceError
 
-_PACKAGES = (
-    *("marglik", "pymc", "pytensor", "arviz", "jax", "optax", "nutpie"),
-    *("numpy", "scipy", "scikit-learn", "matplotlib"),
-)
+_PACKAGES = ("marglik", "pymc", "pytensor", "arviz", "jax", "optax", "numpy", "scipy", "matplotlib")
+_EXTRAS = ("bambi", "formulae", "scikit-learn")  # These decide some numbers, where installed.
 _NO_MEANING = ("_abc_impl", "__slotnames__", "__firstlineno__")  # in a class
 _HOME = Path(__file__).parent
 _LIBRARIES: tuple[str | Path, ...] = (
@@ -55,13 +53,14 @@ _LIBRARIES: tuple[str | Path, ...] = (
 def versions() -> str:
     """Python and the packages that decide the numbers."""
 
-    def installed(name: str) -> str:
+    def installed(name: str) -> str | None:
         try:
             return __version__ if name == "marglik" else version(name)
         except PackageNotFoundError:
-            return "(from source)"
+            return None if name in _EXTRAS else "(from source)"
 
-    packages = ", ".join(f"{name} {installed(name)}" for name in _PACKAGES)
+    releases = {name: installed(name) for name in (*_PACKAGES, *_EXTRAS)}
+    packages = ", ".join(f"{name} {release}" for name, release in releases.items() if release)
     return f"Python {platform.python_version()}, {packages}"
 
 

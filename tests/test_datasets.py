@@ -51,7 +51,7 @@ def test_missing_and_mismatched_files_are_refused(tmp_path):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(datasets, "find_spec", lambda name: None)
+    monkeypatch.setattr("marglik.extras.find_spec", lambda name: None)
     with pytest.raises(EvidenceError, match=r"marglik\[mnist\]"):
         Settings().images()
 

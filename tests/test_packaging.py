@@ -12,6 +12,7 @@ import pytest
 from marglik import compat
 
 ROOT = Path(__file__).parents[1]
+DEVELOPERS = ("benchmarks", "dev", "docs", "test")
 DISTRIBUTIONS = {"sklearn": "scikit-learn", "arviz_stats": "arviz-stats"}
 
 
@@ -23,10 +24,15 @@ def imports(path):
             yield node.module
 
 
-def test_every_import_is_a_dependency_or_an_extra():
+def requirements():
+    """Those of the core and of the extras that are meant for users."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = [x for name, x in project["optional-dependencies"].items() if name != "dev"]
-    declared = {re.match(r"[\w-]+", x)[0] for xs in (project["dependencies"], *extras) for x in xs}
+    extras = [x for name, x in project["optional-dependencies"].items() if name not in DEVELOPERS]
+    return [x for group in (project["dependencies"], *extras) for x in group]
+
+
+def test_every_import_is_a_dependency_or_an_extra():
+    declared = {re.match(r"[\w-]+", x)[0] for x in requirements()}
     used = {x.split(".")[0] for path in (ROOT / "marglik").rglob("*.py") for x in imports(path)}
     used -= {"marglik", *sys.stdlib_module_names}
     assert {DISTRIBUTIONS.get(name, name) for name in used} <= declared
@@ -47,3 +53,24 @@ def test_a_small_estimate_leaves_the_slow_imports_alone():
         [sys.executable, "-c", SMALL_ESTIMATE], capture_output=True, text=True, check=True
     )
     assert {"arviz", "matplotlib", "sklearn", "optax"}.isdisjoint(done.stdout.split())
+
+
+def test_whatever_a_user_installs_has_a_lower_bound():
+    assert [x for x in requirements() if not re.match(r"[\w-]+>=\d", x)] == []
+
+
+WITHOUT_EXTRAS = """
+import sys
+sys.modules.update(dict.fromkeys(["sklearn", "nutpie", "mlxtend", "bambi", "openpyxl"]))
+from marglik.cli import main
+import marglik.estimators.kfold, marglik.numerics.proposals.em
+assert main(["study", "--list"]) == 0
+for study in ("kde", "early-stopping"):
+    assert main(["study", study, "--quick"]) == 2
+"""
+
+
+def test_without_extras_studies_are_listed_and_refusals_name_the_extra(tmp_path):
+    command = [sys.executable, "-c", WITHOUT_EXTRAS]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+    assert done.stderr.count("pip install 'marglik[studies]'") == 2

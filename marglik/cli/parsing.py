@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from marglik import extras
 from marglik.errors import EvidenceError
 
 _AS_LABELS = ("C", "S", "T")  # formulae's functions that make levels of a column
@@ -34,10 +35,9 @@ def columns_of(formulas: Sequence[str]) -> tuple[list[str], set[str]]:
 
 def described(formula: str) -> Any:
     """Its response and terms, as the package formulae parses them."""
-    try:
-        from formulae import model_description
-    except ImportError as error:
-        raise EvidenceError("--formula needs Bambi; install 'marglik[bambi]'.") from error
+    extras.require("bambi", "--formula")
+    from formulae import model_description
+
     way_out = "write it like 'y ~ x + (1|g)', with `backticks` around a name that is not one word"
     try:
         model = model_description(formula)

@@ -17,6 +17,7 @@ from zipfile import BadZipFile
 import pandas as pd
 from pandas.io.common import get_handle
 
+from marglik import extras
 from marglik.cli.header import LAYOUT, MAX_ROWS_ABOVE, SEPARATORS, header_line, header_row
 from marglik.errors import EvidenceError
 
@@ -47,11 +48,10 @@ def read_cells(
 
 
 def _sheet(file: str, skip_rows: int) -> pd.DataFrame:
+    extras.require("openpyxl", "Reading a workbook", "save the sheet as CSV")
     options = {"skiprows": skip_rows, "nrows": _MAX_LINES + 1, "keep_default_na": False}
     try:
         return pd.read_excel(Path(file), engine="openpyxl", header=None, dtype=object, **options)
-    except ImportError as error:
-        raise EvidenceError("Reading .xlsx needs openpyxl; install 'marglik[xlsx]'.") from error
     except (BadZipFile, KeyError, ValueError, SyntaxError, zlib.error) as error:
         raise EvidenceError(
             f"{file} is not an Excel workbook; save it again, or as CSV."

@@ -6,7 +6,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import nutpie
 import pymc as pm
 import xarray as xr
 
@@ -117,14 +116,21 @@ def sample(model: pm.Model, settings: Settings, degree: int) -> dict[str, xr.Dat
     rng, target = settings.rng("nuts", degree), Target(model)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Skipping")  # JAX leaves out shape assertions
-        # Numba samples faster, but takes far longer to compile than these chains take to run.
-        compiled = nutpie.compile_pymc_model(model, backend="jax", gradient_backend="jax")
-        seed = int(rng.integers(2**31))
-        trace = nutpie.sample(
-            compiled, draws=500, tune=400, chains=4, cores=1, seed=seed, progress_bar=False
+        trace = pm.sample(
+            draws=500,
+            tune=400,
+            chains=4,
+            cores=1,
+            model=model,
+            nuts_sampler="pymc",  # PyMC would choose nutpie wherever that happens to be installed.
+            # Numba and C sample faster, but take longer to compile than these chains take to run.
+            compile_kwargs={"mode": "JAX"},
+            random_seed=rng,
+            compute_convergence_checks=False,  # The report has its own table of them.
+            quiet=True,
         )
     raw = compat.groups(trace)
     draws = {rv.name: raw["posterior"][rv.name].values for rv in model.free_RVs}
     groups = compat.groups(target.named_to_idata(draws, "chains"))
-    groups["sample_stats"] = raw["sample_stats"][["diverging", "energy", "step_size", "depth"]]
+    groups["sample_stats"] = raw["sample_stats"][["diverging", "energy", "step_size", "tree_depth"]]
     return groups | predictive_groups(model, groups["posterior"], rng)

@@ -1,11 +1,13 @@
 """Whether the peak of a bound says when to stop training."""
 
+from marglik import extras
 from marglik.studies.early_stopping import lines, network
 from marglik.study import Report, Results, Settings, Study
 
 
 def compute(settings: Settings) -> Results:
     """Two polynomials on a line's data, and then a network."""
+    extras.require("sklearn", "This study")
     return Results(lines.compute(settings).merge(network.compute(settings)))
 
 

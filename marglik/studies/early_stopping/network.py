@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from sklearn.datasets import load_diabetes
 
 from marglik import compat
 from marglik.frontend import Target
@@ -32,6 +31,8 @@ def compute(settings: Settings) -> xr.Dataset:
 
 def _split(settings: Settings, split: int) -> xr.Dataset:
     """Gradient descent from starts of each spread, and the evidence by annealing."""
+    from sklearn.datasets import load_diabetes  # It is an extra, and listing studies needs none.
+
     x, y = (
         (part - part.mean(axis=0)) / part.std(axis=0) for part in load_diabetes(return_X_y=True)
     )

@@ -8,10 +8,9 @@ import numpy as np
 import xarray as xr
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, xlogy
-from sklearn.mixture import GaussianMixture
-from sklearn.neighbors import KernelDensity
 from threadpoolctl import threadpool_limits
 
+from marglik import extras
 from marglik.compat import Array
 from marglik.divergence import Categorical, PlanarMixture, expectation, kl
 from marglik.study import Results, Settings
@@ -33,6 +32,8 @@ class Kernels:
     """A round Gaussian with sd `bandwidth` on each pair. Its marginal is the same estimate of x."""
 
     def __init__(self, x: Array, y: Array, bandwidth: float) -> None:
+        from sklearn.neighbors import KernelDensity  # It is an extra, so it is imported late.
+
         # One leaf: a deeper tree subtracts bounds from each other, and loses the far tails.
         self._joint, self._marginal = (
             KernelDensity(bandwidth=bandwidth, leaf_size=len(x)).fit(np.column_stack(columns))
@@ -72,6 +73,7 @@ def divergences(x: Array, y: Array, bandwidths: Sequence[float]) -> xr.Dataset:
 
 def compute(settings: Settings) -> Results:
     """Run every part."""
+    extras.require("sklearn", "This study")
     replicates = range(5 if settings.quick else 32)
     rows = settings.cells(_replicate, replicates)
     parts = [xr.concat(rows, "replicate"), _pictures(settings), frequencies(settings)]
@@ -89,6 +91,8 @@ def _replicate(settings: Settings, replicate: int) -> xr.Dataset:
 
 def _rivals(x: Array, y: Array, rng: np.random.Generator) -> xr.Dataset:
     """The joint KL of each of the `MODELS`, with the bandwidth that leave-one-out chooses."""
+    from sklearn.mixture import GaussianMixture  # It is an extra, so it is imported late.
+
     chosen = _chosen(x, y)
     mixtures = [
         GaussianMixture(size, n_init=3, tol=1e-5, random_state=int(rng.integers(2**31)))

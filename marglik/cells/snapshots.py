@@ -14,6 +14,7 @@ from pytensor.graph.traversal import toposort
 from marglik.cells.pickling import dumps
 from marglik.compat import Array
 from marglik.frontend import closed_form
+from marglik.frontend.bambi_models import formula_of, identity_of
 from marglik.frontend.graph.numpy_mode import without_compiler
 from marglik.frontend.graph.ops import current, shared_inputs
 from marglik.provenance import digest
@@ -67,8 +68,9 @@ class Subject:
         return Snapshot(self._pickled, [current(shared) for shared in self._shared])
 
     def key(self) -> str:
-        """A digest of the model and its present data."""
-        return digest(*self._description)
+        """A digest of all that a result depends on: the model, its present data and its labels."""
+        # Setting data can change the coordinates, which are digested far faster as text.
+        return digest(*self._description, repr(dict(self._model.coords)))
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -80,8 +82,11 @@ class Subject:
         model = self._model
         # A CustomDist's density is in no graph until it is asked for.
         outputs = [*model.basic_RVs, *model.potentials, *model.logp(sum=False)]
+        outputs += model.deterministics
         roles = model.free_RVs, model.observed_RVs, model.potentials, self._shared
         starts = list(model.rvs_to_initial_values.values())
         form, dims = closed_form.attached(model), dict(model.named_vars_to_dims)
+        # Bambi's graph has only the centred predictors, and their means decide the intercept.
+        bambi = formula_of(model), identity_of(model)
         # With every node listed after its inputs, a deep graph needs no deep recursion.
-        return list(toposort(outputs)), outputs, roles, starts, form, dims
+        return list(toposort(outputs)), outputs, roles, starts, form, dims, bambi

@@ -8,8 +8,10 @@ from typing import Any
 
 from marglik import compat
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.digests import NO_MASSES, SOME_MASSES
+from marglik.frontend import Target
+from marglik.frontend.digests import NO_MASSES, NOT_CENSORED, SOME_MASSES, of_weights
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
+from marglik.results.storage import UNRECORDED_WEIGHTS
 
 # When its conditions fail, a bound is relabelled an approximation, but it comes no closer.
 _BOUND_METHODS = ("advi", "gd", "sgld")
@@ -41,7 +43,43 @@ def refuse_different_data(data_ids: Mapping[Any, str | None]) -> None:
         )
 
 
+def refuse_different_weights(entries: Mapping[Any, Estimate | Target]) -> None:
+    """Refuse models that count their rows differently. A row of weight 3 is three records."""
+    weights = {
+        name: of_weights(x.model, x.observed) if isinstance(x, Target) else x.weights_id
+        for name, x in entries.items()
+        if x.data_id is not None
+    }
+    if None not in weights.values():  # weights that were not recorded may be another model's
+        weights = {name: key for name, key in weights.items() if key != UNRECORDED_WEIGHTS}
+    if split := _split(weights):
+        raise EvidenceError(
+            f"{split[0]!r} and {split[1]!r} give their rows different weights, so they observe "
+            "different data and their scores cannot be compared; give every model the same "
+            "weights. If the weights stand for precisions, put them in the noise instead, as the "
+            "Bambi formula sigma ~ 1 + offset(log_sd) does with a column log_sd = -log(w) / 2."
+        )
+
+
 def measure_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
+    """A failed check if the models take the same values for different events."""
+    return _mass_failures(results) or _censoring_failures(results)
+
+
+def _censoring_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
+    """A failed check if a value is exact in one model and a bound in another, or another bound."""
+    known = {name: r.censoring_id for name, r in results.items() if r.censoring_id is not None}
+    if not (split := _split(known)):
+        return ()
+    how = "in only one of" if NOT_CENSORED in map(known.get, split) else "differently in"
+    advice = (
+        f"Some values are censored {how} {split[0]!r} and {split[1]!r}, so the two observe "
+        "different data; censor the same rows, on the same side, in every model."
+    )
+    return (Check.at_most("kinds of censoring", len(set(known.values())), 1, advice),)
+
+
+def _mass_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
     """A failed check if a value has a probability in one model and a density in another."""
     known = {name: r.mass_id for name, r in results.items() if r.mass_id is not None}
     if NO_MASSES not in known.values():  # masses at unknown places may be another model's
@@ -75,6 +113,7 @@ def refuse_different_improper(improper: Mapping[Any, Mapping[str, Hashable]]) ->
 def refuse_incomparable(results: Mapping[Any, Estimate]) -> None:
     """Refuse finished results that cannot share a ranking."""
     refuse_different_data({name: result.data_id for name, result in results.items()})
+    refuse_different_weights(results)
     quantities = {name: _quantity(result) for name, result in results.items()}
     if split := _split(quantities):
         first, second = split
@@ -84,7 +123,7 @@ def refuse_incomparable(results: Mapping[Any, Estimate]) -> None:
         )
     for name, result in results.items():
         if not result.value < math.inf:
-            raise EvidenceError(f"{name!r} scores {result.value}; leave it out or score it again.")
+            raise EvidenceError(f"{name!r} scores {result.value}; leave it out.")
     if all(result.value == -math.inf for result in results.values()):
         raise EvidenceError("Every model gives the data probability 0; check their supports.")
     if next(iter(results.values())).kind != "predictive score":

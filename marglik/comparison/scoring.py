@@ -66,6 +66,7 @@ def score_all(
         raise EvidenceError(f"idata must be a dict whose keys are among {quoted(targets)}.")
     finished = {name: entry for name, entry in models.items() if isinstance(entry, Estimate)}
     rules.refuse_different_data({name: e.data_id for name, e in (finished | targets).items()})
+    rules.refuse_different_weights(finished | targets)
     if improper := inputs.names("allow_improper", allow_improper):
         options["allow_improper"] = improper
         if method not in ("loo", "kfold", "lfo"):

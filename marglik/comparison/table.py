@@ -22,6 +22,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.results import Estimate
 from marglik.results.display import failure
+from marglik.results.storage import UNRECORDED_WEIGHTS
 
 
 class _Table(pd.DataFrame):
@@ -195,6 +196,7 @@ def on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
             f"{pair[0]!r} and {pair[1]!r} observe the same values in another order or grouping; "
             "check that they are the same data, and not different outcomes with equal counts."
         )
+    yield from _on_identities({name: score.result for name, score in scores.items()})
     reasons = ((name, score.no_loo) for name, score in scores.items() if score.no_loo)
     for reason, names in _grouped(reasons).items():
         yield f"No LOO for {quoted(names)}. {reason}"
@@ -205,6 +207,20 @@ def on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
     )
     for note, names in _grouped(notes).items():
         yield f"{'Every model' if len(names) == len(scores) else quoted(names)}: {note}"
+
+
+def _on_identities(results: Mapping[Any, Estimate]) -> Iterator[str]:
+    if old := [name for name, r in results.items() if r.weights_id == UNRECORDED_WEIGHTS]:
+        yield (
+            f"The weights of {quoted(old)} were not saved, so they could not be compared with the "
+            "other models'; check that they are the same."
+        )
+    for names in _grouped((name, r.model_id) for name, r in results.items() if r.model_id).values():
+        if len(names) > 1:
+            yield (
+                f"{quoted(names)} are the same model, with the same terms and priors, so their "
+                "true Bayes factor is 1 and says nothing about the data; keep one of them."
+            )
 
 
 def _grouped(remarks: Iterable[tuple[Any, str]]) -> dict[str, list[Any]]:

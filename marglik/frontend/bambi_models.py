@@ -2,11 +2,15 @@
 
 Bambi samples the intercept of centred predictors and the standardised offsets of group effects.
 It reports the intercept of the predictors as given, and the effects themselves.
+
+Bambi does not always build what its formula says, so `as_pymc` first holds the built model against
+Bambi's own design matrices and priors.
 """
 
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,9 +23,19 @@ from pytensor.graph.traversal import ancestors
 from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError
+from marglik.frontend.bambi_defaults import refuse_undefined_priors
+from marglik.frontend.bambi_identity import identity
+from marglik.frontend.bambi_predictors import refuse_other_predictors
+from marglik.frontend.bambi_priors import CENTRE, refuse_other_priors
+from marglik.frontend.bambi_response import refuse_other_likelihood
+from marglik.frontend.bambi_terms import name_of, parts_with_priors
 from marglik.frontend.copies import view_of
+from marglik.frontend.graph.ops import graph_signature
 
-_ATTRIBUTE, _ROWS = "_marglik_bambi", "__obs__"
+_FORMULA = "_marglik_bambi"  # the attribute of a PyMC model that holds its `Formula`
+_IDENTITY = "_marglik_model_id"  # an attribute of its own, since no changed copy may inherit it
+_CHECKED = "_marglik_checked"  # the attribute of Bambi's backend that keeps the checked model
+_ROWS = "__obs__"  # Bambi's name for the dimension of the observations
 SCALED = (
     "Bambi scales its default priors by the data, and a Bayes factor is sensitive to them; give "
     "priors that you mean, or vary them."
@@ -29,6 +43,10 @@ SCALED = (
 UNCENTRED = (
     "Bambi does not centre the predictors of an ordinal model, so its thresholds' priors, and the "
     "Bayes factor, depend on where their zero is; write center(x) for x."
+)
+UNCORRELATED = (
+    "Bambi's group effects are uncorrelated: its (1 + x|g) is lme4's (1 + x||g), the same model as "
+    "(1|g) + (0 + x|g). To let them correlate, write the model in PyMC with pm.LKJCholeskyCov."
 )
 
 
@@ -44,13 +62,15 @@ class Formula:
     """What is known of a Bambi model beyond its graph. Variables are given by name.
 
     `scales` has the sd of each group effect that is an offset times it. `requires` has every
-    common and group term, with the terms that are marginal to it.
+    common and group term, with the terms that are marginal to it. `has_several_effects` says
+    whether some group has several effects, which lme4 would let correlate.
     """
 
     centrings: tuple[Centring, ...]
     scales: Mapping[str, str]
     requires: Mapping[str, tuple[str, ...]]
     has_scaled_priors: bool
+    has_several_effects: bool
 
     def reported(self, idata: InferenceData) -> InferenceData:
         """Draws of the PyMC model as Bambi's ``fit`` would return them."""
@@ -91,30 +111,47 @@ def as_pymc(model: Any) -> Any:
     if bambi is None or not isinstance(model, bambi.Model):
         return model
     if not model.built:
-        model.build()
-    if not hasattr(model.backend, _ATTRIBUTE):
-        _refuse_fractions(compat.bambi_response(model), view := view_of(model.backend.model))
-        dims = view.named_vars_to_dims
+        refuse_undefined_priors(model)
+        _build(model)
+    built = model.backend.model
+    signature, view = getattr(model.backend, _CHECKED, (None, None))
+    if signature != graph_signature(built):  # which differs too if the user has added a Potential
+        refuse_undefined_priors(model)
+        refuse_other_likelihood(model)
+        refuse_other_predictors(model)
+        refuse_other_priors(model)
+        view, dims = with_formula(view_of(built), _read(model)), built.named_vars_to_dims
         view.deterministics = [x for x in view.deterministics if _ROWS not in dims.get(x.name, ())]
-        setattr(model.backend, _ATTRIBUTE, with_formula(view, _read(model)))
-    return getattr(model.backend, _ATTRIBUTE)
+        setattr(view, _IDENTITY, identity(model))
+        setattr(model.backend, _CHECKED, (graph_signature(built), view))
+    return view
+
+
+def identity_of(model: pm.Model) -> str | None:
+    """A digest that is the same for two ways to write one Bambi model, and None for any other."""
+    return getattr(model, _IDENTITY, None)
 
 
 def formula_of(model: pm.Model) -> Formula | None:
     """That of a model which came from Bambi through `as_pymc`."""
-    return getattr(model, _ATTRIBUTE, None)
+    return getattr(model, _FORMULA, None)
 
 
 def with_formula(model: pm.Model, formula: Formula | None) -> pm.Model:
     """The model, marked as having that formula."""
-    setattr(model, _ATTRIBUTE, formula)
+    setattr(model, _FORMULA, formula)
     return model
 
 
 def notes(model: pm.Model) -> list[str]:
     """What a reader should know of a model that Bambi built."""
     if formula := formula_of(model):
-        return [SCALED] * formula.has_scaled_priors + [UNCENTRED] * ("threshold" in model)
+        applies = {
+            SCALED: formula.has_scaled_priors,
+            UNCENTRED: "threshold" in model,
+            UNCORRELATED: formula.has_several_effects,
+        }
+        return [note for note in applies if applies[note]]
     if _ROWS in model.coords and any("Intercept" in rv.name for rv in model.free_RVs):
         return [
             "Bambi centres its predictors, so the intercept in idata is the centred one, and its "
@@ -123,39 +160,36 @@ def notes(model: pm.Model) -> list[str]:
     return []
 
 
-def _refuse_fractions(response: Any, built: pm.Model) -> None:
-    values = np.asarray(response.data)
-    is_count = not built.observed_RVs[0].dtype.startswith("float")
-    if is_count and values.dtype.kind == "f" and len(odd := values[values % 1 > 0]):
-        raise EvidenceError(
-            f"The response has the value {odd[0]:g}, which this family would cut to a whole "
-            "number; pass counts, or choose another family."
-        )
+def _build(model: Any) -> None:
+    try:
+        model.build()
+    except Exception as error:  # from Bambi, PyMC or PyTensor, with no class in common
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        way_out = "change what that concerns, or write the model in PyMC"
+        way_out = CENTRE if "non-centered" in cause else way_out
+        raise EvidenceError(f"Bambi cannot build this model ({cause}); {way_out}.") from error
 
 
 def _read(model: Any) -> Formula:
     built, centrings, scales = model.backend.model, [], {}
     requires: dict[str, tuple[str, ...]] = {}
-    constant, predicted = compat.bambi_parameters(model)
-    priors = [component.prior for component in constant]
-    for component in predicted:
+    n_effects = Counter[tuple[str, str]]()
+    for component in compat.bambi_parameters(model)[1]:
         common, groups = component.common_terms.values(), component.group_specific_terms.values()
         if component.intercept_term and model.center_predictors:
-            means = {_name(term): np.mean(term.data, axis=0) for term in common}
-            centrings.append(Centring(_name(component.intercept_term), means))
-        for name in (name for name in map(_name, groups) if f"{name}_offset" in built):
+            means = {name_of(term): np.mean(term.data, axis=0) for term in common}
+            centrings.append(Centring(name_of(component.intercept_term), means))
+        for name in (name for name in map(name_of, groups) if f"{name}_offset" in built):
             offset = built[f"{name}_offset"]
             above = ancestors([built[name]], blockers=built.free_RVs)
             scales[name] = next(x.name for x in above if x in built.free_RVs and x is not offset)
-        parts = {_name(term): _parts(term.term) for term in (*common, *groups)}
+        parts = {name_of(term): _parts(term.term) for term in (*common, *groups)}
         requires |= {a: tuple(b for b in parts if _is_marginal(parts[b], parts[a])) for a in parts}
-        priors += [term.prior for term in component.terms.values() if hasattr(term, "prior")]
-    scaled = model.auto_scale and any(getattr(prior, "auto_scale", False) for prior in priors)
-    return Formula(tuple(centrings), scales, requires, scaled)
-
-
-def _name(term: Any) -> str:
-    return term.alias or term.name
+        for term in groups:
+            n_effects[component.name, term.term.factor.name] += term.shape[1] // len(term.groups)
+    scaled = model.auto_scale and any(part.prior.auto_scale for part in parts_with_priors(model))
+    several = any(count > 1 for count in n_effects.values())
+    return Formula(tuple(centrings), scales, requires, scaled, several)
 
 
 def _parts(term: Any) -> tuple[set[str], set[str]]:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
+from marglik.frontend.bambi_models import identity_of
 from marglik.frontend.graph.distributions import (
     atoms_of,
     has_point_masses,
@@ -22,9 +24,11 @@ from marglik.frontend.graph.distributions import (
 )
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import Tensor, does
+from marglik.frontend.graph.weights import weights_of
 from marglik.frontend.pymc_private import HurdleRV
 
 NO_MASSES, SOME_MASSES = "none", "some"  # in place of a digest of them
+NOT_CENSORED = "none"  # in place of a digest of the censored values
 
 
 def identities(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, Any]:
@@ -33,6 +37,9 @@ def identities(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, Any]
         "data_id": of_values(observed),
         "order_id": of_order(observed),
         "mass_id": of_masses(model, observed),
+        "weights_id": of_weights(model, observed),
+        "censoring_id": of_censoring(model, observed),
+        "model_id": identity_of(model),
     }
 
 
@@ -58,11 +65,75 @@ def of_masses(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
             if (mask := _is_mass(model, rv, values)) is None:
                 return SOME_MASSES
             masses.append(values[mask])
-        elif any(map(is_handwritten, parts_of(model, rv))):
+        elif _is_opaque(model, rv):
             return None
     if not observed:
         return None
     return _digest(np.sort(joined)) if len(joined := _joined(masses)) else NO_MASSES
+
+
+def of_weights(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
+    """Of the values that do not count exactly once, with their weights; None if there are none."""
+    pairs = []
+    for name, values in observed.items():
+        if (weights := weights_of(model, model[name])) is not None:
+            pairs.append(_paired(values, weights, weights != 1))
+    return _of_pairs(pairs)
+
+
+def of_censoring(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
+    """Of the values that the data mark as censored, each with the side on which the truth lies.
+
+    A limit that all rows share is part of the model, which can be compared with any other model
+    of the same values. The digest is then None, as it is where a density is written by hand.
+    """
+    pairs, is_known = [], bool(observed)
+    for name, values in observed.items():
+        rv = model[name]
+        limits = rv.owner.inputs[1:] if does(rv.owner, CensoredRV) else []
+        if not limits or not set(model.free_RVs).isdisjoint(ancestors(limits)):
+            is_known &= not (limits or has_point_masses(model, rv) or _is_opaque(model, rv))
+            continue
+        lower, upper = (limit.eval(mode=MODE) for limit in limits)
+        side = (values == upper).astype(int) - (values == lower)
+        if is_discrete(model, rv.owner.inputs[0]):
+            is_shared = np.unique(lower).size == np.unique(upper).size == 1
+        else:
+            is_shared = _only_extremes_are_censored(values, side)
+        if is_shared:
+            is_known &= not side.any()
+        else:
+            pairs.append(_paired(values, side, side != 0))
+    return _of_pairs(pairs) or (NOT_CENSORED if is_known else None)
+
+
+def _only_extremes_are_censored(values: Array, side: Array) -> bool:
+    """Whether one limit on each side explains which values are censored, as in a tobit model."""
+    ends = {sign: end(values) for sign, end in ((-1, np.min), (1, np.max)) if sign in side}
+    return all(np.array_equal(side == sign, values == end) for sign, end in ends.items())
+
+
+def _is_opaque(model: pm.Model, rv: Tensor) -> bool:
+    """Whether a hand-written density hides which values are given a probability."""
+    if not any(map(is_handwritten, parts_of(model, rv))):
+        return False
+    # Bambi's weighted densities come with the distribution whose density they multiply.
+    return not (does(rv.owner, CustomSymbolicDistRV) and weights_of(model, rv) is not None)
+
+
+def _paired(values: Array, marks: Array, kept: Array) -> Array:
+    """Two rows: the values that are kept, and the mark of each. A mark may cover a whole vector."""
+    trailing = (1,) * (values.ndim - marks.ndim)
+    marks, kept = (
+        np.broadcast_to(x.reshape(x.shape + trailing), values.shape) for x in (marks, kept)
+    )
+    return np.stack([values[kept], marks[kept]]).astype(float)
+
+
+def _of_pairs(pairs: list[Array]) -> str | None:
+    """Ignores the pairs' order; None if there are no pairs."""
+    joined = np.concatenate([np.empty((2, 0)), *pairs], axis=1)
+    return _digest(joined[:, np.lexsort(joined)].ravel()) if joined.size else None
 
 
 def _is_mass(model: pm.Model, rv: Tensor, values: Array) -> Array | None:

@@ -69,6 +69,13 @@ class Estimate:
     order_id, mass_id
         Digests of the observed values' order, and of those among them that the model gives a
         probability and not a density. None where that is unknown.
+    weights_id
+        A digest of the observations' weights, or None if each observation counts once.
+    censoring_id
+        A digest of the values that are censored at limits of their own, and on which side.
+        None where that is unknown, or where all rows share their limits.
+    model_id
+        A digest that is the same for two ways to write one Bambi model. None for other models.
     priors, versions
         For a report: each prior in words, and the software that computed the result.
     """
@@ -85,6 +92,9 @@ class Estimate:
     allow_improper: tuple[str, ...] = ()
     order_id: str | None = None
     mass_id: str | None = None
+    weights_id: str | None = None
+    censoring_id: str | None = None
+    model_id: str | None = None
     priors: tuple[str, ...] = ()
     versions: str | None = None
 
@@ -112,11 +122,8 @@ class Estimate:
 
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         """Save to a file that `marglik.load` restores and ``arviz.from_netcdf`` opens."""
-        plain = ("value", "se", "kind", "method", "notes", "data_id", "allow_improper")
-        fields = {
-            name: getattr(self, name)
-            for name in (*plain, "order_id", "mass_id", "priors", "versions")
-        }
+        plain = (name for name in self.__dataclass_fields__ if name not in ("details", "idata"))
+        fields = {name: getattr(self, name) for name in plain}
         fields["checks"] = [asdict(check) for check in self.checks]
         storage.write(path, fields, self.details, self.idata)
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 import json
 import os
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import xarray as xr
@@ -19,9 +17,13 @@ from marglik import compat
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError
 from marglik.results import netcdf
+from marglik.results.drafts import drafting
 from marglik.results.paths import path_of
 
-FORMAT_VERSION = 3  # 2 lacks priors and versions, and 1 also order_id and mass_id; they load empty
+# Version 3 lacks weights_id, censoring_id and model_id. Version 2 also lacks priors and versions,
+# and version 1 also order_id and mass_id. What a file lacks loads empty, but see `_migrated`.
+FORMAT_VERSION = 4
+UNRECORDED_WEIGHTS = "unrecorded"  # the weights_id of weighted data that were saved without one
 SWEEP_FORMAT_VERSION = 1  # of the Dataset that `sweep` returns, which xarray saves as it is
 GROUP = "marglik"
 
@@ -52,13 +54,12 @@ def write(
     groups = {} if idata is None else compat.groups(idata)
     groups[GROUP] = details.assign_attrs(format_version=FORMAT_VERSION, estimate=json.dumps(fields))
     try:
-        with TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, "draft")
-            netcdf.write(draft, groups)
-            draft.replace(path)
+        with drafting(path.parent) as drafts:
+            netcdf.write(drafts / path.name, groups)
     except OSError as error:
         raise EvidenceError(
-            f"Cannot write {path} ({error.strerror}); choose a file in an existing folder."
+            f"Cannot write {path} ({error.strerror}); choose a file in a folder that exists, "
+            "can be written to and has room."
         ) from error
     except (TypeError, ValueError) as error:
         raise EvidenceError(
@@ -85,4 +86,10 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, Any], xr.Dataset, Inferen
         raise EvidenceError(
             f"{path} holds no estimate; {way_out}, or open a sweep with xarray.load_dataset."
         ) from error
-    return fields, details, netcdf.draws(groups) if groups else None
+    return _migrated(fields, groups), details, netcdf.draws(groups) if groups else None
+
+
+def _migrated(fields: dict[str, Any], groups: dict[str, xr.Dataset]) -> dict[str, Any]:
+    """Before version 4, only the name that Bambi gave the response shows that it was weighted."""
+    is_weighted = any(str(name).startswith("weighted(") for name in groups.get("observed_data", ()))
+    return {"weights_id": UNRECORDED_WEIGHTS if is_weighted else None} | fields

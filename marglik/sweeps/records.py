@@ -35,6 +35,6 @@ class Record(NamedTuple):
             route=result.method,
             reason=" ".join(failure(check) for check in result.checks if not check.passed),
             notes=" ".join(result.notes),
-            data_id=result.data_id or "",
+            data_id=" ".join(filter(None, (result.data_id, result.weights_id))),
             improper=", ".join(f"{name}{shape or ''}" for name, shape in improper.items()),
         )

@@ -57,6 +57,10 @@ MODELS = {
     "data": "pm.Normal('y', mu, pm.Data('sd', HERE.0), observed=0)",
     "family": "[pm.Normal, pm.Laplace][HERE - 1]('y', mu, 1, observed=0)",
     "potential": "pm.Potential('p', -HERE * mu**2)",
+    "deterministic": "pm.Deterministic('d', mu + HERE)",
+    "deterministic's name": "pm.Deterministic('dHERE', mu + 1)",
+    "coords": "work.add_coord('site', ['a', 'HERE']); pm.Normal('x', dims='site')",
+    "unused data": "pm.Data('spare', HERE.0)",
     "initval": "pm.Normal('x', initval=HERE.0)",
     "transform": "pm.HalfNormal('x', **[{}, {'default_transform': None}][HERE - 1])",
     "truncation": "pm.Truncated('x', pm.Gamma.dist(2, 1), upper=HERE)",
@@ -93,6 +97,26 @@ def test_a_key_follows_the_model(change):
     source = f"with pm.Model() as work:\n    mu = pm.Normal('mu')\n    {MODELS[change]}"
     first, again, changed = keys(source, lambda model: Subject(model).key())
     assert first == again != changed
+
+
+def test_a_key_follows_the_centring_of_a_bambi_model():
+    source = """
+import bambi
+from marglik.frontend.bambi_models import as_pymc
+frame = pd.DataFrame({'y': [0.0, 1, 3, 2], 'year': np.arange(4.0) + HERE})
+priors = {name: bambi.Prior('Normal', mu=0, sigma=1) for name in ('Intercept', 'year')}
+work = as_pymc(bambi.Model('y ~ year', frame, priors=priors))"""
+    first, again, changed = keys(source, lambda model: Subject(model).key())
+    assert first == again != changed
+
+
+def test_a_key_follows_coordinates_that_are_set_later():
+    with pm.Model(coords={"site": ["a", "b"]}) as model:
+        pm.Normal("y", pm.Normal("mu", dims="site"), observed=pm.Data("seen", [0.0, 1.0]))
+    subject = Subject(model)
+    before = subject.key()
+    model.set_dim("site", 2, ["c", "d"])
+    assert subject.key() != before
 
 
 def test_a_models_key_ignores_its_use():

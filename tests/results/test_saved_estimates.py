@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import arviz as az
+import bambi
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -44,3 +46,22 @@ def test_version_2_keeps_which_values_were_censored():
             pm.Censored("y", pm.Normal.dist(1), None, upper, observed=[0.5, 1.0, 1.5])
         table = marglik.compare({"old": old, "new": model}, loo=False, progressbar=False)
         assert table["reliable"].all() == alike
+
+
+def weighted_mean(weights):
+    frame = pd.DataFrame({"y": [0.5, 1.0, 1.5], "w": weights})
+    priors = {"Intercept": bambi.Prior("Normal", mu=0, sigma=1), "sigma": 1.0}
+    return bambi.Model("weighted(y, w) ~ 1", frame, priors=priors)
+
+
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [("estimate-v3-weighted.nc", "were not saved"), ("estimate-v4.nc", "are the same model")],
+)
+def test_a_saved_estimate_of_weighted_data_is_compared_only_with_weighted_data(name, note):
+    old = marglik.load(SAVED / name)
+    same = marglik.bayes_factor(old, weighted_mean([1, 2, 0.5]), "laplace", random_seed=0)
+    assert same.log_bf == pytest.approx(0, abs=1e-4)
+    assert note in str(same)
+    with pytest.raises(marglik.EvidenceError, match="different weights"):
+        marglik.bayes_factor(old, weighted_mean([1, 1, 1]))

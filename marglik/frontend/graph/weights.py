@@ -1,0 +1,42 @@
+"""The weights by which a hand-written likelihood counts its rows, as Bambi's ``weighted`` does."""
+
+from __future__ import annotations
+
+import numpy as np
+import pymc as pm
+from pymc.logprob.utils import CheckParameterValue
+from pytensor import scalar as ps
+from pytensor.graph.traversal import ancestors
+
+from marglik.compat import Array
+from marglik.frontend.graph.distributions import is_handwritten
+from marglik.frontend.graph.numpy_mode import MODE, without_compiler
+from marglik.frontend.graph.ops import Tensor, does
+
+
+def weights_of(model: pm.Model, rv: Tensor) -> Array | None:
+    """The fixed numbers that multiply a log density of PyMC's in an observed variable's ``logp``.
+
+    There is one for each term of the likelihood, or one for all. None stands for any other density.
+    """
+    if not is_handwritten(rv.owner):
+        return None
+    value = rv.type()
+    with without_compiler():
+        try:
+            node = pm.logp(rv, value, warn_rvs=False).owner
+        except Exception:  # a density that cannot be built is refused when the model is compiled
+            return None
+        if not (does(node, ps.Mul) and len(node.inputs) == 2):
+            return None
+        for weights, density in (node.inputs, node.inputs[::-1]):
+            is_fixed = {value, *model.basic_RVs}.isdisjoint(ancestors([weights]))
+            if is_fixed and _is_log_density(density, rv):
+                return np.asarray(weights.eval(mode=MODE), dtype=float)
+    return None
+
+
+def _is_log_density(factor: Tensor, rv: Tensor) -> bool:
+    """PyMC's densities end in a check of their parameters. Bambi names its classes by their use."""
+    is_checked = does(factor.owner, CheckParameterValue)
+    return is_checked or type(rv.owner.op).__name__.startswith("Weighted")

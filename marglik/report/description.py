@@ -13,6 +13,7 @@ from marglik.comparison.bayes_factor import SIDES, BayesFactor, in_words
 from marglik.comparison.inclusion import Inclusion
 from marglik.comparison.provenance import Provenance, provenance_of
 from marglik.errors import EvidenceError
+from marglik.report import saved_priors
 from marglik.report.markup import STYLES
 from marglik.results import Estimate
 from marglik.results.display import as_factor, headline, with_error
@@ -51,7 +52,15 @@ def describe(result: Estimate | BayesFactor | Inclusion | pd.DataFrame, style: s
     result
         An `Estimate`, or what `bayes_factor`, `compare` or `inclusion` returned.
     style
-        ``"text"``, ``"markdown"`` or ``"latex"``. Your names are escaped for it.
+        ``"text"``, ``"markdown"`` or ``"latex"``. Your names are escaped for it. The LaTeX is
+        ASCII and needs no package; a character that pdflatex has no glyph for is given by its
+        code point, as in ``[U+4E2D]``.
+
+    Notes
+    -----
+    Each prior is written as a call of PyMC's constructor, with a keyword for each number, as in
+    ``rate ~ Exponential(lam=2)``. PyMC does not keep every way of giving parameters, so a Gamma
+    that was given by `mu` and `sigma` is written with the `alpha` and `beta` that they imply.
 
     Examples
     --------
@@ -149,7 +158,7 @@ def _probability(p: float) -> str:
 
 
 def _priors(sources: Mapping[Any, Provenance]) -> str:
-    lists = {name: source.priors for name, source in sources.items()}
+    lists = {name: list(map(saved_priors.shown, source.priors)) for name, source in sources.items()}
     common = [text for text in next(iter(lists.values())) if all(text in x for x in lists.values())]
     own = {name: [text for text in texts if text not in common] for name, texts in lists.items()}
     sentences = [f"Priors{' of every model' * any(own.values())}: {'; '.join(common)}."] * bool(
@@ -158,6 +167,8 @@ def _priors(sources: Mapping[Any, Provenance]) -> str:
     if any(own.values()):
         further = "Further priors" if common else "Priors"
         sentences += [f"{further} of {name}: {'; '.join(x) or 'none'}." for name, x in own.items()]
+    if any(saved_priors.is_earlier(text) for x in sources.values() for text in x.priors):
+        sentences.append(saved_priors.CAUTION)
     if improper := dict.fromkeys(name for source in sources.values() for name in source.improper):
         sentences.append(f"Improper, and shared by every model: {', '.join(improper)}.")
     return " ".join([*sentences, *dict.fromkeys(x for s in sources.values() for x in s.cautions)])

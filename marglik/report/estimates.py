@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from marglik.report import saved_priors
 from marglik.report.content import Table
 from marglik.results import Estimate
 
@@ -25,6 +26,10 @@ def checks_table(estimates: Mapping[Any, Estimate], title: str) -> Table:
 
 def priors_table(estimates: Mapping[Any, Estimate]) -> Table:
     """Each prior, and how many of the models have it."""
-    priors = pd.Series([prior for result in estimates.values() for prior in result.priors])
+    lines = [prior for result in estimates.values() for prior in result.priors]
+    priors = pd.Series(list(map(saved_priors.shown, lines)))
     counts = priors.value_counts(sort=False).rename_axis("prior").to_frame("models that have it")
-    return Table("priors", counts, "The priors. Other priors give other Bayes factors.")
+    caption = "The priors. Other priors give other Bayes factors."
+    if any(map(saved_priors.is_earlier, lines)):
+        caption += f" {saved_priors.CAUTION}"
+    return Table("priors", counts, caption)

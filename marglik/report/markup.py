@@ -7,20 +7,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # which a row's \\ would take
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "−": "$-$",
-    }
-)
+from marglik.report import latex
 
 
 def as_text(paragraphs: Sequence[str], table: pd.DataFrame | None) -> str:
@@ -32,7 +19,8 @@ def as_markdown(paragraphs: Sequence[str], table: pd.DataFrame | None) -> str:
     """With a pipe table."""
 
     def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", text)
+        # A line break in a name could start a list or a heading.
+        return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", " ".join(text.split()))
 
     rows = [] if table is None else _rows(table, escaped, " | ")
     if table is not None:
@@ -42,10 +30,7 @@ def as_markdown(paragraphs: Sequence[str], table: pd.DataFrame | None) -> str:
 
 def as_latex(paragraphs: Sequence[str], table: pd.DataFrame | None) -> str:
     """With a ``tabular`` that needs no package."""
-
-    def escaped(text: str) -> str:
-        return text.translate(_LATEX)
-
+    escaped = latex.escaped
     if table is None:
         return _joined(paragraphs, escaped, "")
     header, *rows = (rf"{row} \\" for row in _rows(table, escaped, " & "))

@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from marglik.errors import EvidenceError
 from marglik.report import tables
 from marglik.report.content import Plot, Report, Table
+from marglik.results.drafts import drafting
 
 _PAGES = Environment(
     loader=PackageLoader("marglik.report"), autoescape=True, undefined=StrictUndefined
@@ -28,7 +29,8 @@ def writing_to(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise EvidenceError(
-            f"Cannot write to {folder} ({error.strerror}); choose another --out or --report."
+            f"Cannot write to {folder} ({error.strerror or error}); make room, or choose another "
+            "folder."
         ) from error
 
 
@@ -48,11 +50,11 @@ def write_report(
             return {"text": item}
         if isinstance(item, Table):
             name = "results" if report.tables and item is report.tables[0] else item.name
-            (folder / f"{name}.csv").write_text(tables.as_csv(item.frame), encoding="utf-8")
+            (drafts / f"{name}.csv").write_text(tables.as_csv(item.frame), encoding="utf-8")
             return {"caption": item.caption, "cells": tables.cells(item.frame)}
-        png = folder / f"{item.name}.png"
+        png = drafts / f"{item.name}.png"
         item.figure.savefig(png)
-        item.figure.savefig(folder / f"{item.name}.svg", metadata={"Date": None})
+        item.figure.savefig(drafts / f"{item.name}.svg", metadata={"Date": None})
         return {"caption": item.caption, "png": b64encode(png.read_bytes()).decode()}
 
     parts: dict[str, Sequence[Plot | Table | str]] = {
@@ -60,16 +62,17 @@ def write_report(
         "Tables": report.tables,
         "Diagnostics": report.diagnostics,
     }
-    with writing_to(folder):
+    with writing_to(folder), drafting(folder) as drafts:
         sections = {title: [saved(item) for item in part] for title, part in parts.items() if part}
-        return _render(
-            folder / "report.html",
+        _render(
+            drafts / "report.html",
             title=question,
             finding=report.finding,
             sections=sections,
             paragraph=report.paragraph,
             provenance=provenance,
         )
+    return folder / "report.html"
 
 
 def write_page(path: Path, question: str, report: Report, provenance: Mapping[str, object]) -> Path:
@@ -80,10 +83,10 @@ def write_page(path: Path, question: str, report: Report, provenance: Mapping[st
 
 def write_index(folder: Path, entries: Sequence[Mapping[str, object]]) -> Path:
     """Write ``index.html`` from each study's ``name``, ``question``, ``text`` and ``finished``."""
-    with writing_to(folder):
-        return _render(folder / "index.html", title="marglik studies", entries=entries)
+    with writing_to(folder), drafting(folder) as drafts:
+        _render(drafts / "index.html", title="marglik studies", entries=entries)
+    return folder / "index.html"
 
 
-def _render(path: Path, **context: Any) -> Path:
+def _render(path: Path, **context: Any) -> None:
     path.write_text(_PAGES.get_template(path.name).render(context), encoding="utf-8")
-    return path

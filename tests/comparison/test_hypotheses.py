@@ -132,12 +132,12 @@ def test_a_failed_check_is_named_wherever_it_goes():
 def test_names_stay_text_in_every_style():
     name = "a_b%&<i>$x$|*c*"
     table = marglik.compare(
-        {name: finished(-3.12345, priors=["s_1 ~ Cauchy(0, 1)"]), 2: finished(-5.0)}
+        {name: finished(-3.12345, priors=["s_1 ~ Cauchy(alpha=0, beta=1)"]), 2: finished(-5.0)}
     )
     text, markdown, latex = (marglik.describe(table, x) for x in ("text", "markdown", "latex"))
     assert name in text
     assert "-3.123 ± 0.010" in text
-    assert "s_1 ~ Cauchy(0, 1)" in text
+    assert "s_1 ~ Cauchy(alpha=0, beta=1)" in text
     page = MarkdownIt().enable("table").render(markdown)
     assert "<i>" not in page
     assert f">{name}</td>" in html.unescape(page)
@@ -155,13 +155,13 @@ def test_priors_are_told_with_their_numbers():
         pm.Potential("tilt", -rate)
     model = pm.do(marglik.restrict(model, mu[:-1] < mu[1:]), {"b": 0.5})
     assert set(in_words(marglik.Target(model, ["tilt"]))) == {
-        "rate ~ Exponential(20)",
-        "year ~ Uniform(1995, 2004)",
-        "sd ~ Gamma(2, 0.1)",
-        "mu ~ Normal(0, [0.5, 1])",
-        "own ~ Normal(f(mu, year), sd)",
+        "rate ~ Exponential(lam=20)",
+        "year ~ Uniform(lower=1995, upper=2004)",
+        "sd ~ Gamma(alpha=2, beta=0.1)",
+        "mu ~ Normal(mu=0, tau=[4, 1])",
+        "own ~ Normal(mu=mu[0] + year, sigma=sd)",
         "restricted to mu[:-1] < mu[1:]",
-        "times the exponential of the Potential tilt",
+        "times the exponential of the Potential tilt, which is -rate",
         "b = 0.5",
     }
 

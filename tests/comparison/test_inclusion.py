@@ -62,7 +62,7 @@ def test_terms_and_submodels_match_enumeration(found):
     right = [special.softmax(LOG_Z)[present].sum() for present, _ in sides.values()]
     np.testing.assert_allclose(found.terms["probability"], right, atol=0.01)
     np.testing.assert_allclose(found.models.loc[list(SUBMODELS), "log_evidence"], LOG_Z, atol=0.03)
-    assert "a:b ~ Normal(0, 1)" in marglik.describe(found)
+    assert "a:b ~ Normal(mu=0, sigma=1)" in marglik.describe(found)
     assert [x.get_text() for x in found.plot().get_yticklabels()] == list(COLUMNS)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import logging
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 from marglik.errors import EvidenceError
 
 MAX_JOBS = 256
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # A full disk, a quota, or a limit on size.
 
 
 def whole_number(text: str) -> int:
@@ -67,6 +69,20 @@ def exit_status(action: Callable[[], object]) -> int:
         say("marglik: interrupted.")
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 141
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        _discard_output()
+        say(
+            f"marglik: Cannot write {error.filename or 'the output'} ({error.strerror}); make "
+            "room, and run the command again."
+        )
+        return 2
     return 0
+
+
+def _discard_output() -> None:
+    """Python would otherwise try once more to write what is buffered, and complain as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Protocol
 
 from rich.console import Console
@@ -34,7 +35,9 @@ def silent(
 def progress_bar(enabled: bool) -> Iterator[Report]:
     """Yield a `Report`, which draws a bar on a terminal or in a notebook once work proves long."""
     console = Console(stderr=True)
-    if not (enabled and (console.is_terminal or console.is_jupyter)):
+    # In a notebook Rich draws with ipywidgets, and without them it warns at every refresh.
+    can_draw = find_spec("ipywidgets") is not None if console.is_jupyter else console.is_terminal
+    if not (enabled and can_draw):
         yield silent
         return
     bar = Progress(

@@ -17,7 +17,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,6 +33,7 @@ from marglik.provenance import digest, versions
 from marglik.report import Plot, Report, Table, tables
 from marglik.report.pages import require_writable, write_report, writing_to
 from marglik.results import netcdf
+from marglik.results.drafts import drafting
 from marglik.results.paths import path_of
 from marglik.results.storage import refuse_newer
 from marglik.seeds import keyed_rng, root_seed
@@ -166,7 +166,7 @@ class Study:
         """
         executors.refuse_unusable(executor)
         if data is not None and not self.uses_images:
-            raise EvidenceError(f"The study {self.name!r} reads no images; leave --data out.")
+            raise EvidenceError(f"The study {self.name!r} reads no images; give it no data folder.")
         folder = path_of("out", out, "results") / self.name
         if not redraw:
             require_writable(folder)
@@ -234,9 +234,9 @@ def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) 
     way_out = "run again"
     if store:
         log = store.folder / "failures.txt"
-        with writing_to(store.folder):
+        with writing_to(store.folder), drafting(store.folder) as drafts:
             entries = (f"{label}: {each.reason}\n{each.traceback}" for label, each in failed)
-            log.write_text("\n".join(entries), encoding="utf-8")
+            (drafts / log.name).write_text("\n".join(entries), encoding="utf-8")
         way_out = f"see {log}, and run again to compute only what is missing"
     label, first = failed[0]
     raise EvidenceError(
@@ -247,17 +247,11 @@ def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) 
 
 def _save(results: Results, folder: Path) -> None:
     """Write every file before moving any into place, so that a failure spares an earlier run."""
-    files = {
-        Path("posteriors", f"{name}.nc"): compat.groups(idata)
-        for name, idata in results.posteriors.items()
-    }
-    files[Path("results.nc")] = {netcdf.ROOT: results.data}
-    with writing_to(folder), TemporaryDirectory(dir=folder) as drafts:
-        for number, content in enumerate(files.values()):
-            netcdf.write(Path(drafts, str(number)), content)
-        for number, path in enumerate(files):
-            (folder / path).parent.mkdir(exist_ok=True)
-            Path(drafts, str(number)).replace(folder / path)
+    with writing_to(folder), drafting(folder) as drafts:
+        (drafts / "posteriors").mkdir()
+        for name, idata in results.posteriors.items():
+            netcdf.write(drafts / "posteriors" / f"{name}.nc", compat.groups(idata))
+        netcdf.write(drafts / "results.nc", {netcdf.ROOT: results.data})
 
 
 def _load(folder: Path) -> Results:

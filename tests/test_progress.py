@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import sys
 import threading
 import time
 from functools import partial
@@ -34,6 +35,14 @@ def test_the_bar_names_the_route_and_the_error_so_far(screen):
 def test_nothing_is_shown_unless_wanted(screen):
     run(normal_mean, progressbar=False)
     assert screen.getvalue() == ""
+
+
+def test_a_notebook_without_ipywidgets_gets_no_warning(monkeypatch, recwarn):
+    monkeypatch.setattr(progress, "Console", partial(Console, force_jupyter=True))
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    with progress.progress_bar(True) as report:
+        assert report is progress.silent
+    assert not recwarn
 
 
 def test_an_interrupted_model_gives_the_same_number_afterwards(monkeypatch):

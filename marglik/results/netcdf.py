@@ -6,6 +6,7 @@ attributes ``marglik_labels`` and ``marglik_names``. Arrays of numbers carry HDF
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,7 +29,10 @@ _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float")
 def write(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
     """Save each Dataset as a group of the file."""
     tree = xr.DataTree.from_dict({name: _storable(group) for name, group in groups.items()})
-    tree.to_netcdf(path, engine="h5netcdf")
+    # HDF5 crashes the interpreter when a write fails, so it only ever writes to memory.
+    # Left to itself xarray would return a memoryview, which can crash Python's garbage collector.
+    tree.to_netcdf(buffer := io.BytesIO(), engine="h5netcdf")
+    path.write_bytes(buffer.getvalue())
 
 
 def read(path: Path) -> dict[str, xr.Dataset]:

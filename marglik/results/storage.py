@@ -58,8 +58,8 @@ def write(
             netcdf.write(drafts / path.name, groups)
     except OSError as error:
         raise EvidenceError(
-            f"Cannot write {path} ({error.strerror}); choose a file in a folder that exists, "
-            "can be written to and has room."
+            f"Cannot write {path} ({error.strerror}); choose a file in an existing folder that "
+            "has room."
         ) from error
     except (TypeError, ValueError) as error:
         raise EvidenceError(

@@ -25,10 +25,12 @@ from marglik.estimators._caveats import caveats
 from marglik.estimators._prior_mass import normalise
 from marglik.frontend import Target, digests, fidelity, priors
 from marglik.frontend.bambi_models import formula_of
+from marglik.frontend.roles import Roles
 from marglik.frontend.trace import posterior_points, with_rows
 from marglik.garbage import young_only
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
+from marglik.numerics.precision import double_precision
 from marglik.progress import progress_bar
 from marglik.provenance import versions
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
@@ -38,9 +40,14 @@ from marglik.seeds import Seed, generator
 Method: TypeAlias = str | Callable[..., Estimate]
 
 _SUPPLIED = ("rng", "budget")
+UNCHECKED = (
+    "The estimator returned no checks, so nothing shows that it converged; give its Estimate at "
+    "least one Check, such as one on the effective sample size."
+)
 
 
 @young_only()
+@double_precision()
 def estimate(
     model: pm.Model | Target,
     method: Method = "auto",
@@ -81,12 +88,14 @@ def estimate(
         When to stop sampling and return what there is, flagged if need be.
     prior_potentials
         Names of the Potentials that belong to the prior. So does one that is only ever 0 or -inf,
-        which is a constraint. The others are likelihood.
+        which is a constraint. The others are likelihood. A transform that bounds a variable, such
+        as ``Interval``, is a constraint too, and goes by the variable's name.
     allow_improper
         Names of variables whose improper priors are meant. The evidence then has an arbitrary
         constant, which cancels only between models that share those priors.
     likelihood_potentials
-        Names of 0 or -inf Potentials that describe the data, and so are likelihood after all.
+        Names of the constraints that describe the data, as censoring does, and so are likelihood
+        after all. A constraint that could be either is refused until it is in one of the lists.
     n_starts
         How many points the search for modes climbs from; 128 by default. More find narrower peaks.
     log_likelihood
@@ -145,6 +154,8 @@ def estimate(
 
         if not isinstance(result, Estimate):
             raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
+        if _is_unchecked(result, function):
+            result = replace(result, checks=(Check.at_least("checks of its own", 0, 1, UNCHECKED),))
         points = posterior_points(target, result.idata)
         result = _complete(result, target, points, mass, improper)
         if log_likelihood and points is not None:
@@ -154,7 +165,7 @@ def estimate(
     if not result.reliable:
         failures = " ".join(failure(check) for check in result.checks if not check.passed)
         message = f"{result.method} is not reliable: {failures}"
-        warnings.warn(message, UnreliableWarning, 3)  # past the decorator, to the caller
+        warnings.warn(message, UnreliableWarning, 4)  # past the decorators, to the caller
     return result
 
 
@@ -174,7 +185,13 @@ def resolve_method(method: Method) -> Callable[..., Estimate]:
     return getattr(import_module(f"{estimators.__name__}.{method}"), method)
 
 
-def _check_options(function: Callable[..., Estimate], options: dict[str, Any]) -> list[str]:
+def refuse_unknown_options(method: Method, options: Iterable[str]) -> None:
+    """Refuse the keywords that neither `estimate` nor the method takes, before any work."""
+    own = inspect.signature(estimate).parameters
+    _check_options(resolve_method(method), [name for name in options if name not in own])
+
+
+def _check_options(function: Callable[..., Estimate], options: Iterable[str]) -> list[str]:
     """Refuse options that the method lacks, and return which of ours it wants."""
     _, *parameters = inspect.signature(function).parameters.values()
     accepted = [p.name for p in parameters if p.name not in _SUPPLIED]
@@ -188,23 +205,29 @@ def _check_options(function: Callable[..., Estimate], options: dict[str, Any]) -
     return [p.name for p in parameters if p.name in _SUPPLIED]
 
 
+def _is_unchecked(result: Estimate, function: Callable[..., Estimate]) -> bool:
+    """Whether a user's estimator gave a number that is neither exact nor backed by any check."""
+    is_ours = getattr(function, "__module__", "").startswith(f"{__package__}.")
+    return not (is_ours or result.checks or result.kind == "exact")
+
+
 def _target(model: pm.Model | Target, prior: Iterable[str], likelihood: Iterable[str]) -> Target:
     if isinstance(model, Target):
-        target, own = model, set(model.prior_potentials)
-        listed = inputs.names("prior_potentials", prior)
-        if not own.issuperset(listed) or own & set(
-            inputs.names("likelihood_potentials", likelihood)
-        ):
-            raise EvidenceError("A Target has its own prior_potentials; pass them to Target.")
+        target, listed = model, Roles.checked(model.model, prior, likelihood)
+        in_prior = {*target.prior_potentials, *target.roles.prior}
+        if set(listed.prior) - in_prior or set(listed.likelihood) - set(target.likelihood_terms):
+            raise EvidenceError(
+                "A Target has its own prior_potentials and likelihood_potentials; pass them to "
+                "Target."
+            )
         target.refresh()
     else:
         target = Target(model, prior, likelihood)
-    if not target.model.observed_RVs and len(target.model.potentials) == len(
-        target.prior_potentials
-    ):
+    if not target.model.observed_RVs and not target.likelihood_terms:
         raise EvidenceError(
             "The model has neither observed data nor a likelihood Potential, so it has no "
-            "evidence; pass observed= to the variable that describes the data."
+            "evidence; pass observed= to the variable that describes the data. If a transform "
+            "bounds a variable by the data, list that variable in likelihood_potentials."
         )
     return target
 
@@ -221,7 +244,7 @@ def _complete(
     if result.kind != "exact" and points is not None:
         checks += fidelity.failures(target, points)
     if not math.isfinite(result.value):
-        advice = "The method gave no number; use method='auto', which says why."
+        advice = "The method gave no finite number; check that the data lie in the model's support."
         checks.append(Check("value", result.value, math.nan, False, advice))
     se = result.se
     if mass.se and result.kind in EVIDENCE_KINDS:

@@ -56,13 +56,14 @@ def compare(
     random_seed
         Each model's seed follows from this and its name, whatever the other models are.
     prior_potentials, likelihood_potentials
-        As in `estimate`. Each name applies to the models that have such a Potential.
+        As in `estimate`. Each name applies to the models that have such a Potential or bound.
     allow_improper
         As in `estimate`. Every model must have the same improper priors.
     executor, checkpoint
         As in `sweep`.
     progressbar, **options
         Passed to `estimate`: ``target_se``, ``max_seconds``, ``n_starts`` and the method's options.
+        ``max_refits`` goes to the LOO columns. Finished Estimates alone take no options.
 
     Returns
     -------
@@ -112,7 +113,8 @@ def compare(
         progressbar=progressbar,
         executor=executor,
         checkpoint=checkpoint,
-        **{"log_likelihood": False, **options},
+        keeps_draws=False,
+        **options,
     )
     table = tabulate(scores, prior_probabilities)
     if failed := failures(scores):

@@ -15,7 +15,7 @@ import xarray as xr
 from marglik import compat, inputs
 from marglik.comparison import rules
 from marglik.comparison.scoring import Score, score_all
-from marglik.comparison.table import failures, tabulate
+from marglik.comparison.table import failures, log_prior, tabulate
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.numerics.integral import N_DRAWS
@@ -28,6 +28,7 @@ def average(
     estimates: Mapping[Any, Estimate],
     weights: str | Mapping[Any, float] = "evidence",
     *,
+    prior_probabilities: Mapping[Any, float] | None = None,
     random_seed: Seed = None,
     **options: Any,
 ) -> InferenceData:
@@ -45,6 +46,8 @@ def average(
     weights
         ``"evidence"`` for the models' probabilities, ``"stacking"`` for the weights that predict
         best, or a weight for every name.
+    prior_probabilities
+        As in `compare`. They multiply the evidences, and so go with ``weights="evidence"`` alone.
     **options
         For any models, as in `compare`.
 
@@ -57,12 +60,18 @@ def average(
         raise EvidenceError("Pass the Estimates by name, as in {'line': line, 'cubic': cubic}.")
     if not isinstance(weights, Mapping | pd.Series):
         inputs.choice("weights", weights, ("evidence", "stacking"))
+    if prior_probabilities is not None and not (isinstance(weights, str) and weights == "evidence"):
+        raise EvidenceError(
+            "prior_probabilities multiply the evidences, and would have no effect on these "
+            "weights; leave them out, or pass weights='evidence'."
+        )
+    priors = log_prior(list(estimates), prior_probabilities)
     stacked = isinstance(weights, str) and weights == "stacking"
     scores = score_all(estimates, loo=stacked, random_seed=random_seed, **options)
     posteriors = _shared({name: score.result for name, score in scores.items()})
     rng = generator(random_seed)
     with np.errstate(divide="ignore"):
-        source = resample(np.log(_weights(scores, weights)), N_DRAWS, rng)
+        source = resample(priors + np.log(_weights(scores, weights)), N_DRAWS, rng)
     parts = [
         draws.isel(draw=np.resize(rng.permutation(draws.sizes["draw"]), count))
         for draws, count in zip(posteriors, np.bincount(source, minlength=len(scores)), strict=True)
@@ -111,17 +120,23 @@ def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
     posteriors, fixed = [], []
     for name, result in results.items():
         groups = compat.any_groups(result.idata)
-        if "posterior" not in groups:
-            raise EvidenceError(f"{name!r} has no draws to average; leave it out.")
-        chains = groups["posterior"].drop_vars(["chain", "draw"], errors="ignore")
-        posteriors.append(
-            xr.concat([chains.isel(chain=i) for i in range(chains.sizes["chain"])], "draw")
-        )
+        if "posterior" in groups:
+            chains = groups["posterior"].drop_vars(["chain", "draw"], errors="ignore")
+            posteriors.append(
+                xr.concat([chains.isel(chain=i) for i in range(chains.sizes["chain"])], "draw")
+            )
+        elif groups:  # a model without parameters, such as a point null, has only its data
+            posteriors.append(xr.Dataset())
+        else:
+            raise EvidenceError(
+                f"{name!r} has no draws to average, as {result.method!r} makes none; pass the "
+                "model, or its Estimate by method='auto'."
+            )
         fixed.append(groups.get("constant_data", xr.Dataset()))
     drawn = {name: x for posterior in posteriors for name, x in posterior.items()}
     for posterior, data in zip(posteriors, fixed, strict=True):  # where pm.do keeps its values
         for name in (name for name in drawn if name in data and name not in posterior):
-            template = drawn[name].isel(draw=np.zeros(posterior.sizes["draw"], dtype=int))
+            template = drawn[name].isel(draw=np.zeros(posterior.sizes.get("draw", 1), dtype=int))
             if data[name].shape == template.shape[1:]:
                 posterior[name] = template.copy(data=np.broadcast_to(data[name], template.shape))
     first = posteriors[0]

@@ -23,7 +23,7 @@ from marglik.comparison.scoring import Score, with_loo
 from marglik.comparison.submodels import Submodels, name_of
 from marglik.comparison.table import failures, on_models, tabulate
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
-from marglik.estimation import Method, resolve_method
+from marglik.estimation import Method, refuse_unknown_options
 from marglik.frontend import Target
 from marglik.frontend.bambi_models import formula_of
 from marglik.plots.hypotheses import plot_factors
@@ -125,7 +125,7 @@ def inclusion(
     >>> marglik.inclusion(model, ["slope"], random_seed=0).terms["probability"].round(1).tolist()
     [0.8]
     """
-    resolve_method(method)
+    refuse_unknown_options(method, options)
     if options.get("idata") is not None:
         raise EvidenceError("idata holds the posterior of one submodel only; leave it out.")
     potentials = (options.get(f"{part}_potentials", ()) for part in ("prior", "likelihood"))

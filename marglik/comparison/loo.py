@@ -26,8 +26,8 @@ def of_draws(result: Estimate) -> Estimate:
         raise EvidenceError("The Estimate has no draws with a log likelihood; pass the model.")
     if groups["posterior"].attrs.get("sampling") == "approximate":
         raise EvidenceError("Its draws only approximate the posterior; pass the model.")
-    each = groups["log_likelihood"].to_stacked_array("row", ["chain", "draw"]).to_numpy()
-    log_likelihood = each.reshape(-1, each.shape[-1])
+    each = (x.transpose("chain", "draw", ...) for x in groups["log_likelihood"].values())
+    log_likelihood = np.hstack([x.to_numpy().reshape(x.shape[0] * x.shape[1], -1) for x in each])
     if log_likelihood.shape[1] == 1:
         raise EvidenceError("Its data share one joint density; pass the model.")
     log_weights, pareto_k = compat.psis(-log_likelihood.T)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,14 +18,17 @@ from marglik.comparison import rules
 from marglik.comparison.loo import of_draws
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
-from marglik.estimation import Method, Seed, estimate
+from marglik.estimation import Method, Seed, estimate, resolve_method
 from marglik.frontend import Target
 from marglik.frontend.bambi_models import as_pymc
+from marglik.frontend.roles import Roles, with_a_role
 from marglik.progress import progress_bar
 from marglik.results import Check, Estimate
 from marglik.seeds import keyed_rng
 
+# The options that reach the LOO columns as well as the method, and those that reach LOO alone.
 _FOR_LOO_TOO = ("max_seconds", "allow_improper", "idata", "n_starts")
+_FOR_LOO_ALONE = ("max_refits",)
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,13 @@ def score_all(
     executor: Executor | None = None,
     checkpoint: Checkpoint = None,
     progressbar: bool = True,
+    keeps_draws: bool = True,
     **options: Any,
 ) -> dict[Any, Score]:
-    """Score every model as `compare` documents, refusing what can be refused before any work."""
+    """Score every model as `compare` documents, refusing what can be refused before any work.
+
+    A caller that returns no draws says so by `keeps_draws`, which saves their log likelihood.
+    """
     batch, draws = Batch.of(executor, checkpoint), {} if idata is None else idata
     targets = _targets(models, prior_potentials, likelihood_potentials)
     if not isinstance(draws, dict) or not set(draws) <= set(targets):
@@ -67,16 +74,19 @@ def score_all(
     finished = {name: entry for name, entry in models.items() if isinstance(entry, Estimate)}
     rules.refuse_different_data({name: e.data_id for name, e in (finished | targets).items()})
     rules.refuse_different_weights(finished | targets)
-    if improper := inputs.names("allow_improper", allow_improper):
+    improper = inputs.names("allow_improper", allow_improper)
+    if not targets:
+        _refuse_unused(finished.values(), method, improper, list(options))
+    options.setdefault("log_likelihood", keeps_draws)
+    if improper:
         options["allow_improper"] = improper
         if method not in ("loo", "kfold", "lfo"):
             rules.refuse_different_improper({n: _improper(t, improper) for n, t in targets.items()})
 
     root, fits = batch.root(random_seed), []
     for name, target in targets.items():
-        rest = [p.name for p in target.model.potentials if p.name not in target.prior_potentials]
         own = {**options, "idata": draws.get(name)}
-        arguments = name, (target.prior_potentials, rest), method, loo, root, own
+        arguments = name, target.roles, method, loo, root, own
         fits.append(
             Fit(_score, target.model, arguments, {"progressbar": progressbar and not executor})
         )
@@ -102,7 +112,7 @@ def with_loo(
 def _score(
     model: pm.Model,
     name: Any,
-    potentials: tuple[Iterable[str], Iterable[str]],
+    roles: Roles,
     method: Method,
     loo: bool,
     root: int,
@@ -110,18 +120,36 @@ def _score(
     *,
     progressbar: bool,
 ) -> Score:
-    run = partial(quiet_estimate, target := Target(model, *potentials), progressbar=progressbar)
+    run = partial(quiet_estimate, target := Target(model, *roles), progressbar=progressbar)
     seed = keyed_rng(root, "folds" if method == "kfold" else name)  # the same folds for every model
+    withheld = _FOR_LOO_ALONE if loo and method != "loo" else ()
     with naming(name):
-        result = run(method, random_seed=seed, **options)
+        own = {key: value for key, value in options.items() if key not in withheld}
+        result = run(method, random_seed=seed, **own)
 
     def own_loo(_: Estimate) -> Estimate:
         if target.data_id is None:
             raise EvidenceError("There is no observed variable to leave out.")
-        own = {key: value for key, value in options.items() if key in _FOR_LOO_TOO}
+        own = {key: value for key, value in options.items() if key in _FOR_LOO_TOO + withheld}
         return run("loo", random_seed=keyed_rng(root, name, "loo"), log_likelihood=False, **own)
 
     return with_loo(result, loo, own_loo)
+
+
+def _refuse_unused(
+    finished: Collection[Estimate], method: Method, improper: tuple[str, ...], unused: list[str]
+) -> None:
+    """Refuse the keywords that cannot act on finished Estimates, unless they were made just so."""
+    resolve_method(method)
+    if method != "auto" and not all(result.method.split()[0] == method for result in finished):
+        unused.append("method")
+    if not all(set(improper) <= set(result.allow_improper) for result in finished):
+        unused.append("allow_improper")
+    if unused:
+        raise EvidenceError(
+            f"Every entry is a finished Estimate, so {quoted(unused)} would have no effect; leave "
+            "it out, or pass the models."
+        )
 
 
 def _failing(score: Score, checks: tuple[Check, ...]) -> Score:
@@ -137,18 +165,19 @@ def _targets(
     targets = {}
     for name, entry in models.items():
         if isinstance(entry := as_pymc(entry), pm.Model):
-            own = ([p.name for p in entry.potentials if p.name in x] for x in lists.values())
-            targets[name] = Target(entry, *own)
+            known = with_a_role(entry) if any(lists.values()) else []
+            targets[name] = Target(entry, *(set(x) & set(known) for x in lists.values()))
         elif not isinstance(entry, Estimate):
             raise EvidenceError(
                 f"{name!r} is a {type(entry).__name__}; pass a pm.Model or an Estimate, and any "
                 "draws as idata={name: draws}."
             )
-    used = {p.name for target in targets.values() for p in target.model.potentials}
+    used = {name for target in targets.values() for listed in target.roles for name in listed}
     for option, names in lists.items():
         if unknown := [name for name in names if name not in used]:
             raise EvidenceError(
-                f"No model has a Potential named {quoted(unknown)}; remove it from {option}."
+                f"No model has a Potential named {quoted(unknown)}, nor a bounded variable; "
+                f"remove it from {option}."
             )
     return targets
 

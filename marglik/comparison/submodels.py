@@ -31,6 +31,7 @@ from marglik.estimators.auto import auto
 from marglik.frontend import Target
 from marglik.frontend.bambi_models import Formula, formula_of, with_formula
 from marglik.frontend.copies import transformed
+from marglik.frontend.graph.naming import stored_name
 from marglik.frontend.graph.ops import names
 from marglik.frontend.restriction import is_restriction
 from marglik.frontend.trace import MOST_POINTWISE
@@ -61,9 +62,8 @@ class Submodels:
                 f"The term {quoted(unknown)} is no parameter of the model; choose from: "
                 f"{quoted(example)}."
             )
-        kept = [
-            name for name in example if name in terms or self.model[name] in self.model.free_RVs
-        ]
+        free = map(stored_name, names(self.model.free_RVs))
+        kept = [name for name in dict.fromkeys([*free, *terms]) if name in example]
         self.zeros = xr.zeros_like(example[kept].isel(chain=0, draw=0, drop=True))
         room = MOST_VALUES // (N_DRAWS * total)
         self.has_room = target.n_observations <= room

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from marglik.errors import quoted
 from marglik.frontend import Target, bambi_models
+from marglik.frontend.graph.distributions import is_approximate
 from marglik.frontend.restriction import is_restriction
 from marglik.frontend.structure.constraints import constraints
 from marglik.results import Check
@@ -20,6 +21,8 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
             f"The Potential {quoted(likelihood)} was counted as likelihood; "
             "list it in prior_potentials if it belongs to the prior."
         )
+    if censored := target.roles.censored(model):
+        notes.append(f"The bound on {quoted(censored)} was counted as data.")
     written = [name for name in constraints(model) if not is_restriction(name)]
     if limiting := [name for name in written if name in target.prior_potentials]:
         notes.append(
@@ -33,6 +36,12 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
             "init_dist, or observe a pm.MvNormal."
         )
         checks.append(Check.at_most("unnormalised likelihoods", len(lacking), 0, advice))
+    if approximate := [rv.name for rv in model.basic_RVs if is_approximate(rv.owner)]:
+        advice = (
+            f"The density of {quoted(approximate)} is a Laplace approximation, whose error is "
+            "unknown; pass the model as it was before you marginalised it."
+        )
+        checks.append(Check.at_most("approximate densities", len(approximate), 0, advice))
     if any(rv.dtype == "float32" for rv in model.basic_RVs):
         rows = sum(values.size for values in target.observed.values())
         advice = "Rounding adds up over this many observations; build the model in float64."

@@ -18,11 +18,13 @@ from marglik.estimators.advi import advi
 from marglik.estimators.gd import gd
 from marglik.estimators.sgld import sgld
 from marglik.frontend import Target, fidelity
+from marglik.frontend.roles import Roles
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
 from marglik.numerics.diagnostics import mixing
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.monte_carlo import effective_size
+from marglik.numerics.precision import double_precision
 from marglik.results import Check, Estimate
 
 FITS: dict[str, Callable[..., Estimate]] = {"advi": advi, "gd": gd, "sgld": sgld}
@@ -33,7 +35,7 @@ ENOUGH_FOR_GROUP = 200  # draws behind a score, with which its error is about th
 class Plan(NamedTuple):
     """What every fold shares. `units` numbers each observation's group, or else itself."""
 
-    potentials: tuple[tuple[str, ...], tuple[str, ...]]
+    roles: Roles
     units: Array
     grouped: bool
     fit: str
@@ -54,6 +56,7 @@ class Fold(NamedTuple):
     checks: tuple[Check, ...]
 
 
+@double_precision()
 def score_fold(
     model: pm.Model, plan: Plan, held: Array, rng: np.random.Generator, *, budget: Budget | None
 ) -> Fold:
@@ -62,7 +65,7 @@ def score_fold(
     budget = budget or Budget(
         deadline=time.monotonic() + seconds, n_starts=n_starts, seconds=seconds
     )
-    target, kept = Target(model, *plan.potentials), ~np.isin(plan.units, held)
+    target, kept = Target(model, *plan.roles), ~np.isin(plan.units, held)
     refits = plan.grouped and plan.fit == "auto" and target.dim > 0
     fitted = _posterior(target.with_rows(kept), plan, rng, budget.share(0.4 if refits else 1))
     checks = fitted.checks

@@ -8,6 +8,8 @@ from marglik import inputs
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
 from marglik.frontend.restriction import is_restriction
+from marglik.frontend.structure.bounds import possible_data
+from marglik.frontend.structure.constraints import UNDERFLOW
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import affordable
 from marglik.numerics.diagnostics.floating_point import without_decay
@@ -17,6 +19,8 @@ from marglik.numerics.structure import MANY
 from marglik.results import Check
 from marglik.routes import ROUTES, integrate, prior_draws
 
+# A bound that so many prior draws all obey is unlikely to change the evidence by 0.003 nats.
+N_BOUND_DRAWS = 1024
 NO_MASS = (
     "The restriction holds nowhere that the prior reaches; check the condition, and for a single "
     "value use pm.do."
@@ -45,10 +49,12 @@ def normalise(
             "something only against models with the same improper prior."
         )
 
+    _refuse_undecided_bounds(target, allow_improper, rng)
+    censored = target.roles.censored(target.model)
     suspects = {
         name: structure.lineage[name]
         for name in (*structure.suspects, *structure.constraints, *_with_invalid_draws(target, rng))
-        if name not in allow_improper
+        if name not in (*allow_improper, *censored)
         and not (
             name in target.prior_potentials and set(structure.lineage[name]) & set(allow_improper)
         )
@@ -60,6 +66,12 @@ def normalise(
         raise EvidenceError(
             f"The prior of {quoted(suspects)} has to be normalised, but depends on the improper "
             f"prior of {quoted(parents)}; give that a proper prior, or list both in allow_improper."
+        )
+    if parents := [name for name in censored if name in block]:
+        raise EvidenceError(
+            f"The prior of {quoted(suspects)} has to be normalised, but depends on "
+            f"{quoted(parents)}, whose bound is data; write that prior with a distribution that "
+            "PyMC normalises, such as pm.Truncated."
         )
 
     prior = target.prior_of(block)
@@ -82,8 +94,7 @@ def normalise(
     if tilted := [name for name, above in suspects.items() if name in above and len(above) > 1]:
         notes.append(
             f"The constant that {quoted(tilted)} lacks may depend on a parent. The evidence is "
-            "that of the model that MCMC samples, in which the parent's prior is tilted by it. "
-            "If a bound stands for censored data, observe those with pm.Censored instead."
+            "that of the model that MCMC samples, in which the parent's prior is tilted by it."
         )
     check = Check("log prior mass", mass.value, np.nan, not failed, advice)
     return Integral(mass.value, mass.se).checked(check, notes=notes)
@@ -94,6 +105,28 @@ def _refuse_improper(names: list[str]) -> None:
         raise EvidenceError(
             f"The prior of {quoted(names)} is improper, so the evidence is undefined; give it a "
             "proper prior, or list it in allow_improper if every model compared shares it."
+        )
+
+
+def _refuse_undecided_bounds(
+    target: Target, allow_improper: tuple[str, ...], rng: np.random.Generator
+) -> None:
+    """Refuse a bound that could be data or prior, unless it holds anyway or the user has chosen."""
+    structure, density = target.structure, target.density
+    if not (structure.suspects or structure.constraints):
+        return
+    decided = {*target.roles.prior, *target.likelihood_terms, *allow_improper}
+    undecided = [n for n in possible_data(target.model) if not (n in decided or is_restriction(n))]
+    if not undecided:
+        return
+    # A draw beyond a transform's bound has no coordinates, and so its term is NaN.
+    points = density.draw_prior(affordable(density, N_BOUND_DRAWS, 16), rng).points
+    terms = density.terms(points)
+    if broken := [name for name in undecided if not np.all(terms[name] > UNDERFLOW)]:
+        raise EvidenceError(
+            f"The bound {quoted(broken)} could be data, such as the limit of censored values, or "
+            "part of the prior, and the two readings have different evidences. If it is data, pass "
+            f"likelihood_potentials={broken}. If it is prior, pass prior_potentials={broken}."
         )
 
 

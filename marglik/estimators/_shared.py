@@ -11,6 +11,7 @@ from marglik import routes
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
+from marglik.frontend.dependence import sharing_a_density, with_dependent_rows
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
 from marglik.numerics.proposals.affine import Affine
@@ -83,16 +84,30 @@ def refuse_without_observations(target: Target, method: str) -> None:
             f"{method!r} needs observed variables, and this model's data enter only through "
             "Potentials; use pm.CustomDist with observed=, or compare by evidence."
         )
+    if sharing := sharing_a_density(target.model):
+        raise EvidenceError(
+            f"The variables {quoted(sharing)} share one density, so {method!r} cannot score their "
+            "rows; pass the model as it was before you marginalised it, or compare by evidence."
+        )
+
+
+def refuse_dependent_rows(target: Target, method: str) -> None:
+    """Refuse a model in which dropping a row's term would not leave that row out."""
+    if dependent := with_dependent_rows(target):
+        raise EvidenceError(
+            f"The density of each row of {quoted(dependent)} is computed from other rows, as in a "
+            f"state space model, so {method!r} cannot leave a row out; use method='lfo', which "
+            "predicts each row from the earlier ones, or compare by evidence."
+        )
 
 
 def unscored_notes(target: Target, method: str) -> list[str]:
     """A note on the data that enter through Potentials, which cross-validation cannot score."""
-    potentials = [p.name for p in target.model.potentials if p.name not in target.prior_potentials]
     note = (
-        f"{method} does not score any rows in the Potential {quoted(potentials)}, which stays in "
+        f"{method} does not score any rows in {quoted(target.likelihood_terms)}, which stays in "
         "every fit; observe them with pm.Censored or pm.CustomDist to have them left out too."
     )
-    return [note] if potentials else []
+    return [note] if target.likelihood_terms else []
 
 
 def refuse_unless_continuous(target: Target, method: str) -> None:

@@ -15,7 +15,11 @@ from marglik.cells.batch import Batch, Checkpoint, Fit
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.estimators._folds import FITS, Plan, score_fold
-from marglik.estimators._shared import refuse_without_observations, unscored_notes
+from marglik.estimators._shared import (
+    refuse_dependent_rows,
+    refuse_without_observations,
+    unscored_notes,
+)
 from marglik.frontend import Target, digests
 from marglik.frontend.joint import joint_variables
 from marglik.frontend.series import row_numbers
@@ -64,6 +68,7 @@ def kfold(
     """
     refuse_without_observations(target, "kfold")
     _refuse_unknown(fit, fit_options)
+    refuse_dependent_rows(target, "kfold")
     if imputed := [joint.name for joint in joint_variables(target) if joint.is_imputed]:
         raise EvidenceError(
             f"The rows of {quoted(imputed)} hold imputed entries, which would be scored as data; "
@@ -74,9 +79,8 @@ def kfold(
     # NumPy has frozen RandomState's stream, so a seed gives the same folds in every release.
     shuffled = np.random.RandomState(rng.integers(2**31)).permutation(n)
     held = [np.sort(fold) for fold in np.array_split(shuffled, k)]
-    others = (p.name for p in target.model.potentials if p.name not in target.prior_potentials)
-    potentials, limits = (target.prior_potentials, tuple(others)), (budget.n_starts, budget.seconds)
-    plan = Plan(potentials, units, labels is not None, fit, fit_options, limits)
+    limits = budget.n_starts, budget.seconds
+    plan = Plan(target.roles, units, labels is not None, fit, fit_options, limits)
     fits = (
         Fit(
             score_fold,

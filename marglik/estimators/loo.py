@@ -10,7 +10,12 @@ import numpy as np
 from marglik import inputs, routes
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError
-from marglik.estimators._shared import refuse_without_observations, route_details, unscored_notes
+from marglik.estimators._shared import (
+    refuse_dependent_rows,
+    refuse_without_observations,
+    route_details,
+    unscored_notes,
+)
 from marglik.frontend import Target
 from marglik.frontend.closed_form import HasLoo
 from marglik.frontend.joint import Joint, by_entry, joint_variables
@@ -62,6 +67,7 @@ def loo(
     form = target.closed_form
     if exact and idata is None and isinstance(form, HasLoo):
         return _exact(form.loo(target.data))
+    refuse_dependent_rows(target, "loo")
     joints, notes = _scored_by_entry(target)
     density = by_entry(target, joints)
     if target.dim == 0:
@@ -93,18 +99,20 @@ def loo(
         notes += ("LOO integrates out the effects of each row's group.",)
     else:
         rows = reweight(scored, draws)
-        rows_are_all = not joints and len(target.model.potentials) == len(target.prior_potentials)
+        rows_are_all = not joints and not target.likelihood_terms
         confined = _confining(density, problem, draws, rows, rows_are_all, bool(layout))
     refitted = confined | ~(rows.pareto_k <= PARETO_K)
     refitted &= refitted.sum() <= max_refits
     refits = Integral(0.0)
     if refitted.any():
-        rows = reweight(scored, draws, refitted)
         whole = posterior if trace is None else routes.solve(problem)
-        rows.scores[refitted], refits = _refit(density, problem, whole, np.flatnonzero(refitted))
+        scores, refits = _refit(density, problem, whole, np.flatnonzero(refitted))
+        refitted[refitted] = np.isfinite(scores)  # the other rows keep their reweighted scores
+        rows = reweight(scored, draws, refitted)
+        rows.scores[refitted] = scores[np.isfinite(scores)]
 
     error = rows.influence.std() / np.sqrt(min(posterior.n_effective, len(draws)))
-    checks = _checks(np.where(refitted, -np.inf, rows.pareto_k), confined & ~refitted)
+    checks = _checks(np.where(refitted, -np.inf, rows.pareto_k), confined & ~refitted, max_refits)
     details = predictive.details(rows.scores, [("pareto_k", rows.pareto_k), ("refitted", refitted)])
     return Estimate(
         value=rows.scores.sum(),
@@ -155,23 +163,36 @@ def _confining(
 def _refit(
     density: Density, problem: Problem, whole: Integral, rows: Array
 ) -> tuple[Array, Integral]:
-    """Each row's score as a ratio of evidences; and their joint error, failures and note."""
-    fits = []
-    for done, row in enumerate(rows):
+    """Each row's score as a ratio of evidences; and their joint error, failures and note.
+
+    An evidence that failed a check may be far off, as when time ran out halfway through tempering.
+    So a row's score is NaN unless both of its evidences are reliable.
+    """
+    fits = {}
+    for done, row in enumerate(rows if whole.reliable else ()):
         without = Masked(density, np.arange(density.n_observations) != row)
         share = problem.budget.share(1 / min(2, len(rows) - done))
-        fits.append(routes.integrate(without, problem.rng, share))
-    error = math.hypot(len(rows) * (whole.se or 0), *(fit.se or 0 for fit in fits))
-    failed = {check.name: check for fit in (whole, *fits) for check in fit.failures}
-    note = f"LOO refitted the model for {len(rows)} of its rows, where reweighting fails."
-    summary = Integral(0.0, error).checked(*failed.values(), notes=[note])
-    return whole.value - np.array([fit.value for fit in fits]), summary
+        fits[row] = routes.integrate(without, problem.rng, share)
+    usable = {row: fit for row, fit in fits.items() if fit.reliable}
+    scores = np.array(
+        [whole.value - usable[row].value if row in usable else np.nan for row in rows]
+    )
+    error = math.hypot(len(usable) * (whole.se or 0), *(fit.se or 0 for fit in usable.values()))
+    failed = {check.name: check for fit in (whole, *fits.values()) for check in fit.failures}
+    note = f"LOO refitted the model for {len(usable)} of its rows, where reweighting fails."
+    return scores, Integral(0.0, error).checked(*failed.values(), notes=[note] if usable else [])
 
 
-def _checks(pareto_k: Array, confined: Array) -> list[Check]:
+def _checks(pareto_k: Array, confined: Array, max_refits: int) -> list[Check]:
+    count = np.sum(confined | ~(pareto_k <= PARETO_K))
+    remedy = (
+        f"pass max_refits={count}, or use method='kfold'."
+        if count > max_refits
+        else "refitting them failed too, so raise max_seconds, or use method='kfold'."
+    )
     advice = (
-        f"{np.sum(confined | ~(pareto_k <= PARETO_K))} of {len(confined)} observations move the "
-        "posterior too much to be left out by reweighting; raise max_refits, or use method='kfold'."
+        f"{count} of {len(confined)} observations move the posterior too much to be left out by "
+        f"reweighting; {remedy}"
     )
     return [
         Check.at_most("largest Pareto k", pareto_k.max(), PARETO_K, advice),

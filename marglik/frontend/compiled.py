@@ -37,8 +37,9 @@ from marglik.frontend.structure.audit import read_structure, refuse_unusable
 from marglik.frontend.structure.cdfs import CdfTest, cdf_tests
 from marglik.frontend.structure.constraints import constraints
 from marglik.frontend.structure.margins import condition_of, margin
+from marglik.numerics.precision import precision
 from marglik.numerics.structure import Block, Structure
-from marglik.numerics.variational.traced import Kernel, precision
+from marglik.numerics.variational.traced import Kernel
 
 Names = tuple[str, ...]
 

@@ -67,8 +67,9 @@ def _cdf_check(target: Target, draws: Array) -> Check:
         and np.mean(test(draws[:N_TESTED])[0] > cdfs.TOLERANCE) > WRONG_SHARE
     ]
     advice = (
-        f"PyMC truncates or censors {quoted(wrong)} with a cdf that is not that of its density; "
-        "upgrade PyMC, or write the density yourself in a pm.CustomDist."
+        f"PyMC truncates or censors {quoted(wrong)} with a cdf that is not that of its density, or "
+        "that has lost its digits far in a tail; write the density yourself in a pm.CustomDist, "
+        "on the log scale."
     )
     return Check.at_most("wrong cdfs", len(wrong), 0, advice)
 

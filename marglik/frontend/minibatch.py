@@ -12,8 +12,9 @@ from marglik.compat import Array
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.graph import rows as by_rows
 from marglik.frontend.target import Target
+from marglik.numerics.precision import precision
 from marglik.numerics.structure import Block
-from marglik.numerics.variational.traced import Kernel, Traced, precision
+from marglik.numerics.variational.traced import Kernel, Traced
 
 
 def traced(

@@ -13,7 +13,7 @@ import pymc as pm
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant
 
-from marglik import compat, inputs
+from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import closed_form, digests
@@ -25,7 +25,7 @@ from marglik.frontend.graph.dims import lowered
 from marglik.frontend.graph.naming import labelled
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import current, names
-from marglik.frontend.structure.constraints import constraints
+from marglik.frontend.roles import Roles
 from marglik.numerics.density import Density, Masked, Normalised, by_rejection
 from marglik.numerics.structure import Structure
 
@@ -42,11 +42,9 @@ class Target:
     ----------
     model
         Any PyMC model, which is never changed; or a Bambi model, which is built if need be.
-    prior_potentials
-        Names of the Potentials that belong to the prior. So does one that is only ever 0 or -inf,
-        which is a constraint. The others are likelihood.
-    likelihood_potentials
-        Names of 0 or -inf Potentials that describe the data, and so are likelihood after all.
+    prior_potentials, likelihood_potentials
+        As in `estimate`.
+
     Attributes
     ----------
     log_prior_mass
@@ -58,6 +56,7 @@ class Target:
     """
 
     model: pm.Model
+    roles: Roles
     prior_potentials: tuple[str, ...]
     work: Counter[str]
     log_prior_mass: float = 0.0
@@ -71,8 +70,9 @@ class Target:
     ) -> None:
         if not isinstance(model := as_pymc(model), pm.Model):
             raise EvidenceError(f"Expected a pm.Model, but got {type(model).__name__}.")
-        listed = _in_prior(model, prior_potentials, likelihood_potentials)
-        vars(self).update(model=model, prior_potentials=listed, work=Counter())
+        roles = Roles.checked(model, prior_potentials, likelihood_potentials)
+        in_prior = roles.prior_potentials(model)
+        vars(self).update(model=model, roles=roles, prior_potentials=in_prior, work=Counter())
         self.refresh()
 
     def refresh(self) -> None:
@@ -189,7 +189,8 @@ class Target:
         `sampling` is stored as an attribute, and says what the draws are: ``"resampled"``,
         ``"independent"``, ``"approximate"`` or ``"chains"``.
         """
-        named = self.to_named(points.reshape(-1, self.dim)) if self.dim else {}
+        flat = points.reshape(points.shape[0] * points.shape[1], self.dim)
+        named = self.to_named(flat) if self.dim or self.model.deterministics else {}
         draws = {name: x.reshape(*points.shape[:2], *x.shape[1:]) for name, x in named.items()}
         return self.named_to_idata(draws, sampling)
 
@@ -214,6 +215,12 @@ class Target:
         return {name: np.array(_value(v)) for name, v in values.items()}
 
     @property
+    def likelihood_terms(self) -> list[str]:
+        """The Potentials and bounds that count as likelihood, beside the observed variables."""
+        potentials = (p for p in names(self.model.potentials) if p not in self.prior_potentials)
+        return [*potentials, *self.roles.censored(self.model)]
+
+    @property
     def data_id(self) -> str | None:
         """A digest of the observed values that ignores their names, order and grouping."""
         return digests.of_values(self.observed)
@@ -233,21 +240,6 @@ class Target:
         if points.ndim != 2 or points.shape[1] != self.dim or not len(points):
             raise EvidenceError(f"Expected points shaped (n, {self.dim}), but got {points.shape}.")
         return points
-
-
-def _in_prior(model: pm.Model, prior: Iterable[str], likelihood: Iterable[str]) -> tuple[str, ...]:
-    """The names of the Potentials that belong to the prior."""
-    prior = inputs.names("prior_potentials", prior)
-    likelihood = inputs.names("likelihood_potentials", likelihood)
-    inputs.known("prior_potentials", prior, names(model.potentials))
-    inputs.known("likelihood_potentials", likelihood, names(model.potentials))
-    if both := sorted(set(prior) & set(likelihood)):
-        raise EvidenceError(
-            f"{quoted(both)} is in both prior_potentials and likelihood_potentials; list it in one."
-        )
-    with_constraints = {*prior, *constraints(model)} - set(likelihood)
-    has_data = model.observed_RVs or len(with_constraints) < len(model.potentials)
-    return tuple(sorted(with_constraints if has_data else prior))
 
 
 def _value(data: Any) -> Array:

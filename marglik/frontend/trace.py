@@ -11,7 +11,8 @@ import xarray as xr
 from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.graph.naming import labelled
+from marglik.frontend.dependence import sharing_a_density, with_dependent_rows
+from marglik.frontend.graph.naming import labelled, stored_name
 from marglik.frontend.target import Target
 from marglik.numerics.density import log_joint
 from marglik.numerics.diagnostics.mixing import Trace, some_rows
@@ -38,9 +39,7 @@ def read_trace(
         raise EvidenceError(f"idata has {shape[1]} draws a chain; sample at least {MIN_DRAWS}.")
     _refuse_other_data(target, groups.get("observed_data", xr.Dataset()))
 
-    wanted = [block.name for block in target.structure.blocks if block.name in posterior]
-    named = {name: _flat(target, posterior[name]) for name in wanted}
-    points = target.from_named(named, rng)
+    points = target.from_named(_named(target, posterior), rng)
     heights = log_joint(target.density, points).reshape(shape)
     if not np.isfinite(heights).all():
         raise EvidenceError(
@@ -59,11 +58,10 @@ def read_trace(
 def posterior_points(target: Target, idata: InferenceData | None) -> Array | None:
     """The points of a method's own draws, if it has any of every variable."""
     groups = compat.any_groups(idata)
-    posterior = groups.get("posterior", xr.Dataset())
-    wanted = [block.name for block in target.structure.blocks]
-    if not wanted or any(name not in posterior for name in wanted):
+    named = _named(target, groups.get("posterior", xr.Dataset()))
+    if not named or len(named) < len(target.structure.blocks):
         return None
-    return target.from_named({name: _flat(target, posterior[name]) for name in wanted})
+    return target.from_named(named)
 
 
 def with_rows(
@@ -85,15 +83,24 @@ def with_rows(
     columns = dict(
         zip(shapes, np.split(compiled.pointwise(points), ends[:-1], axis=1), strict=True)
     )
-    groups["log_likelihood"] = dataset({n: x.reshape(-1, *shapes[n]) for n, x in columns.items()})
+    # LOO would take these terms for those of separate observations.
+    if not (sharing_a_density(target.model) or with_dependent_rows(target)):
+        rows = {name: x.reshape(-1, *shapes[name]) for name, x in columns.items()}
+        groups["log_likelihood"] = dataset(rows)
     if labels := compiled.naming.labels(points, rng):
         groups["posterior"] = posterior.assign(dataset(labels))
     return compat.container(groups)
 
 
-def _flat(target: Target, draws: xr.DataArray) -> Array:
+def _named(target: Target, posterior: xr.Dataset) -> dict[str, Array]:
+    """The draws that a posterior has of the free variables."""
+    stored = {block.name: stored_name(block.name) for block in target.structure.blocks}
+    return {name: _flat(target, name, posterior[x]) for name, x in stored.items() if x in posterior}
+
+
+def _flat(target: Target, name: str, draws: xr.DataArray) -> Array:
     """Draws along one axis, with the model's dims in the model's order where they are named."""
-    dims = [dim for dim in target.model.named_vars_to_dims.get(draws.name, ()) if dim in draws.dims]
+    dims = [dim for dim in target.model.named_vars_to_dims.get(name, ()) if dim in draws.dims]
     ordered = draws.transpose("chain", "draw", *(dims if len(dims) == draws.ndim - 2 else [...]))
     return ordered.to_numpy().reshape(-1, *ordered.shape[2:])
 

@@ -15,6 +15,8 @@ N_DRAWS = 4000  # posterior draws that are handed on, as many as PyMC's four cha
 TOLERATED = 0.005  # share of the evidence that may be missed: half the default target_se
 AGREEMENT_SE = 4.0  # two honest estimates are further apart once in 16,000 times
 AGREEMENT_NATS = 0.01  # a gap that changes no Bayes factor by more than 1%
+# The remedy for a failed check of one route. The loop over all routes puts another in its place.
+USE_AUTO = "use method='auto', which goes on to other routes."
 
 
 @dataclass(frozen=True)

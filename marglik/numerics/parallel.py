@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 MOST_THREADS = 4  # each holds arrays of its own, and they share one interpreter lock
@@ -15,15 +16,9 @@ _T = TypeVar("_T")
 
 def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
     """As `map`. The calls must share no generator, or the result would depend on their order."""
-    errors = np.geterr()
-
-    def call(*each: Any) -> _T:
-        with np.errstate(**errors):
-            return function(*each)
-
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
     try:
-        return list(pool.map(call, *arguments))
+        return list(pool.map(_with_our_settings(function), *arguments))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a compilation
 
@@ -36,7 +31,7 @@ def interruptibly(function: Callable[..., _T], *arguments: Any) -> _T:
 def in_background(function: Callable[[], _T]) -> Future[_T]:
     """Start it in another thread, and return at once."""
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(function)
+    future = pool.submit(_with_our_settings(function))
     pool.shutdown(wait=False)
     return future
 
@@ -44,3 +39,14 @@ def in_background(function: Callable[[], _T]) -> Future[_T]:
 def generators(rng: np.random.Generator, n: int) -> list[np.random.Generator]:
     """One for each call. They follow from the state of `rng`, which ``spawn`` ignores."""
     return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n)]
+
+
+def _with_our_settings(function: Callable[..., _T]) -> Callable[..., _T]:
+    """The function under the settings of NumPy and JAX that this thread has and a new one lacks."""
+    errors, is_double = np.geterr(), jax.enable_x64.value
+
+    def call(*arguments: Any) -> _T:
+        with np.errstate(**errors), jax.enable_x64(is_double):
+            return function(*arguments)
+
+    return call

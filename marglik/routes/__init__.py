@@ -11,7 +11,7 @@ from marglik.errors import EvidenceError, quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
 from marglik.numerics.diagnostics.floating_point import inspect
-from marglik.numerics.integral import Integral, agreement
+from marglik.numerics.integral import USE_AUTO, Integral, agreement
 from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
 from marglik.results import Check
@@ -26,6 +26,7 @@ ROUTES = [
     nested.FOR_FEW,
     smc_bridge.ROUTE,
 ]
+MORE_TIME = "raise max_seconds, so that there is time for another route."
 LARGEST_SE = 0.2  # past this, an error bar on a log is itself not to be trusted
 NEARLY = 1.05  # times target_se, which still counts as meeting it
 
@@ -73,9 +74,14 @@ def first_to_pass(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integra
             result = replace(outcome, route=route.name)
         if outcome.reliable or outcome.only_bound or late:
             break
+    has_last_resort = ROUTES[-1] in routes
     if result is None:
         refuse_large(problem.given.dim, unstructured=nested.ROUTE in routes)
-        raise EvidenceError(f"No route gave a result (tried: {quoted(tried)}); use method='auto'.")
+        remedy = MORE_TIME if has_last_resort else USE_AUTO
+        raise EvidenceError(f"No route gave a result (tried: {quoted(tried)}); {remedy}")
+    if has_last_resort:  # then only a lack of time leaves the result of an earlier route
+        checks = (replace(c, advice=c.advice.replace(USE_AUTO, MORE_TIME)) for c in result.checks)
+        result = replace(result, checks=tuple(checks))
     return replace(result, tried=tried)
 
 

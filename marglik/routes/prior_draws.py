@@ -7,7 +7,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.density import or_zero_density
 from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import Integral
+from marglik.numerics.integral import USE_AUTO, Integral
 from marglik.numerics.monte_carlo import effective_size, weighted_mean
 from marglik.numerics.problem import Problem
 from marglik.results import Check
@@ -17,7 +17,7 @@ DRAWS = 2**14, 2**20  # the fewest and the most, by default
 MIN_ESS = 400
 LARGEST_SHARE = 0.01
 LEAST_EFFICIENCY = 0.04  # in the survey; the most draws then give an se of 0.005
-ADVICE = "A few prior draws carry the sum; raise n_draws, or use method='auto'."
+ADVICE = f"A few prior draws carry the sum; raise n_draws, or {USE_AUTO}"
 
 
 def mean_likelihood(problem: Problem, limits: tuple[int, int] = DRAWS) -> Integral:

@@ -19,10 +19,12 @@ from marglik.errors import EvidenceError
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.graph.ops import Tensor
 from marglik.frontend.graph.terms import variable_shapes
+from marglik.numerics.precision import double_precision
 
 _CACHE: weakref.WeakKeyDictionary[pm.Model, dict[Tensor, Any]] = weakref.WeakKeyDictionary()
 
 
+@double_precision()
 def forward(
     model: pm.Model,
     source: Tensor,
@@ -52,8 +54,7 @@ def forward(
                 "model, or arrays by name with the same number of draws along their first axis."
             )
         arrays.append(array.reshape(-1, *shape))
-    with jax.enable_x64(True):
-        result = np.array(function(values, arrays))
+    result = np.array(function(values, arrays))
     coords = {dim: list(model.coords[dim]) for dim in dims if model.coords.get(dim) is not None}
     return xr.DataArray(result.reshape(*count, *result.shape[1:]), coords, (*leading, *dims))
 

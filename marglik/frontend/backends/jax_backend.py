@@ -23,6 +23,7 @@ from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.jax_ops import USUAL, Versions
 from marglik.frontend.graph.terms import Graph
 from marglik.numerics.parallel import in_background, in_threads, interruptibly
+from marglik.numerics.precision import double_precision
 from marglik.numerics.structure import MANY
 
 # Each batch size costs a compilation, so a function has one, and short batches are padded.
@@ -50,8 +51,8 @@ class Traceable:
 class JaxBackend:
     """Raises if JAX cannot run the graph, or differentiate a small one."""
 
+    @double_precision()
     def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
-        jax.config.update("jax_enable_x64", True)
         _warn_at_fork()
         self.versions, self._dim = versions, graph.dim
         self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
@@ -92,6 +93,7 @@ class JaxBackend:
     def values(self, points: Array, rows: Array | None) -> Array:
         return self._map(self._values, 0, self._size, points, rows)[:, :2]
 
+    @double_precision()
     def gradients(self, points: Array, weights: tuple[float, float], rows: Array | None) -> Array:
         powers = _powers(*weights)
         return self._map(self._gradients, 0, self._gradient_size, points, rows, powers)
@@ -99,12 +101,14 @@ class JaxBackend:
     def pointwise(self, points: Array) -> Array:
         return self._map(self._values, 1, self._size, points, None)
 
+    @double_precision()
     def data(self) -> list[jax.Array]:
         """The current arrays, each of which is copied to the device once."""
         arrays, known = self._graph.arrays(), self._on_device
         self._on_device = {id(x): known.get(id(x)) or (x, jax.device_put(x)) for x in arrays}
         return [self._on_device[id(x)][1] for x in arrays]
 
+    @double_precision()
     def _map(self, kernel: Any, output: int, size: int, points: Array, *arguments: Any) -> Array:
         count, data = len(points), self.data()
         if count % size:

@@ -22,6 +22,7 @@ from marglik.frontend.copies import view_of
 from marglik.frontend.graph.ops import Tensor, does, is_random
 from marglik.frontend.pymc_private import HurdleRV
 
+_LIBRARIES = "pymc.", "pytensor."
 _RANDOM = RandomVariable, SymbolicRandomVariable, MinibatchRandomVariable, MeasurableOp
 _SAME_SUPPORT = TruncatedRV, MixtureRV, HurdleRV, PartialObservedRV  # as their parts, or less
 _POINT_MASSES = CensoredRV, HurdleRV, DiracDeltaRV
@@ -80,6 +81,19 @@ def is_handwritten(node: Any) -> bool:
     if does(node, CustomSymbolicDistRV):
         return not node.op.inline_logprob
     return does(node, CustomDistRV)
+
+
+def is_pymcs_own(node: Any) -> bool:
+    """Whether a node is one of PyMC's distributions, and not a user's or another package's."""
+    if not does(node, RandomVariable, SymbolicRandomVariable):
+        return False
+    is_installed = type(getattr(node.op, "core_op", node.op)).__module__.startswith(_LIBRARIES)
+    return is_installed and not does(node, CustomDistRV, CustomSymbolicDistRV)
+
+
+def is_approximate(node: Any) -> bool:
+    """Whether pymc-extras integrated a variable out of this density by Laplace's method."""
+    return type(node.op).__name__ == "MarginalLaplaceRV"  # that package need not be installed
 
 
 def unused_missing(model: pm.Model) -> list[Tensor]:

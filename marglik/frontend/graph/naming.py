@@ -46,13 +46,14 @@ class Naming:
 
     def from_named(self, draws: Mapping[str, Array], rng: np.random.Generator | None) -> Array:
         """The points of named draws. With `rng`, discrete values are spread over their cells."""
-        missing = [rv.name for rv in self.variables if rv.name not in draws]
+        draws = {stored_name(name): values for name, values in draws.items()}
+        missing = [rv.name for rv in self.variables if stored_name(rv.name) not in draws]
         if missing:
             raise EvidenceError(
                 f"The draws lack the free variable {quoted(missing)}; "
                 "pass draws of this model that keep every free variable."
             )
-        arrays = [np.asarray(draws[rv.name]) for rv in self.variables]
+        arrays = [np.asarray(draws[stored_name(rv.name)]) for rv in self.variables]
         for rv, array in zip(self.variables, arrays, strict=True):
             if array.shape[1:] != self._graph.shapes[rv.name]:
                 raise EvidenceError(
@@ -130,13 +131,18 @@ def labelled(model: pm.Model, arrays: Mapping[str, Array], leading: tuple[str, .
             dim = given.get(i)
             fits = dim and dim not in dims and sizes.setdefault(dim, size) == size
             dims.append(str(dim) if fits else f"{name}_dim_{i}")
-        variables[name] = xr.Variable(dims, array)
+        variables[stored_name(name)] = xr.Variable(dims, array)
     coords = {
         dim: np.arange(size) if model.coords.get(dim) is None else _index(model.coords[dim])
         for variable in variables.values()
         for dim, size in variable.sizes.items()
     }
     return xr.Dataset(variables, coords)
+
+
+def stored_name(name: str) -> str:
+    """A variable's name in ArviZ, which keeps ``chain`` and ``draw`` for its own dimensions."""
+    return f"{name}_" if name in ("chain", "draw") else name
 
 
 def _index(labels: Iterable[Any]) -> Any:

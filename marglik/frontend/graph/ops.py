@@ -8,12 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pymc as pm
+from pytensor import scalar as ps
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.graph.type import HasShape
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
 
 from marglik.compat import Array
 
@@ -47,6 +49,15 @@ def current(shared: Tensor) -> Array:
 def is_random(output: Tensor) -> bool:
     """Whether a graph draws random numbers."""
     return any(isinstance(v.type, RandomType) for v in ancestors([output]))
+
+
+def reads_values(output: Tensor, variable: Tensor) -> bool:
+    """Whether a graph depends on the entries of a variable, and not merely on its shape."""
+    nodes = (v.owner for v in ancestors([output]) if v.owner)
+    readers = (node for node in nodes if not does(node, Shape, Shape_i))
+    return output is variable or any(
+        variable in (node.inputs[1:] if does(node, ps.Second) else node.inputs) for node in readers
+    )
 
 
 def graph_signature(model: pm.Model) -> tuple[object, ...]:

@@ -50,8 +50,10 @@ class Reference:
 
     def __init__(self, point: Tensor, terms: Mapping[str, Tensor]) -> None:
         self._point, self._terms = point, terms
+        # An Op writes all of its outputs, also those that no term reads.
+        outputs = (output for node in toposort(terms.values()) for output in node.outputs)
         self._storage: dict[Tensor, list[Any]] = {
-            v: [None] for v in (point, *ancestors(terms.values()))
+            v: [None] for v in (point, *ancestors(terms.values()), *outputs)
         }
         self._steps: dict[str, list[Callable[[], Any]]] = {}
         computed = {variable: [False] for variable in self._storage}

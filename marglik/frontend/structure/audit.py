@@ -17,26 +17,28 @@ from pytensor.graph.traversal import ancestors
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from marglik.compat import PYMC_5
-from marglik.errors import EvidenceError
+from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph.dims import is_labelled
 from marglik.frontend.graph.distributions import (
     has_point_masses,
     is_handwritten,
+    is_pymcs_own,
     parts_of,
     unused_missing,
 )
-from marglik.frontend.graph.numpy_mode import MODE
-from marglik.frontend.graph.ops import Tensor, does, names
-from marglik.frontend.graph.terms import Graph
-from marglik.frontend.pymc_private import HurdleRV, LKJCholeskyCovRV, default_transform
+from marglik.frontend.graph.numpy_mode import MODE, rewritten
+from marglik.frontend.graph.ops import Tensor, does, names, reads_values
+from marglik.frontend.graph.terms import Graph, log_density_terms
+from marglik.frontend.pymc_private import HurdleRV, LKJCholeskyCovRV, default_transform, has_draws
 from marglik.frontend.structure.cdfs import CdfTest
 from marglik.frontend.structure.constraints import constraints
 from marglik.frontend.structure.singular import singular_form
 from marglik.numerics.structure import Structure
 
 _FLAT = FlatRV, HalfFlatRV
-_WRONG_CONSTANT = CARRV, ICARRV, *((LKJCorrRV, LKJCholeskyCovRV) if PYMC_5 else ())
+# Before PyMC 6.5, the normalising constant of the LKJ distribution was wrong.
+_LKJ_IS_WRONG = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 5)
+_WRONG_CONSTANT = CARRV, ICARRV, *((LKJCorrRV, LKJCholeskyCovRV) if _LKJ_IS_WRONG else ())
 
 # Those whose mass is 1 if that of their parts is. The mass of any other prior is measured.
 UNIVARIATE = """
@@ -85,7 +87,7 @@ def read_structure(
                     predicted.append(rv.name)
         elif (
             not all(map(_is_normalised, parts))
-            or not _keeps_support(model, rv)
+            or not keeps_support(model, rv)
             or (rv.name in cdfs and cdfs[rv.name].is_doubtful(graph.dim))
         ):
             suspects.append(rv.name)
@@ -120,6 +122,21 @@ def refuse_unusable(model: pm.Model) -> None:
             )
         if rv not in model.free_RVs or rv in unused:
             continue
+        if not does(rv.owner, PartialObservedRV) and (
+            tied := [y.name for y in model.observed_RVs if y.owner is rv.owner]
+        ):
+            raise EvidenceError(
+                f"The parameter {rv.name!r} shares one density with the data {quoted(tied)}, so "
+                "the prior cannot be told from the likelihood; pass the model as it was before "
+                "you marginalised it."
+            )
+        if _has_placeholder_density(model, rv):
+            raise EvidenceError(
+                f"The log density of {rv.name!r} is a placeholder that ignores the variable's "
+                "value, as BART's is. Only a sampler of its own knows its prior, so the model has "
+                "no evidence that could be computed; give the variable a prior with a density, "
+                "such as a spline's or a Gaussian process's."
+            )
         if has_point_masses(model, rv):
             raise EvidenceError(
                 f"The prior of {rv.name!r} has point masses, which an integral misses; "
@@ -135,6 +152,24 @@ def refuse_unusable(model: pm.Model) -> None:
                 f"The missing entries {rv.name!r} are tied to the others, as shares that sum to 1 "
                 "are, and PyMC does not hold them to that; fill them in, or drop those rows."
             )
+
+
+def _has_placeholder_density(model: pm.Model, rv: Tensor) -> bool:
+    """Whether a variable has draws of its own, and yet a log density that is the same everywhere.
+
+    No distribution on an unbounded range is both. Flat, which cannot be drawn from, is merely
+    improper, and so is a flat density that the user wrote without a way to draw from it.
+    """
+    node = rv.owner
+    if is_labelled(rv) or model.rvs_to_transforms[rv] is not None:
+        return False
+    if is_pymcs_own(node) or does(node, *_FLAT) or not has_draws(node):
+        return False
+    if any(other is not rv and other.owner is node for other in model.basic_RVs):
+        return False  # their joint density is booked under one of them
+    term = log_density_terms(model, [rv])[rv.name]
+    (simplified,) = rewritten([term])
+    return not reads_values(simplified, model.rvs_to_values[rv])
 
 
 def _density_parts(model: pm.Model, rv: Tensor) -> list[Any]:
@@ -166,7 +201,7 @@ def _is_disconnected(node: Any) -> bool:
     return bool(connected_components(csr_array(edges), directed=False)[0] > 1)
 
 
-def _keeps_support(model: pm.Model, rv: Tensor) -> bool:
+def keeps_support(model: pm.Model, rv: Tensor) -> bool:
     """Whether the transform reaches all of the support, as the default one does."""
     actual = model.rvs_to_transforms[rv]
     if is_labelled(rv):  # it has transforms of its own, of which only the plainest can be told

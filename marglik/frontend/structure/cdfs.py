@@ -1,16 +1,21 @@
 """Testing the cdfs by which PyMC normalises truncated and censored distributions.
 
-Their slope at each limit must be the density there. PyMC 5's Wald, for one, fails that.
+A continuous cdf's slope at each limit must be the density there, which PyMC 5's Wald fails. A
+discrete cdf must be the sum of its masses, which PyMC 5's DiscreteUniform fails. So must the
+probability of a censored count, which PyMC takes as 1 - cdf, and which has no digits left far in
+the upper tail.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import FunctionGraph
 from pytensor.graph.traversal import ancestors
@@ -20,20 +25,26 @@ from marglik.compat import Array
 from marglik.frontend.graph.distributions import base_of, parts_of
 from marglik.frontend.graph.numpy_mode import MODE, Batched
 from marglik.frontend.graph.ops import Tensor, does, is_random
-from marglik.frontend.graph.terms import Graph
+from marglik.frontend.graph.terms import Graph, log_density_terms
 from marglik.frontend.pymc_private import log_cdf_of, log_density_of
 
 STEP = 1e-4  # of the differences, as a share of the smaller tail's probability
 TOLERANCE = 1e-3  # on the slope, relative; the differences themselves are good to 1e-4
 LEAST_TAIL = 1e-8  # probability above a limit, below which a cdf has too few digits for a slope
 LOWEST = -1e8  # log cdf, below which the same holds of its differences
+N_MASSES = 32  # that are summed from a limit on, before the cdf is trusted with the rest
+SMALLEST_SUM = -700.0  # the log of a sum of masses, below which a cdf may rightly underflow
+NEGLIGIBLE = -14.0  # the log of the last mass's share of a sum that needs no further terms
+
+_Error: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class CdfTest:
     """The test of one variable's limits, as a function of the model's point."""
 
-    def __init__(self, model: pm.Model, graph: Graph, nodes: list[Any]) -> None:
+    def __init__(self, model: pm.Model, graph: Graph, rv: Tensor, nodes: list[Any]) -> None:
         sides = [side for node in nodes for side in _sides(node)]
+        sides += [(False, x) for x in _censored_tails(model, rv)]
         self._is_lower = [is_lower for is_lower, _ in sides]
         outputs = graph.at_point(model.replace_rvs_by_values([x for _, x in sides]))
         # What lies inside a scan or a CustomDist has no parameters that could be read from here.
@@ -45,7 +56,7 @@ class CdfTest:
         self._function = Batched([graph.point], rewritten.outputs)
 
     def __call__(self, points: Array) -> tuple[Array, bool]:
-        """Each point's largest error in a slope, and whether all truncations could be tested."""
+        """Each point's largest relative error, and whether all truncations could be tested."""
         if not self.is_complete:
             return np.zeros(len(points)), False
         errors, tested = [np.zeros(len(points))], True
@@ -71,7 +82,7 @@ def cdf_tests(model: pm.Model, graph: Graph) -> dict[str, CdfTest]:
     for rv in (rv for rv in model.basic_RVs if rv.name in graph.prior | graph.pointwise):
         limited = (node for node in parts_of(model, rv) if does(node, TruncatedRV, CensoredRV))
         if nodes := [node for node in limited if not does(base_of(node).owner, NormalRV)]:
-            tests[rv.name] = CdfTest(model, graph, list(dict.fromkeys(nodes)))
+            tests[rv.name] = CdfTest(model, graph, rv, list(dict.fromkeys(nodes)))
     return tests
 
 
@@ -82,7 +93,39 @@ def _sides(node: Any) -> list[tuple[bool, Tensor]]:
     if does(node, TruncatedRV) and not base.dtype.startswith("float"):
         sides[0] = True, lower - 1  # a count's lower limit is kept
     given = (side for side, x in zip(sides, (lower, upper), strict=True) if not _is_absent(x))
-    return [(is_lower, _slope_error(base, limit)) for is_lower, limit in given]
+    error = _slope_error if base.dtype.startswith("float") else _sum_error
+    return [(is_lower, _where_finite(error, base, limit)) for is_lower, limit in given]
+
+
+def _censored_tails(model: pm.Model, rv: Tensor) -> list[Tensor]:
+    """The error in the probability of the counts that were censored from above, if `rv` has any.
+
+    Rows that were not censored are left out, since a limit that is never reached does no harm.
+    """
+    if rv not in model.observed_RVs:
+        return []
+    has_gaps = does(rv.owner, PartialObservedRV)
+    censored = rv.owner.inputs[0] if has_gaps else rv
+    if not does(censored.owner, CensoredRV):
+        return []
+    base, upper = base_of(censored.owner), censored.owner.inputs[-1]
+    if base.dtype.startswith("float") or _is_absent(upper):
+        return []
+    tail = _log_upper_tail(base, pt.switch(pt.isinf(upper), 1, upper))
+    if has_gaps:
+        missing = rv.owner.inputs[1]
+        tail, upper = (pt.broadcast_to(x, missing.shape)[~missing] for x in (tail, upper))
+    gap = _log_gap(log_density_terms(model, [rv])[rv.name], tail)
+    gap = pt.switch(model.rvs_to_values[rv] >= upper, gap, 0)
+    return [pt.stack([pt.full_like(gap, -1), gap])]  # no log cdf puts this sum out of reach
+
+
+def _log_upper_tail(base: Tensor, x: Tensor) -> Tensor:
+    """The log probability of a count of `x` or more, by the cdf only for the far terms."""
+    masses = _log_masses(base, x, +1)
+    near = pt.logsumexp(masses, axis=0)
+    rest = pt.log1mexp(pt.minimum(log_cdf_of(base, x + N_MASSES - 1), 0))
+    return pt.switch(masses[-1] - near < NEGLIGIBLE, near, pt.logaddexp(near, rest))
 
 
 def _is_absent(limit: Tensor) -> bool:
@@ -90,20 +133,41 @@ def _is_absent(limit: Tensor) -> bool:
     return value is not limit and bool(np.isinf(value))
 
 
-def _slope_error(base: Tensor, limit: Tensor) -> Tensor:
+def _where_finite(error: _Error, base: Tensor, limit: Tensor) -> Tensor:
+    """The log cdf on top of its error at each finite limit, and NaN where there is no limit."""
     x = pt.cast(limit, "float64")
     finite = ~pt.isinf(x)
-    x = pt.switch(finite, x, 1.0)  # where there is no limit, nothing is read
-    log_cdf = log_cdf_of(base, x)
-    slope = pt.exp(log_density_of(base, x) - log_cdf)  # of the log cdf
-    if base.dtype.startswith("float"):
-        step = STEP * pt.minimum(pt.expm1(-log_cdf), 1) / slope
-        low, high = x - step, x + step
-        found = (log_cdf_of(base, high) - log_cdf_of(base, low)) / (high - low)
-    else:
-        found = -pt.expm1(log_cdf_of(base, x - 1) - log_cdf)
-    both = pt.broadcast_arrays(log_cdf, pt.abs(found / slope - 1))
+    both = pt.broadcast_arrays(*error(base, pt.switch(finite, x, 1.0)))
     return pt.switch(finite, pt.stack(both), np.nan)
+
+
+def _slope_error(base: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The log cdf, and by what share its numerical slope differs from the one the density gives."""
+    log_cdf = log_cdf_of(base, x)
+    slope = pt.exp(log_density_of(base, x) - log_cdf)
+    step = STEP * pt.minimum(pt.expm1(-log_cdf), 1) / slope
+    low, high = x - step, x + step
+    found = (log_cdf_of(base, high) - log_cdf_of(base, low)) / (high - low)
+    return log_cdf, pt.abs(found / slope - 1)
+
+
+def _sum_error(base: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The log of the sum of the masses up to `x`, and how far the log cdf is from that."""
+    near = pt.logsumexp(_log_masses(base, x, -1), axis=0)
+    total = pt.logaddexp(near, log_cdf_of(base, x - N_MASSES))
+    gap = _log_gap(log_cdf_of(base, x), total)
+    return pt.maximum(total, SMALLEST_SUM), pt.switch(total > SMALLEST_SUM, gap, 0)
+
+
+def _log_masses(base: Tensor, x: Tensor, direction: int) -> Tensor:
+    """The log masses of `N_MASSES` counts from `x` on, along a new first axis."""
+    steps = direction * np.arange(N_MASSES).reshape(-1, *(1,) * max(base.ndim, x.ndim))
+    return log_density_of(base, pt.cast(pt.floor(x) + steps, "int64"))
+
+
+def _log_gap(found: Tensor, right: Tensor) -> Tensor:
+    """The distance of two logs, which is kept finite so that a probability of 0 counts as wrong."""
+    return pt.minimum(pt.abs(found - right), 1)
 
 
 def _is_closed(output: Tensor, point: Tensor) -> bool:

@@ -17,7 +17,7 @@ from scipy.special import expit
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Tempered, affordable, log_joint
-from marglik.numerics.integral import TOLERATED
+from marglik.numerics.integral import TOLERATED, USE_AUTO
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.newton import Mode
@@ -73,7 +73,7 @@ class Missed:
         found = self.unseen(draws, log_joint(density, draws)).mean() if self.unseen else 0.0
         return found >= 0.5 * expit(self.log_mass - log_evidence)
 
-    def failures(self, se: float | None, remedy: str = "use method='auto'.") -> tuple[Check, ...]:
+    def failures(self, se: float | None, remedy: str = USE_AUTO) -> tuple[Check, ...]:
         """A failed check if they matter beside an estimate's error, or time ran out."""
         advice = f"Prior and data conflict, and a mode on the data's side was missed; {remedy}"
         check = Check.at_most(MISSED, self.share, max(TOLERATED, (se or 0) / 2), advice)

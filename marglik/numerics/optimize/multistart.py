@@ -11,6 +11,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, affordable
+from marglik.numerics.integral import USE_AUTO
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.newton import Mode, newton
 from marglik.numerics.optimize.survey import Survey
@@ -67,8 +68,7 @@ class ModeSearch:
         if not self.in_time.passed:
             return self.in_time
         advice = (
-            "The posterior has many modes, or a ridge, cliff or funnel in place of one; "
-            "use method='auto', which then samples by tempering."
+            f"The posterior has many modes, or a ridge, cliff or funnel in place of one; {USE_AUTO}"
         )
         return Check.at_most("unexplained starts", self.doubt, DOUBT, advice)
 

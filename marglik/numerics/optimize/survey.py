@@ -78,13 +78,30 @@ def survey(
         rounds.append((points, log_prior, log_likelihood, draws.clipped | (failed & overflowed)))
         n_finite += np.isfinite(log_prior + log_likelihood).sum()
     if not n_finite:
-        raise EvidenceError(
-            f"The log density of {quoted(culprits(density, rounds[0][0]))} is NaN or infinite at "
-            f"all {MAX_ROUNDS * size:,} points tried; check that the data are finite and lie "
-            "in the support, with categories counted from 0, and that the parameters are in range."
-        )
+        raise _no_density(density, rounds[0][0], MAX_ROUNDS * size)
     points, log_prior, log_likelihood, clipped = map(np.concatenate, zip(*rounds, strict=True))
     return Survey(points, log_prior, log_likelihood, clipped, from_prior, points[:0])
+
+
+def _no_density(density: Density, points: Array, n_tried: int) -> EvidenceError:
+    """The refusal of a model with no density anywhere, whether a prior or the data are at fault."""
+    at_fault = culprits(density, points)
+    if priors := [block.name for block in density.structure.blocks if block.name in at_fault]:
+        at_fault = priors
+        way_out = (
+            "check that the parameters of that prior are in range. If its scale is fixed at 0, as "
+            "in a test for heterogeneity, write it non-centred: mean + scale * z, where z is a "
+            "standard Normal."
+        )
+    else:
+        way_out = (
+            "check that the data are finite and lie in the support, with categories counted from "
+            "0, and that the parameters are in range."
+        )
+    return EvidenceError(
+        f"The log density of {quoted(at_fault)} is NaN or infinite at all {n_tried:,} points "
+        f"tried; {way_out}"
+    )
 
 
 def is_extreme(density: Density, draws: PriorDraws) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import TOLERATED, Integral
+from marglik.numerics.integral import TOLERATED, USE_AUTO, Integral
 from marglik.numerics.monte_carlo import (
     effective_size,
     log_mean,
@@ -37,9 +37,7 @@ SHORTFALL = 1.0  # nats by which the proposal must fall short along a tail, for 
 PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
 FEWEST_DRAWS, MOST_DRAWS = 4096, (2**14, 2**25)  # enough for a Pareto tail; bounds on the limit
 N_CHAINS, N_SWEEPS = 512, 4  # enough to see a share of `TOLERATED` ten times
-ADVICE = (
-    "The proposal fits the posterior badly; use method='auto', which then samples by tempering."
-)
+ADVICE = f"The proposal fits the posterior badly; {USE_AUTO}"
 
 
 def adapt(problem: Problem) -> tuple[Mixture, Check]:

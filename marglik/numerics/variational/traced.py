@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,6 +14,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.density import Density
+from marglik.numerics.precision import precision
 
 Terms: TypeAlias = Callable[[jax.Array, Any, Any], tuple[jax.Array, jax.Array]]
 
@@ -92,14 +91,6 @@ class Traced:
         """Add to the `work`, counting a minibatch as its share of the data."""
         share = self.batch_size / self.n_rows if self.batch_size else 1
         self.work["gradients"] += round(gradients * share)
-
-
-@contextmanager
-def precision(dtype: str) -> Iterator[None]:
-    """With 64-bit types off, JAX reads every float64 in a graph as float32."""
-    with jax.enable_x64(dtype == "float64"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Explicitly requested dtype")
-        yield
 
 
 def _terms(parts: Callable[..., Any], point: jax.Array, data: Any, rows: jax.Array | None) -> Any:

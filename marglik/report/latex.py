@@ -81,7 +81,7 @@ def _accented(cluster: str) -> str:
     """One character with the combining accents that follow it."""
     if cluster in _CHARACTERS:  # Some signs, such as ≠, would decompose.
         return _CHARACTERS[cluster]
-    base, *marks = unicodedata.normalize("NFD", cluster)
+    base, *marks = list(unicodedata.normalize("NFD", cluster))
     accents = [_ACCENTS.get(mark, (None, None)) for mark in marks]
     if not marks:
         return _character(base)

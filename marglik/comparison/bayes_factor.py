@@ -17,7 +17,7 @@ from marglik.comparison import rules
 from marglik.comparison.scoring import score_all
 from marglik.comparison.table import failures, on_models
 from marglik.compat import InferenceData
-from marglik.errors import EvidenceError, UnreliableWarning
+from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.estimation import Method
 from marglik.plots.hypotheses import plot_factors
 from marglik.results import Estimate
@@ -127,6 +127,15 @@ def bayes_factor(
         raise EvidenceError("idata must be a pair, as in idata=(draws, None): one for each model.")
     draws = {side: each for side, each in zip(SIDES, idata, strict=True) if each is not None}
     models = dict(zip(SIDES, (numerator, denominator), strict=True))
+    if finished := [side for side in draws if isinstance(models[side], Estimate)]:
+        raise EvidenceError(
+            f"The {finished[0]} is a finished Estimate, which takes no draws; put None in its "
+            "place in idata, or pass the model."
+        )
+    if unused := sorted({"loo", "prior_probabilities"} & set(options)):
+        raise EvidenceError(
+            f"A Bayes factor does not depend on {quoted(unused)}; leave it out, or use compare."
+        )
     scores = score_all(models, method, loo=False, idata=draws, **options)
     results = {side: score.result for side, score in scores.items()}
     rules.refuse_incomparable(results)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from marglik import compat
@@ -11,7 +11,7 @@ from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
 from marglik.frontend.digests import NO_MASSES, NOT_CENSORED, SOME_MASSES, of_weights
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
-from marglik.results.storage import UNRECORDED_WEIGHTS
+from marglik.results.storage import PERHAPS_WEIGHTED, UNRECORDED_WEIGHTS
 
 # When its conditions fail, a bound is relabelled an approximation, but it comes no closer.
 _BOUND_METHODS = ("advi", "gd", "sgld")
@@ -50,6 +50,7 @@ def refuse_different_weights(entries: Mapping[Any, Estimate | Target]) -> None:
         for name, x in entries.items()
         if x.data_id is not None
     }
+    weights = {name: key for name, key in weights.items() if key != PERHAPS_WEIGHTED}
     if None not in weights.values():  # weights that were not recorded may be another model's
         weights = {name: key for name, key in weights.items() if key != UNRECORDED_WEIGHTS}
     if split := _split(weights):
@@ -141,8 +142,16 @@ def refuse_unless_evidences(results: Mapping[Any, Estimate]) -> None:
         if not (gives_probabilities(result) or "reverse" in result.details):
             raise EvidenceError(
                 f"{name!r} has a result of the kind {result.kind!r} from {result.method}, which "
-                "gives no Bayes factor; use method='auto', or rank such scores with compare."
+                f"gives no Bayes factor; {way_to_evidence([result])}, or rank such scores with "
+                "compare."
             )
+
+
+def way_to_evidence(results: Iterable[Estimate]) -> str:
+    """How to turn scores into evidences. Where ``auto`` gave only a bound, it is no way out."""
+    if any(family(result) == "auto" and not gives_probabilities(result) for result in results):
+        return "follow the advice of the failed checks or simplify the model"
+    return "use method='auto'"
 
 
 def same_observations(results: Mapping[Any, Estimate]) -> bool:

@@ -22,7 +22,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.results import Estimate
 from marglik.results.display import failure
-from marglik.results.storage import UNRECORDED_WEIGHTS
+from marglik.results.storage import PERHAPS_WEIGHTED, UNRECORDED_WEIGHTS
 
 
 class _Table(pd.DataFrame):
@@ -61,7 +61,7 @@ def tabulate(
     if prior_probabilities is not None and not bayesian:
         raise EvidenceError(
             "These scores give no model probabilities; drop prior_probabilities, "
-            "or use method='auto'."
+            f"or {rules.way_to_evidence(score.result for score in scores.values())}."
         )
     names = list(scores)
     merit = log_prior(names, prior_probabilities) + [scores[n].result.value for n in names]
@@ -153,7 +153,8 @@ def _on_kinds(results: Mapping[Any, Estimate], bayesian: bool) -> Iterator[str]:
         bounds = [name for name, r in results.items() if not rules.gives_probabilities(r)]
         yield (
             f"The value of {quoted(bounds)} is at best a lower bound, and gaps differ between "
-            "models, so the order may mislead; use method='auto' for Bayes factors."
+            f"models, so the order may mislead; {rules.way_to_evidence(results.values())} for "
+            "Bayes factors."
         )
     elif rough := [name for name, r in results.items() if r.kind == "approximation"]:
         yield (
@@ -210,7 +211,9 @@ def on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
 
 
 def _on_identities(results: Mapping[Any, Estimate]) -> Iterator[str]:
-    if old := [name for name, r in results.items() if r.weights_id == UNRECORDED_WEIGHTS]:
+    weights = {name: result.weights_id for name, result in results.items()}
+    old = [name for name in weights if weights[name] in (UNRECORDED_WEIGHTS, PERHAPS_WEIGHTED)]
+    if old and not set(weights.values()) <= {None, PERHAPS_WEIGHTED}:
         yield (
             f"The weights of {quoted(old)} were not saved, so they could not be compared with the "
             "other models'; check that they are the same."

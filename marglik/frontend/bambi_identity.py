@@ -6,7 +6,6 @@ import hashlib
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from marglik import compat
 from marglik.frontend.bambi_terms import is_prior, terms_with_priors
@@ -25,7 +24,8 @@ def identity(model: Any) -> str | None:
         return None
     if not set(links.values()) <= set(model.backend.INVLINKS):
         return None
-    kinds = [response.is_censored, response.is_truncated, response.is_weighted]
+    is_bounded = response.is_truncated or response.is_constrained
+    kinds = [response.is_censored, is_bounded, response.is_weighted]
     try:
         parameters = {part.name: part.prior for part in constant}
         parameters |= {part.name: _of_terms(model, part) for part in predicted}
@@ -36,12 +36,17 @@ def identity(model: Any) -> str | None:
 
 
 def _of_terms(model: Any, component: Any) -> list[Any]:
-    terms = [[term.data, term.prior] for term in terms_with_priors(component)]
+    terms = [[_columns(term), term.prior] for term in terms_with_priors(component)]
     terms += [[term.data] for term in component.offset_terms.values()]
     # The name of a Gaussian process term spells out its settings.
     terms += [[term.name, term.data, term.prior] for term in component.hsgp_terms.values()]
     has_centring = model.center_predictors and component.intercept_term and component.common_terms
     return [bool(has_centring), sorted(map(_digest, terms))]
+
+
+def _columns(term: Any) -> Any:
+    """A group term is given by its predictor and its groups, which are smaller than its matrix."""
+    return [term.predictor, term.group_index] if hasattr(term, "group_index") else term.data
 
 
 def _digest(thing: Any) -> str:
@@ -57,9 +62,6 @@ def _content(thing: Any) -> bytes:
         return _content(sorted(map(list, thing.items()), key=lambda item: item[0]))
     if isinstance(thing, list | tuple):
         return " ".join(map(_digest, thing)).encode()
-    if sparse.issparse(thing):
-        entries = thing.tocoo()
-        return _content([thing.shape, entries.row, entries.col, entries.data])
     if type(thing).__name__ == "Ordered" and type(thing).__module__.startswith("pymc."):
         return _content(["ordered", vars(thing)])  # as an ordinal model's thresholds are
     if hasattr(thing, "owner") or (array := np.squeeze(np.asarray(thing))).dtype.kind not in "biuf":

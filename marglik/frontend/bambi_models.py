@@ -106,10 +106,18 @@ class Formula:
 
 
 def as_pymc(model: Any) -> Any:
-    """The PyMC model of a Bambi model, which is built if need be. Anything else stays as it is."""
+    """The PyMC model of a Bambi model, built if need be and checked. Anything else is unchanged."""
     bambi = sys.modules.get("bambi")  # an extra, which whoever has such a model has imported
     if bambi is None or not isinstance(model, bambi.Model):
         return model
+    try:
+        return _checked(model)
+    except EvidenceError as error:
+        raise EvidenceError(f"For {model.formula.main!r}: {error}") from error
+
+
+def _checked(model: Any) -> pm.Model:
+    """A view of the built model, without the Deterministics that have a value for every row."""
     if not model.built:
         refuse_undefined_priors(model)
         _build(model)
@@ -186,7 +194,7 @@ def _read(model: Any) -> Formula:
         parts = {name_of(term): _parts(term.term) for term in (*common, *groups)}
         requires |= {a: tuple(b for b in parts if _is_marginal(parts[b], parts[a])) for a in parts}
         for term in groups:
-            n_effects[component.name, term.term.factor.name] += term.shape[1] // len(term.groups)
+            n_effects[component.name, term.term.factor.name] += np.size(term.predictor[0])
     scaled = model.auto_scale and any(part.prior.auto_scale for part in parts_with_priors(model))
     several = any(count > 1 for count in n_effects.values())
     return Formula(tuple(centrings), scales, requires, scaled, several)

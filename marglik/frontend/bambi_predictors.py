@@ -6,7 +6,6 @@ right at arbitrary values of them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,8 @@ def refuse_other_predictors(model: Any) -> None:
                 f"Bambi built {quoted(wrong)} differently from its own design matrix, so the "
                 "evidence would be that of another model. Compute each such predictor as a "
                 "numeric column of the data, as in data['ab'] = data['a'] * data['b'] for "
-                "(a:b|g), and name that column in the formula; or write the model in PyMC."
+                "(a:b|g), or as a column of 0 and 1 for each level of a factor, and name those "
+                "columns in the formula; or write the model in PyMC."
             )
 
 
@@ -65,40 +65,49 @@ def _wrong_terms(model: Any, component: Any) -> list[str]:
     built = model.backend.model
     output = pt.as_tensor(model.backend.components[component.name].output)
     terms = [*terms_with_priors(component), *component.hsgp_terms.values()]
-    variables = {built[name_of(term)]: term for term in terms}
+    variables = [built[name_of(term)] for term in terms]
     n_rows = len(compat.bambi_response(model).data)
     if n_rows > MOST_SQUARED_ROWS and (squared := _squared(output, variables, n_rows)):
         return squared
 
-    values = trial_values(built, list(variables))
+    values = trial_values(built, variables)
     zeros = {variable: np.zeros_like(value) for variable, value in values.items()}
-    predictor = function_of(list(variables), [output])
+    predictor = function_of(variables, [output])
     offset = sum((_columns(term.data) for term in component.offset_terms.values()), np.zeros(1))
-
-    def is_right(given: Mapping[Tensor, Array]) -> bool:
-        try:
-            found = np.atleast_1d(predictor({**zeros, **given})[0])
-            parts = (_contribution(model, component, variables[v], x) for v, x in given.items())
-            return agree(_columns(found), sum(parts, offset))
-        except _MISFITS:
-            return False
-
-    if not is_right({}):  # no coefficient is to blame, so the fault is in a shape or an offset
+    try:
+        baseline = _columns(predictor(zeros)[0])
+    except _MISFITS:
+        baseline = None
+    if baseline is None or not agree(baseline, offset):  # then no single term can be tried
         suspects = [*component.group_specific_terms.values(), *component.offset_terms.values()]
         return [name_of(term) for term in suspects or terms]
-    # One term at a time, so that a term in large units cannot hide the fault of another.
-    return [variable.name for variable, value in values.items() if not is_right({variable: value})]
+    designs = _designs(model, component)
+
+    def is_right(variable: Tensor) -> bool:
+        """Terms are tried one at a time, so that one in large units hides no fault of another."""
+        value, design = values[variable], designs.get(variable.name)
+        try:
+            # A Gaussian process has no design matrix: its variable is its contribution.
+            expected = value if design is None else design @ value.reshape(design.shape[1], -1)
+            found = _columns(predictor(zeros | {variable: value})[0])
+            with np.errstate(invalid="ignore"):  # an offset of log(0) leaves nothing to compare
+                change = np.where(np.isfinite(baseline), found - baseline, _columns(expected))
+        except _MISFITS:
+            return False
+        return agree(change, _columns(expected))
+
+    return [variable.name for variable in variables if not is_right(variable)]
 
 
-def _squared(output: Tensor, variables: Mapping[Tensor, Any], n_rows: int) -> list[str]:
+def _squared(output: Tensor, variables: list[Tensor], n_rows: int) -> list[str]:
     """The names of the terms that the graph spreads over a matrix of rows by rows."""
-    steps = ancestors([output], blockers=list(variables))
+    steps = ancestors([output], blockers=variables)
     squares = [
         step
         for step in steps
         if step.owner and step not in variables and _shape(step).count(n_rows) > 1
     ]
-    above = set(ancestors(squares, blockers=list(variables)))
+    above = set(ancestors(squares, blockers=variables))
     return [variable.name for variable in variables if variable in above]
 
 
@@ -106,17 +115,19 @@ def _shape(variable: Tensor) -> tuple[int | None, ...]:
     return tuple(getattr(variable.type, "shape", ()))
 
 
-def _contribution(model: Any, component: Any, term: Any, value: Array) -> Array:
-    """What a term adds to the predictor: a row per observation, and a column per response level."""
-    if term is component.intercept_term:
-        return value.reshape(1, -1)
-    if any(term is smooth for smooth in component.hsgp_terms.values()):
-        return _columns(value)  # its variable is the contribution itself
-    design = term.data if term.data.ndim == 2 else _columns(term.data)  # which may be sparse
-    is_common = any(term is common for common in component.common_terms.values())
-    if is_common and component.intercept_term and model.center_predictors:
-        design = design - design.mean(axis=0)
-    return np.asarray(design @ value.reshape(design.shape[1], -1))
+def _designs(model: Any, component: Any) -> dict[str, Any]:
+    """Each term's columns of the design matrix, by name. Those of a group term may be sparse."""
+    designs = {name_of(term): _columns(term.data) for term in component.common_terms.values()}
+    if designs and component.intercept_term and model.center_predictors:
+        # As one matrix, float32 columns are rounded just as Bambi rounds them.
+        whole = np.column_stack(list(designs.values()))
+        ends = np.cumsum([design.shape[1] for design in designs.values()])
+        designs = dict(zip(designs, np.hsplit(whole - whole.mean(axis=0), ends[:-1]), strict=True))
+    if component.intercept_term:
+        designs[name_of(component.intercept_term)] = np.ones((1, 1))
+    for term in component.group_specific_terms.values():
+        designs[name_of(term)] = term.data if term.data.ndim == 2 else _columns(term.data)
+    return designs
 
 
 def _columns(values: Any) -> Array:

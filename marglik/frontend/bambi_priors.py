@@ -84,8 +84,8 @@ def _noncentred(built: pm.Model, name: str, prior: Any, arguments: Mapping[str, 
     elif others := sorted(set(arguments) - {"mu", "sigma"}):
         lost = f"drops {others[0]} from the prior of {name!r}"
     else:
-        expected = built[f"{name}_offset"] * arguments["sigma"] + arguments.get("mu", 0)
-        return _Claim(built[name], expected, _lost(f"drops mu from the prior of {name!r}"))
+        mean = built[name] - built[f"{name}_offset"] * arguments["sigma"]
+        return _Claim(mean, arguments.get("mu", 0.0), _lost(f"drops mu from the prior of {name!r}"))
     raise EvidenceError(_lost(lost))
 
 

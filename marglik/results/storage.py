@@ -24,6 +24,7 @@ from marglik.results.paths import path_of
 # and version 1 also order_id and mass_id. What a file lacks loads empty, but see `_migrated`.
 FORMAT_VERSION = 4
 UNRECORDED_WEIGHTS = "unrecorded"  # the weights_id of weighted data that were saved without one
+PERHAPS_WEIGHTED = "unknown"  # that of a hand-written density that was saved without one
 SWEEP_FORMAT_VERSION = 1  # of the Dataset that `sweep` returns, which xarray saves as it is
 GROUP = "marglik"
 
@@ -91,5 +92,9 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, Any], xr.Dataset, Inferen
 
 def _migrated(fields: dict[str, Any], groups: dict[str, xr.Dataset]) -> dict[str, Any]:
     """Before version 4, only the name that Bambi gave the response shows that it was weighted."""
-    is_weighted = any(str(name).startswith("weighted(") for name in groups.get("observed_data", ()))
-    return {"weights_id": UNRECORDED_WEIGHTS if is_weighted else None} | fields
+    if "weights_id" in fields:
+        return fields
+    if any(str(name).startswith("weighted(") for name in groups.get("observed_data", ())):
+        return fields | {"weights_id": UNRECORDED_WEIGHTS}
+    is_handwritten = fields.get("data_id") and "mass_id" in fields and fields["mass_id"] is None
+    return fields | {"weights_id": PERHAPS_WEIGHTED if is_handwritten else None}

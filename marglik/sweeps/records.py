@@ -8,6 +8,7 @@ from typing import NamedTuple
 from marglik.comparison.rules import improper_shapes
 from marglik.results import Estimate
 from marglik.results.display import failure
+from marglik.results.storage import PERHAPS_WEIGHTED
 
 
 class Record(NamedTuple):
@@ -27,6 +28,7 @@ class Record(NamedTuple):
     def of(cls, result: Estimate) -> Record:
         """The result without its draws."""
         improper = improper_shapes({"": result})[""]
+        weights_id = None if result.weights_id == PERHAPS_WEIGHTED else result.weights_id
         return cls(
             value=result.value,
             se=math.nan if result.se is None else result.se,
@@ -35,6 +37,6 @@ class Record(NamedTuple):
             route=result.method,
             reason=" ".join(failure(check) for check in result.checks if not check.passed),
             notes=" ".join(result.notes),
-            data_id=" ".join(filter(None, (result.data_id, result.weights_id))),
+            data_id=" ".join(filter(None, (result.data_id, weights_id))),
             improper=", ".join(f"{name}{shape or ''}" for name, shape in improper.items()),
         )

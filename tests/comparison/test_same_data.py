@@ -61,3 +61,20 @@ def test_a_saved_estimate_keeps_what_tells_its_data_apart(tmp_path):
     table = marglik.compare(entries, progressbar=False)
     assert not table["reliable"].any()
     assert "another order" in str(table)
+
+
+def test_a_bound_from_auto_is_not_told_to_use_auto():
+    bounds = {
+        name: marglik.Estimate(value=-1, kind="lower bound", method="auto (ais)") for name in "ab"
+    }
+    assert "method='auto'" not in str(marglik.compare(bounds))
+    with pytest.raises(marglik.EvidenceError, match="advice of the failed checks"):
+        marglik.compare(bounds, prior_probabilities={"a": 1, "b": 2})
+
+
+def test_a_bayes_factor_refuses_in_the_words_of_its_own_arguments():
+    done = run(MODELS["plain"])
+    with pytest.raises(marglik.EvidenceError, match="put None in its place"):
+        marglik.bayes_factor(done, build(MODELS["plain"]), idata=(done.idata, None))
+    with pytest.raises(marglik.EvidenceError, match="does not depend on 'loo'"):
+        marglik.bayes_factor(done, done, loo=True)

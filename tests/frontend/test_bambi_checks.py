@@ -60,7 +60,7 @@ ORDINARY = [
     ("y ~ bs(x, df=4) + poly(z, 2) + scale(w)", {}),
     ("y ~ x + (x + z|g) + (1|h)", {}),
     ("y ~ (f|g) + (two|h)", {"noncentered": False}),
-    ("y ~ (0 + f|g) + (1|g:two)", {}),
+    ("y ~ (0 + f|g) + (1|g:two) + (1|n)", {}),
     ("y ~ (0 + x:two|g) + (0 + bs(z, df=4)|h) + (center(x)|f)", {}),
     ("y ~ hsgp(x, m=5, c=1.5) + hsgp(z, m=4, c=2, by=two)", {}),
     ("y ~ x + (1|g); sigma ~ z + (1|g)", {}),
@@ -114,6 +114,12 @@ def test_an_ordinary_model_passes(formula, options):
         assert isinstance(as_pymc(model), pm.Model)
 
 
+def test_single_precision_far_from_zero_passes():
+    frame = pd.concat([FRAME] * 200, ignore_index=True)
+    frame = frame.assign(x=frame["x"] + 2e4, z=frame["z"] + 2e4).astype({"x": "f4", "z": "f4"})
+    as_pymc(model_of("y ~ x + z + offset(x) + (z|g)", frame))
+
+
 def test_aliases_pass():
     model = model_of("y ~ x + f + (x|g)")
     names = {"y": "score", "x": "slope", "f": "kind", "Intercept": "a", "1|g": "u", "sigma": "sd"}
@@ -162,6 +168,11 @@ def test_only_the_term_at_fault_is_named_however_many_rows_there_are(formula, co
         as_pymc(model_of(formula, pd.concat([FRAME] * copies, ignore_index=True)))
 
 
+def test_the_effects_of_a_factor_on_a_categorical_response_are_refused():
+    with pytest.raises(EvidenceError, match=r"'two\|g' differently.*0 and 1"):
+        as_pymc(model_of("f ~ (0 + two|g)", family="categorical"))
+
+
 def test_any_other_predictor_is_noticed():
     model = model_of("y ~ x + z")
     model.build()
@@ -181,6 +192,7 @@ def test_formulas_that_dropped_other_rows_are_refused():
     "prior",
     [
         normal(2, half()),
+        normal(1e-6, half(1e-7)),
         normal(normal(), half()),
         normal(0, half(half())),
         normal(0, half(), transform=pm.distributions.transforms.ordered),
@@ -213,11 +225,11 @@ def test_a_prior_that_changed_after_the_build_is_refused():
 
 
 def test_a_horseshoe_is_a_horseshoe_or_is_refused():
-    model = model_of("y ~ x", priors={"x": bambi.Prior("Horseshoe")})
+    model = model_of("y ~ f", priors={"f": bambi.Prior("Horseshoe")})
     model.build()
     built = model.backend.model
-    at = {built[f"x_{part}"]: 2.0 for part in ("raw", "tau", "lam")}
-    if built["x"].eval(at, mode="FAST_COMPILE") == 8:
+    at = {built["f_raw"]: [2.0, 2.0], built["f_lam"]: [2.0, 2.0], built["f_tau"]: 2.0}
+    if built["f"].eval(at, mode="FAST_COMPILE")[0] == 8:
         as_pymc(model)
     else:
         with pytest.raises(EvidenceError, match="upgrade Bambi"):

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from marglik.cli.advice import for_the_command
 from marglik.command import say, whole_number
 from marglik.errors import EvidenceError
 
 SUMMARY = "Rank formulas, their terms, or the degrees of a polynomial, for your own file."
-MAX_DEGREE, DEGREES = 20, "0:6"
+MAX_DEGREE = 20  # Higher polynomials only follow the noise, and take long to score.
+DEGREES = "0:6"  # The default reaches well past the curves that are usually in question.
+_READING = ("sep", "decimal", "encoding", "skip_rows", "row_names")
+_EFFORT = ("max_seconds", "target_se")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,6 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--report", type=Path, metavar="FILE.html", help="also write one self-contained page")
     add("--out", type=Path, metavar="DIR", help="also write figures and report.html there")
     add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
+    add("--max-seconds", type=_positive, metavar="S", help="the time limit for each model")
+    add("--target-se", type=_positive, metavar="NATS", help="the Monte Carlo error to aim for")
     add = parser.add_argument_group("formulas").add_argument
     add("--formula", action="append", help="such as 'y ~ x + (1|g)'; give it once for each model")
     add("--family", help="Bambi's, such as bernoulli, poisson or t (default: gaussian)")
@@ -41,15 +49,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--sep", type=_separator, help=r"the separator, such as ';' or '\t' (default: the header's)"
     )
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . (default) or ,")
+    add(
+        "--decimal",
+        choices=(".", ","),
+        metavar="MARK",
+        help=". or , (default: the one that the numbers show)",
+    )
     add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--skip-rows", type=whole_number, default=0, metavar="N", help="lines to leave unread")
+    add("--row-names", action="store_true", help="each row starts with a name that has no title")
 
 
 def run(options: Namespace) -> None:
     """Read the file, score the models, print the table and write the reports."""
     _refuse_mixed(options)
-    reading = {name: vars(options)[name] for name in ("sep", "decimal", "encoding", "skip_rows")}
+    reading = {name: vars(options)[name] for name in _READING}
+    effort = {name: vars(options)[name] for name in _EFFORT if vars(options)[name]}
     score = (_formulas if options.formula else _polynomials)(options, reading)
 
     # Only now, so that a slip in the file is reported without waiting for PyMC.
@@ -59,7 +74,10 @@ def run(options: Namespace) -> None:
 
     for folder in filter(None, (options.out, options.report and options.report.parent)):
         pages.require_writable(folder)
-    answer = score()
+    try:
+        answer = score({"random_seed": options.seed, **effort})
+    except EvidenceError as error:
+        raise EvidenceError(" ".join(for_the_command([str(error)]))) from error
     notes = "\n".join(f"Note: {note}" for note in answer.notes)
     if options.format == "csv":
         print(tables.as_csv(answer.table), end="")
@@ -67,7 +85,7 @@ def run(options: Namespace) -> None:
     else:
         print(f"{tables.as_text(answer.table)}\n\n{answer.finding}\n\n{notes}")
     own = ("formula", "family", "inclusion") if options.formula else ("degrees",)
-    settings = reading | {name: vars(options)[name] for name in own}
+    settings = reading | effort | {name: vars(options)[name] for name in own}
     provenance = {
         "File": Path(options.file).name,
         "Seed": options.seed,
@@ -84,7 +102,7 @@ def run(options: Namespace) -> None:
 def _refuse_mixed(options: Namespace) -> None:
     if options.formula and (options.x or options.y or options.degrees != _degrees(DEGREES)):
         raise EvidenceError(
-            "--x, --y and --degrees are for polynomials; leave out them or --formula."
+            "--x, --y and --degrees are for polynomials; leave them out, or leave out --formula."
         )
     if not options.formula and (options.family or options.inclusion):
         raise EvidenceError("--family and --inclusion need a --formula, such as 'y ~ a + b'.")
@@ -98,16 +116,16 @@ def _refuse_mixed(options: Namespace) -> None:
         raise EvidenceError(f"--report is {options.report}; name a file that ends in .html.")
 
 
-def _polynomials(options: Namespace, reading: dict[str, Any]) -> Callable[[], Any]:
+def _polynomials(options: Namespace, reading: dict[str, Any]) -> Callable[..., Any]:
     from marglik.cli.reading import read_columns
 
     columns = read_columns(options.file, options.x, options.y, **reading)
     from marglik.cli.degrees import Ranking
 
-    return partial(Ranking, columns, options.degrees, options.seed)
+    return partial(Ranking, columns, options.degrees)
 
 
-def _formulas(options: Namespace, reading: dict[str, Any]) -> Callable[[], Any]:
+def _formulas(options: Namespace, reading: dict[str, Any]) -> Callable[..., Any]:
     from marglik.cli.parsing import columns_of
     from marglik.cli.table import read_rows
 
@@ -116,8 +134,8 @@ def _formulas(options: Namespace, reading: dict[str, Any]) -> Callable[[], Any]:
     from marglik.cli.formulas import Formulas, Terms
 
     if options.inclusion:
-        return partial(Terms, rows, formulas[0], family, options.seed)
-    return partial(Formulas, rows, formulas, family, options.seed)
+        return partial(Terms, rows, formulas[0], family)
+    return partial(Formulas, rows, formulas, family)
 
 
 def _degrees(text: str) -> list[int]:
@@ -130,8 +148,15 @@ def _degrees(text: str) -> list[int]:
     return list(range(numbers[0], numbers[1] + 1)) if len(ends) == 2 else sorted(set(numbers))
 
 
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ArgumentTypeError(f"expected a number above 0, but got {text!r}")
+
+
 def _separator(text: str) -> str:
     separator = "\t" if text in (r"\t", "tab") else text
-    if len(separator) != 1:
+    if len(separator) != 1 or separator in '"\r\n':
         raise ArgumentTypeError(r"expected one character, or '\t' for a tab")
     return separator

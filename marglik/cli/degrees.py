@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from marglik.cli.advice import for_the_command, with_flags
 from marglik.cli.reading import Columns, left_out
 from marglik.command import say
 from marglik.comparison.scoring import Score, score_all
@@ -36,7 +38,9 @@ class Ranking:
     from a pilot estimate of the noise, which is the same whichever degrees are compared.
     """
 
-    def __init__(self, columns: Columns, degrees: Sequence[int], seed: int) -> None:
+    def __init__(
+        self, columns: Columns, degrees: Sequence[int], options: Mapping[str, Any]
+    ) -> None:
         _refuse_too_few(columns, max(degrees))
         self.columns = columns
         self.x, self.y = _standardised(columns.x), _standardised(columns.y)
@@ -49,7 +53,7 @@ class Ranking:
         self.scores: dict[int, Score] = {}
         for degree, model in self.models.items():
             say(f"Scoring degree {degree}")
-            self.scores |= score_all({degree: model}, random_seed=seed, log_likelihood=False)
+            self.scores |= score_all({degree: model}, log_likelihood=False, **options)
         self.table = tabulate(self.scores).rename_axis("degree")
         exact = [estimate(self.models[x], "exact", n_draws=0).value for x in self.table.index]
         self.table.insert(self.table.columns.get_loc("reliable") + 1, "exact", exact)
@@ -77,7 +81,7 @@ class Ranking:
                 f"Leave-one-out prediction favours degree {table['elpd_loo'].idxmax()}."
             )
         if best == max(table.index):
-            sentences.append("The best degree is the highest tried, so try higher ones.")
+            sentences.append("The best degree is the highest tried, so try higher --degrees.")
         if not table["reliable"].all():
             sentences.append("Some estimates failed a check: see the notes.")
         return " ".join(sentences)
@@ -85,7 +89,7 @@ class Ranking:
     @property
     def notes(self) -> list[str]:
         """The rows left out, the priors, and the comparison's own notes."""
-        notes = left_out(self.columns.incomplete, len(self.y))
+        notes = [*self.columns.notes, *left_out(self.columns.incomplete, len(self.y))]
         notes.append(
             f"Scores are in nats, for {len(self.y)} values of y standardised to mean 0 and sd 1. "
             "exact is the closed form of log_evidence."
@@ -97,7 +101,7 @@ class Ranking:
         )
         if self.noise == LEAST_NOISE:
             notes.append("The data lie on a polynomial all but exactly, so s is at its floor.")
-        return [*notes, *self.table.attrs["notes"]]
+        return [*notes, *for_the_command(self.table.attrs["notes"])]
 
     def report(self) -> Report:
         """The ranking, the leading fits and every check."""
@@ -109,7 +113,7 @@ class Ranking:
             finding="\n\n".join([self.finding, *self.notes]),
             plots=[Plot("ranking", ranking, f"Each degree against the best. {how}"), self._fits()],
             tables=[Table("ranking", self.table, "The degrees, best first.")],
-            diagnostics=[checks_table(estimates, "degree")],
+            diagnostics=[with_flags(checks_table(estimates, "degree"))],
             paragraph=describe(
                 tabulate({f"degree {x}": score for x, score in self.scores.items()})
             ),

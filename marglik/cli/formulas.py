@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from marglik import compat
+from marglik.cli.advice import for_the_command, with_flags
 from marglik.cli.parsing import described
 from marglik.cli.reading import left_out
 from marglik.cli.responses import suited
@@ -37,14 +38,19 @@ HOW = "Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
 class Formulas:
     """The comparison of several formulas."""
 
-    def __init__(self, rows: Rows, formulas: Sequence[str], family: str, seed: int) -> None:
+    def __init__(
+        self, rows: Rows, formulas: Sequence[str], family: str, options: Mapping[str, Any]
+    ) -> None:
         models, self.scores = {x: _built(x, rows, family) for x in formulas}, dict[str, Score]()
         for formula, model in models.items():
             say(f"Scoring {formula}")
-            self.scores |= score_all({formula: model}, random_seed=seed, log_likelihood=False)
+            self.scores |= score_all({formula: model}, log_likelihood=False, **options)
         self.table = tabulate(self.scores).rename_axis("formula")
         self.question = f"Which formula describes {rows.frame.columns[0]}?"
-        self.notes = [*_on_data(rows, models[formulas[0]]), *self.table.attrs["notes"]]
+        self.notes = [
+            *_on_data(rows, models[formulas[0]]),
+            *for_the_command(self.table.attrs["notes"]),
+        ]
 
     @property
     def finding(self) -> str:
@@ -80,12 +86,12 @@ class Formulas:
 class Terms:
     """The inclusion of each term of one formula."""
 
-    def __init__(self, rows: Rows, formula: str, family: str, seed: int) -> None:
+    def __init__(self, rows: Rows, formula: str, family: str, options: Mapping[str, Any]) -> None:
         model = _built(formula, rows, family)
         with warnings.catch_warnings(action="ignore", category=UnreliableWarning):  # in the notes
-            self.found = inclusion(model, random_seed=seed)
+            self.found = inclusion(model, **options)
         self.table, self.question = self.found.terms, f"Which terms of {formula} matter?"
-        self.notes = [*_on_data(rows, model), *self.found.notes]
+        self.notes = [*_on_data(rows, model), *for_the_command(self.found.notes)]
 
     @property
     def finding(self) -> str:
@@ -127,7 +133,7 @@ def _report(
         finding="\n\n".join([answer.finding, *answer.notes]),
         plots=[plot],
         tables=[*tables, priors_table(estimates)],
-        diagnostics=[checks_table(estimates, "model")],
+        diagnostics=[with_flags(checks_table(estimates, "model"))],
         paragraph=paragraph,
     )
 
@@ -162,6 +168,7 @@ def _without_slashes(model: Any) -> dict[str, str]:
 def _on_data(rows: Rows, model: Any) -> list[str]:
     frame, family = rows.frame, model.family.name
     notes = [
+        *rows.notes,
         *left_out(rows.incomplete, len(frame)),
         f"Scores are in nats, for {len(frame)} rows and the {family} family.",
     ]

@@ -1,65 +1,80 @@
-"""Named columns from a user's file, and the numbers in them."""
+"""Named columns from a user's file."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from marglik.cli import numerals
 from marglik.cli.header import position
-from marglik.cli.sources import MAX_ROWS, read_cells
+from marglik.cli.sources import Options, read_cells
+from marglik.cli.summaries import refuse_summaries
 from marglik.errors import EvidenceError
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+_ROWS_SEARCHED = 1000  # A file with decimal commas shows one well within this many rows.
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The complete rows, under the file's own names, and the numbers of the other data rows."""
+    """The complete rows under the file's titles, the other rows' numbers, and any assumptions."""
 
     x: pd.Series
     y: pd.Series
     incomplete: list[int]
+    notes: list[str]
 
 
-def read_columns(
-    file: str,
-    x: str,
-    y: str,
-    *,
-    sep: str | None = None,
-    decimal: str | None = None,
-    encoding: str = "utf-8-sig",
-    skip_rows: int = 0,
-) -> Columns:
+@dataclass(frozen=True)
+class Named:
+    """The named `columns` under the file's own titles, and the `body` of all its columns.
+
+    Both are indexed by the number of the data row.
+    """
+
+    columns: list[pd.Series]
+    body: pd.DataFrame
+    notes: list[str]
+    decimal: str | None
+
+    def numbers(self, column: pd.Series) -> pd.Series:
+        """One of the columns as floats, with NaN for a missing value."""
+        return numerals.numbers(column, self.decimal, self._has_decimal_commas)
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        cells = self.body.values[:_ROWS_SEARCHED].flat
+        with_commas = {x for x in cells if isinstance(x, str) and "," in x}
+        return numerals.has_decimal_commas(pd.Series(list(with_commas), dtype=object))
+
+
+def read_columns(file: str, x: str, y: str, **options: Any) -> Columns:
     """Read the columns `x` and `y` of a text file, an ``.xlsx`` file, or stdin for ``"-"``."""
-    cells = read_named(file, (x, y), sep=sep, encoding=encoding, skip_rows=skip_rows)
-    if cells[0].name == cells[1].name:
+    named = read_named(file, (x, y), Options(**options))
+    if named.columns[0].name == named.columns[1].name:
         raise EvidenceError(f"--x and --y are both {x!r}; name two different columns.")
-    first, second = (numbers(column, decimal) for column in cells)
+    first, second = map(named.numbers, named.columns)
+    refuse_summaries(pd.concat([first, second], axis=1), named.body)
     complete = first.notna() & second.notna()
-    if complete.sum() > 3 and all(ends_in_total(column) for column in (first, second)):
-        raise EvidenceError(
-            f"Data row {len(first)} is the total of the rows above; delete it, or move it up if "
-            "it is an observation."
-        )
-    return Columns(first[complete], second[complete], list(first.index[~complete]))
+    return Columns(first[complete], second[complete], list(first.index[~complete]), named.notes)
 
 
-def read_named(
-    file: str, names: Sequence[str], *, sep: str | None, encoding: str, skip_rows: int
-) -> list[pd.Series]:
-    """Each column's cells under the file's own title for it, by the number of the data row."""
-    cells = read_cells(file, names, sep, encoding, skip_rows)
-    cells = cells[(cells != "").any(axis=1)].reset_index(drop=True)
-    if len(cells) > MAX_ROWS + 1:
-        raise EvidenceError(f"{file} has over {MAX_ROWS:,} rows, the limit; pass a random sample.")
-    if len(cells) < 2:
-        raise EvidenceError(f"{file} has no rows of data; it needs a header and then the rows.")
-    header = list(map(str, cells.iloc[0]))
-    return [cells.iloc[1:, i].rename(header[i]) for i in (position(name, header) for name in names)]
+def read_named(file: str, names: Sequence[str], options: Options) -> Named:
+    """The cells of the named columns, without the remarks under the table."""
+    cells = read_cells(file, names, options)
+    header, body, notes = list(map(str, cells.frame.iloc[0])), cells.frame.iloc[1:], cells.notes
+    places = [position(name, header, cells.layout) for name in names]
+    end = len(body)
+    while end > 1 and sum(map(bool, header)) > 1 and _is_remark(body.iloc[end - 1]):
+        end -= 1
+    if end < len(body):
+        first = "".join(body.iloc[end])[:40]
+        notes = [*notes, f"The text under the table, from {first!r} on, was left unread."]
+    body = body.iloc[:end]
+    return Named([body.iloc[:, i].rename(header[i]) for i in places], body, notes, options.decimal)
 
 
 def left_out(incomplete: Sequence[int], n_kept: int) -> list[str]:
@@ -72,40 +87,8 @@ def left_out(incomplete: Sequence[int], n_kept: int) -> list[str]:
     return [note] if incomplete else []
 
 
-def numbers(column: pd.Series, decimal: str | None) -> pd.Series:
-    """The column as floats. A workbook's typed numbers have no decimal mark to interpret."""
-    typed = column.map(type).isin([int, float])
-    return column.where(typed, _parsed(column[~typed].map(str).astype(str), decimal)).astype(float)
-
-
-def _parsed(text: pd.Series, decimal: str | None) -> pd.Series:
-    """Text as floats, with NaN for a missing value. Anything else is refused."""
-    plain = text.str.replace("−", "-")
-    if decimal == ",":
-        plain = plain.str.translate(str.maketrans(",.", ".,"))  # so a point is no number
-    values = pd.to_numeric(plain, errors="coerce").astype(float)
-    wrong = text[~np.isfinite(values) & ~text.str.casefold().isin(MISSING)]
-    if len(wrong):
-        row, value = wrong.index[0], wrong.iloc[0]
-        way_out = "correct it, or leave the cell empty"
-        if decimal != "," and "," in value:
-            way_out = "pass --decimal , for decimal commas, and remove any thousands separators"
-        elif decimal == "," and "." in value:
-            way_out = "drop --decimal for decimal points, and remove any thousands separators"
-        raise EvidenceError(
-            f"Column {text.name!r} has {value[:40]!r} in data row {row}, which is not a finite "
-            f"number; {way_out}."
-        )
-    dotted = text[plain.str.contains(".", regex=False)]
-    thousands = len(dotted) and dotted.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all()
-    if decimal is None and thousands and plain.str.fullmatch(r"-?\d{3}").any():
-        raise EvidenceError(
-            f"Column {text.name!r} has {dotted.iloc[0]!r} in data row {dotted.index[0]}, whose "
-            "point may separate thousands; remove such points, or pass --decimal . if it does not."
-        )
-    return values
-
-
-def ends_in_total(column: pd.Series) -> bool:
-    """Whether the last number is the sum of the others."""
-    return bool(np.isclose(column.iloc[-1], column.iloc[:-1].sum(), rtol=1e-6, atol=0))
+def _is_remark(row: pd.Series) -> bool:
+    """Whether the row has only one cell, which is text that is no number."""
+    filled = row[row != ""]
+    is_text = len(filled) == 1 and isinstance(filled.iloc[0], str)
+    return is_text and not numerals.looks_numeric(filled).any()

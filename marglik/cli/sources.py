@@ -1,15 +1,14 @@
-"""A file's cells, from its header down. Decompressing, decoding and parsing are pandas'."""
+"""A file's cells, from its header down. Libraries decompress, decode and parse it."""
 
 from __future__ import annotations
 
 import csv
-import io
 import lzma
-import re
 import sys
 import tarfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
@@ -18,44 +17,109 @@ import pandas as pd
 from pandas.io.common import get_handle
 
 from marglik import extras
-from marglik.cli.header import LAYOUT, MAX_ROWS_ABOVE, SEPARATORS, header_line, header_row
+from marglik.cli.alignment import Record, aligned
+from marglik.cli.header import (
+    LAYOUT,
+    MAX_ROWS_ABOVE,
+    SEPARATORS,
+    header_line,
+    header_row,
+    n_named,
+    split,
+)
+from marglik.cli.numerals import NUMBER
 from marglik.errors import EvidenceError
 
-MAX_ROWS = 100_000
-_MAX_LINES = 10 * MAX_ROWS  # with room for empty ones
-NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+MAX_ROWS = 100_000  # More rows would take the command too long to score.
+_MAX_LINES = 10 * MAX_ROWS  # This leaves room for empty lines.
 
 
-def read_cells(
-    file: str, names: Sequence[str], sep: str | None, encoding: str, skip_rows: int
-) -> pd.DataFrame:
-    """The header and the rows below it, as stripped text or as a workbook's typed values."""
+@dataclass(frozen=True)
+class Options:
+    """How the user says that the file is written."""
+
+    sep: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8-sig"
+    skip_rows: int = 0
+    row_names: bool = False
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The header and the rows below it, as stripped text or as a workbook's typed values.
+
+    The `notes` say what was assumed, and `layout` is the way out if the header is wrong.
+    """
+
+    frame: pd.DataFrame
+    notes: list[str]
+    layout: str
+
+
+def read_cells(file: str, names: Sequence[str], options: Options) -> Cells:
+    """The table that holds the named columns, without its empty rows."""
+    suffix = Path(file).suffix.lower()
     try:
-        if Path(file).suffix.lower() in (".xlsx", ".xlsm"):
-            cells = _sheet(file, skip_rows)
-            start = header_row(cells.values[:MAX_ROWS_ABOVE], names)
-            rows, cells = len(cells), cells.iloc[start:]
-        else:
-            lines = _lines(file, encoding, skip_rows)
-            start = header_line(lines[:MAX_ROWS_ABOVE], names, sep)
-            rows, cells = len(lines), _split(file, lines[start:], sep, skip_rows + start)
+        cells = (_workbook if suffix in (".xlsx", ".xlsm") else _text)(file, names, options)
     except OSError as error:
         cause = error.strerror or error
         raise EvidenceError(f"Cannot read {file} ({cause}); check the path.") from error
-    if rows > _MAX_LINES:
+    frame = cells.frame.fillna("").map(lambda x: x.strip() if isinstance(x, str) else x)
+    frame = frame[(frame != "").any(axis=1)].reset_index(drop=True)
+    _refuse_long(file, len(frame), MAX_ROWS + 1)
+    if len(frame) < 2:
+        raise EvidenceError(f"{file} has no rows of data; it needs a header and then the rows.")
+    return Cells(frame, cells.notes, cells.layout)
+
+
+def _refuse_long(file: str, length: int, limit: int) -> None:
+    if length > limit:
         raise EvidenceError(f"{file} has over {MAX_ROWS:,} rows, the limit; pass a random sample.")
-    return cells.fillna("").map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
 
 
-def _sheet(file: str, skip_rows: int) -> pd.DataFrame:
+def _workbook(file: str, names: Sequence[str], options: Options) -> Cells:
+    """The first sheet that holds the named columns."""
     extras.require("openpyxl", "Reading a workbook", "save the sheet as CSV")
-    options = {"skiprows": skip_rows, "nrows": _MAX_LINES + 1, "keep_default_na": False}
+    if options.sep or options.row_names:
+        raise EvidenceError("--sep and --row-names are for text files; leave them out.")
+    limits = {"skiprows": options.skip_rows, "nrows": _MAX_LINES + 1}
     try:
-        return pd.read_excel(Path(file), engine="openpyxl", header=None, dtype=object, **options)
+        sheets = pd.read_excel(
+            Path(file),
+            None,
+            engine="openpyxl",
+            header=None,
+            dtype=object,
+            na_filter=False,
+            **limits,
+        )
     except (BadZipFile, KeyError, ValueError, SyntaxError, zlib.error) as error:
         raise EvidenceError(
             f"{file} is not an Excel workbook; save it again, or as CSV."
         ) from error
+    starts = {x: header_row(sheet.values[:MAX_ROWS_ABOVE], names) for x, sheet in sheets.items()}
+    tables = {x: sheet.iloc[starts[x] :] for x, sheet in sheets.items()}
+    name = max(
+        tables, key=lambda x: (n_named(tables[x].values[:1].flat, names), tables[x].size > 0)
+    )
+    _refuse_long(file, len(sheets[name]), _MAX_LINES)
+    notes = [f"The data are those of the sheet {name!r}."] if len(sheets) > 1 else []
+    return Cells(tables[name], notes, "pass --skip-rows N to leave N rows unread")
+
+
+def _text(file: str, names: Sequence[str], options: Options) -> Cells:
+    lines = _lines(file, options.encoding, options.skip_rows)
+    _refuse_long(file, len(lines), _MAX_LINES)
+    # A header of one title shows no separator, and then the decimal mark must not be taken for one.
+    usual = "".join(sorted(SEPARATORS, key=lambda sep: sep == options.decimal))
+    start, sep = header_line(lines[:MAX_ROWS_ABOVE], names, options.sep or usual + " ")
+    records = _records(file, lines[start:], sep, options.skip_rows + start)
+    if not records or n_named(records[0].cells, names) < len(names):
+        # The missing column is the first thing to say, and needs only the titles.
+        return Cells(pd.DataFrame([record.cells for record in records[:2]]), [], LAYOUT)
+    rows, notes = aligned(file, records, sep, options.row_names)
+    return Cells(pd.DataFrame(rows, dtype=object), notes, LAYOUT)
 
 
 def _lines(file: str, encoding: str, skip_rows: int) -> list[str]:
@@ -67,7 +131,7 @@ def _lines(file: str, encoding: str, skip_rows: int) -> list[str]:
     except (UnicodeError, LookupError) as error:
         raise EvidenceError(
             f"{file} is not text in the encoding {encoding!r}; pass --encoding, such as cp1252 "
-            "or utf-16. A workbook must end in .xlsx, and a compressed file in its own suffix."
+            "or utf-16. A workbook must be saved as .xlsx, and a compressed file have its suffix."
         ) from error
     except (
         *(EOFError, ValueError, ImportError, RuntimeError),
@@ -79,36 +143,35 @@ def _lines(file: str, encoding: str, skip_rows: int) -> list[str]:
         ) from error
 
 
-def _split(file: str, lines: list[str], sep: str | None, above: int) -> pd.DataFrame:
-    """Every cell as text, the header too, so that pandas renames and converts nothing."""
-    if not any(map(str.strip, lines)):
-        return pd.DataFrame()
-    options = {"header": None, "dtype": str, "keep_default_na": False, "skipinitialspace": True}
-    # Empty lines stand for those above the header, so that pandas' line numbers are the file's.
-    text = io.StringIO("\n" * above + "".join(lines), newline="")
+def _records(file: str, lines: list[str], sep: str, above: int) -> list[Record]:
+    """The rows that are not empty. `above` is the number of the file's lines before `lines`."""
+    reader, records, start = split(lines, sep), [], 0
     try:
-        cells = pd.read_csv(text, sep=sep, engine="python", skiprows=above, **options)
-    except (ValueError, csv.Error) as error:
-        cause = str(error).split(". ")[0]
-        if re.search("unexpected end of data|expected after|field larger", cause):
-            raise _stray_quote(file, lines, above) from error
-        raise EvidenceError(f"{file} does not read as a table ({cause}); {LAYOUT}.") from error
-    if any(_holds_rows(cell, sep) for cell in cells.values[1:].flat if isinstance(cell, str)):
+        for cells in reader:
+            if sep == " " and cells[-1:] == [""]:
+                cells.pop()  # Spaces at the end of a line make no cell.
+            if any(map(str.strip, cells)):
+                quoted = lines[start].lstrip().startswith('"')
+                records.append(Record(above + start + 1, list(map(str.strip, cells)), quoted))
+            start = reader.line_num
+    except csv.Error as error:
+        raise _stray_quote(file, lines[start:], above + start) from error
+    if any(_holds_rows(cell, sep) for record in records[1:] for cell in record.cells):
         raise _stray_quote(file, lines, above)
-    return cells
+    return records
 
 
-def _holds_rows(cell: str, sep: str | None) -> bool:
+def _holds_rows(cell: str, sep: str) -> bool:
     """Two stray quotes parse without an error, and make one cell of the rows between them."""
     if "\n" not in cell and "\r" not in cell:
         return False
-    rows = (re.split(f"[{re.escape(sep or SEPARATORS)}]", line) for line in cell.splitlines())
+    rows = (line.split(sep) for line in cell.splitlines())
     return any(sum(bool(NUMBER.fullmatch(part)) for part in row) >= 2 for row in rows)
 
 
 def _stray_quote(file: str, lines: list[str], above: int) -> EvidenceError:
-    odd = (f"in line {n}" for n, line in enumerate(lines, above + 1) if line.count('"') % 2)
+    odd = (n for n, line in enumerate(lines, above + 1) if line.count('"') % 2)
     return EvidenceError(
-        f'{file} has a stray quote (") {next(odd, "inside a cell")}; remove it, or '
+        f'{file} has a stray quote (") in line {next(odd, above + 1)}; remove it, or '
         "quote the whole cell and double the quotes inside it."
     )

@@ -9,8 +9,10 @@ from typing import Any
 import pandas as pd
 
 from marglik.cli.header import loosely
-from marglik.cli.reading import MISSING, ends_in_total, numbers, read_named
-from marglik.cli.sources import NUMBER
+from marglik.cli.numerals import MISSING, looks_numeric
+from marglik.cli.reading import read_named
+from marglik.cli.sources import Options
+from marglik.cli.summaries import refuse_summaries
 from marglik.errors import EvidenceError
 
 _NO_LABEL = tuple(word for word in MISSING if word != "none")  # which is often a treatment
@@ -18,33 +20,26 @@ _NO_LABEL = tuple(word for word in MISSING if word != "none")  # which is often 
 
 @dataclass(frozen=True)
 class Rows:
-    """The complete rows, under the formulas' names, and the numbers of the other data rows."""
+    """The complete rows under the formulas' names, the other rows' numbers, and any assumptions."""
 
     frame: pd.DataFrame
     incomplete: list[int]
+    notes: list[str]
 
 
-def read_rows(
-    file: str, names: Sequence[str], labels: Collection[str], *, decimal: str | None, **reading: Any
-) -> Rows:
+def read_rows(file: str, names: Sequence[str], labels: Collection[str], **options: Any) -> Rows:
     """A column is numbers if most of its cells are, unless the formulas use it only as `labels`."""
-    columns = {}
-    for name, cells in zip(names, read_named(file, names, **reading), strict=True):
+    named, columns = read_named(file, names, Options(**options)), {}
+    for name, cells in zip(names, named.columns, strict=True):
         text = cells.map(str).astype(object).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
         given = text[~text.str.casefold().isin(_NO_LABEL)]
-        if name not in labels and 2 * given.str.replace("−", "-").str.fullmatch(
-            NUMBER
-        ).sum() >= len(given):
-            columns[name] = numbers(cells, decimal)
+        if name not in labels and 2 * looks_numeric(given).sum() >= len(given):
+            columns[name] = named.numbers(cells)
         else:
             _refuse_unlike_labels(given, is_meant=name in labels)
             columns[name] = given.reindex(text.index)
     frame = pd.DataFrame(columns)
-    if len(frame) > 3 and _ends_in_totals(frame):
-        raise EvidenceError(
-            f"Data row {len(frame)} is the total of the rows above; delete it, or move it up if "
-            "it is an observation."
-        )
+    refuse_summaries(frame, named.body)
     complete = frame.notna().all(axis=1)
     if complete.sum() < 3:
         raise EvidenceError(
@@ -57,7 +52,7 @@ def read_rows(
         for name in labels
         if name in kept and kept[name].str.fullmatch(r"0|[1-9]\d{0,14}").all()
     ]
-    return Rows(kept.astype(dict.fromkeys(whole, int)), list(frame.index[~complete]))
+    return Rows(kept.astype(dict.fromkeys(whole, int)), list(frame.index[~complete]), named.notes)
 
 
 def _refuse_unlike_labels(given: pd.Series, is_meant: bool) -> None:
@@ -76,13 +71,3 @@ def _refuse_unlike_labels(given: pd.Series, is_meant: bool) -> None:
             "different values; remove any units from numbers, or write C(...) around it in the "
             "formula if those are levels."
         )
-
-
-def _ends_in_totals(frame: pd.DataFrame) -> bool:
-    """Each sum could be chance, as among zeros and ones; so it takes two, or a new label."""
-    sums = [
-        ends_in_total(x) for _, x in frame.select_dtypes("number").items() if x.notna().iloc[-1]
-    ]
-    labels = frame.select_dtypes(exclude="number")
-    new = any(not x.duplicated().iloc[-1] for _, x in labels.items())
-    return bool(sums) and all(sums) and (len(sums) > 1 or new)

@@ -12,6 +12,7 @@ from scipy import stats
 
 import marglik
 from marglik.cli import main
+from marglik.cli.advice import for_the_command
 from marglik.report.tables import as_csv
 
 X = np.linspace(0, 10, 24)
@@ -62,6 +63,19 @@ def test_a_small_term_in_precise_data_is_found_and_names_stay_text(run, tmp_path
         *("report.html", "results.csv", "checks.csv"),
         *("ranking.png", "ranking.svg", "fits.png", "fits.svg"),
     }
+
+
+def test_advice_names_flags_that_the_command_has(run):
+    status, out, _ = run(X, Y, "--degrees=1,2", "--max-seconds=0.001", "--target-se=0.0001")
+    assert status == 0
+    assert "--max-seconds" in out
+    assert "max_seconds" not in out
+
+
+def test_advice_that_needs_python_says_so():
+    assert for_the_command(["Raise max_seconds."]) == ["Raise --max-seconds."]
+    for advice in ("raise max_refits, or use method='kfold'.", "widen the prior."):
+        assert "marglik.compare" in for_the_command([advice])[-1]
 
 
 def test_csv_text_is_never_a_formula():

@@ -26,8 +26,7 @@ def file(tmp_path):
 
 
 def read(path, formula=f"y ~ {ODD} + arm", **options):
-    reading = {"sep": None, "decimal": None, "encoding": "utf-8-sig", "skip_rows": 0} | options
-    return read_rows(str(path), *columns_of([formula]), **reading)
+    return read_rows(str(path), *columns_of([formula]), **options)
 
 
 def test_formulas_are_ranked_as_bambi_builds_them(file, tmp_path, capsys):
@@ -89,8 +88,38 @@ def test_files_as_people_save_them_read_alike(file, tmp_path):
         read(tmp_path / "de.csv", decimal=",", encoding="cp1252").frame, clean
     )
     pd.testing.assert_frame_equal(read(tmp_path / "book.xlsx").frame, clean)
-    with pytest.raises(marglik.EvidenceError, match="--decimal ,"):
-        read(tmp_path / "de.csv", encoding="cp1252")
+    pd.testing.assert_frame_equal(read(tmp_path / "de.csv", encoding="cp1252").frame, clean)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("net gain\n1.5\n2\n-3\n", {}),
+        ("Trial 1\n\nnet gain\n1.5\nNA\n2\n\n-3\n", {}),
+        ('net gain\n"1,5"\n2\n-3\n', {}),
+        ("net gain\n1,5\n2\n-3\n", {"decimal": ","}),
+        ('"net gain"\n"1" 1.5\n"2" 2\n"3" -3\n', {}),
+        ('"net gain"\n"1"\t1.5\n"2"\t2\n"3"\t-3\n', {}),
+        ("net gain\n1,1.5\n2,2\n3,-3\n", {"row_names": True}),
+    ],
+)
+def test_a_file_of_one_column(tmp_path, content, options):
+    (path := tmp_path / "data.csv").write_text(content)
+    assert read(path, "`net gain` ~ 1", **options).frame["net gain"].tolist() == [1.5, 2, -3]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("y\n1,5\n2,7\n3,2\n", "--row-names; for decimal commas, pass --decimal ,"),
+        ("y\n1.5\n2\n3\n4\n7\n17.5\n", "row 6 is the total"),
+        ("net gain\n1\n2\n3\n", "no column 'y' among 'net gain'"),
+    ],
+)
+def test_a_doubtful_file_of_one_column(tmp_path, content, cause):
+    (path := tmp_path / "data.csv").write_text(content)
+    with pytest.raises(marglik.EvidenceError, match=cause):
+        read(path, "y ~ 1")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from marglik import EvidenceError
-from marglik.cli.reading import MAX_ROWS, read_columns
+from marglik.cli.reading import read_columns
+from marglik.cli.sources import MAX_ROWS
 
 CLEAN = "x,durée\n1,2.5\n2,-3\n4,1e3\n"
 
@@ -48,6 +49,20 @@ def is_clean(columns):
         (CLEAN.replace("é", "e\u0301").replace("-", "−"), {}),
         ('x,note,durée\n1,"a, b",2.5\n2,,-3\n4,NA,1e3\n', {}),
         (CLEAN.replace(",", "\t").replace("durée\n", "durée\t\n", 1), {"sep": "\t"}),
+        (CLEAN.replace(",", ";").replace(".", ","), {}),
+        (CLEAN.replace(",", "|").replace("2.5", "２．５"), {}),
+        ("Size, mm;x;durée\n0;1;2.5\n0;2;-3\n0;4;1e3\n", {}),
+        ('"x","durée"\n"1",1,2.5\n"2",2,-3\n"3",4,1e3\n', {}),
+        ('"x" "durée"\n"Fiat 128" 1 2.5\n"b" 2 -3\n"c" 4 1e3\n', {}),
+        ('"","x","durée"\n"1",1,2.5\n"2",2,-3\n"3",4,1e3\n', {}),
+        ("x,durée\n1,2.5,\n2,-3,\n4,1e3,\n", {}),
+        ('"x","durée"\n"1","2.5",\n"2","-3",\n"4","1e3",\n', {}),
+        ("x,durée,rating\n1,2.5,good\n2,-3,poor\n4,1e3,average\n", {}),
+        ("x,durée,\n1,2.5\n2,-3\n4,1e3\n", {}),
+        ("x,durée,note\n1,2.5,\n2,-3,\n4,1e3,\n", {}),
+        ("  x  durée\n  1    2.5\n  2     -3 \n  4    1e3\n", {}),
+        (CLEAN + "\nSource: the trial of 2020\n", {}),
+        (CLEAN.replace("\n", "\r"), {}),
     ],
 )
 def test_other_spellings_give_the_clean_result(read, content, options):
@@ -59,10 +74,10 @@ def test_other_spellings_give_the_clean_result(read, content, options):
 @pytest.mark.parametrize(
     ("content", "option", "value"),
     [
-        (CLEAN.replace(",", ";").replace(".", ","), "decimal", ","),
+        ("x,durée\n1,1,2.5\n2,2,-3\n3,4,1e3\n", "row_names", True),
         (CLEAN.encode("cp1252"), "encoding", "cp1252"),
         (CLEAN.encode("utf-16"), "encoding", "utf-16"),
-        ("a,b;x;durée\n0;1;2.5\n0;2;-3\n0;4;1e3\n", "sep", ";"),
+        (CLEAN.replace(",", ":"), "sep", ":"),
     ],
 )
 def test_the_refusal_names_the_option_that_works(read, content, option, value):
@@ -86,8 +101,42 @@ def test_a_point_that_may_separate_thousands_needs_confirming(read):
     with pytest.raises(EvidenceError, match="may separate thousands"):
         read(content)
     assert list(read(content, decimal=".").y) == [950, 1.2]
-    with pytest.raises(EvidenceError, match=r"'1\.200' in data row 2"):
-        read(content, decimal=",")
+    assert list(read(content, decimal=",").y) == [950, 1200]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("1,200.5|950", [1200.5, 950]),
+        ("1.200,5|950", [1200.5, 950]),
+        ("1\u202f200,5|0,125", [1200.5, 0.125]),
+        ("1'200.5|0.125", [1200.5, 0.125]),
+        ("1,200,300|4,500", [1200300, 4500]),
+        ("1,200|0,5", [1.2, 0.5]),
+        ("1.200|3.450", [1.2, 3.45]),
+    ],
+)
+def test_a_column_that_shows_its_decimal_mark_is_read(read, cells, values):
+    rows = "".join(f"{i};{cell}\n" for i, cell in enumerate(cells.split("|")))
+    assert list(read("x;durée\n" + rows).y) == values
+
+
+def test_what_was_assumed_is_noted(read):
+    assert read(CLEAN).notes == []
+    short = read("x,durée,note\n1,2.5,dry\n2,-3\n4,1e3,wet\n")
+    assert is_clean(short)
+    assert "1 of 3 rows have fewer cells than the header has titles" in short.notes[0]
+    assert "from 'Source' on" in read(CLEAN + "Source\n").notes[0]
+
+
+def test_the_sheet_with_the_columns_is_found(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "data.xlsx") as book:
+        pd.DataFrame().to_excel(book, sheet_name="Empty")
+        pd.DataFrame({"About": ["x", "durée"]}).to_excel(book, sheet_name="Read me")
+        pd.read_csv(io.StringIO(CLEAN)).to_excel(book, sheet_name="Trial")
+    columns = read_columns(str(path), "x", "durée")
+    assert is_clean(columns)
+    assert "sheet 'Trial'" in columns.notes[0]
 
 
 def test_standard_input(monkeypatch):
@@ -150,8 +199,20 @@ def test_a_compressed_file_is_read_or_named_as_damaged(tmp_path, suffix):
         ("x,x,durée\n1,2,3\n", "2 columns are named 'x'"),
         (CLEAN + "5,fast\n", "'durée' has 'fast' in data row 4"),
         (CLEAN + "inf,1\n", "'x' has 'inf' in data row 4"),
-        ("x,durée\n1,2,5\n2,3,5\n", "Expected 2 fields in line 2"),
-        ("Trial\nx,durée\n1,2,5\n", "Expected 2 fields in line 3"),
+        ("x,durée\n1,2,5\n2,3,5\n", "Line 2 .* has 3 cells, but the header has 2"),
+        ("x,durée,note\n1,2,\n2,3,5,\n", "Line 3 .* has 4 cells"),
+        ("Size, mm,x,durée,z\n1,2,3,4\n5,6,7,8\n", "5 cells, but no row has more than 4"),
+        ("Size, mm,x,durée,z,\n1,2,3,4,\n5,6,7,8,\n", "6 cells, but no row has more than 5"),
+        ("Size mm x durée z\n1 2 3 4\n5 6 7 8\n", "5 cells, but no row has more than 4"),
+        ("id x durée z\n1 2 3 4\n5   7 8\n", "Line 3 .* write NA"),
+        ("x;durée\n1;1,200\n2;3,450\n", "'1,200' in data row 1, whose mark may separate"),
+        ("x;durée;z\n1;1.200;0,5\n2;3.450;1\n", "'1.200' in data row 1, whose mark may separate"),
+        ("x;durée\n1;2,5\n2;3.5\n", "one decimal mark"),
+        ("x,durée\nmg,s\n1,2\n", "delete the row if it holds units"),
+        ("id,x,durée\na,1,2\nb,2,5\nc,4,4\nMean:,2.33,3.67\n", "row 4 is labelled 'Mean:'"),
+        ("g,x,durée\na,1,2\na,2,5\na Total,3,7\nb,4,4\n", "row 3 is labelled 'a Total'"),
+        (CLEAN + "7,999.5\nSource: the trial\n", "row 4 is the total"),
+        ("Trial\nx,durée\n1,2,5\n", "Line 3 .* has 3 cells"),
         ("Trial\nx,y\n1,2\n", "no column 'durée' among 'x', 'y'"),
         ('Trial\nx,durée,note\n1,2,dry\n2,3,"wet\n3,5,dry\n', "stray quote .* line 4"),
         ('x,durée,note\n1,2,"wet\n2,3,dry\n3,5,"icy\n', "stray quote .* line 2"),

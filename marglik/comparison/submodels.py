@@ -163,6 +163,7 @@ def _estimate(
     priors = tuple(
         re.sub(r"\bdo_", "", text) for text in result.priors if not text.startswith(gone)
     )
+    priors += tuple(f"{term} = 0" for term in absent)
     groups = compat.any_groups(result.idata)
     posterior = groups.get("posterior", xr.Dataset(coords={"chain": [0], "draw": [0]}))
     products = {f"do_{term}": term for term in switched if f"do_{term}" in posterior}

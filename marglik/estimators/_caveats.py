@@ -6,6 +6,7 @@ from marglik.errors import quoted
 from marglik.frontend import Target, bambi_models
 from marglik.frontend.graph.distributions import is_approximate
 from marglik.frontend.restriction import is_restriction
+from marglik.frontend.structure.audit import lacking_a_jacobian
 from marglik.frontend.structure.constraints import constraints
 from marglik.results import Check
 
@@ -36,6 +37,12 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
             "init_dist, or observe a pm.MvNormal."
         )
         checks.append(Check.at_most("unnormalised likelihoods", len(lacking), 0, advice))
+    if misshapen := lacking_a_jacobian(model):
+        advice = (
+            f"In this release of PyMC, the density of {quoted(misshapen)} is not the LKJ "
+            "distribution's; upgrade to PyMC 6.4, or use pm.LKJCholeskyCov."
+        )
+        checks.append(Check.at_most("wrong LKJ densities", len(misshapen), 0, advice))
     if approximate := [rv.name for rv in model.basic_RVs if is_approximate(rv.owner)]:
         advice = (
             f"The density of {quoted(approximate)} is a Laplace approximation, whose error is "

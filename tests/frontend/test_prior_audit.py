@@ -187,7 +187,11 @@ def test_a_lost_constant_is_corrected_and_shown(name):
 @pytest.mark.parametrize("name", OTHERS)
 def test_priors_that_look_dangerous(name):
     define, truth = OTHERS[name]
-    assert_right(run(define), truth())
+    result = run(define)
+    if name == "LKJCorr" and pm.__version__.startswith("6.3."):  # its density lacks a Jacobian
+        assert failed(result) == {"wrong LKJ densities"}
+    else:
+        assert_right(result, truth())
 
 
 def test_a_potential_is_prior_only_when_listed():

@@ -36,8 +36,8 @@ from marglik.frontend.structure.singular import singular_form
 from marglik.numerics.structure import Structure
 
 _FLAT = FlatRV, HalfFlatRV
-# Before PyMC 6.5, the normalising constant of the LKJ distribution was wrong.
-_LKJ_IS_WRONG = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 5)
+# Before PyMC 6.4, the normalising constant of the LKJ distribution was wrong.
+_LKJ_IS_WRONG = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 4)
 _WRONG_CONSTANT = CARRV, ICARRV, *((LKJCorrRV, LKJCholeskyCovRV) if _LKJ_IS_WRONG else ())
 
 # Those whose mass is 1 if that of their parts is. The mass of any other prior is measured.
@@ -152,6 +152,18 @@ def refuse_unusable(model: pm.Model) -> None:
                 f"The missing entries {rv.name!r} are tied to the others, as shares that sum to 1 "
                 "are, and PyMC does not hold them to that; fill them in, or drop those rows."
             )
+
+
+def lacking_a_jacobian(model: pm.Model) -> list[str]:
+    """The LKJCorr variables whose density has the wrong shape, which no constant can mend.
+
+    PyMC 6.0 made the variable a Cholesky factor, and only PyMC 6.4 added the Jacobian of that
+    change. For a matrix of two rows the Jacobian is 1.
+    """
+    factors = [
+        rv for rv in model.basic_RVs if does(rv.owner, LKJCorrRV) and rv.owner.op.ndim_supp == 2
+    ]
+    return [rv.name for rv in factors if _LKJ_IS_WRONG and rv.shape[-1].eval(mode=MODE) > 2]
 
 
 def _has_placeholder_density(model: pm.Model, rv: Tensor) -> bool:

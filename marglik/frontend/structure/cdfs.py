@@ -154,8 +154,11 @@ def _slope_error(base: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 def _sum_error(base: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """The log of the sum of the masses up to `x`, and how far the log cdf is from that."""
     near = pt.logsumexp(_log_masses(base, x, -1), axis=0)
-    total = pt.logaddexp(near, log_cdf_of(base, x - N_MASSES))
-    gap = _log_gap(log_cdf_of(base, x), total)
+    log_cdf = log_cdf_of(base, x)
+    # Where the masses already add up to the cdf, it is not asked for a value below the support.
+    is_complete = _log_gap(log_cdf, near) < TOLERANCE
+    total = pt.switch(is_complete, near, pt.logaddexp(near, log_cdf_of(base, x - N_MASSES)))
+    gap = _log_gap(log_cdf, total)
     return pt.maximum(total, SMALLEST_SUM), pt.switch(total > SMALLEST_SUM, gap, 0)
 
 

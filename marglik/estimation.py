@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from numbers import Real
 from typing import Any, TypeAlias
@@ -23,6 +23,7 @@ from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.estimators._caveats import caveats
 from marglik.estimators._prior_mass import normalise
+from marglik.estimators._states import with_checked_sums
 from marglik.frontend import Target, digests, fidelity, priors
 from marglik.frontend.bambi_models import formula_of
 from marglik.frontend.roles import Roles
@@ -132,6 +133,8 @@ def estimate(
     improper = inputs.names("allow_improper", allow_improper)
     n_starts = None if n_starts is None else inputs.whole("n_starts", n_starts, 16)
     target = _target(model, prior_potentials, likelihood_potentials)
+    if getattr(inspect.getmodule(function), "SUMS_STATES", False):
+        target = target.with_states_summed()
     if refuse := getattr(inspect.getmodule(function), "refuse_at_once", None):
         refuse(target, options)  # before the prior audit, which may compile and integrate
     if (formula := formula_of(target.model)) and idata is not None:
@@ -150,7 +153,8 @@ def estimate(
         if mass.se:
             budget = budget.beside(mass.se)
         context = {"rng": rng, "budget": budget}
-        result = function(target, **{name: context[name] for name in supplied}, **options)
+        run = partial(function, **{name: context[name] for name in supplied}, **options)
+        result, target = with_checked_sums(run, target, lambda: not budget.expired)
 
         if not isinstance(result, Estimate):
             raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")

@@ -42,6 +42,7 @@ from marglik.results import Estimate
 from marglik.routes import nested
 from marglik.seeds import keyed_rng
 
+SUMS_STATES = True  # for `_auto`, as for the method that it stands in for
 SWITCHES = "marglik_switches"
 MOST_VALUES = 4 * MOST_POINTWISE  # of one variable, or of the log likelihood, in all the submodels
 

@@ -144,13 +144,19 @@ def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
         and undrawable.isdisjoint(lineage[block.name])
         and not block.missing
     ]
-    if not children:
+    summed = [
+        name
+        for name in target.structure.summed_out
+        if len(lineage[name]) > 1 and undrawable.isdisjoint(lineage[name])
+    ]
+    if not children and not summed:
         return []
     # A long chain is slow to draw. If nothing hangs on it, its density tells as much.
     parents = {name for block in children for name in lineage[block.name] if name != block.name}
+    parents |= {name for child in summed for name in lineage[child]}
     held = [block for block in children if block.size > MANY and block.name not in parents]
     most = affordable(density, N_POINTS, 16)  # asked first, so that XLA compiles during the draws
-    draws = density.draw_prior(int(np.clip(2**20 // density.dim, 16, N_POINTS)), rng, held)
+    draws = density.draw_prior(int(np.clip(2**20 // max(density.dim, 1), 16, N_POINTS)), rng, held)
     points = draws.points[~is_extreme(density, draws)]
     failed = np.isnan(points).any(axis=0)
     invalid = [block.name for block in children if failed[block.span].any()]
@@ -160,4 +166,4 @@ def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
         forbidden = drawn[~np.isfinite(density.log_densities(drawn)[0])]
         terms = density.terms(forbidden[:64]) if len(forbidden) else {}
         invalid += [b.name for b in children if not np.isfinite(terms.get(b.name, 0)).all()]
-    return invalid
+    return invalid + [x for x in target.compiled.states.out_of_range(drawn) if x in summed]

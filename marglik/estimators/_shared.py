@@ -102,12 +102,20 @@ def refuse_dependent_rows(target: Target, method: str) -> None:
 
 
 def unscored_notes(target: Target, method: str) -> list[str]:
-    """A note on the data that enter through Potentials, which cross-validation cannot score."""
-    note = (
-        f"{method} does not score any rows in {quoted(target.likelihood_terms)}, which stays in "
-        "every fit; observe them with pm.Censored or pm.CustomDist to have them left out too."
-    )
-    return [note] if target.likelihood_terms else []
+    """Notes on the data that cross-validation cannot score, or can score only together."""
+    notes = [
+        f"{method} scores each row of {quoted(summed.sources)} as one observation, since they "
+        f"share an entry of {summed.rv.name!r}."
+        for summed in target.compiled.graph.sums
+        if len(summed.sources) > 1
+    ]
+    if target.likelihood_terms:
+        notes.append(
+            f"{method} does not score any rows in {quoted(target.likelihood_terms)}, which stays "
+            "in every fit; observe them with pm.Censored or pm.CustomDist to have them left out "
+            "too."
+        )
+    return notes
 
 
 def refuse_unless_continuous(target: Target, method: str) -> None:

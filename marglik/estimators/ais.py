@@ -14,6 +14,8 @@ from marglik.results import Estimate
 from marglik.routes import ais as route
 from marglik.routes.route import Route
 
+SUMS_STATES = True
+
 
 def ais(
     target: Target, *, rng: np.random.Generator, budget: Budget, dtype: str | None = None

@@ -19,6 +19,8 @@ from marglik.results import Estimate
 from marglik.results.display import failure
 from marglik.routes import from_draws
 
+SUMS_STATES = True
+
 
 def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
     """Refuse a large model that no route applies to."""

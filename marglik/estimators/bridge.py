@@ -13,6 +13,8 @@ from marglik.numerics.budget import Budget
 from marglik.results import Estimate
 from marglik.routes import from_draws, smc_bridge
 
+SUMS_STATES = True
+
 
 def bridge(
     target: Target, *, rng: np.random.Generator, budget: Budget, idata: InferenceData | None = None

@@ -11,6 +11,8 @@ from marglik.numerics.sampling.importance import adapt, sample
 from marglik.results import Estimate
 from marglik.routes.route import Route
 
+SUMS_STATES = True
+
 
 def importance(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate:
     """Log evidence as the mean weight of draws from a Student-t mixture fitted to the modes.

@@ -15,6 +15,8 @@ from marglik.results import Estimate
 from marglik.routes.prior_draws import DRAWS, mean_likelihood
 from marglik.routes.route import Route
 
+SUMS_STATES = True
+
 
 def prior_mc(
     target: Target, *, rng: np.random.Generator, budget: Budget, n_draws: int | None = None

@@ -16,6 +16,7 @@ from marglik.routes.route import Route
 from marglik.routes.smc_bridge import cross_check, temper_and_bridge
 
 ROUGH_SE = 0.05  # of the bridge, which only checks
+SUMS_STATES = True
 
 
 def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: int = 4) -> Estimate:

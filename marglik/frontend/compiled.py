@@ -33,6 +33,7 @@ from marglik.frontend.graph.ops import (
 from marglik.frontend.graph.prior_draws import PriorSampler
 from marglik.frontend.graph.reference import Reference
 from marglik.frontend.graph.terms import Graph, log_density_terms, variable_shapes
+from marglik.frontend.states import States
 from marglik.frontend.structure.audit import read_structure, refuse_unusable
 from marglik.frontend.structure.cdfs import CdfTest, cdf_tests
 from marglik.frontend.structure.constraints import constraints
@@ -46,11 +47,13 @@ Names = tuple[str, ...]
 _CACHE: weakref.WeakKeyDictionary[pm.Model, dict[Any, Compiled]] = weakref.WeakKeyDictionary()
 
 
-def compiled(model: pm.Model, prior_potentials: Names, only: Names | None = None) -> Compiled:
+def compiled(
+    model: pm.Model, prior_potentials: Names, only: Names | None = None, reach: int = 0
+) -> Compiled:
     """The model's compiled pieces, rebuilt if its graph or the shape of its data has changed."""
-    entries, key = _CACHE.setdefault(model, {}), (prior_potentials, only)
+    entries, key = _CACHE.setdefault(model, {}), (prior_potentials, only, reach)
     if key not in entries or not entries[key].is_current():
-        entries[key] = Compiled(model, prior_potentials, only)
+        entries[key] = Compiled(model, prior_potentials, only, reach)
     return entries[key]
 
 
@@ -66,11 +69,13 @@ def forget_if_overwritten(model: pm.Model) -> None:
 class Compiled:
     """Each piece is built when first used. The model is held weakly, so it can be collected."""
 
-    def __init__(self, model: pm.Model, prior_potentials: Names, only: Names | None) -> None:
+    def __init__(
+        self, model: pm.Model, prior_potentials: Names, only: Names | None, reach: int
+    ) -> None:
         refuse_unusable(model)
         self._original = weakref.proxy(model)
         self.model = with_plain_counts(self._original)
-        self._prior_potentials, self._only = prior_potentials, only
+        self._prior_potentials, self._only, self._reach = prior_potentials, only, reach
         self._signature = graph_signature(model)
         observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         roots = [*model.basic_RVs, *model.potentials, *observations]
@@ -125,8 +130,10 @@ class Compiled:
         vars(self).pop("initial_point", None)  # or a result would depend on the data before
         vars(self).pop("gradient_backend", None)  # a zero in the data can call for guards
         self._accepted = False
-        if new.dtype.kind == "f" or "_graph" not in vars(self):
+        if "_graph" not in vars(self):
             return True
+        if new.dtype.kind == "f":  # a design matrix or a mask can decide which states a row reads
+            return self._graph.elimination.still_holds()
         # Integers can be indices, on which shapes and the summing out of labels depend.
         return not self._graph.summed_out and variable_shapes(self.model) == self._graph.shapes
 
@@ -143,7 +150,8 @@ class Compiled:
     @cached_property
     @without_compiler()
     def _graph(self) -> Graph:
-        return Graph(self.model, self._prior_potentials, self._only)
+        limiting = constraints(self.model)
+        return Graph(self.model, self._prior_potentials, self._only, self._reach, limiting)
 
     @cached_property
     @without_compiler()
@@ -274,6 +282,11 @@ class Compiled:
     def naming(self) -> Naming:
         """The way to and from named variables."""
         return Naming(self.model, self.graph)
+
+    @cached_property
+    def states(self) -> States:
+        """The way back to the discrete variables that were summed out."""
+        return States(self.model, self.graph)
 
     @cached_property
     def sampler(self) -> PriorSampler:

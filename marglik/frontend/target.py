@@ -51,6 +51,8 @@ class Target:
         Subtracted from PyMC's log prior. An estimator is given a copy that has it set.
     rows
         None, or a mask of the observations that count in the likelihood.
+    reach
+        0, unless this is the target that `with_states_summed` gave.
     work
         How many ``"values"`` and ``"gradients"`` have been evaluated.
     """
@@ -61,6 +63,7 @@ class Target:
     work: Counter[str]
     log_prior_mass: float = 0.0
     rows: Array | None = None
+    reach: int = 0
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class Target:
     @property
     def compiled(self) -> Compiled:
         """The graph and backend behind this target, for `marglik.frontend` alone."""
-        return compiled(self.model, self.prior_potentials)
+        return compiled(self.model, self.prior_potentials, reach=self.reach)
 
     @property
     def density(self) -> Density:
@@ -129,9 +132,19 @@ class Target:
         """The target whose likelihood keeps only the observations in the mask `rows`."""
         return self._with(rows=np.asarray(rows, dtype=bool))
 
+    def with_states_summed(self, reach: int = 1) -> Target:
+        """The target in which discrete variables are also summed out by groups or along chains.
+
+        It has the same evidence, but the rows inside those sums are no longer observations that
+        can be masked or scored. The cutoff of an unbounded count is proportional to `reach`, and a
+        `reach` of 0 undoes the summing. A target whose rows are masked stays as it is.
+        """
+        has_states = any(rv.ndim and not rv.dtype.startswith("float") for rv in self.model.free_RVs)
+        return self._with(reach=reach) if has_states and self.rows is None else self
+
     def prior_of(self, variables: Iterable[str]) -> Density:
         """The prior of some free variables, parents included, with its Potentials as likelihood."""
-        prior = compiled(self.model, self.prior_potentials, tuple(variables))
+        prior = compiled(self.model, self.prior_potentials, tuple(variables), self.reach)
         return ModelDensity(prior, Counter())
 
     def log_densities(self, points: Array) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from marglik.frontend.graph.naming import labelled, stored_name
 from marglik.frontend.target import Target
 from marglik.numerics.density import log_joint
 from marglik.numerics.diagnostics.mixing import Trace, some_rows
+from marglik.numerics.integral import N_DRAWS
 
 MIN_DRAWS = 100  # in each chain
 MOST_POINTWISE = 2**23  # draws times observations in a result, which is 64 MB
@@ -59,6 +60,8 @@ def posterior_points(target: Target, idata: InferenceData | None) -> Array | Non
     """The points of a method's own draws, if it has any of every variable."""
     groups = compat.any_groups(idata)
     named = _named(target, groups.get("posterior", xr.Dataset()))
+    if not target.structure.blocks and target.compiled.graph.sums:
+        return np.empty((N_DRAWS, 0))  # the summed variables can still be drawn
     if not named or len(named) < len(target.structure.blocks):
         return None
     return target.from_named(named)
@@ -67,11 +70,19 @@ def posterior_points(target: Target, idata: InferenceData | None) -> Array | Non
 def with_rows(
     target: Target, idata: InferenceData, points: Array, rng: np.random.Generator
 ) -> InferenceData:
-    """With what each draw has for each row: its log likelihood, and any summed-out label."""
-    groups, compiled = compat.groups(idata), target.compiled
-    shapes, posterior = compiled.graph.row_shapes, groups["posterior"]
-    if "log_likelihood" in groups or not 0 < len(points) * compiled.graph.n_rows <= MOST_POINTWISE:
+    """With what each draw has for each row: its log likelihood, and any summed-out state.
+
+    A row that was summed within a group or a chain has its log likelihood given the drawn states.
+    """
+    groups, compiled, graph = compat.groups(idata), target.compiled, target.compiled.graph
+    n_rows = graph.n_rows + sum(target.observed[name].size for name in graph.rows_given_states)
+    n_states = sum(math.prod(graph.shapes[summed.rv.name]) for summed in graph.sums)
+    if "log_likelihood" in groups or not 0 < len(points) * max(n_rows, n_states) <= MOST_POINTWISE:
         return idata
+    if not target.dim:
+        groups = compat.groups(target.to_idata(points[None], "independent"))
+    no_draws = xr.Dataset(coords={"chain": [0], "draw": np.arange(len(points))})
+    shapes, posterior = graph.row_shapes, groups.get("posterior", no_draws)
     leading = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
 
     def dataset(arrays: Mapping[str, Array]) -> xr.Dataset:
@@ -79,16 +90,16 @@ def with_rows(
         split = {name: x.reshape(*sizes, *x.shape[1:]) for name, x in arrays.items()}
         return labelled(target.model, split, tuple(leading)).assign_coords(leading)
 
-    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-    columns = dict(
-        zip(shapes, np.split(compiled.pointwise(points), ends[:-1], axis=1), strict=True)
-    )
+    drawn = compiled.states.draw(points, rng)
     # LOO would take these terms for those of separate observations.
-    if not (sharing_a_density(target.model) or with_dependent_rows(target)):
-        rows = {name: x.reshape(-1, *shapes[name]) for name, x in columns.items()}
-        groups["log_likelihood"] = dataset(rows)
-    if labels := compiled.naming.labels(points, rng):
-        groups["posterior"] = posterior.assign(dataset(labels))
+    if n_rows and not (sharing_a_density(target.model) or with_dependent_rows(target)):
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+        columns = np.split(compiled.pointwise(points), ends[:-1], axis=1) if shapes else []
+        rows = {name: x.reshape(-1, *shapes[name]) for name, x in zip(shapes, columns, strict=True)}
+        groups["log_likelihood"] = dataset(rows | compiled.states.rows(points, drawn))
+    if drawn:
+        derived = compiled.states.deterministics(points, drawn)
+        groups["posterior"] = posterior.assign(dataset(drawn | derived))
     return compat.container(groups)
 
 

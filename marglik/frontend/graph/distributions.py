@@ -96,15 +96,45 @@ def is_approximate(node: Any) -> bool:
     return type(node.op).__name__ == "MarginalLaplaceRV"  # that package need not be installed
 
 
+def is_markov_chain(node: Any) -> bool:
+    """Whether a node is the DiscreteMarkovChain of pymc-extras, which need not be installed."""
+    return type(node.op).__name__ == "DiscreteMarkovChainRV"
+
+
 def unused_missing(model: pm.Model) -> list[Tensor]:
     """Missing values with point masses on which nothing depends, so that they sum to 1."""
-    found = []
-    for rv in model.free_RVs:
-        if does(rv.owner, PartialObservedRV) and not rv.owner.op.ndim_supp:
-            others = [v for v in (*model.basic_RVs, *model.potentials) if v is not rv]
-            if has_point_masses(model, rv) and rv not in ancestors(others):
-                found.append(rv)
-    return found
+    return [
+        rv
+        for rv in model.free_RVs
+        if does(rv.owner, PartialObservedRV)
+        and not rv.owner.op.ndim_supp
+        and has_point_masses(model, rv)
+        and _is_unused(model, rv)
+    ]
+
+
+def missing_values(model: pm.Model) -> list[Tensor]:
+    """The free variables that PyMC made for the gaps in the data."""
+    gaps = {rv.name.removesuffix("_observed") + "_unobserved" for rv in model.observed_RVs}
+    return [rv for rv in model.free_RVs if rv.name in gaps]
+
+
+def unused_missing_of_states(model: pm.Model) -> list[Tensor]:
+    """Missing values on which nothing depends, and which depend on an array of discrete states.
+
+    They sum to 1. While they have coordinates, they keep those states from being summed out.
+    """
+    missing = missing_values(model)
+    states = {rv for rv in model.free_RVs if rv.ndim and is_discrete(model, rv)} - set(missing)
+    return [
+        rv
+        for rv in missing
+        if not rv.owner.op.ndim_supp and _is_unused(model, rv) and states & set(ancestors([rv]))
+    ]
+
+
+def _is_unused(model: pm.Model, rv: Tensor) -> bool:
+    return rv not in ancestors([v for v in (*model.basic_RVs, *model.potentials) if v is not rv])
 
 
 def with_plain_counts(model: pm.Model) -> pm.Model:

@@ -17,7 +17,7 @@ from pytensor.graph.traversal import ancestors
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph.dims import like, lowered, plain
-from marglik.frontend.graph.numpy_mode import Batched, rewritten
+from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.terms import Graph, coordinates_of
 
@@ -67,23 +67,6 @@ class Naming:
             if block.discrete and rng is not None:
                 points[:, block.span] += rng.uniform(-0.5, 0.5, (len(points), block.size))
         return points
-
-    def labels(self, points: Array, rng: np.random.Generator) -> dict[str, Array]:
-        """A draw of the labels that were summed out, given each point, by the Gumbel trick."""
-        drawn: dict[str, Array] = {}
-        for name, function in self._states.items():
-            (log_density,) = function(points, *drawn.values())
-            drawn[name] = (log_density + rng.gumbel(size=log_density.shape)).argmax(axis=1)
-        return drawn
-
-    @cached_property
-    def _states(self) -> dict[str, Batched]:
-        """Last summed first, since the others' densities depend on it."""
-        graph, functions, given = self._graph, {}, [self._graph.point]
-        for name, by_state in reversed(graph.by_state.items()):
-            functions[name] = Batched(given, rewritten(graph.at_point([by_state])))
-            given = [*given, self._model.rvs_to_values[self._model[name]]]
-        return functions
 
     def _backward_within_memory(self, probe: Array) -> tuple[list[str], Batched]:
         model, graph = self._model, self._graph

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,13 +17,18 @@ from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.graph import indicators
 from marglik.frontend.graph.dims import like, lowered, plain
-from marglik.frontend.graph.distributions import is_discrete, unused_missing
+from marglik.frontend.graph.distributions import (
+    is_discrete,
+    missing_values,
+    unused_missing,
+    unused_missing_of_states,
+)
 from marglik.frontend.graph.folding import folded
 from marglik.frontend.graph.numpy_mode import MODE, Batched, rewritten
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.reference import rejecting
+from marglik.frontend.graph.states.summing import Elimination
 from marglik.frontend.graph.summands import summands
 from marglik.numerics.structure import Block
 
@@ -50,10 +55,30 @@ class Graph:
 
     With `only`, the graph is the prior of those free variables and Potentials alone, which
     must include their own parents. The Potentials then stand as its likelihood.
+
+    A discrete variable whose entry i meets only row i is always summed out, and the sums are still
+    the rows' log likelihoods. With a `reach` above 0, variables that tie rows into groups or chains
+    are summed out too. Those rows no longer come apart, so their sum counts as a Potential does.
+    The cutoff of an unbounded count is proportional to `reach`. A variable that one of the
+    `constraints` reads is never summed out.
+
+    Attributes
+    ----------
+    sums
+        The discrete variables that were summed out, in that order.
+    summed_out
+        The names of those variables, and of missing values that nothing depends on.
+    rows_given_states
+        The pointwise log likelihood of the observed variables that went into groups or chains.
     """
 
     def __init__(
-        self, model: pm.Model, prior_potentials: Sequence[str], only: Sequence[str] | None = None
+        self,
+        model: pm.Model,
+        prior_potentials: Sequence[str],
+        only: Sequence[str] | None = None,
+        reach: int = 0,
+        constraints: Collection[str] = (),
     ) -> None:
         free = [rv for rv in model.free_RVs if only is None or rv.name in only]
         # PyMC 5's sample_posterior_predictive lists the observed variables a second time.
@@ -63,27 +88,29 @@ class Graph:
         terms = folded(log_density_terms(model, sources))
         shapes = self.shapes = variable_shapes(model)
 
-        likelihood = {name: terms[name] for name in names(observed)}
         self.summed_out: list[str] = []
-        self.by_state: dict[str, Tensor] = {}  # the log density of each value of a summed label
         self._values: dict[Tensor, Tensor] = {}
-        for rv in (rv for rv in unused_missing(model) if rv in free):
+        unused = {*unused_missing(model), *(unused_missing_of_states(model) if reach else ())}
+        for rv in (rv for rv in free if rv in unused):
             variable = model.rvs_to_values[rv]
             start = model.initial_point(random_seed=0)[variable.name]
             self._values[variable] = like(variable, pt.constant(start))  # which no term reads
             self.summed_out.append(rv.name)
             del terms[rv.name]
-        for rv in (rv for rv in free if rv.name in terms):
-            merged = indicators.sum_out(model, rv, shapes, terms, likelihood)
-            if merged is not None:
-                terms, likelihood, self.by_state[rv.name] = merged
-                self.summed_out.append(rv.name)
+        in_prior = prior_potentials if only is None else ()
+        self.elimination = elimination = Elimination(model, terms, shapes, in_prior, constraints)
+        elimination.sum_out(reach=0)
+        rows = {name: elimination.terms[name] for name in elimination.rows}
+        if reach:
+            elimination.sum_out(reach)
+        terms, self.sums = elimination.terms, elimination.sums
+        likelihood = {name: terms[name] for name in elimination.rows}
+        self.rows_given_states = {name: x for name, x in rows.items() if name not in likelihood}
+        self.summed_out += [summed.rv.name for summed in self.sums]
         free = [rv for rv in free if rv.name not in self.summed_out]
 
-        data = [
-            *likelihood.values(),
-            *(terms[p.name] for p in potentials if p.name not in prior_potentials),
-        ]
+        others = [name for name in (*self.rows_given_states, *names(potentials)) if name in terms]
+        data = [*likelihood.values(), *(terms[x] for x in others if x not in prior_potentials)]
         self.blocks = _lay_out(model, free, shapes, set(ancestors(data)))
         self.dim = sum(block.size for block in self.blocks)
         self.point = pt.tensor("point", dtype="float64", shape=(self.dim,))
@@ -96,8 +123,8 @@ class Graph:
             self.prior[rv.name] = _total(terms[rv.name]) + log_jacobian
 
         self.potentials: dict[str, Tensor] = {}
-        for name in names(potentials):
-            part = self.prior if name in prior_potentials and only is None else self.potentials
+        for name in others:
+            part = self.prior if name in in_prior else self.potentials
             part[name] = _total(terms[name])
         self.pointwise = {name: pt.cast(term, "float64") for name, term in likelihood.items()}
 
@@ -125,6 +152,14 @@ class Graph:
     def at_point(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Rewrite graphs of PyMC's value variables as graphs of `point`."""
         return lowered(clone_replace(list(outputs), self._values))
+
+    def values_at(self, points: Array) -> dict[Tensor, Array]:
+        """The values of PyMC's value variables at each point."""
+        return dict(zip(self._values, self._batched_values(points), strict=True))
+
+    @cached_property
+    def _batched_values(self) -> Batched:
+        return Batched([self.point], lowered(list(map(plain, self._values.values()))))
 
     @cached_property
     def terms(self) -> dict[str, Tensor]:
@@ -217,7 +252,7 @@ def _lay_out(
     model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any], read: set[Tensor]
 ) -> list[Block]:
     blocks, start = [], 0
-    gaps = {name.removesuffix("_observed") + "_unobserved" for name in names(model.observed_RVs)}
+    gaps = names(missing_values(model))
     for rv in free:
         transform = model.rvs_to_transforms[rv]
         outermost = getattr(transform, "transform_list", [transform])[-1]

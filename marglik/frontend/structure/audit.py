@@ -22,6 +22,7 @@ from marglik.frontend.graph.dims import is_labelled
 from marglik.frontend.graph.distributions import (
     has_point_masses,
     is_handwritten,
+    is_markov_chain,
     is_pymcs_own,
     parts_of,
     unused_missing,
@@ -202,7 +203,7 @@ def _is_normalised(node: Any) -> bool:
     if does(node, LKJCholeskyCovRV):  # its standard deviations lose any negative support
         sd = node.inputs[-1]
         return getattr(default_transform(sd.owner.op, sd), "name", None) == "log"
-    return does(node, *_NORMALISED)
+    return does(node, *_NORMALISED) or is_markov_chain(node)
 
 
 def _is_disconnected(node: Any) -> bool:

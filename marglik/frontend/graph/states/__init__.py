@@ -1,0 +1,1 @@
+"""Summing discrete variables out of a model's density, by groups or along a chain."""

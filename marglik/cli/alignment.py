@@ -6,6 +6,8 @@ column under another column's name.
 
 from __future__ import annotations
 
+import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from marglik.cli.header import LAYOUT
@@ -13,11 +15,23 @@ from marglik.errors import EvidenceError
 
 
 class Record(NamedTuple):
-    """A row's first line in the file, its cells, and whether its first cell is in quotes."""
+    """A row's first line in the file, its cells, and its text as it was written."""
 
     line: int
     cells: list[str]
-    starts_quoted: bool
+    text: str
+
+    @property
+    def starts_quoted(self) -> bool:
+        """Whether the first cell is in quotes."""
+        return self.text.lstrip().startswith('"')
+
+    @property
+    def is_all_quoted(self) -> bool:
+        """Whether every filled cell is in quotes."""
+        return all(f'"{cell}"' in self.text for cell in self.cells if cell) and (
+            self.text.count('"') >= 2 * sum(map(bool, self.cells))
+        )
 
 
 def aligned(
@@ -26,28 +40,66 @@ def aligned(
     """The header and the rows, none longer than the header, and notes on what was assumed."""
     (header, *rows), notes = records, []
     titles = header.cells
-    if row_names or _has_quoted_row_names(header, rows):
+    if titles[0] == "#" and _is_comment_mark(file, titles, rows, sep):
+        titles = titles[1:]
+    if row_names or _has_quoted_row_names(file, header, rows):
         _refuse_without_row_names(file, titles, rows)
         titles = ["", *titles]
         notes.append("The first cell of each row was read as the row's name, which has no title.")
     elif _ends_in_separators(titles, rows):
         titles = [*titles, ""]
-        notes.append("Every row ends in a separator that the header lacks; it was ignored.")
+        notes.append(
+            "Every row ends in a separator that the header lacks; it was ignored. If each row "
+            "starts with an untitled name and its last column is empty, pass --row-names."
+        )
     _refuse_long_rows(file, titles, rows, sep)
     notes += _on_short_rows(file, titles, rows, sep)
+    _refuse_split_title(file, header, rows, sep)
+    if sep == "\t":
+        _refuse_doubled_tabs(file, titles, rows)
     return [titles, *(row.cells for row in rows)], notes
 
 
-def _has_quoted_row_names(header: Record, rows: list[Record]) -> bool:
+def _is_comment_mark(file: str, titles: list[str], rows: list[Record], sep: str) -> bool:
+    """Whether a lone "#" marks the header, as NumPy's savetxt does, or titles the rows' numbers."""
+    if all(len(row.cells) < len(titles) for row in rows):
+        return True
+    if sep == " " and not _are_numbered(rows):
+        raise EvidenceError(
+            f"The header of {file} starts with '#', which may be a comment mark or the title of "
+            "the first column; delete it, and give every column a title."
+        )
+    return False
+
+
+def _are_numbered(rows: list[Record]) -> bool:
+    """Whether the first cells are whole numbers that rise."""
+    firsts = [row.cells[0] for row in rows]
+    return all(map(str.isdecimal, firsts)) and all(float(a) < float(b) for a, b in pairwise(firsts))
+
+
+def _has_quoted_row_names(file: str, header: Record, rows: list[Record]) -> bool:
     """R's write.table quotes the titles and the row names, and gives the names no title.
 
     Without the quotes, such a file cannot be told from one whose last column has no title.
+    If the last column is empty, the rows also look as if they ended in a spare separator. But R
+    leaves numbers bare, so a row's number in quotes beside them is its name.
     """
-    return (
+    has_shape = (
         all(record.starts_quoted for record in (header, *rows))
         and {len(row.cells) for row in rows} == {len(header.cells) + 1}
         and len({row.cells[0] for row in rows}) == len(rows)
-        and not _ends_in_separators(header.cells, rows)
+    )
+    if not (has_shape and _ends_in_separators(header.cells, rows)):
+        return has_shape
+    if all(row.is_all_quoted for row in rows):
+        return False
+    if all(row.cells[0].isdecimal() for row in rows):
+        return True
+    raise EvidenceError(
+        f"Each row of {file} has one cell more than the header, and its last cell is empty. If the "
+        "rows start with untitled names, as R's row names do, pass --row-names; if they only end "
+        "in a spare separator, end the header in one too."
     )
 
 
@@ -78,6 +130,34 @@ def _refuse_long_rows(file: str, titles: list[str], rows: list[Record], sep: str
         f"Line {long[0].line} of {file} has {len(long[0].cells)} cells, but the header has "
         f"{len(titles)}; {'; '.join(ways)}."
     )
+
+
+def _refuse_split_title(file: str, header: Record, rows: list[Record], sep: str) -> None:
+    """A title such as ``site, town`` makes a column too many, which a row's last separator fills.
+
+    The sign of it is a space after only some of the header's separators.
+    """
+    later = [x for x in re.sub('"[^"]*"', '""', header.text).split(sep)[1:] if x.strip()]
+    spaced = [title.strip() for title in later if title.startswith(" ")]
+    last = max(i for i, title in enumerate(header.cells) if title)
+    is_empty = bool(rows) and not any(any(row.cells[last:]) for row in rows)
+    if sep in ",;" and 0 < len(spaced) < len(later) and is_empty:
+        raise EvidenceError(
+            f"The last column of {file} is empty, and the {sep!r} before {spaced[0]!r} seems to be "
+            "part of a title, so titles may stand over the wrong columns; put quotes around that "
+            f"title, or delete the space after the {sep!r} if it separates two titles."
+        )
+
+
+def _refuse_doubled_tabs(file: str, titles: list[str], rows: list[Record]) -> None:
+    """People double a tab to line titles up, which moves the later ones by a column."""
+    for before, after in pairwise(i for i, title in enumerate(titles) if title):
+        if any(any(row.cells[before + 1 : after]) for row in rows):
+            raise EvidenceError(
+                f"The header of {file} has several tabs between {titles[before]!r} and "
+                f"{titles[after]!r} where the rows have values, so titles may stand over the wrong "
+                "columns; give every column a title, with one tab between two titles."
+            )
 
 
 def _on_short_rows(file: str, titles: list[str], rows: list[Record], sep: str) -> list[str]:

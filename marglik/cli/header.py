@@ -16,9 +16,19 @@ SEPARATORS = ",;\t|"
 LAYOUT = "pass --sep for another separator, or --skip-rows N to leave N lines unread"
 
 
+def titles_of(row: Iterable[object], names: Sequence[str]) -> list[str]:
+    """The row's cells as text, without a comment mark before a first title that is a name."""
+    titles = list(map(str, row))
+    if titles and titles[0].startswith("#"):
+        bare, wanted = titles[0].lstrip("# "), set(map(loosely, names))
+        if loosely(titles[0]) not in wanted and loosely(bare) in wanted - set(map(loosely, titles)):
+            titles[0] = bare
+    return titles
+
+
 def n_named(row: Iterable[object], names: Sequence[str]) -> int:
     """How many of the names fill a cell of the row; a title that mentions one does not count."""
-    titles = {loosely(str(cell)) for cell in row}
+    titles = set(map(loosely, titles_of(row, names)))
     return sum(loosely(name) in titles for name in names)
 
 
@@ -41,8 +51,7 @@ def header_line(lines: Sequence[str], names: Sequence[str], separators: str) -> 
     ]
     if not splits:
         return 0, separators[0]
-    # Spaces also split a sentence above the table into words, so a line that needs them comes last.
-    start = max(splits, key=lambda x: (x.n_named, x.n_titles > 0, x.sep != " ")).start
+    start = max(splits, key=lambda x: x.rank).start
     own = (x for x in splits if x.start == start)
     return start, max(own, key=lambda x: (x.n_named, x.n_titles_shown, x.next_parses)).sep
 
@@ -55,6 +64,18 @@ class _Split(NamedTuple):
     n_named: int
     n_titles: int
     next_parses: bool
+    is_comment: bool
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The header is the first of the lines that rank highest.
+
+        Spaces also split a sentence above the table into words, so a line that needs them comes
+        late. So do comments, among which the one nearest to the rows is taken.
+        """
+        is_plain = not (self.is_comment and self.n_named)
+        among_equals = self.sep != " " if is_plain else self.start
+        return self.n_named, self.n_titles > 0, is_plain, among_equals
 
     @property
     def n_titles_shown(self) -> int:
@@ -67,7 +88,8 @@ class _Split(NamedTuple):
         with suppress(csv.Error):  # Quotes are out of place under a wrong separator.
             rows.extend(islice(split(lines[start:], sep), 2))
         titles = [cell for cell in rows[0] if cell.strip()] if rows else []
-        return cls(start, sep, n_named(titles, names), len(titles), len(rows) == 2)
+        is_comment = lines[start].startswith("#") and (sep == " " or titles[:1] != ["#"])
+        return cls(start, sep, n_named(titles, names), len(titles), len(rows) == 2, is_comment)
 
 
 def split(lines: Iterable[str], sep: str) -> Any:

@@ -16,6 +16,8 @@ NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _TO_ASCII = str.maketrans("−０１２３４５６７８９－＋．\u00a0\u202f’", "-0123456789-+.  '")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+|(?:'\d{3})+)(?:\.\d*)?"  # 1,234,567.8
+# Numbers within this factor of each other would have a hundredfold gap if some were thousands.
+_SAME_SCALE = 10
 
 
 def looks_numeric(text: pd.Series) -> pd.Series:
@@ -66,8 +68,11 @@ def _refuse_ambiguous(text: pd.Series, commas_in_file: bool) -> None:
         return
     row, value = differing.index[0], differing.iloc[0]
     # Three decimals after a point are usual, so only a sign of thousands puts them in doubt.
-    hundreds = text.str.fullmatch(r"-?\d{3}").any()
-    if differing.str.contains(",").any() or hundreds or commas_in_file:
+    # A whole number of three digits is one, unless it lies among the others as decimals.
+    hundreds = text.str.fullmatch(r"-?\d{3}").astype(bool)
+    sizes = with_point[hundreds | (with_point != with_comma)].abs()
+    has_outsiders = hundreds.any() and sizes.max() >= _SAME_SCALE * sizes.min()
+    if differing.str.contains(",").any() or has_outsiders or commas_in_file:
         raise EvidenceError(
             f"Column {text.name!r} has {value!r} in data row {row}, whose mark may separate "
             "thousands or decimals; pass --decimal . if this file has decimal points, or "

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from marglik.cli import numerals
-from marglik.cli.header import position
+from marglik.cli.header import position, titles_of
 from marglik.cli.sources import Options, read_cells
 from marglik.cli.summaries import refuse_summaries
 from marglik.errors import EvidenceError
@@ -32,13 +32,14 @@ class Columns:
 class Named:
     """The named `columns` under the file's own titles, and the `body` of all its columns.
 
-    Both are indexed by the number of the data row.
+    Both are indexed by the number of the data row, as are the rows `after_blank` ones.
     """
 
     columns: list[pd.Series]
     body: pd.DataFrame
     notes: list[str]
     decimal: str | None
+    after_blank: tuple[int, ...]
 
     def numbers(self, column: pd.Series) -> pd.Series:
         """One of the columns as floats, with NaN for a missing value."""
@@ -57,7 +58,7 @@ def read_columns(file: str, x: str, y: str, **options: Any) -> Columns:
     if named.columns[0].name == named.columns[1].name:
         raise EvidenceError(f"--x and --y are both {x!r}; name two different columns.")
     first, second = map(named.numbers, named.columns)
-    refuse_summaries(pd.concat([first, second], axis=1), named.body)
+    refuse_summaries(pd.concat([first, second], axis=1), named.body, named.after_blank)
     complete = first.notna() & second.notna()
     return Columns(first[complete], second[complete], list(first.index[~complete]), named.notes)
 
@@ -65,7 +66,8 @@ def read_columns(file: str, x: str, y: str, **options: Any) -> Columns:
 def read_named(file: str, names: Sequence[str], options: Options) -> Named:
     """The cells of the named columns, without the remarks under the table."""
     cells = read_cells(file, names, options)
-    header, body, notes = list(map(str, cells.frame.iloc[0])), cells.frame.iloc[1:], cells.notes
+    header = titles_of(cells.frame.iloc[0], names)
+    body, notes = cells.frame.iloc[1:], cells.notes
     places = [position(name, header, cells.layout) for name in names]
     end = len(body)
     while end > 1 and sum(map(bool, header)) > 1 and _is_remark(body.iloc[end - 1]):
@@ -74,7 +76,8 @@ def read_named(file: str, names: Sequence[str], options: Options) -> Named:
         first = "".join(body.iloc[end])[:40]
         notes = [*notes, f"The text under the table, from {first!r} on, was left unread."]
     body = body.iloc[:end]
-    return Named([body.iloc[:, i].rename(header[i]) for i in places], body, notes, options.decimal)
+    columns = [body.iloc[:, i].rename(header[i]) for i in places]
+    return Named(columns, body, notes, options.decimal, cells.after_blank)
 
 
 def left_out(incomplete: Sequence[int], n_kept: int) -> list[str]:

@@ -9,7 +9,7 @@ import tarfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -50,11 +50,13 @@ class Cells:
     """The header and the rows below it, as stripped text or as a workbook's typed values.
 
     The `notes` say what was assumed, and `layout` is the way out if the header is wrong.
+    `after_blank` has the numbers of the rows that follow an empty one.
     """
 
     frame: pd.DataFrame
     notes: list[str]
     layout: str
+    after_blank: tuple[int, ...] = ()
 
 
 def read_cells(file: str, names: Sequence[str], options: Options) -> Cells:
@@ -66,11 +68,12 @@ def read_cells(file: str, names: Sequence[str], options: Options) -> Cells:
         cause = error.strerror or error
         raise EvidenceError(f"Cannot read {file} ({cause}); check the path.") from error
     frame = cells.frame.fillna("").map(lambda x: x.strip() if isinstance(x, str) else x)
-    frame = frame[(frame != "").any(axis=1)].reset_index(drop=True)
+    frame = frame[(frame != "").any(axis=1)]
     _refuse_long(file, len(frame), MAX_ROWS + 1)
     if len(frame) < 2:
         raise EvidenceError(f"{file} has no rows of data; it needs a header and then the rows.")
-    return Cells(frame, cells.notes, cells.layout)
+    gaps = tuple(i for i, (a, b) in enumerate(pairwise(frame.index), 1) if b > a + 1)
+    return Cells(frame.reset_index(drop=True), cells.notes, cells.layout, gaps)
 
 
 def _refuse_long(file: str, length: int, limit: int) -> None:
@@ -119,7 +122,8 @@ def _text(file: str, names: Sequence[str], options: Options) -> Cells:
         # The missing column is the first thing to say, and needs only the titles.
         return Cells(pd.DataFrame([record.cells for record in records[:2]]), [], LAYOUT)
     rows, notes = aligned(file, records, sep, options.row_names)
-    return Cells(pd.DataFrame(rows, dtype=object), notes, LAYOUT)
+    rows = [row + [""] * (len(rows[0]) - len(row)) for row in rows]
+    return Cells(pd.DataFrame(rows, [x.line for x in records], dtype=object), notes, LAYOUT)
 
 
 def _lines(file: str, encoding: str, skip_rows: int) -> list[str]:
@@ -151,8 +155,8 @@ def _records(file: str, lines: list[str], sep: str, above: int) -> list[Record]:
             if sep == " " and cells[-1:] == [""]:
                 cells.pop()  # Spaces at the end of a line make no cell.
             if any(map(str.strip, cells)):
-                quoted = lines[start].lstrip().startswith('"')
-                records.append(Record(above + start + 1, list(map(str.strip, cells)), quoted))
+                text = "".join(lines[start : reader.line_num])
+                records.append(Record(above + start + 1, list(map(str.strip, cells)), text))
             start = reader.line_num
     except csv.Error as error:
         raise _stray_quote(file, lines[start:], above + start) from error

@@ -39,7 +39,7 @@ def read_rows(file: str, names: Sequence[str], labels: Collection[str], **option
             _refuse_unlike_labels(given, is_meant=name in labels)
             columns[name] = given.reindex(text.index)
     frame = pd.DataFrame(columns)
-    refuse_summaries(frame, named.body)
+    refuse_summaries(frame, named.body, named.after_blank)
     complete = frame.notna().all(axis=1)
     if complete.sum() < 3:
         raise EvidenceError(

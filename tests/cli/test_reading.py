@@ -1,6 +1,7 @@
 import io
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -63,6 +64,18 @@ def is_clean(columns):
         ("  x  durée\n  1    2.5\n  2     -3 \n  4    1e3\n", {}),
         (CLEAN + "\nSource: the trial of 2020\n", {}),
         (CLEAN.replace("\n", "\r"), {}),
+        ('"x","durée","note"\n"1",1,2.5,\n"2",2,-3,\n"3",4,1e3,\n', {}),
+        ('"x","durée","note"\n"a",1,2.5,\n"b",2,-3,\n"c",4,1e3,\n', {"row_names": True}),
+        ("# " + CLEAN, {}),
+        ("# " + CLEAN.replace(",", "\t"), {}),
+        ("# x durée z\n1 2.5 0\n2 -3 0\n4 1e3 0\n", {}),
+        ("# durée by x\n# x durée z\n1 2.5 0\n2 -3 0\n4 1e3 0\n", {}),
+        ("# x durée\n1 1 2.5\n2 2 -3\n3 4 1e3\n", {}),
+        ("# x,durée\n" + CLEAN, {}),
+        ("x, durée, note\n1, 2.5,\n2, -3,\n4, 1e3,\n", {}),
+        ("x\t\tdurée\n1\t\t2.5\n2\t\t-3\n4\t\t1e3\n", {}),
+        ("grade,x,durée\npoor,1,2.5\nfair,2,-3\naverage,4,1e3\n", {}),
+        ("state,x,durée\nND,1,2.5\nSC,2,-3\nSD,4,1e3\n", {}),
     ],
 )
 def test_other_spellings_give_the_clean_result(read, content, options):
@@ -114,6 +127,7 @@ def test_a_point_that_may_separate_thousands_needs_confirming(read):
         ("1,200,300|4,500", [1200300, 4500]),
         ("1,200|0,5", [1.2, 0.5]),
         ("1.200|3.450", [1.2, 3.45]),
+        ("98.125|100|101.375", [98.125, 100, 101.375]),
     ],
 )
 def test_a_column_that_shows_its_decimal_mark_is_read(read, cells, values):
@@ -195,6 +209,10 @@ def test_a_compressed_file_is_read_or_named_as_damaged(tmp_path, suffix):
     [
         ("", "no rows of data"),
         ("x,durée\n", "no rows of data"),
+        ('"x","durée","note"\n"a",1,2,\n"b",2,3,\n', "last cell is empty.* --row-names"),
+        ("site, town,x,durée,z\nA,1,10,5,\nB,2,20,6,\n", "before 'town' seems to be part of a"),
+        ("x\t\tdurée\tz\n1\t2\t3\t4\n", "several tabs between 'x' and 'durée'"),
+        ("# x durée\n0.5 2 3\n0.7 5 6\n", "may be a comment mark"),
         ("x,y\n1,2\n", "no column 'durée' among 'x', 'y'"),
         ("x,x,durée\n1,2,3\n", "2 columns are named 'x'"),
         (CLEAN + "5,fast\n", "'durée' has 'fast' in data row 4"),
@@ -224,3 +242,42 @@ def test_a_compressed_file_is_read_or_named_as_damaged(tmp_path, suffix):
 def test_bad_files_name_their_cause(read, content, cause):
     with pytest.raises(EvidenceError, match=cause):
         read(content)
+
+
+TABLE = "id,x,durée\na,1,2\nb,2,3\nc,3,7\nd,6,4\n"
+
+
+@pytest.mark.parametrize(
+    ("below", "cause"),
+    [
+        ("SD,2.16,2.16", "row 5 is the standard deviation"),
+        ("Std dev,1.9,1.9", "row 5 is the population standard deviation"),
+        ("Overall mean,3,4", "row 5 is the mean"),
+        ("Average,3,4", "row 5 is the mean"),
+        ("Mittelwert,3,4", "row 5 is the mean"),
+        ("Ø,3,4", "row 5 is the mean"),
+        ("\n,3,4", "row 5 is the mean"),
+        ("Max,6,7", "row 5 is the maximum"),
+        ("\nN,4,4\nÉcart type,2.160,2.160", "row 6 is the standard deviation"),
+    ],
+)
+def test_a_summary_is_known_by_its_numbers(read, below, cause):
+    with pytest.raises(EvidenceError, match=cause):
+        read(TABLE + below)
+
+
+def test_means_after_a_blank_row_of_a_workbook(tmp_path):
+    rows = [["x", "y"], [1, 2], [2, 3], [3, 7], [6, 4], [None, None], [3, 4]]
+    pd.DataFrame(rows).to_excel(path := tmp_path / "data.xlsx", index=False, header=False)
+    with pytest.raises(EvidenceError, match="row 5 is the mean"):
+        read_columns(str(path), "x", "y")
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_observations_near_the_mean_are_kept(read, is_named):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        frame = pd.DataFrame(rng.integers(1, 6, (rng.integers(6, 40), 2)), columns=["x", "durée"])
+        if is_named:
+            frame["subject"] = [f"s{i}" for i in frame.index]
+        assert len(read(frame.to_csv(index=False)).x) == len(frame)

@@ -94,7 +94,8 @@ def normalise(
     if tilted := [name for name, above in suspects.items() if name in above and len(above) > 1]:
         notes.append(
             f"The constant that {quoted(tilted)} lacks may depend on a parent. The evidence is "
-            "that of the model that MCMC samples, in which the parent's prior is tilted by it."
+            "that of the model that MCMC samples, in which the parent's prior is multiplied by "
+            f"the mass that the density of {quoted(tilted)} has at each of the parent's values."
         )
     check = Check("log prior mass", mass.value, np.nan, not failed, advice)
     return Integral(mass.value, mass.se).checked(check, notes=notes)

@@ -96,8 +96,9 @@ def refuse_dependent_rows(target: Target, method: str) -> None:
     if dependent := with_dependent_rows(target):
         raise EvidenceError(
             f"The density of each row of {quoted(dependent)} is computed from other rows, as in a "
-            f"state space model, so {method!r} cannot leave a row out; use method='lfo', which "
-            "predicts each row from the earlier ones, or compare by evidence."
+            f"state space model, so {method!r} cannot leave a row out; compare by evidence, or "
+            "use method='lfo' with min_rows=N, which predicts each row after the first N from the "
+            "earlier ones."
         )
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from marglik import routes
+from marglik.errors import EvidenceError
 from marglik.estimators._shared import refuse_without_observations, route_details, unscored_notes
 from marglik.frontend import Target
 from marglik.frontend.series import first_rows
@@ -38,6 +39,12 @@ def lfo(
     time series models. Fong and Holmes (2020), On the marginal likelihood and cross-validation.
     """
     refuse_without_observations(target, "lfo")
+    if min_rows is None:
+        raise EvidenceError(
+            "'lfo' needs min_rows, the number of first rows that are only learnt from and not "
+            "scored; pass enough to fit the model roughly, such as min_rows=10, and the same "
+            "number for every model."
+        )
     past, each = first_rows(target, min_rows), budget.with_target(budget.target_se / math.sqrt(2))
     first = routes.integrate(past.density, rng, each.share(0.5))
     whole = routes.integrate(target.density, rng, each)

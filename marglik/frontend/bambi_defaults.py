@@ -20,7 +20,7 @@ def refuse_undefined_priors(model: Any) -> None:
     if cause := next(filter(None, causes), None):
         raise EvidenceError(
             f"Bambi scales its default priors by the data, and those of {names} came out NaN, "
-            f"infinite or of no width, because {cause}, or give those priors yourself with "
+            f"infinite or of no width, because {cause} give those priors yourself with "
             "bambi.Model(..., priors=...)."
         )
     raise EvidenceError(
@@ -37,18 +37,19 @@ def _is_undefined(prior: Any) -> bool:
 
 
 def _in_response(model: Any) -> str | None:
-    """The cause and its remedy, if Bambi found no mean and sd of the response."""
+    """The cause and any remedy but own priors, if Bambi found no mean and sd of the response."""
     response = compat.bambi_response(model)
     if np.isfinite(model.scaler.response_std) and model.scaler.response_std > 0:
         return None
     values = np.asarray(response.data, dtype=float).reshape(len(response.data), -1)
     if not np.isfinite(values[:, 0]).all():
-        return f"the response {response.name!r} has values that are not finite; drop those rows"
+        return f"the response {response.name!r} has values that are not finite; drop those rows, or"
     if np.isfinite(values).all():
-        return f"the response {response.name!r} is constant; check that it is the right column"
+        return f"the response {response.name!r} is constant; check that it is the right column, or"
+    # A second bound is no remedy, since Bambi would scale the priors by the bounds.
     return (
         f"{response.name!r} is truncated on one side only, and Bambi takes its infinite bound for "
-        "data; give both bounds"
+        "data;"
     )
 
 
@@ -61,12 +62,12 @@ def _in_columns(part: Any) -> str | None:
     labels = term.labels if len(term.labels or ()) == len(columns) else [term.name] * len(columns)
     for label, column in zip(labels, columns, strict=True):
         if not np.isfinite(column).all():
-            return f"{label!r} has values that are not finite; drop those rows"
+            return f"{label!r} has values that are not finite; drop those rows, or"
         if part.categorical and not column.any():
             return (
                 f"the cell {label!r} is empty: no row has that level or combination of levels; "
-                f"merge or drop levels, leave {part.name!r} out of the formula"
+                f"merge or drop levels, leave {part.name!r} out of the formula, or"
             )
         if column.min() == column.max():
-            return f"the column {label!r} is constant; leave {part.name!r} out of the formula"
+            return f"the column {label!r} is constant; leave {part.name!r} out of the formula, or"
     return None

@@ -71,7 +71,7 @@ def test_slips_in_groups_and_min_rows_are_refused():
         ("kfold", {"groups": [1, 2]}, "pass 24 labels"),
         ("kfold", {"groups": [None, *INDEX[1:]]}, "no label for row 0"),
         ("kfold", {"groups": INDEX, "k": 7}, r"number of groups \(6\)"),
-        ("lfo", {}, "min_rows is None"),
+        ("lfo", {}, "needs min_rows, the number of first rows"),
         ("lfo", {"min_rows": 24}, "have 24 rows"),
     ]:
         with pytest.raises(EvidenceError, match=cause):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -22,10 +23,16 @@ from marglik.frontend.graph.terms import Graph
 from marglik.numerics.precision import double_precision
 from marglik.results import Check
 
+Function: TypeAlias = Callable[..., Sequence[Array]]
+
 # The tables of one batch of draws hold about this many values, which is 16 MB.
 BATCH_VALUES = 2**21
+# A larger batch would be no faster for each draw, and would waste more on padding.
+LARGEST_BATCH = 500
 # From this many values for each draw, JAX saves more time than it takes to compile a table.
-WORTH_COMPILING = 2000
+WORTH_COMPILING = 1000
+# The same limit for rows is lower, because their special functions are not folded into constants.
+ROWS_WORTH_COMPILING = 100
 # The structure of the terms is tested again at this many posterior draws.
 N_RETESTED = 4
 # A cutoff is judged by this many posterior draws.
@@ -48,24 +55,25 @@ class States:
     def draw(self, points: Array, rng: np.random.Generator) -> dict[str, Array]:
         """At each point, a draw of the variables from their exact conditional distribution."""
         drawn: dict[str, Array] = {}
-        for summed, tables in zip(self._sums, self._tables, strict=True):
-            size = max(1, BATCH_VALUES // summed.incidence.n_values)
-            batches = (
-                [x[start : start + size] for x in (points, *drawn.values())]
-                for start in range(0, len(points), size)
-            )
-            with np.errstate(all="ignore"):
-                values = [summed.draw(tables(*batch)[0], rng) for batch in batches]
+        for summed, (size, tables) in zip(self._sums, self._tables, strict=True):
+            values = []
+            for start in range(0, len(points), size):
+                # A short batch repeats its last point, since JAX compiles again for each size.
+                batch = np.minimum(np.arange(start, start + size), len(points) - 1)
+                (table,) = tables(*(x[batch] for x in (points, *drawn.values())))
+                with np.errstate(all="ignore"):
+                    values.append(summed.draw(table[: len(points) - start], rng))
             drawn[summed.rv.name] = np.concatenate(values)
         return drawn
 
     def deterministics(self, points: Array, drawn: Mapping[str, Array]) -> dict[str, Array]:
         """The Deterministics that read the drawn variables, unless they would fill the memory."""
-        labels, function = self._deterministics
-        first = function(points[:1], *(x[:1] for x in drawn.values())) if labels else []
-        if not labels or max(x.size for x in first) > LARGEST_DETERMINISTIC:
-            return {}
-        return dict(zip(labels, map(np.array, function(points, *drawn.values())), strict=True))
+        given = points, *drawn.values()
+        return {
+            name: np.array(function(*given)[0])
+            for name, function in self._deterministics.items()
+            if function(*(x[:1] for x in given))[0].size <= LARGEST_DETERMINISTIC
+        }
 
     def rows(self, points: Array, drawn: Mapping[str, Array]) -> dict[str, Array]:
         """The pointwise log likelihood, given the drawn variables, of the rows inside the sums."""
@@ -104,35 +112,48 @@ class States:
 
     @cached_property
     @without_compiler()
-    def _tables(self) -> list[Callable[..., Sequence[Array]]]:
-        return [self._table(summed, self._variables[:i]) for i, summed in enumerate(self._sums)]
+    def _tables(self) -> list[tuple[int, Function]]:
+        return list(map(self._table, range(len(self._sums))))
 
-    def _table(self, summed: Sum, given: list[Tensor]) -> Callable[..., Sequence[Array]]:
-        inputs, outputs = [self._graph.point, *given], self._graph.at_point([summed.table])
-        by_numpy = partial(self._batched, outputs, given)
-        if summed.incidence.n_values < WORTH_COMPILING:
-            return by_numpy()
-        return with_fallback(partial(_by_jax, inputs, outputs, self._graph.shapes), by_numpy)[0]
-
-    def _batched(self, logps: list[Tensor], given: list[Tensor]) -> Batched:
-        return Batched([self._graph.point, *given], rewritten(logps))
-
-    @cached_property
-    @without_compiler()
-    def _rows(self) -> Batched:
-        terms = self._graph.at_point(list(self._graph.rows_given_states.values()))
-        return self._batched(terms, self._variables)
+    def _table(self, index: int) -> tuple[int, Function]:
+        """The size of a batch, and a function from batches of what is given to one sum's tables."""
+        summed, given = self._sums[index], self._variables[:index]
+        # A table may hold the sums that were made before it, once for each of its own states.
+        inner = sum(earlier.incidence.n_values for earlier in self._sums[index + 1 :])
+        n_values = summed.incidence.n_values + summed.incidence.coding.n_states * inner
+        size = int(np.clip(BATCH_VALUES // n_values, 1, LARGEST_BATCH))
+        return size, self._function([summed.table], given, n_values >= WORTH_COMPILING)
 
     @cached_property
     @without_compiler()
-    def _deterministics(self) -> tuple[list[str], Batched]:
+    def _rows(self) -> Function:
+        terms = list(self._graph.rows_given_states.values())
+        n_rows = sum(len(summed.incidence.later) for summed in self._sums)
+        return self._function(terms, self._variables, n_rows >= ROWS_WORTH_COMPILING)
+
+    def _function(self, logps: list[Tensor], given: list[Tensor], is_costly: bool) -> Function:
+        """Log densities as a function of batches of points and of some summed variables."""
+        inputs, outputs = [self._graph.point, *given], self._graph.at_point(logps)
+
+        def by_numpy() -> Function:
+            return Batched(inputs, rewritten(outputs))
+
+        by_jax = partial(_by_jax, inputs, outputs, self._graph.shapes)
+        return with_fallback(by_jax, by_numpy)[0] if is_costly else by_numpy()
+
+    @cached_property
+    @without_compiler()
+    def _deterministics(self) -> dict[str, Batched]:
         model, graph, summed = self._model, self._graph, {x.rv for x in self._sums}
         missing = {model[name] for name in graph.summed_out} - summed
         above = {x: set(ancestors([x])) for x in model.deterministics}
         wanted = [x for x in above if above[x] & summed and not above[x] & missing]
         outputs = graph.at_point(list(map(plain, model.replace_rvs_by_values(wanted))))
-        kept = {name: x for name, x in zip(names(wanted), outputs, strict=True) if not is_random(x)}
-        return list(kept), Batched([graph.point, *self._variables], list(kept.values()))
+        return {
+            name: Batched([graph.point, *self._variables], [output])
+            for name, output in zip(names(wanted), outputs, strict=True)
+            if not is_random(output)
+        }
 
     @cached_property
     @without_compiler()
@@ -157,12 +178,12 @@ def _cutoff_check(summed: Sum, counts: Array) -> Check:
 @double_precision()
 def _by_jax(
     inputs: list[Tensor], outputs: list[Tensor], shapes: Mapping[str, tuple[int, ...]]
-) -> Callable[..., Sequence[Array]]:
+) -> Function:
     """The graph as a function of batches of its inputs. Raises if JAX cannot run it."""
     graph = JaxGraph(inputs, outputs)
 
-    def at_one(point: jax.Array, given: list[jax.Array], arrays: list[jax.Array]) -> jax.Array:
-        return graph.parts(point, [*given, *arrays])[0]
+    def at_one(point: jax.Array, given: list[jax.Array], arrays: list[jax.Array]) -> Any:
+        return graph.parts(point, [*given, *arrays])
 
     examples = [np.zeros(shapes[x.name], x.dtype) for x in inputs[1:]]
     jax.eval_shape(at_one, np.zeros(inputs[0].type.shape), examples, graph.arrays())
@@ -170,6 +191,6 @@ def _by_jax(
 
     @double_precision()
     def at_batch(points: Array, *given: Array) -> list[Array]:
-        return [np.asarray(function(points, list(given), graph.arrays()))]
+        return list(map(np.asarray, function(points, list(given), graph.arrays())))
 
     return at_batch

@@ -60,7 +60,7 @@ def posterior_points(target: Target, idata: InferenceData | None) -> Array | Non
     """The points of a method's own draws, if it has any of every variable."""
     groups = compat.any_groups(idata)
     named = _named(target, groups.get("posterior", xr.Dataset()))
-    if not target.structure.blocks and target.compiled.graph.sums:
+    if idata is not None and not target.structure.blocks and target.compiled.graph.sums:
         return np.empty((N_DRAWS, 0))  # the summed variables can still be drawn
     if not named or len(named) < len(target.structure.blocks):
         return None

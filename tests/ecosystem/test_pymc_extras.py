@@ -100,3 +100,22 @@ def test_a_state_space_model():
     for method in ("loo", "kfold"):
         with pytest.raises(marglik.EvidenceError, match="computed from other rows"):
             run(model, method)
+
+
+def test_a_markov_chain_is_summed_out():
+    def define():
+        stay = pm.Beta("stay", 2, 2)
+        matrix = stay * np.eye(2) + (1 - stay) * (1 - np.eye(2))
+        first = pm.Categorical.dist([0.3, 0.7])
+        states = pmx.DiscreteMarkovChain("states", P=matrix, init_dist=first, shape=5)
+        pm.Normal("y", 2 * states, 1, observed=VALUES)
+
+    def joint(stay):
+        filtered, matrix = np.array([0.3, 0.7]), np.array([[stay, 1 - stay], [1 - stay, stay]])
+        for value in VALUES:
+            filtered = (filtered * stats.norm.pdf(value, [0, 2])) @ matrix
+        return filtered.sum() * stats.beta.pdf(stay, 2, 2)
+
+    result = run(define)
+    assert_right(result, log_quad(joint, 0, 1))
+    assert result.notes == ("'states' was summed out.",)

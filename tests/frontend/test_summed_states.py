@@ -1,12 +1,14 @@
 """Discrete variables that are summed out by groups or along chains, against enumeration."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from cases import assert_right, build, log_quad, run
+from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 
 import marglik
@@ -268,3 +270,35 @@ def test_new_data_give_new_groups(index):
         assert result.value == pytest.approx(special.logsumexp(each, axis=1, b=0.5).sum())
         first = result.idata["posterior"]["z"][..., 0].mean()
         assert first == pytest.approx(special.softmax(each[0])[1], abs=0.04)
+
+
+def test_missing_visits_do_not_keep_the_sites_from_being_summed_out():
+    def define():
+        z = pm.Bernoulli("z", 0.6, shape=4, initval=np.ones(4, int))
+        pm.Bernoulli("y", z[:, None] * np.full(3, 0.3), observed=np.ma.array(SEEN, mask=gaps))
+
+    gaps = np.eye(4, 3, dtype=bool)
+    present = np.where(gaps, 1, stats.bernoulli.pmf(SEEN, 0.3)).prod(axis=1)
+    truth = np.log(0.6 * present + 0.4 * ~SEEN.any(axis=1)).sum()
+    assert run(define).value == pytest.approx(truth)
+
+
+def test_a_chain_is_summed_where_jax_cannot_run_the_model():
+    def model_with(shift):
+        state = pm.Bernoulli("z", 0.3, shape=6).cumsum() % 2
+        pm.Normal("y", shift(pm.Normal("d")) * state, observed=Y)
+
+    black_box = wrap_py([pt.dscalar], [pt.dscalar])(lambda x: np.asarray(x + 1))
+    slow, fast = (summed(build(partial(model_with, f))) for f in (black_box, lambda x: x + 1))
+    points = np.array([[0.3], [-1.0]])
+    np.testing.assert_allclose(slow.log_densities(points), fast.log_densities(points))
+    assert slow.fallback
+
+
+def test_rows_that_share_a_label_are_scored_together_with_a_note():
+    def define():
+        z = pm.Bernoulli("z", 0.5, shape=6)
+        pm.Normal("a", z, observed=Y)
+        pm.Normal("b", -z, observed=Y)
+
+    assert "as one observation" in " ".join(run(define, "loo").notes)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 import pymc as pm
@@ -126,7 +126,7 @@ class Elimination:
         for rv in reversed(self._model.free_RVs):
             if rv.name in self.terms and self._shapes[rv.name] and is_discrete(self._model, rv):
                 # Whatever fails here leaves the variable to be sampled, which reports real faults.
-                with_fallback(lambda rv=rv: self._eliminate(rv, reach), tuple)  # type: ignore[misc]
+                with_fallback(partial(self._eliminate, rv, reach), lambda: None)
 
     def still_holds(self) -> bool:
         """Whether the sums are right for the model's present data. A cutoff follows the data."""
@@ -144,14 +144,18 @@ class Elimination:
         return trial_points(self._model)
 
     def _eliminate(self, rv: Tensor, reach: int) -> None:
+        """Replace the terms that read `rv` by their sum, or else leave everything as it is."""
         model, shape, variable = self._model, self._shapes[rv.name], self._model.rvs_to_values[rv]
         support = support_of(rv)
         users = [x for x in self.terms if x != rv.name and variable in ancestors([self.terms[x]])]
-        data = [name for name in users if name not in self._prior_potentials]
+        in_prior = [name for name in users if name in self._prior_potentials]
+        data = [name for name in users if name not in in_prior]
         if support is None or not data or not self._may_merge(users, reach):
             return
-        if not reach and (support.greatest is None or not set(users) <= set(self.rows)):
+        if not reach and not set(users) <= set(self.rows):
             return
+        if support.greatest is None and (in_prior or not reach):
+            return  # no check would look at the cutoff of the prior's sum, or of a row's
 
         factors, conditions = [], {}
         for name in (rv.name, *users):
@@ -160,30 +164,19 @@ class Elimination:
             factors += own
         evaluator = Evaluator(variable, factors, model.value_vars)
         examples = evaluator.each(self._points[0], np.full((1, *shape), support.least))
-        sizes = [example.size for example in examples]
-        in_rows = np.repeat([not factor.is_condition for factor in factors], sizes)
-        if not reach and any(
-            x.shape[1:] != shape
-            for x, f in zip(examples, factors, strict=True)
-            if not f.is_condition
-        ):
+        sizes, are_rows = [x.size for x in examples], [not x.is_condition for x in factors]
+        if not reach and any(x.shape[1:] != shape for x in compress(examples, are_rows)):
             return
         found = self._read(evaluator, shape, support, sizes, reach)
-        if found is None or not (reach or _meets_own_rows(found, in_rows)):
+        if found is None or not (reach or _meets_own_rows(found, np.repeat(are_rows, sizes))):
             return
 
-        tables = Tables(variable, factors, sizes, found)
-
-        def table_of(sources: list[str]) -> Tensor:
-            return tables.of(sources, [x for name in sources for x in conditions[name]])
-
-        table = table_of([rv.name, *users])
+        tables = Tables(variable, factors, conditions, sizes, found)
+        table = tables.of([rv.name, *users])
         merged = {data[0]: tables.summed(table)}
-        if in_prior := [name for name in users if name in self._prior_potentials]:
-            if support.greatest is None:
-                return  # the prior's own sum would be cut where no check looks
+        if in_prior:
             # The Potentials weight the states, and their total weight remains a prior Potential.
-            mass = tables.summed(table_of([rv.name, *in_prior]))
+            mass = tables.summed(tables.of([rv.name, *in_prior]))
             merged[data[0]] -= pt.switch(pt.isinf(mass), 0.0, mass)
             merged |= dict.fromkeys(in_prior, pt.zeros(())) | {in_prior[0]: mass}
         if len(list(ancestors(merged.values()))) > MOST_NODES:
@@ -212,7 +205,12 @@ class Elimination:
         )
 
     def _read(
-        self, evaluator: Evaluator, shape: Any, support: Support, sizes: list[int], reach: int
+        self,
+        evaluator: Evaluator,
+        shape: tuple[int, ...],
+        support: Support,
+        sizes: list[int],
+        reach: int,
     ) -> Incidence | None:
         """The incidence in the first coding in which the factors form groups or chains."""
         least, greatest = support
@@ -224,7 +222,8 @@ class Elimination:
             candidates += codings.alternatives(shape, least, greatest) if reach else ()
         for coding in candidates:
             probes = evaluator.probes(self._points, coding)
-            found = incidence.read(probes, coding, sizes)
+            # A coding may decode to a value outside the support, which fails if it is an index.
+            found, _ = with_fallback(partial(incidence.read, probes, coding, sizes), lambda: None)
             if found is not None and (not reach or found.was_seen(probes)):
                 return found
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -24,12 +24,18 @@ class Tables:
     """Adds up factors by the entries that they read.
 
     The table of groups is shaped (entries, states). That of chains is the ``steps`` of `Forward`.
+    `conditions` holds, for each source of factors, the conditions that do not read `variable`.
     """
 
     def __init__(
-        self, variable: Tensor, factors: Sequence[Factor], sizes: Sequence[int], found: Incidence
+        self,
+        variable: Tensor,
+        factors: Sequence[Factor],
+        conditions: Mapping[str, Sequence[Tensor]],
+        sizes: Sequence[int],
+        found: Incidence,
     ) -> None:
-        self._variable, self._found = variable, found
+        self._variable, self._conditions, self._found = variable, conditions, found
         ends = np.cumsum(sizes)
         self._parts = [
             (factor, self._of_factor(factor.values, slice(end - size, end)))
@@ -37,19 +43,19 @@ class Tables:
             if size
         ]
 
-    def of(self, sources: Sequence[str], conditions: Sequence[Tensor]) -> Tensor:
+    def of(self, sources: Sequence[str]) -> Tensor:
         """The table of the terms of `sources`, of which the first is the variable's own prior.
 
         A state that this prior or a condition rules out has no density, even if a term is NaN.
         """
-        gates, others = [], []
+        gates, others = list[Tensor](), list[Tensor]()
         for factor, table in self._parts:
             if factor.source in sources:
                 is_gate = factor.is_condition or factor.source == sources[0]
                 (gates if is_gate else others).append(table)
         gate = sum(gates[1:], gates[0])
         table = pt.switch(pt.eq(gate, -np.inf), -np.inf, sum(others, gate))
-        if conditions:
+        if conditions := [x for source in sources for x in self._conditions[source]]:
             table = pt.switch(pt.all(conditions), table, -np.inf)
         coding, axis = self._found.coding, self._found.axis
         if axis is None:

@@ -8,6 +8,7 @@ one-step-ahead densities, each of which is computed from all the earlier rows.
 from __future__ import annotations
 
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pymc as pm
@@ -64,11 +65,7 @@ def _may_read_other_rows(model: pm.Model, rv: Tensor, values: Array) -> bool:
 
 @without_compiler()
 def _reads_other_rows(model: pm.Model, rv: Tensor, values: Array) -> bool:
-    """Change two of the values, and see whether more than two terms change.
-
-    The first value reaches the most terms of a series. The middle one stands in for it where a
-    filter starts from the first value without reading it again.
-    """
+    """Change half of the rows, and see whether the term of some other row changes."""
     rng, start = np.random.default_rng(0), model.initial_point(random_seed=0)
     at_point = {}
     for variable in model.value_vars:
@@ -77,19 +74,41 @@ def _reads_other_rows(model: pm.Model, rv: Tensor, values: Array) -> bool:
             value = value + JITTER * rng.uniform(-1, 1, value.shape)
         at_point[variable] = like(variable, pt.constant(value))
 
-    changed, places = values.ravel().copy(), {0, values.size // 2}
-    for place in places:  # another of the data's own values is sure to be in the support
-        others = values[values != changed[place]]
-        changed[place] = others[0] if others.size else changed[place] + 1
-    term = log_density_terms(model, [rv])[rv.name]
-    other_data = {
-        copy: like(copy, pt.constant(changed.reshape(_array(copy).shape)))
-        for copy in _copies(values, term)
-    }
-    both = lowered([clone_replace(term, at_point), clone_replace(term, at_point | other_data)])
-    before, after = (x.eval(mode=MODE) for x in rewritten(both))
-    same = np.isclose(before, after, rtol=ROUNDING, atol=0, equal_nan=True)
-    return bool(np.sum(~same) > len(places))
+    term, data = log_density_terms(model, [rv])[rv.name], pt.vector(dtype=values.dtype.name)
+    copies = {x: like(x, data.reshape(_array(x).shape)) for x in _copies(values, term)}
+    (graph,) = rewritten(lowered([clone_replace(term, at_point | copies)]))
+
+    def terms(given: Array) -> Array:
+        return np.ravel(graph.eval({data: given.ravel()}, mode=MODE, on_unused_input="ignore"))
+
+    before = terms(values)
+    if before.size == 1:
+        return False
+    # Terms that do not line up with the rows can only be counted.
+    is_aligned = before.size in np.cumprod(values.shape)
+    rows = values.reshape(before.size if is_aligned else values.size, -1)
+    for chosen, others in product(_choices(len(rows), is_aligned, rng), _other_values(rows, rng)):
+        after = terms(np.where(chosen[:, None], others, rows))
+        moved = ~np.isclose(before, after, rtol=ROUNDING, atol=0, equal_nan=True)
+        if moved[~chosen].any() if is_aligned else moved.sum() > chosen.sum():
+            return True
+    return False
+
+
+def _choices(n: int, many: bool, rng: np.random.Generator) -> list[Array]:
+    """Masks of the rows to change. Alternate rows part all neighbours, and random ones the rest."""
+    places = np.arange(n)
+    if not many:
+        return [places == 0, places == n // 2]
+    halves = [places % 2 == 0, rng.random(n) < 0.5]
+    return [*halves, *(~half for half in halves)]
+
+
+def _other_values(rows: Array, rng: np.random.Generator) -> list[Array]:
+    """The data's own values are sure to be in the support, and the extremes cross any threshold."""
+    if np.all(rows == rows[0]):
+        return [rows + np.ones_like(rows)]
+    return [rng.permutation(rows), np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)]
 
 
 def _copies(values: Array, output: Tensor, blockers: list[Tensor] | None = None) -> list[Tensor]:

@@ -76,3 +76,15 @@ def test_data_that_give_only_a_shape_or_their_own_row_keep_their_loo():
         pm.Normal("y", pm.Normal("mu"), 1 + 0 * y, observed=y, shape=y.shape)
 
     assert run(define, "loo").reliable
+
+
+@pytest.mark.parametrize("lag", [1, 2])
+@pytest.mark.parametrize("threshold", [0.5, 1.55, 2.5])
+def test_rows_that_depend_on_others_through_a_threshold_are_refused(threshold, lag):
+    def logp(value, r):
+        above = pt.concatenate([np.zeros(lag), value[:-lag] > threshold])
+        return pm.logp(pm.Normal.dist(r * above), value)
+
+    model = build(lambda: pm.CustomDist("y", pm.Normal("r"), logp=logp, observed=SERIES))
+    with pytest.raises(marglik.EvidenceError, match=r"computed from other rows.*min_rows"):
+        run(model, "loo")

@@ -253,7 +253,7 @@ TABLE = "id,x,durée\na,1,2\nb,2,3\nc,3,7\nd,6,4\n"
         ("SD,2.16,2.16", "row 5 is the standard deviation"),
         ("Std dev,1.9,1.9", "row 5 is the population standard deviation"),
         ("Overall mean,3,4", "row 5 is the mean"),
-        ("Average,3,4", "row 5 is the mean"),
+        ("Average,3,4", "row 5 is labelled"),
         ("Mittelwert,3,4", "row 5 is the mean"),
         ("Ø,3,4", "row 5 is the mean"),
         ("\n,3,4", "row 5 is the mean"),

@@ -109,3 +109,24 @@ def test_two_formulas_of_one_model_are_noticed():
     assert note.count("'y ~") == 2
     assert "the same model" in str(factor(models["y ~ x + w"], models["y ~ w + x"]))
     assert "the same model" not in str(factor(models["y ~ x + w"], models["y ~ x"]))
+
+
+def test_weights_are_seen_inside_a_sum():
+    def summed(weights):
+        def logp(value, mu):
+            return (weights * pm.logp(pm.Normal.dist(mu), value)).sum()
+
+        return build(lambda: pm.CustomDist("y", pm.Normal("mu", 0, 2), logp=logp, observed=Y))
+
+    with pytest.raises(EvidenceError, match="different weights"):
+        factor(summed(np.full(6, 3.0)), summed(np.ones(6)))
+    assert factor(summed(W), by_hand(W)).log_bf == pytest.approx(0, abs=1e-4)
+
+
+def test_a_sum_over_components_has_no_weights():
+    def logp(value, mu):
+        each = pm.logp(pm.Normal.dist(mu.mean(), np.array([1.0, 2.0])), value[:, None])
+        return (np.array([1.0, 0.0]) * each).sum(axis=-1)
+
+    model = build(lambda: pm.CustomDist("y", pm.Normal("mu", 0, 2), logp=logp, observed=Y))
+    assert factor(model, by_hand(np.ones(6))).log_bf == pytest.approx(0, abs=1e-4)

@@ -7,6 +7,8 @@ import pymc as pm
 from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar as ps
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Sum
 
 from marglik.compat import Array
 from marglik.frontend.graph.distributions import is_handwritten
@@ -27,13 +29,23 @@ def weights_of(model: pm.Model, rv: Tensor) -> Array | None:
             node = pm.logp(rv, value, warn_rvs=False).owner
         except Exception:  # a density that cannot be built is refused when the model is compiled
             return None
+        while does(node, Sum, DimShuffle):  # the terms may be added up, as a Potential's are
+            node = node.inputs[0].owner
         if not (does(node, ps.Mul) and len(node.inputs) == 2):
             return None
         for weights, density in (node.inputs, node.inputs[::-1]):
             is_fixed = {value, *model.basic_RVs}.isdisjoint(ancestors([weights]))
             if is_fixed and _is_log_density(density, rv):
-                return np.asarray(weights.eval(mode=MODE), dtype=float)
+                found = np.asarray(weights.eval(mode=MODE), dtype=float)
+                return found if _lie_along_the_rows(model, rv, found) else None
     return None
+
+
+def _lie_along_the_rows(model: pm.Model, rv: Tensor, weights: Array) -> bool:
+    """A sum may also run over something other than the rows, such as a mixture's components."""
+    shape = model.rvs_to_values[rv].shape.eval(mode=MODE)
+    sizes = zip(weights.shape, shape, strict=False)
+    return weights.ndim <= len(shape) and all(own in (1, rows) for own, rows in sizes)
 
 
 def _is_log_density(factor: Tensor, rv: Tensor) -> bool:

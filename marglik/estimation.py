@@ -256,9 +256,9 @@ def _complete(
     return replace(
         result,
         se=se,
-        checks=(*result.checks, *mass.checks, *checks),
+        checks=fidelity.with_causes((*result.checks, *mass.checks, *checks)),
         notes=(*result.notes, *mass.notes, *notes),
-        **digests.identities(target.model, target.observed),
+        **digests.identities(target.model, target.observed, target.likelihood_terms),
         allow_improper=improper,
         priors=priors.in_words(target),
         versions=versions(),

@@ -9,7 +9,14 @@ from typing import Any
 from marglik import compat
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
-from marglik.frontend.digests import NO_MASSES, NOT_CENSORED, SOME_MASSES, of_weights
+from marglik.frontend.digests import (
+    NO_BOUNDS,
+    NO_MASSES,
+    NOT_CENSORED,
+    SOME_BOUNDS,
+    SOME_MASSES,
+    of_weights,
+)
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
 from marglik.results.storage import PERHAPS_WEIGHTED, UNRECORDED_WEIGHTS
 
@@ -64,7 +71,28 @@ def refuse_different_weights(entries: Mapping[Any, Estimate | Target]) -> None:
 
 def measure_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
     """A failed check if the models take the same values for different events."""
-    return _mass_failures(results) or _censoring_failures(results)
+    return _mass_failures(results) or _censoring_failures(results) or _bound_failures(results)
+
+
+def _bound_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
+    """A failed check if the models count different bounds as data.
+
+    Bounds that are a model's only data may stand for what another model observes, as the signs of
+    a probit model's utilities do. So the two sorts of model are checked apart.
+    """
+    for observes in (True, False):
+        alike = {name: r for name, r in results.items() if (r.data_id is not None) == observes}
+        known = {name: r.bounds_id for name, r in alike.items() if r.bounds_id is not None}
+        if NO_BOUNDS not in known.values():  # bounds that could not be read may be another model's
+            known = {name: key for name, key in known.items() if key != SOME_BOUNDS}
+        if split := _split(known):
+            advice = (
+                f"{split[0]!r} and {split[1]!r} count different bounds as data, so they observe "
+                "different data; give every model the same number of censored values, with the "
+                "same limits, and list their bounds in likelihood_potentials."
+            )
+            return (Check.at_most("kinds of censoring", len(set(known.values())), 1, advice),)
+    return ()
 
 
 def _censoring_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:

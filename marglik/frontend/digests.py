@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,15 +23,20 @@ from marglik.frontend.graph.distributions import (
     parts_of,
 )
 from marglik.frontend.graph.numpy_mode import MODE
-from marglik.frontend.graph.ops import Tensor, does
+from marglik.frontend.graph.ops import Tensor, does, names
 from marglik.frontend.graph.weights import weights_of
 from marglik.frontend.pymc_private import HurdleRV
+from marglik.frontend.structure.constraints import constraints
+from marglik.frontend.structure.limits import VariesError, limits_of
 
 NO_MASSES, SOME_MASSES = "none", "some"  # in place of a digest of them
 NOT_CENSORED = "none"  # in place of a digest of the censored values
+NO_BOUNDS, SOME_BOUNDS = "none", "some"  # in place of a digest of the bounds that are data
 
 
-def identities(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, Any]:
+def identities(
+    model: pm.Model, observed: Mapping[str, Array], likelihood_terms: Sequence[str]
+) -> dict[str, Any]:
     """Every digest that an `Estimate` carries, by the name of its field."""
     return {
         "data_id": of_values(observed),
@@ -39,6 +44,7 @@ def identities(model: pm.Model, observed: Mapping[str, Array]) -> dict[str, Any]
         "mass_id": of_masses(model, observed),
         "weights_id": of_weights(model, observed),
         "censoring_id": of_censoring(model, observed),
+        "bounds_id": of_bounds(model, likelihood_terms),
         "model_id": identity_of(model),
     }
 
@@ -105,6 +111,24 @@ def of_censoring(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
         else:
             pairs.append(_paired(values, side, side != 0))
     return _of_pairs(pairs) or (NOT_CENSORED if is_known else None)
+
+
+def of_bounds(model: pm.Model, likelihood_terms: Sequence[str]) -> str | None:
+    """Of the limits of the bounds that count as data, each with the side on which its value lies.
+
+    It is None if a limit depends on parameters. It is also None if there are no such bounds, but
+    some other Potential may hold the probability of censored values.
+    """
+    if not likelihood_terms:
+        return NO_BOUNDS
+    others = set(names(model.potentials)) - set(constraints(model))
+    try:
+        limits = [limits_of(model, name) for name in likelihood_terms if name not in others]
+    except VariesError:
+        return None
+    if len(pairs := [x for x in limits if x is not None]) < len(limits):
+        return SOME_BOUNDS
+    return _of_pairs(pairs) or (NO_BOUNDS if others.isdisjoint(likelihood_terms) else None)
 
 
 def _only_extremes_are_censored(values: Array, side: Array) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import DiracDeltaRV
@@ -21,6 +24,7 @@ from marglik.results import Check
 N_TESTED = 32  # draws at which cdfs are tested
 WRONG_SHARE = 0.1  # of those; fewer are where the differences reach over a kink or an edge
 GAP = 0.01  # nats between JAX and PyTensor, beyond a millionth of the log density
+WRONG_CDFS, NAN_SHARE = "wrong cdfs", "share of NaN density"  # the names of two checks
 
 
 @np.errstate(all="ignore")
@@ -40,6 +44,14 @@ def failures(target: Target, draws: Array) -> list[Check]:
     if target.rows is None and not target.fallback:
         checks.append(_backend_check(target, sample[0]))
     return [check for check in checks if not check.passed]
+
+
+def with_causes(checks: Sequence[Check]) -> tuple[Check, ...]:
+    """A cdf without digits also makes the density NaN, and no narrower prior would mend that."""
+    if not any(check.name == WRONG_CDFS for check in checks):
+        return tuple(checks)
+    advice = f"The log density is NaN or +inf in places; mend the check {WRONG_CDFS!r} first."
+    return tuple(replace(x, advice=advice) if x.name == NAN_SHARE else x for x in checks)
 
 
 def _refuse_stray_indices(target: Target, draws: Array, rng: np.random.Generator) -> None:
@@ -71,7 +83,7 @@ def _cdf_check(target: Target, draws: Array) -> Check:
         "that has lost its digits far in a tail; write the density yourself in a pm.CustomDist, "
         "on the log scale."
     )
-    return Check.at_most("wrong cdfs", len(wrong), 0, advice)
+    return Check.at_most(WRONG_CDFS, len(wrong), 0, advice)
 
 
 def _atom_check(target: Target, draws: Array) -> Check:

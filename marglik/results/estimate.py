@@ -74,6 +74,9 @@ class Estimate:
     censoring_id
         A digest of the values that are censored at limits of their own, and on which side.
         None where that is unknown, or where all rows share their limits.
+    bounds_id
+        A digest of the limits of the bounds that count as data, such as those listed in
+        ``likelihood_potentials``. None where that is unknown, or where a limit is a parameter.
     model_id
         A digest that is the same for two ways to write one Bambi model. None for other models.
     priors, versions
@@ -94,6 +97,7 @@ class Estimate:
     mass_id: str | None = None
     weights_id: str | None = None
     censoring_id: str | None = None
+    bounds_id: str | None = None
     model_id: str | None = None
     priors: tuple[str, ...] = ()
     versions: str | None = None

@@ -20,8 +20,9 @@ from marglik.results import netcdf
 from marglik.results.drafts import drafting
 from marglik.results.paths import path_of
 
-# Version 3 lacks weights_id, censoring_id and model_id. Version 2 also lacks priors and versions,
-# and version 1 also order_id and mass_id. What a file lacks loads empty, but see `_migrated`.
+# Version 3 lacks weights_id, censoring_id, bounds_id and model_id. Version 2 also lacks priors and
+# versions, and version 1 also order_id and mass_id. What a file lacks loads empty, but see
+# `_migrated`.
 FORMAT_VERSION = 4
 UNRECORDED_WEIGHTS = "unrecorded"  # the weights_id of weighted data that were saved without one
 PERHAPS_WEIGHTED = "unknown"  # that of a hand-written density that was saved without one

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from marglik.comparison.rules import improper_shapes
+from marglik.frontend.digests import NO_BOUNDS, SOME_BOUNDS
 from marglik.results import Estimate
 from marglik.results.display import failure
 from marglik.results.storage import PERHAPS_WEIGHTED
@@ -29,6 +30,8 @@ class Record(NamedTuple):
         """The result without its draws."""
         improper = improper_shapes({"": result})[""]
         weights_id = None if result.weights_id == PERHAPS_WEIGHTED else result.weights_id
+        has_limits = result.data_id and result.bounds_id not in (NO_BOUNDS, SOME_BOUNDS)
+        bounds_id = result.bounds_id if has_limits else None
         return cls(
             value=result.value,
             se=math.nan if result.se is None else result.se,
@@ -37,6 +40,6 @@ class Record(NamedTuple):
             route=result.method,
             reason=" ".join(failure(check) for check in result.checks if not check.passed),
             notes=" ".join(result.notes),
-            data_id=" ".join(filter(None, (result.data_id, weights_id))),
+            data_id=" ".join(filter(None, (result.data_id, weights_id, bounds_id))),
             improper=", ".join(f"{name}{shape or ''}" for name, shape in improper.items()),
         )

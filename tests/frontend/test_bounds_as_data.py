@@ -114,3 +114,118 @@ def test_a_placeholder_density_is_refused_and_not_called_improper():
 def test_a_flat_density_without_draws_is_only_improper():
     result = run(lambda: observe(pm.CustomDist("x", logp=flat)), allow_improper="x")
     assert_right(result, log_quad(lambda x: stats.norm.pdf(Y, x).prod(), -10, 10))
+
+
+def censored(name="c", limit=1.0, n=3, form="transform"):
+    def define():
+        observe(mu := pm.Normal("mu"))
+        if form == "transform":
+            pm.Normal(name, mu, 1, shape=n, transform=transforms.Interval(limit, None))
+        elif form == "upper":
+            pm.Normal(name, mu, 1, shape=n, transform=transforms.Interval(None, limit))
+        elif form == "logarithm":
+            pm.LogNormal(name, mu, 1, shape=n, transform=transforms.Interval(np.log(limit), None))
+        elif form == "potential":
+            hidden = pm.Normal("hidden", mu, 1, shape=n, initval=np.full(n, limit + 1))
+            pm.Potential(name, pt.switch(hidden < limit, -np.inf, 0))
+        elif form == "parameter":
+            bound = transforms.Interval(bounds_fn=lambda *inputs: (inputs[-2] + limit, None))
+            pm.Normal(name, mu, 1, shape=n, transform=bound)
+        elif form == "integrated":
+            pm.Potential(name, n * pt.log1mexp(pm.logcdf(pm.Normal.dist(mu), limit)))
+
+    return build(define)
+
+
+def declared(model):
+    listed = [name for name in ("c", "d") if name in model.named_vars]
+    return run(model, "prior_mc" if "hidden" in model else "laplace", likelihood_potentials=listed)
+
+
+@pytest.fixture(scope="module")
+def above_one():
+    return declared(censored())
+
+
+@pytest.mark.parametrize(
+    ("other", "is_same"),
+    [
+        ({"limit": 3.0}, False),
+        ({"n": 2}, False),
+        ({"form": "upper"}, False),
+        ({"form": None}, False),
+        ({"form": "potential", "limit": 0.5}, False),
+        ({"name": "d"}, True),
+        ({"form": "potential"}, True),
+        ({"form": "logarithm"}, True),
+        ({"form": "integrated"}, True),
+        ({"form": "parameter"}, True),
+    ],
+    ids=str,
+)
+def test_bounds_that_are_data_must_be_the_same(above_one, other, is_same):
+    factor = marglik.bayes_factor(above_one, declared(censored(**other)))
+    assert ("different bounds as data" not in str(factor)) == is_same
+    assert is_same or not factor.reliable
+
+
+def test_saved_results_and_sweeps_keep_their_bounds(above_one, tmp_path):
+    above_one.to_netcdf(tmp_path / "a.nc")
+    assert marglik.load(tmp_path / "a.nc").bounds_id == above_one.bounds_id
+    options = {"likelihood_potentials": "c", "random_seed": 0, "progressbar": False}
+    curves = marglik.sweep(
+        lambda limit: censored(limit=limit), {"limit": [2]}, "laplace", **options
+    )
+    with pytest.raises(marglik.EvidenceError, match="different data"):
+        marglik.bayes_factors(curves, above_one)
+
+
+SEEN = np.array([0.3, 0.5, 0.8])
+JOINS = {
+    "concatenate": lambda low: pt.concatenate([SEEN, low]),
+    "set_subtensor": lambda low: pt.set_subtensor(pt.as_tensor(np.r_[SEEN, 0, 0])[[3, 4]], low),
+    "switch": lambda low: pt.switch(np.arange(5) > 2, low[[0, 0, 0, 0, 1]], np.r_[SEEN, 0, 0]),
+}
+
+
+@pytest.mark.parametrize("sign", [*JOINS, "location", "parameters"])
+def test_a_censored_predictor_is_recognised_by_any_one_sign(sign):
+    def define():
+        mu = pm.Normal("mu") if sign == "location" else 0.0
+        if sign not in JOINS:
+            (pm.LogNormal if sign == "location" else pm.Normal)("x", mu, 1, observed=SEEN)
+        low = pm.Normal("low", mu, 1, shape=2, transform=transforms.Interval(None, -1))
+        x = JOINS.get(sign, lambda low: low)(low)
+        pm.Normal("y", pm.Normal("b") * x, 1, observed=np.ones(5 if sign in JOINS else 2))
+
+    with pytest.raises(marglik.EvidenceError, match="The bound 'low' could be data"):
+        run(define)
+
+
+def student(name, mu, sigma, **options):
+    return pm.StudentT(name, 4, mu=mu, sigma=sigma, **options)
+
+
+@pytest.mark.parametrize("family", [pm.Normal, student])
+def test_a_positive_slope_that_scales_with_the_noise_is_prior(family):
+    def define(bounded):
+        noise = pm.HalfNormal("noise")
+        if bounded:
+            slope = family("b", 0, noise, transform=transforms.Interval(0, None))
+        elif family is pm.Normal:
+            slope = pm.HalfNormal("b", noise)
+        else:
+            slope = pm.HalfStudentT("b", 4, sigma=noise)
+        family("y", slope * SEEN, noise, observed=Y)
+        family("control", pm.Normal("level"), noise, observed=-Y)
+
+    assert_right(run(lambda: define(True)), run(lambda: define(False), target_se=0.002).value)
+
+
+def test_positive_effects_beside_a_reference_level_are_prior():
+    def define():
+        effects = pm.Normal("effects", shape=2, transform=transforms.Interval(0, None))
+        observe(pt.concatenate([[0.0], effects]))
+
+    each = np.log(2) + stats.norm.logpdf(Y[1:], 0, 2**0.5) + stats.norm.logcdf(Y[1:] / 2**0.5)
+    assert_right(run(define), stats.norm.logpdf(Y[0]) + each.sum())

@@ -62,3 +62,13 @@ def test_zero_truncated_counts_with_a_large_rate_are_not_flagged():
         return stats.poisson.pmf(counts, rate).prod() * stats.gamma.pdf(rate, 9, scale=100)
 
     assert_right(run(define), log_quad(joint, 700, 1100))
+
+
+def test_counts_truncated_far_in_the_tail_are_flagged_for_the_lost_digits():
+    def define():
+        count = pm.Poisson.dist(pm.Gamma("rate", 20, 10))
+        pm.Truncated("k", count, lower=40, observed=[41, 40, 43, 40])
+
+    advice = [check.advice for check in run(define, max_seconds=8).checks if not check.passed]
+    assert any("lost its digits" in x for x in advice)
+    assert not any("restrict the prior" in x for x in advice)

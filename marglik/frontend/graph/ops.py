@@ -82,3 +82,10 @@ def constant_arrays(outputs: Sequence[Tensor]) -> list[Array]:
     """The arrays of the constants in some graphs, which may share a user's memory."""
     found = (v.data for v in within(outputs) if isinstance(v, Constant))
     return [array for array in found if isinstance(array, np.ndarray)]
+
+
+def steps_of(transform: Any) -> list[Any]:
+    """The transforms that a chain applies in turn, or the transform itself."""
+    if hasattr(transform, "transform_list"):
+        return [step for part in transform.transform_list for step in steps_of(part)]
+    return [] if transform is None else [transform]

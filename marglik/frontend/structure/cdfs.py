@@ -2,8 +2,8 @@
 
 A continuous cdf's slope at each limit must be the density there, which PyMC 5's Wald fails. A
 discrete cdf must be the sum of its masses, which PyMC 5's DiscreteUniform fails. So must the
-probability of a censored count, which PyMC takes as 1 - cdf, and which has no digits left far in
-the upper tail.
+probability above a count's limit, which PyMC takes as 1 - cdf, and which has no digits left far
+in the upper tail.
 """
 
 from __future__ import annotations
@@ -45,6 +45,7 @@ class CdfTest:
     def __init__(self, model: pm.Model, graph: Graph, rv: Tensor, nodes: list[Any]) -> None:
         sides = [side for node in nodes for side in _sides(node)]
         sides += [(False, x) for x in _censored_tails(model, rv)]
+        sides += [(False, x) for node in nodes for x in _truncated_tails(node)]
         self._is_lower = [is_lower for is_lower, _ in sides]
         outputs = graph.at_point(model.replace_rvs_by_values([x for _, x in sides]))
         # What lies inside a scan or a CustomDist has no parameters that could be read from here.
@@ -118,6 +119,18 @@ def _censored_tails(model: pm.Model, rv: Tensor) -> list[Tensor]:
     gap = _log_gap(log_density_terms(model, [rv])[rv.name], tail)
     gap = pt.switch(model.rvs_to_values[rv] >= upper, gap, 0)
     return [pt.stack([pt.full_like(gap, -1), gap])]  # no log cdf puts this sum out of reach
+
+
+def _truncated_tails(node: Any) -> list[Tensor]:
+    """The error in the probability that is left to counts which are truncated from below only."""
+    base, (lower, upper) = base_of(node), node.inputs[-2:]
+    is_count = does(node, TruncatedRV) and not base.dtype.startswith("float")
+    if not is_count or _is_absent(lower) or not _is_absent(upper):
+        return []
+    least = pt.cast(pt.ceil(lower), "int64")
+    used = log_density_of(base, least) - log_density_of(node.default_output(), least)
+    gap = _log_gap(used, _log_upper_tail(base, least))
+    return [pt.stack([pt.full_like(gap, -1), gap])]
 
 
 def _log_upper_tail(base: Tensor, x: Tensor) -> Tensor:

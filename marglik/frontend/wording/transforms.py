@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from marglik.frontend.graph.dims import is_labelled
-from marglik.frontend.graph.ops import Tensor
+from marglik.frontend.graph.ops import Tensor, steps_of
 from marglik.frontend.pymc_private import default_transform
 from marglik.frontend.wording.constructors import Call, call_of, op_of
 from marglik.frontend.wording.reading import draws
@@ -30,7 +30,7 @@ def effects(writer: Writer, rv: Tensor, transform: Any) -> list[str]:
     In a chain, each step acts on the result of the earlier ones. So an Interval that follows a
     HalfNormal's own transform bounds the variable's logarithm, and the phrase says so.
     """
-    steps, phrases = _steps(transform), []
+    steps, phrases = steps_of(transform), []
     for position, step in enumerate(steps):
         phrase, earlier = _effect(writer, rv, step), steps[:position]
         if not earlier and phrase == _usual_effect(writer, rv):
@@ -40,12 +40,6 @@ def effects(writer: Writer, rv: Tensor, transform: Any) -> list[str]:
             phrase += f" after its {' and '.join(map(_name, earlier))} transform"
         phrases.append(phrase)
     return phrases
-
-
-def _steps(transform: Any) -> list[Any]:
-    if hasattr(transform, "transform_list"):
-        return [step for part in transform.transform_list for step in _steps(part)]
-    return [] if transform is None else [transform]
 
 
 def _name(transform: Any) -> str:

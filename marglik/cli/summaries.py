@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ _ROUNDING = 1e-9  # Two programs' sums of the same numbers differ by less than t
 _FEWEST_ABOVE = 3  # A sum of fewer numbers too often equals the next one by chance.
 
 # Each statistic of a column, with the words that announce it.
-_STATISTICS: dict[str, tuple[Callable[..., Array], str]] = {
+_STATISTICS: dict[str, tuple[Callable[..., Any], str]] = {
     "mean": (np.mean, "mean|average|avg"),
     "total": (np.sum, "sum|total"),
     "standard deviation": (partial(np.std, ddof=1), "sd|std|stdev|stddev|deviation"),

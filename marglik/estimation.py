@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import pkgutil
-import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -41,6 +40,7 @@ from marglik.seeds import Seed, generator
 Method: TypeAlias = str | Callable[..., Estimate]
 
 _SUPPLIED = ("rng", "budget")
+RAN_OUT = "Part of the work was cut short by max_seconds, so the same seed may give another number."
 UNCHECKED = (
     "The estimator returned no checks, so nothing shows that it converged; give its Estimate at "
     "least one Check, such as one on the effective sample size."
@@ -56,7 +56,7 @@ def estimate(
     idata: InferenceData | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
-    target_se: float = 0.01,
+    target_se: float | None = None,
     max_seconds: float = 120,
     prior_potentials: Iterable[str] = (),
     allow_improper: Iterable[str] = (),
@@ -84,7 +84,8 @@ def estimate(
     progressbar
         Show a bar on stderr for work that takes more than a moment.
     target_se
-        The Monte Carlo standard error to aim for, in nats.
+        The Monte Carlo standard error to aim for, in nats. By default it is 0.01, but a costly
+        model stops at 0.05 or better once about ten seconds' work is done.
     max_seconds
         When to stop sampling and return what there is, flagged if need be.
     prior_potentials
@@ -125,7 +126,8 @@ def estimate(
     """
     function = resolve_method(method)
     for name, limit in (("target_se", target_se), ("max_seconds", max_seconds)):
-        if not (isinstance(limit, Real) and limit > 0):
+        is_default = name == "target_se" and limit is None
+        if not (is_default or (isinstance(limit, Real) and limit > 0)):
             raise EvidenceError(f"{name} must be a positive number, but is {limit!r}.")
     if idata is not None:
         options["idata"] = idata
@@ -145,7 +147,7 @@ def estimate(
 
     # The matrices here are small, and BLAS threads that spin between them starve XLA's.
     with progress_bar(progressbar) as report, _threadpools().limit(limits=1, user_api="blas"):
-        budget = Budget(target_se, time.monotonic() + max_seconds, report, n_starts, 0, max_seconds)
+        budget = Budget.starting_now(target_se, max_seconds, n_starts, report)
         mass = Integral(0.0)
         if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
             mass = normalise(target, improper, rng, budget)
@@ -160,6 +162,8 @@ def estimate(
             raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
         if _is_unchecked(result, function):
             result = replace(result, checks=(Check.at_least("checks of its own", 0, 1, UNCHECKED),))
+        if budget.ran_out.is_set() and not any("max_seconds" in note for note in result.notes):
+            result = replace(result, notes=(*result.notes, RAN_OUT))
         points = posterior_points(target, result.idata)
         result = _complete(result, target, points, mass, improper)
         if log_likelihood and points is not None:

@@ -112,6 +112,9 @@ def assert_keeps(now, then):
 @pytest.mark.parametrize("name", RELEASED["names"])
 def test_a_released_name_takes_its_released_arguments(name):
     now, then = described(name), RELEASED["names"][name]
+    if name == "marglik.estimate":  # its default precision now heeds the model's cost
+        now["keyword"].append("target_se=0.01")
+        assert "target_se=None" in now["keyword"]
     if then is None:
         assert now is None
     else:

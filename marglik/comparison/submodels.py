@@ -39,7 +39,7 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS
 from marglik.numerics.marginal import Marginal
 from marglik.results import Estimate
-from marglik.routes import nested
+from marglik.routes import collapsed
 from marglik.seeds import keyed_rng
 
 SUMS_STATES = True  # for `_auto`, as for the method that it stands in for
@@ -188,7 +188,7 @@ def _auto(
     tied |= {name for p in target.prior_potentials for name in structure.lineage[p]}
     free = set(names(target.model.free_RVs)) - tied - {*structure.undrawable, *structure.summed_out}
     dropped = tuple(name for name in absent if name in free)
-    if not dropped or structure.singular or nested.applies(structure):
+    if not dropped or structure.singular or collapsed.applies(structure):
         return auto(target, rng=rng, budget=budget)
     density = Marginal(target.density, dropped)
     result = routes.integrate(density, rng, budget)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -62,9 +61,7 @@ def score_fold(
 ) -> Fold:
     """Fit to all but the units `held`. With no `budget`, the fold has all of max_seconds."""
     n_starts, seconds = plan.limits
-    budget = budget or Budget(
-        deadline=time.monotonic() + seconds, n_starts=n_starts, seconds=seconds
-    )
+    budget = budget or Budget.starting_now(FIT_SE, seconds, n_starts)
     target, kept = Target(model, *plan.roles), ~np.isin(plan.units, held)
     refits = plan.grouped and plan.fit == "auto" and target.dim > 0
     fitted = _posterior(target.with_rows(kept), plan, rng, budget.share(0.4 if refits else 1))

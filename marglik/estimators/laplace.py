@@ -19,7 +19,7 @@ from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
 from marglik.numerics.problem import Problem
 from marglik.results import Estimate
-from marglik.routes import nested
+from marglik.routes import collapsed
 
 CURVATURES = ("hessian", "ggn", "kfac")
 
@@ -27,7 +27,7 @@ CURVATURES = ("hessian", "ggn", "kfac")
 def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
     """Refuse a model whose Hessian is too large and cannot be sparse."""
     inputs.choice("curvature", curvature := options.get("curvature", "hessian"), CURVATURES)
-    if curvature == "hessian" and not nested.applies(target.structure):
+    if curvature == "hessian" and not collapsed.applies(target.structure):
         _refuse_large(target)
 
 
@@ -59,7 +59,7 @@ def laplace(
     problem = Problem(target.density, rng, budget)
     if curvature != "hessian":
         return gauss_newton(target, problem, curvature)
-    if nested.ROUTE.applies(target.structure) and (result := _nested(target, problem)):
+    if collapsed.ROUTE.applies(target.structure) and (result := _nested(target, problem)):
         return result
     _refuse_large(target)
     search = problem.search
@@ -93,7 +93,7 @@ def _nested(target: Target, problem: Problem) -> Estimate | None:
     nesting = layout and Nesting.of(layout, rng, problem.budget.share(0.3), by_laplace=True)
     if not nesting or not (nesting.outline.modes or target.dim > MAX_DIM):
         return None
-    sampled = nested.sample(nesting, rng, problem.budget.share(0.6).with_target(TOLERANCE / 5))
+    sampled = collapsed.sample(nesting, rng, problem.budget.share(0.6).with_target(TOLERANCE / 5))
     return Estimate(
         value=nesting.log_mass,
         kind="approximation",

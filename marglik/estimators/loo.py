@@ -30,7 +30,7 @@ from marglik.numerics.leave_one_out import PARETO_K, Reweighted, confining, rewe
 from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
-from marglik.routes import nested
+from marglik.routes import collapsed
 
 NEEDS_PRIOR_MASS = False
 FIT_SE = 0.02  # of each evidence; a score's sampling error is far larger
@@ -78,7 +78,7 @@ def loo(
         trace = read_trace(target, idata, rng, by_predictions=bool(target.structure.singular))
     problem = Problem(target.density, rng, budget.with_target(max(budget.target_se, FIT_SE)))
     if not (
-        nested.ROUTE.applies(target.structure) and problem.layout and problem.layout.has_groups
+        collapsed.ROUTE.applies(target.structure) and problem.layout and problem.layout.has_groups
     ):
         problem = problem.with_budget(replace(problem.budget, n_draws=N_DRAWS))
     if trace is None:
@@ -89,8 +89,10 @@ def loo(
         points, sampling = trace.points, "chains"
     draws = predictive.thinned(density, points.reshape(-1, target.dim))
 
-    is_nested = posterior.route == nested.ROUTE.name or nested.ROUTE.applies(target.structure)
-    layout = problem.layout if is_nested and not joints else None
+    is_collapsed = posterior.route == collapsed.ROUTE.name or collapsed.ROUTE.applies(
+        target.structure
+    )
+    layout = problem.layout if is_collapsed and not joints else None
     scored, found = density, layout and integrated(layout, rng.permutation(draws), rng)
     if found:
         scored, draws, check = found
@@ -150,11 +152,11 @@ def _confining(
     draws: Array,
     rows: Reweighted,
     rows_are_all: bool,
-    is_nested: bool,
+    is_collapsed: bool,
 ) -> Array:
     """Look at the posterior's fringe, at the prior's draws, and at every maximum, however low."""
-    probes = [fringe(problem.given if is_nested else problem.density, draws, problem.rng)]
-    if not is_nested and density.dim <= MAX_DIM:  # or they would cost far more than the fit
+    probes = [fringe(problem.given if is_collapsed else problem.density, draws, problem.rng)]
+    if not is_collapsed and density.dim <= MAX_DIM:  # or they would cost far more than the fit
         probes += [problem.survey.points, problem.search.ends]
     some = draws[:: -(-len(draws) // affordable(density, 1000, 100))]
     return confining(density, some, rows, np.concatenate(probes), rows_are_all)

@@ -200,7 +200,9 @@ class Compiled:
         """The terms as functions of some variables, if JAX is the backend."""
         backend, key = self.backend, tuple(block.name for block in latent)
         if key not in self._splits and isinstance(backend, JaxBackend):
-            self._splits[key] = Kernels(self.graph, self._summands, latent)
+            self._splits[key] = Kernels(
+                self.graph, self._summands, latent, self.structure.constraints
+            )
         return self._splits.get(key)
 
     @cached_property

@@ -49,7 +49,7 @@ def read_trace(
 
     points = points.reshape(*shape, target.dim)
     stats = groups.get("sample_stats", xr.Dataset())
-    _refuse_other_density(target, heights, stats)
+    _refuse_other_density(target, points, heights, stats)
     watched = some_rows(target.density, points) if by_predictions else points
     are_chains = posterior.attrs.get("sampling") in (None, "chains")
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else None
@@ -132,7 +132,7 @@ def _refuse_other_data(target: Target, observed: xr.Dataset) -> None:
         )
 
 
-def _refuse_other_density(target: Target, heights: Array, stats: xr.Dataset) -> None:
+def _refuse_other_density(target: Target, points: Array, heights: Array, stats: xr.Dataset) -> None:
     """Compare with the log density that the sampler stored, where it is the same quantity."""
     name = next((name for name in ("lp", "logp") if name in stats), None)
     if (
@@ -142,9 +142,10 @@ def _refuse_other_density(target: Target, heights: Array, stats: xr.Dataset) -> 
         or target.discrete.any()
     ):
         return
-    compound = {"accepted", "nstep_in"} & set(stats)  # other steps moved on after it was stored
-    if compound or any(block.circular for block in target.structure.blocks):
+    if {"accepted", "nstep_in"} & set(stats):  # other steps moved on after it was stored
         return
+    log_jacobian = target.compiled.graph.log_jacobian_at(points.reshape(-1, target.dim))
+    heights = heights - log_jacobian.reshape(heights.shape)
     stored = stats[name].transpose("chain", "draw").to_numpy()
     # NumPyro stores it negated. A constant offset is the same posterior, and so does no harm.
     if min(np.std(heights - stored), np.std(heights + stored)) > 0.02:

@@ -1,35 +1,109 @@
-"""How precise a run should be, how long it may take, and when it has drawn enough."""
+"""How precise a run should be, how much work it may do, and when it has drawn enough.
+
+Work is counted in the units of `Density.cost`, so that a plan does not depend on the machine. The
+clock only stops work that has run past its deadline, and the `Budget` remembers that it did.
+"""
 
 from __future__ import annotations
 
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from threading import Event
 
+from marglik.numerics.density import WORK
 from marglik.progress import Report, silent
 from marglik.results import Check
 
-MARGIN = 1.1  # on the draws that an error calls for, so that one more round usually does
-GROWTH = 2.5  # at most, between two looks at the error, since a large error is itself noisy
-OVERTIME = 0.25  # share of max_seconds for a last search, though sampling has used all of them
+# The standard error that a run aims for unless the user names one.
+USUAL_SE = 0.01
+# The standard error with which a costly run may then stop. It leaves a little room below 0.05 for
+# the errors that are added afterwards, such as that of rounding.
+COSTLY_SE = 0.045
+# The work after which a run counts as costly. It takes about six seconds, which leaves a few of the
+# ten that a user will wait for the search and the checks.
+USUAL_WORK = 6 * WORK
+# The factor on the number of draws that an error calls for, so that one more round usually does.
+MARGIN = 1.1
+# The most by which the draws grow between two looks at the error, since a large error is noisy.
+GROWTH = 2.5
+# The share of max_seconds by which the searches that check a result may run past the deadline.
+OVERTIME = 0.1
+
+
+def now() -> float:
+    """The time in seconds. It is the engine's only clock, and a test may replace it."""
+    return time.monotonic()
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits of one run. `report` moves its progress bar."""
+    """The limits of one run.
 
-    target_se: float = 0.01
+    Attributes
+    ----------
+    target_se
+        The standard error to aim for.
+    deadline
+        The time, by `now`, at which work stops.
+    report
+        Moves the progress bar.
+    n_starts
+        The number of starts of the search for modes, if the user chose one.
+    n_draws
+        How many draws are wanted for their own sake, where the error may call for fewer.
+    seconds
+        The time that the user allowed in all.
+    enough_se
+        The standard error with which a run stops once it has done `usual_work`. It is 0 if the
+        user asked for `target_se`, which is then pursued whatever it costs.
+    usual_work
+        What is left of `USUAL_WORK` for this part of the run.
+    ran_out
+        Is set when any part of the run meets its deadline. All parts of a run share it.
+    """
+
+    target_se: float = USUAL_SE
     deadline: float = math.inf
     report: Report = silent
-    n_starts: int | None = None  # of the search for modes, if the user chose
-    n_draws: int = 0  # that are wanted for their own sake, where the error may call for fewer
-    seconds: float = math.inf  # that the user allowed in all
+    n_starts: int | None = None
+    n_draws: int = 0
+    seconds: float = math.inf
+    enough_se: float = 0.0
+    usual_work: float = USUAL_WORK
+    ran_out: Event = field(default_factory=Event, compare=False)
+
+    @classmethod
+    def starting_now(
+        cls,
+        target_se: float | None,
+        seconds: float,
+        n_starts: int | None = None,
+        report: Report = silent,
+    ) -> Budget:
+        """The budget of a call. Without a `target_se`, its precision heeds the model's cost."""
+        target, enough = (USUAL_SE, COSTLY_SE) if target_se is None else (target_se, 0.0)
+        return cls(target, now() + seconds, report, n_starts, 0, seconds, enough)
+
+    @property
+    def seconds_left(self) -> float:
+        """The time until the deadline, which is negative once it has passed."""
+        return self.deadline - now()
 
     @property
     def expired(self) -> bool:
         """Whether the time is up."""
-        return time.monotonic() > self.deadline
+        if is_late := self.seconds_left < 0:
+            self.ran_out.set()
+        return is_late
+
+    def affordable(self, count: float, seconds: float) -> float:
+        """The `count` of steps of so many `seconds` each, or as many as there is time for."""
+        if count * seconds <= (left := self.seconds_left):
+            return count
+        self.ran_out.set()
+        return left / seconds if left > 0 else 0.0
 
     def in_time(self) -> Check:
         """The check that a search which has just ended was not cut short."""
@@ -37,34 +111,55 @@ class Budget:
 
     def with_overtime(self) -> Budget:
         """A budget for a search that checks a result, and so comes after the sampling."""
-        deadline = max(self.deadline, time.monotonic() + OVERTIME * self.seconds)
-        return replace(self, deadline=deadline)
+        return replace(self, deadline=self.deadline + OVERTIME * self.seconds)
 
     def share(self, fraction: float) -> Budget:
         """A budget for one part of the work, with that fraction of the time that is left."""
-        now = time.monotonic()
-        return replace(self, deadline=now + fraction * (self.deadline - now))
+        start = now()
+        return replace(self, deadline=start + fraction * (self.deadline - start))
 
     def with_target(self, target_se: float) -> Budget:
-        """The same clock and bar, with another precision."""
-        return replace(self, target_se=target_se)
+        """The same clock and bar, with another precision. A finer one tightens `enough_se` too."""
+        enough_se = self.enough_se * min(1, target_se / self.target_se) if self.enough_se else 0.0
+        return replace(self, target_se=target_se, enough_se=enough_se)
 
     def beside(self, error: float) -> Budget:
         """What an independent error leaves of the target; at least half of its variance."""
         return self.with_target(math.sqrt(max(self.target_se**2 - error**2, self.target_se**2 / 2)))
 
+    def after(self, work: float) -> Budget:
+        """What is left after some work, such as fitting a proposal. A third is always left."""
+        return replace(self, usual_work=max(self.usual_work - work, self.usual_work / 3))
+
+    def draws_needed(self, variance: float, cost: float) -> float:
+        """How many draws to make in all, given the variance and the cost of a single one."""
+        wanted = variance / self.target_se**2
+        if not (self.enough_se and cost):
+            return wanted
+        return min(wanted, max(self.usual_work / cost, variance / self.enough_se**2))
+
     def batches(
-        self, label: str, error: Callable[[], float], fewest: int, most: int, size: int = 1
+        self,
+        label: str,
+        error: Callable[[], float],
+        fewest: int,
+        most: int,
+        size: int = 1,
+        cost: float = 0.0,
     ) -> Iterator[int]:
         """Yield how many to draw next, up to `size`, until ``error()`` or the time is met.
 
         There is always one batch. The error is asked for after `fewest` draws, and then where
-        it should have reached the target, since it falls as their square root.
+        it should have reached the target, since it falls as their square root. `cost` is the work
+        of one draw.
         """
         n, wanted = 0, min(fewest, most)
         while n < wanted and not (n and self.expired):
             yield (count := min(size, wanted - n))
             n += count
             self.report(label, n / wanted)
-            if n == wanted < most and not (ratio := error() / self.target_se) <= 1:
-                wanted = min(most, math.ceil(n * min(GROWTH, MARGIN * ratio * ratio)))
+            if n == wanted < most:
+                se = error()
+                needed = math.inf if math.isnan(se) else self.draws_needed(n * se * se, cost)
+                if needed > n:
+                    wanted = min(most, math.ceil(min(GROWTH * n, MARGIN * needed)))

@@ -17,6 +17,10 @@ AGREEMENT_SE = 4.0  # two honest estimates are further apart once in 16,000 time
 AGREEMENT_NATS = 0.01  # a gap that changes no Bayes factor by more than 1%
 # The remedy for a failed check of one route. The loop over all routes puts another in its place.
 USE_AUTO = "use method='auto', which goes on to other routes."
+DISAGREE = (
+    "Two independent routes disagree, so at least one has missed part of the posterior; "
+    "reparametrise the model (non-centre it, or order a mixture's components)."
+)
 
 
 @dataclass(frozen=True)

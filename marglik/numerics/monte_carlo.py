@@ -105,7 +105,7 @@ def weighted_mean(
     def error() -> float:
         return error_so_far(np.concatenate(every), least_share, budget)
 
-    for n in budget.batches("Sampling", error, *limits, size):
+    for n in budget.batches("Sampling", error, *limits, size, density.cost + dim):
         points, log_weights = draw(n)
         places = np.append(places, sum(map(len, every)) + np.arange(n))
         every.append(log_weights)

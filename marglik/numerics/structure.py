@@ -19,7 +19,8 @@ class Block:
     A discrete variable is the nearest integer to its coordinate, which turns the sum over it
     into an integral of a step function. A circular one is stretched from one period to the line.
     The coordinates of a positive one are logs, log odds or log ratios. One that only priors
-    depend on is not `in_likelihood`. A `missing` one stands for gaps in the data.
+    depend on is not `in_likelihood`. A `missing` one stands for gaps in the data. The
+    coordinates of a `covariance` are log standard deviations and transformed partial correlations.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Block:
     positive: bool = False
     in_likelihood: bool = True
     missing: bool = False
+    covariance: bool = False
 
     @property
     def size(self) -> int:

@@ -19,6 +19,10 @@ class Terms(Protocol):
         """A mask of the terms of θ's own prior."""
 
     @property
+    def restrictions(self) -> tuple[str, ...]:
+        """The names of the Potentials that `allows` tests."""
+
+    @property
     def batch(self) -> int:
         """How many draws cost no more than one."""
 
@@ -27,6 +31,15 @@ class Terms(Protocol):
 
     def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
         """Each term, its slope along `a`, and that slope's own slope along `b`."""
+
+    def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:
+        """`derivatives` as a function of θ and u, along each row of `a` and of `b` in one call."""
+
+    def allows(self, theta: Array, u: Array) -> bool:
+        """Whether a point lies within the restrictions on the prior, which the terms leave out.
+
+        A restriction is a single term of 0 or -inf. Without it, the rest has a smooth maximum.
+        """
 
     def gradients(self, theta: Array, latents: Array, weights: Array | None = None) -> Array:
         """The gradient of the terms' weighted sum, shaped like `latents`."""

@@ -18,9 +18,12 @@ from marglik.report.markup import STYLES
 from marglik.results import Estimate
 from marglik.results.display import as_factor, headline, with_error
 
+COLLAPSED = "integrating out the latent variables (Rue, Martino and Chopin 2009)"
 # By a word in a result's method. The first that is found counts.
 METHODS = {
-    "nested": "integrating out the latent variables (Rue, Martino and Chopin 2009)",
+    "collapsed": COLLAPSED,
+    "nested": COLLAPSED,  # as in `laplace (nested)`
+    "folded": "sampling one of the posterior's mirror images (Frühwirth-Schnatter 2004)",
     "importance": "adaptive importance sampling (Cappé and others 2008; Vehtari and others 2024)",
     "bridge": "bridge sampling (Meng and Wong 1996)",
     "smc": "sequential Monte Carlo (Del Moral, Doucet and Jasra 2006)",

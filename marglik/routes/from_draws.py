@@ -20,7 +20,8 @@ from marglik.numerics.proposals.fitting import fit_mixture
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling import bridge, smc
 from marglik.results import Check
-from marglik.routes import NEARLY, ROUTES, first_to_pass, importance
+from marglik.routes import ROUTES, importance
+from marglik.routes.loop import NEARLY, first_to_pass
 from marglik.routes.route import Route
 
 NAME = "bridge from idata"
@@ -127,7 +128,7 @@ def _bridge(
         return se or 0.0
 
     first = affordable(density, max(FEWEST_DRAWS, 4 * at_posterior.size), at_posterior.size)
-    for n in budget.batches("Bridge sampling", error, first, MORE * first, first):
+    for n in budget.batches("Bridge sampling", error, first, MORE * first, first, density.cost):
         ratios.append(bridge.proposal_ratios(density, proposal, n, rng))
     return after(len(ratios))
 

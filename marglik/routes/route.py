@@ -28,6 +28,11 @@ class Route(NamedTuple):
     brackets
         Whether it may take all the time and end with a bound and a few draws. Such a route is not
         tried after another has given a number, or where draws are wanted for their own sake.
+    is_unbiased
+        Whether its value has no upward bias even when a check fails. The result of a later route is
+        then flagged if it lacks mass that this one found.
+    is_last_resort
+        Whether it takes any model that is not too large.
     """
 
     name: str
@@ -35,3 +40,5 @@ class Route(NamedTuple):
     applies: Callable[[Structure], bool] = lambda structure: 0 < structure.dim <= MAX_DIM
     joint: bool = True
     brackets: bool = False
+    is_unbiased: bool = False
+    is_last_resort: bool = False

@@ -6,7 +6,7 @@ import numpy as np
 
 from marglik.numerics.density import Density
 from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import Integral, agreement
+from marglik.numerics.integral import DISAGREE, Integral, agreement
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.chains import bridge_particles, fit_to_pilots
@@ -15,10 +15,6 @@ from marglik.results import Check
 from marglik.routes.route import Route
 
 LEAST_SUPPORT = 0.05  # share of the prior with any density; with less, whole islands would die
-DISAGREE = (
-    "Two independent routes disagree, so at least one has missed part of the posterior; "
-    "reparametrise the model (non-centre it, or order a mixture's components)."
-)
 
 
 def integrate(problem: Problem) -> Integral:
@@ -77,4 +73,4 @@ def _start(problem: Problem) -> Density:
     return Rebased(problem.density, Mixture((wide,), np.ones(1), 4 + dim / 4))
 
 
-ROUTE = Route("smc + bridge", integrate)
+ROUTE = Route("smc + bridge", integrate, is_last_resort=True)

@@ -23,7 +23,7 @@ from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
-from marglik.routes import nested
+from marglik.routes import collapsed as collapsed_route
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -34,7 +34,7 @@ COUNTS, GRID = np.arange(N) % 4, np.linspace(-30, 30, 6001)
 class Hierarchy(Toy):
     """A standard normal θ, and latents u whose own terms are ``own(θ, u)``, entry by entry."""
 
-    batch = 8
+    batch, restrictions = 8, ()
 
     def __init__(self, own):
         blocks = Block("theta", slice(0, 1), ()), Block("u", slice(1, N + 1), (N,))
@@ -53,6 +53,14 @@ class Hierarchy(Toy):
     def derivatives(self, theta, u, a, b):
         v = self.values(theta, u + H * np.array([0 * a, a, -a, a + b, a - b, b - a, -a - b]))
         return v[0], (v[1] - v[2]) / (2 * H), (v[3] - v[4] - v[5] + v[6]) / (4 * H**2)
+
+    def passes(self, a, b):
+        def each(theta, u):
+            found = (self.derivatives(theta, u, *pair) for pair in zip(a, b, strict=True))
+            values, slopes, curvatures = map(np.array, zip(*found, strict=True))
+            return values[0], slopes, curvatures
+
+        return each
 
     def gradients(self, theta, latents, weights=None):
         return (self.own(theta[0], latents + H) - self.own(theta[0], latents - H)) / (2 * H)
@@ -181,7 +189,21 @@ def test_latents_that_are_taken_for_gaussian_and_are_not_are_flagged():
 def test_the_search_finds_a_mirror_image_that_no_start_reaches():
     density = Toy(lambda x: normal(x**2, 9, 0.1), draw=lambda n, rng: rng.uniform(1, 5, (n, 1)))
     found = outline(density, np.random.default_rng(0), Budget())
-    assert sorted(round(mode.center[0]) for mode in found.modes) == [-3, 3]
+    assert [round(mode.center[0]) for mode in found.modes] == [3]
+    assert found.fold.size == 2
+
+
+def test_images_that_the_prior_tells_apart_are_each_a_mode():
+    def draw(n, rng):
+        return rng.uniform(1, 5, (n, 3))
+
+    def log_prior(x):
+        return normal(x, 0.2, 3).sum(axis=1)
+
+    density = Toy(lambda x: normal(x**2, 9, 0.1), 3, log_prior=log_prior, draw=draw)
+    found = outline(density, np.random.default_rng(0), Budget())
+    assert len({tuple(mode.center.round()) for mode in found.modes}) == len(found.modes) == 8
+    assert not failed(found)
 
 
 def test_mass_on_the_plateau_of_a_vague_scale_is_flagged():
@@ -194,7 +216,9 @@ def test_mass_on_the_plateau_of_a_vague_scale_is_flagged():
 
 def test_the_route_meets_a_grid_and_flags_nan_beside_the_posterior():
     def solved(own):
-        return nested.integrate(Problem(Hierarchy(own), np.random.default_rng(0), Budget(0.05)))
+        return collapsed_route.integrate(
+            Problem(Hierarchy(own), np.random.default_rng(0), Budget(0.05))
+        )
 
     thetas = np.linspace(-1.5, 1.5, 31)
     truth = special.logsumexp([Hierarchy(poisson).exact(theta) for theta in thetas]) + np.log(0.1)

@@ -255,11 +255,11 @@ def test_importance_sampling_is_flagged_when_it_misses_an_arm():
 def test_the_routes_that_were_left_are_printed_and_saved(tmp_path):
     run(funnel).to_netcdf(tmp_path / "funnel.nc")
     result = marglik.load(tmp_path / "funnel.nc")
-    assert result.details["route"].values.tolist() == ["importance", "nested"]
+    assert result.details["route"].values.tolist() == ["importance", "collapsed"]
     assert result.details["route_used"].values.tolist() == [False, True]
     why = result.details["route_failures"].values[0]
     assert "(threshold" in why
-    assert f"Method: auto (nested); left importance, as {why}." in repr(result)
+    assert f"Method: auto (collapsed); left importance, as {why}." in repr(result)
 
 
 def test_a_fallback_from_jax_is_noted_with_its_cause():

@@ -44,9 +44,10 @@ def test_when_none_passes_the_result_is_flagged_or_refused():
         integrate(regression()[0], GIVES_UP)
 
 
-def test_a_later_route_that_lacks_mass_which_the_nested_one_found_is_flagged():
+def test_a_later_route_that_lacks_mass_which_an_unbiased_one_found_is_flagged():
     for value, reliable in ((2.0, True), (4.0, False)):
-        first = Route("nested", lambda problem, v=value: Integral(v, 0.01, DRAWS, checks=(BAD,)))
+        first = Route("first", lambda problem, v=value: Integral(v, 0.01, DRAWS, checks=(BAD,)))
+        first = first._replace(is_unbiased=True)
         assert integrate(regression()[0], first, PASSES).reliable == reliable
 
 

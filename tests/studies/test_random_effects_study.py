@@ -67,7 +67,7 @@ def test_the_evidence_favours_the_truth_and_charges_more_than_loo_for_spare_effe
 @pytest.mark.slow
 def test_nested_laplace_is_too_low_on_pairs_and_is_flagged(data):
     auto, laplace = (data.sel({"method": method}) for method in ("auto", "laplace"))
-    assert (auto["route"] == "auto (nested)").all()
+    assert (auto["route"] == "auto (collapsed)").all()
     assert (laplace["route"] == "laplace (nested)").all()
     assert auto["reliable"].all()
     error = laplace["value"] - auto["value"]

@@ -83,7 +83,7 @@ class JaxBackend:
         else:  # first, as they are wanted first
             values = jax.jit(jax.vmap(totals, (0, None, None)))
             self._values = _compiled_ahead(values, *example(self._size))
-        if cheap or graph.dim <= MANY:  # the nested route never calls a large model's gradient
+        if cheap or graph.dim <= MANY:  # the collapsed route needs no joint gradient
             gradients = _compiled_ahead(gradients, *example(self._gradient_size), _powers(1, 1))
         self._gradients = gradients
 

@@ -20,6 +20,8 @@ from marglik.numerics.structure import Block
 
 BATCH, BATCH_ELEMENTS = 8, 2**15  # draws at once, and a bound on those times the terms
 LARGE_BATCH = 32  # where each call has to read a large matrix
+MANY_DRAWS = 128  # at once, where a fine rule has many nodes and the model has few terms
+PASS_ELEMENTS = 2**17  # passes times terms, beyond which calling them together saves little
 HESSIAN_ELEMENTS = 2**21  # columns of a dense Hessian at once, times the terms
 
 
@@ -34,12 +36,16 @@ def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
 class Kernels:
     """The jitted functions. Each takes the data, θ and u first, and is compiled when first used."""
 
-    def __init__(self, graph: Graph, summands: JaxGraph, latent: Sequence[Block]) -> None:
+    def __init__(
+        self, graph: Graph, summands: JaxGraph, latent: Sequence[Block], constraints: Sequence[str]
+    ) -> None:
         recurrences = find_recurrences(graph, latent)
         self._graphs = [summands, *(recurrence.graph for recurrence in recurrences)]
         first, *others = (np.zeros(block.size) for block in graph.blocks)
         shapes = jax.eval_shape(summands.parts, first, [*others, *self.arrays()[0]])
         sizes = [*(shape.size for shape in shapes), 1, 1]  # and the Jacobian, and the prior's mass
+        is_single = dict(zip(graph.prior, (shape.size == 1 for shape in shapes[1:]), strict=True))
+        self.restrictions = tuple(name for name in constraints if is_single[name])
         is_global = [name not in (block.name for block in latent) for name in graph.prior]
         self.in_prior = np.repeat([False, *is_global, False, True], sizes)
         self.n_likelihood, self.n_terms = sizes[0], sum(sizes)
@@ -62,7 +68,17 @@ class Kernels:
             likelihood, *priors = summands.parts(first, [*others, *data.arrays[0]])
             if data.kept is not None:
                 likelihood = jnp.where(data.kept, likelihood, 0)
+            priors = [
+                jnp.zeros(1) if name in self.restrictions else prior
+                for name, prior in zip(graph.prior, priors, strict=True)
+            ]
             return jnp.concatenate([likelihood, *priors, jnp.array([log_jacobian, -data.log_mass])])
+
+        def allows(data: Any, theta: jax.Array, u: jax.Array) -> jax.Array:
+            (first, *others), _ = by_block(data, theta, u)
+            _, *priors = summands.parts(first, [*others, *data.arrays[0]])
+            by_name = dict(zip(graph.prior, priors, strict=True))
+            return jnp.all(jnp.stack([by_name[name] for name in self.restrictions]) == 0)
 
         def derivatives(data: Any, theta: Any, u: Any, a: Any, b: Any) -> Any:
             def along_a(x: jax.Array) -> Any:
@@ -90,6 +106,8 @@ class Kernels:
         self.gradients = _jit(jax.vmap(gradient, (None, None, 0, None)))
         self.global_gradient = _jit(global_gradient)
         self.derivatives, self.hessian = _jit(derivatives), _jit(hessian)
+        self.passes = _jit(jax.vmap(derivatives, (None, None, None, 0, 0), (None, 0, 0)))
+        self.allows = _jit(allows)
 
     def arrays(self) -> list[list[Array]]:
         """The model's current data."""
@@ -131,6 +149,31 @@ class JaxTerms:
         values, slopes, bends = self.kernels.derivatives(self.data, theta, u, a, b)
         return np.asarray(values), np.asarray(slopes), np.asarray(bends)
 
+    def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:
+        if len(a) > 1 and len(a) * self.kernels.n_terms <= PASS_ELEMENTS:
+            on_device = jax.device_put((a, b))
+
+            def at_once(theta: Array, u: Array) -> tuple[Array, Array, Array]:
+                values, slopes, curvatures = self.kernels.passes(self.data, theta, u, *on_device)
+                return np.asarray(values), np.asarray(slopes), np.asarray(curvatures)
+
+            return at_once
+        pairs = jax.device_put(list(zip(a, b, strict=True)))
+
+        def in_turn(theta: Array, u: Array) -> tuple[Array, Array, Array]:
+            found = (self.derivatives(theta, u, *pair) for pair in pairs)
+            values, slopes, curvatures = zip(*found, strict=True)
+            return values[0], np.array(slopes), np.array(curvatures)
+
+        return in_turn
+
+    @property
+    def restrictions(self) -> tuple[str, ...]:
+        return self.kernels.restrictions
+
+    def allows(self, theta: Array, u: Array) -> bool:
+        return not self.restrictions or bool(self.kernels.allows(self.data, theta, u))
+
     def gradients(self, theta: Array, latents: Array, weights: Array | None = None) -> Array:
         weighted = self.ones if weights is None else weights
         return self._map(self.kernels.gradients, theta, latents, weighted)
@@ -147,6 +190,8 @@ class JaxTerms:
     def _map(self, kernel: Callable[..., Any], theta: Array, latents: Array, *more: Any) -> Array:
         count = len(latents)
         size = 1 if count == 1 and self.batch > BATCH else self.batch
+        if count >= MANY_DRAWS and MANY_DRAWS * len(self.in_prior) <= PASS_ELEMENTS:
+            size = MANY_DRAWS
         if count % size:
             latents = np.concatenate([latents, np.repeat(latents[-1:], -count % size, axis=0)])
         parts = [

@@ -16,10 +16,11 @@ from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend.graph.coordinates import coordinates_of
 from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import Tensor, is_random, names
-from marglik.frontend.graph.terms import Graph, coordinates_of
+from marglik.frontend.graph.terms import Graph
 
 LARGEST_DETERMINISTIC = 10_000  # elements a draw; larger ones would fill the memory
 

@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend.graph.coordinates import coordinates_of, value_at
 from marglik.frontend.graph.dims import like, lowered, plain
 from marglik.frontend.graph.distributions import (
     is_discrete,
@@ -31,23 +32,6 @@ from marglik.frontend.graph.reference import rejecting
 from marglik.frontend.graph.states.summing import Elimination
 from marglik.frontend.graph.summands import summands
 from marglik.numerics.structure import Block
-
-
-def value_at(block: Block, point: Tensor) -> tuple[Tensor, Tensor]:
-    """What PyMC's value variable is at `point`, and the log Jacobian of getting there."""
-    part = point[block.span].reshape(block.shape) if block.shape else point[block.span.start]
-    if block.discrete:
-        return pt.floor(pt.clip(part, -1e15, 1e15) + 0.5), 0.0
-    if block.circular:
-        log_slope = np.log(2 * np.pi) - pt.softplus(part) - pt.softplus(-part)
-        return np.pi * pt.tanh(part / 2), log_slope.sum()
-    return part, 0.0
-
-
-def coordinates_of(block: Block, value: Tensor) -> Tensor:
-    """The inverse of `value_at`."""
-    flat = pt.cast(plain(value), "float64").ravel()
-    return 2 * pt.arctanh(flat / np.pi) if block.circular else flat
 
 
 class Graph:
@@ -167,6 +151,11 @@ class Graph:
         terms = self.prior | self.pointwise | self.potentials
         return dict(zip(terms, self.at_point([term.sum() for term in terms.values()]), strict=True))
 
+    def log_jacobian_at(self, points: Array) -> Array:
+        """What our own coordinates add to PyMC's log density at some points."""
+        total = sum((value_at(block, self.point)[1] for block in self.blocks), pt.zeros(()))
+        return Batched([self.point], [total])(points)[0]
+
     def terms_at(self, points: Array) -> dict[str, Array]:
         """`terms` at some points, to tell which one is at fault."""
         return dict(zip(self.terms, self._batched_terms(points), strict=True))
@@ -201,14 +190,14 @@ class Graph:
 
         def opened(name: str) -> list[Tensor]:
             (total,) = lowered(clone_replace([self._unsummed[name]], values))
-            return [*summands(total), *([slopes[name]] if name in circular else [])]
+            return [*summands(total), *([slopes[name]] if name in remapped else [])]
 
         def joined(parts: Iterable[Tensor]) -> Tensor:
             return pt.concatenate(
                 [pt.cast(x, "float64").ravel() for x in parts] or [pt.zeros(0, "float64")]
             )
 
-        circular = [block.name for block in self.blocks if block.circular]
+        remapped = [block.name for block in self.blocks if block.circular or block.covariance]
         rest = (part for name in self.potentials for part in opened(name))
         rows = lowered(clone_replace(list(self.pointwise.values()), values))
         return pieces, [joined([*rows, *rest]), *map(joined, map(opened, self.prior))]
@@ -265,6 +254,8 @@ def _lay_out(
                 shape,
                 discrete=is_discrete(model, rv),
                 circular=getattr(outermost, "name", None) == "circular",
+                covariance=getattr(transform, "name", None) == "cholesky-cov-packed"
+                and len(shape) == 1,
                 transformed=transform is not None,
                 positive=getattr(transform, "name", None) in ("log", "logodds", "simplex"),
                 in_likelihood=model.rvs_to_values[rv] in read,

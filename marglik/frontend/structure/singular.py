@@ -27,10 +27,16 @@ def singular_form(model: pm.Model) -> str | None:
         return not free.isdisjoint(ancestors([variable]))
 
     def is_layer(variable: Tensor) -> bool:
-        """Saturation curves are not one, as each has its own column of data and none can swap."""
+        """Whether it is an activation of inputs whose weights are parameters.
+
+        The hinges of a spline with free knots are no layer, since their knots only shift the data.
+        Nor are saturation curves, as each has its own column of data and none can swap.
+        """
         if not does(variable.owner, *_ACTIVATIONS):
             return False
         parts = list(ancestors([variable], blockers=free))
+        if not any(does(x.owner, Dot, ps.Mul, ps.TrueDiv) and varies(x) for x in parts):
+            return False
         columns = any(not x.owner and _has_columns(x) for x in parts)
         return not columns or any(does(x.owner, Dot) and varies(x) for x in parts)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -161,7 +160,7 @@ class _Annealer:
 
         for _ in budget.batches("Annealing", error, 1, MOST_CHAINS // self.n_chains):
             back = REVERSE_EVERY * len(found.reverse_weights) <= len(found.forward_weights)
-            if time.monotonic() + (1 + back) * n_moves * schedule.seconds / 2 > budget.deadline:
+            if budget.affordable(1, (1 + back) * n_moves * schedule.seconds / 2) < 1:
                 break  # as a run of less than half the length would add only noise
             found = found.joined(self.there_and_back(schedule, n_moves, back)[0])
         return found
@@ -215,7 +214,8 @@ def _longer(n_moves: int, variance: float, schedule: Schedule, budget: Budget) -
     degrees. A round that would leave too little time for the next takes all that there is.
     """
     wanted = math.ceil(n_moves * np.clip(variance / AIM, 1, 1e6))
-    possible = (budget.deadline - time.monotonic()) / (2 * schedule.seconds)
-    if (GROWTH + 1) * (modest := min(wanted, GROWTH * n_moves)) < possible:
+    modest = min(wanted, GROWTH * n_moves)
+    possible = budget.affordable((GROWTH + 1) * modest, 2 * schedule.seconds)
+    if possible == (GROWTH + 1) * modest:
         return modest, False
     return wanted, 2 * wanted > possible

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,7 +13,7 @@ from scipy.special import ndtri
 
 from marglik.compat import Array
 from marglik.numerics.ais.moves import Chains, Path
-from marglik.numerics.budget import Budget
+from marglik.numerics.budget import Budget, now
 from marglik.numerics.density import or_zero_density
 
 N_SEGMENTS = 32  # stretches of the path, each with one mass and step
@@ -84,12 +83,12 @@ class Schedule:
         """Anneal with `n_moves` a segment, or fewer where time is short, which adds no bias."""
         order, n_steps = slice(None, None, -1 if reverse else 1), _n_steps(self.steps)
         increments, acceptance = np.zeros((N_SEGMENTS, len(chains.z))), np.zeros(N_SEGMENTS)
-        start, done, left, pace = time.monotonic(), 0, np.sum(n_steps + 1), self.pace
+        start, done, left, pace = now(), 0, np.sum(n_steps + 1), self.pace
         unmoved = 0
         for j in range(N_SEGMENTS)[order]:
             unmoved += budget.expired
             budget.report("Annealing" + " in reverse" * reverse, 1 - left / np.sum(n_steps + 1))
-            n = int(np.clip((budget.deadline - time.monotonic()) / pace / left, 1, n_moves))
+            n = max(1, int(budget.affordable(n_moves, pace * left)))
             betas = self.onset * np.expm1(np.linspace(self.knots[j], self.knots[j + 1], n + 1))
             for low, high in list(pairwise(betas))[order]:
                 moved, chance = chains, ACCEPTANCE
@@ -98,7 +97,7 @@ class Schedule:
                 increments[j] += (high - low) * (moved if reverse else chains).tilt
                 chains, acceptance[j] = moved, acceptance[j] + chance / n
             done, left = done + n * (n_steps[j] + 1), left - n_steps[j] - 1
-            pace = (time.monotonic() - start) / done
+            pace = (now() - start) / done
         return Run(chains, increments, acceptance, pace, unmoved)
 
     def refined(self, runs: Sequence[Run]) -> Schedule:
@@ -126,7 +125,7 @@ def pilot(
     places = np.linspace(0, np.log1p(1 / onset), N_SEGMENTS * PILOT_MOVES + 1)
     steps, masses = np.zeros(N_SEGMENTS), np.ones((N_SEGMENTS, path.density.dim))
     increments, mean = np.zeros((N_SEGMENTS, len(chains.z))), np.ones(chains.z.shape)
-    step, mass, start, done = FIRST_STEP, np.ones(path.density.dim), time.monotonic(), 1
+    step, mass, start, done = FIRST_STEP, np.ones(path.density.dim), now(), 1
     for k, (low, high) in enumerate(pairwise(onset * np.expm1(places))):
         budget.report("Annealing: pilot", k / len(places))
         increments[j := k // PILOT_MOVES] += (high - low) * chains.tilt
@@ -139,7 +138,7 @@ def pilot(
             done += n_steps + 1
         steps[j], masses[j] = step, mass
     pace, steps = (
-        (time.monotonic() - start) / done,
+        (now() - start) / done,
         scipy.ndimage.gaussian_filter1d(steps, SMOOTHING),
     )
     run = Run(chains, increments, np.full(N_SEGMENTS, ACCEPTANCE), pace)

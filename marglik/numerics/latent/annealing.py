@@ -17,6 +17,7 @@ from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.monte_carlo import log_sum, resample
 
+STEP_OVERHEAD = 6000  # what the calls of one step cost whatever their size
 PERSISTENCE = 0.9  # of the momentum, which so lasts for a few turns
 N_CENTRING, CENTRING_ROUNDS = 32, 4  # pairs of draws, which leave 3% of the skew's variance
 
@@ -37,8 +38,13 @@ class Annealing:
 
     @property
     def n_particles(self) -> int:
-        """As many as cost no more than a pair."""
+        """The particles of one estimate: a full batch, which takes no longer than a single pair."""
         return 1 if self.layout.quadratic else max(2, self.layout.terms.batch // 2 * 2)
+
+    @property
+    def cost(self) -> int:
+        """The work of one estimate, in units of `Density.cost`."""
+        return (1 + self.n_steps) * (STEP_OVERHEAD + self.n_particles * self.layout.n_terms)
 
     @property
     def description(self) -> str:

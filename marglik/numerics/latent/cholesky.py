@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from marglik.compat import Array
 
 SPARSE = 0.1  # share of a matrix's entries, above which its dense product is the quicker
+SMALL = 2**14  # entries of an edge, up to which SciPy's sparse arrays cost more than they save
 
 
 class Factor(NamedTuple):
@@ -62,14 +63,14 @@ def banded(band: Array) -> Factor:
     )
 
 
-def bordered(band: Array, edge: sparse.csr_array, corner: Array) -> Factor:
-    """Of the matrix ``[[band, edgeᵀ], [edge, corner]]``."""
+def bordered(band: Array, edge: Array | sparse.csr_array, corner: Array) -> Factor:
+    """Of the matrix ``[[band, edgeᵀ], [edge, corner]]``. A sparse edge needs a diagonal band."""
     first, n = banded(band), band.shape[1]
-    if len(band) == 1 and edge.nnz < SPARSE * n * len(corner):
+    if isinstance(edge, sparse.csr_array):
         below = edge.multiply(1 / np.sqrt(band)).tocsr()
         second = dense(corner - (below @ below.T).toarray())
     else:
-        below = first.whiten(edge.toarray())
+        below = first.whiten(edge)
         second = dense(corner - below @ below.T)
 
     def whiten(x: Array) -> Array:
@@ -140,30 +141,50 @@ class Ordering:
         return cls(place, order, n_band, width, rows, columns, flops)
 
     @cached_property
-    def _destinations(self) -> tuple[tuple[Array, Array], tuple[Array, Array], sparse.csr_array]:
-        """The band's and the corner's entries with their flat indices; and the edge's entries."""
+    def _destinations(self) -> list[tuple[Array, Array]]:
+        """The entries of the band, of the corner and of the edge, with their flat indices there."""
         n, rows, columns = self.n_band, self.rows, self.columns
-        border, band, corner = len(self.place) - n, rows < n, columns >= n
-        edge = np.flatnonzero(~band & ~corner)
-        return (
-            (np.flatnonzero(band), (columns * self.width + rows)[band]),
-            (np.flatnonzero(corner), ((rows - n) * border + columns - n)[corner]),
-            sparse.csr_array((edge, (rows[edge] - n, columns[edge])), (border, n)),
+        border, in_band, in_corner = len(self.place) - n, rows < n, columns >= n
+        parts = (
+            (in_band, columns * self.width + rows),
+            (in_corner, (rows - n) * border + columns - n),
+            (~in_band & ~in_corner, (rows - n) * n + columns),
         )
+        return [(np.flatnonzero(mask), places[mask]) for mask, places in parts]
+
+    @cached_property
+    def _sparse_edge(self) -> sparse.csr_array | None:
+        """The numbers of the edge's entries, in their places, if it is worth keeping sparse."""
+        (entries, places), n = self._destinations[2], self.n_band
+        shape = len(self.place) - n, n
+        if self.width or not max(SMALL, len(entries) / SPARSE) < shape[0] * n:
+            return None
+        return sparse.csr_array((entries, np.divmod(places, n)), shape)
+
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return bool((self.order[1:] > self.order[:-1]).all())
 
     def factor(self, entries: Array) -> Factor:
         """The factor, in the coordinates' own order, of the matrix with these entries."""
         n, border = self.n_band, len(self.place) - self.n_band
-        (in_band, band_at), (in_corner, corner_at), edge = self._destinations
-        band, corner = np.zeros((n, self.width + 1)), np.zeros((border, border))
-        band.put(band_at, entries[in_band])
-        if border:
-            corner.put(corner_at, entries[in_corner])
-            edge = sparse.csr_array((entries[edge.data], edge.indices, edge.indptr), edge.shape)
-            found = bordered(band.T, edge, corner)
+
+        def filled(part: int, *shape: int) -> Array:
+            matrix, (chosen, places) = np.zeros(shape), self._destinations[part]
+            matrix.put(places, entries[chosen])
+            return matrix
+
+        band, numbers = filled(0, n, self.width + 1), self._sparse_edge
+        if numbers is not None:
+            parts = entries[numbers.data], numbers.indices, numbers.indptr
+            found = bordered(
+                band.T, sparse.csr_array(parts, numbers.shape), filled(1, border, border)
+            )
+        elif border:
+            found = bordered(band.T, filled(2, border, n), filled(1, border, border))
         else:
             found = banded(band.T)
-        if (self.order[1:] > self.order[:-1]).all():
+        if self._is_in_order:
             return found
         return Factor(
             found.log_det,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,10 @@ from marglik.numerics.structure import Block
 
 # Squared Newton steps at which the Gaussian will do: to draw from, and to place a group's nodes.
 ROUGH, FOR_NODES = 1e-2, 1e-1
-OVERHEAD, FLOPS_PER_COST = 20_000, 500  # NumPy's calls, and LAPACK's speed, in units of `cost`
+# What NumPy's and JAX's calls cost in one Newton step whatever their size, in units of `cost`.
+OVERHEAD = 10_000
+# How many of LAPACK's operations take the time of one unit of `cost`.
+FLOPS_PER_COST = 500
 THREADED, AT_ONCE = 150_000, 8  # the cost from which threads gain, and the points that they share
 
 
@@ -40,6 +44,9 @@ class Collapsed:
     estimate, which importance sampling can take for the density itself (Tran and others 2013). It
     is NaN where the inner mode was not found, and at any new point once the budget has expired.
 
+    Laplace's version ignores the restrictions on the prior, so that it has a smooth maximum. The
+    version with a rule is zero outside them.
+
     It remembers the highest mode and the last, for Newton's method to start from.
     """
 
@@ -51,6 +58,7 @@ class Collapsed:
     ) -> None:
         self.layout, self._rng, self._budget = layout, rng, budget or Budget()
         self.rule: Rule | None = None
+        self._is_restricted = False
         self._known: list[Conditional] = []
         self._tolerance = CONVERGED
         self._drift: Array | None = None  # the slope of the latents' mode, shaped (θ, u)
@@ -67,6 +75,10 @@ class Collapsed:
         """The density whose inner integral has no bias, for use around the mode's `affine`."""
         other = Collapsed(rule.layout, self._rng)
         other.rule, other._known, other._tolerance = rule, [at_mode], ROUGH
+        other._is_restricted, other.cost = (
+            bool(rule.layout.terms.restrictions),
+            other.cost + rule.cost,
+        )
         if isinstance(rule, Quadrature) and not rule.groups.border.any():
             other._tolerance = FOR_NODES * rule.groups.n_parts
         if affine and not rule.layout.quadratic:
@@ -76,6 +88,17 @@ class Collapsed:
             moves = at_mode.factor.spread(at_mode.factor.whiten(or_flat(np.array(pulls))))
             other._drift = np.linalg.solve(affine.scale.T, moves)
         return other
+
+    def unrestricted(self) -> Collapsed:
+        """The same density without the restrictions on its prior."""
+        other = copy(self)
+        other._is_restricted = False
+        return other
+
+    def allows(self, theta: Array) -> bool:
+        """False if a restriction that reads no latent variable rules θ out."""
+        is_known = self._is_restricted and self.layout.restricts_parameters
+        return not is_known or self.layout.terms.allows(theta, self._cold)
 
     def lift_deadline(self) -> None:
         """For use after the search, whose budget it was."""
@@ -90,9 +113,12 @@ class Collapsed:
         """At each point in turn. Costly ones are shared among threads, a few at a time."""
 
         def at_one(theta: Array, rng: np.random.Generator) -> tuple[Any, Evaluation]:
-            if not isinstance(at := self._solve(theta), Conditional):
+            at = self._solve(theta) if self.allows(theta) else -np.inf
+            if not isinstance(at, Conditional):
                 return at, Evaluation(0.0, at, self._cold)
-            return at, Evaluation(at.log_prior, *self._integrate(at, rng))
+            log_joint, u = self._integrate(at, rng)
+            is_cut = self._is_restricted and not self.layout.terms.allows(theta, u)
+            return at, Evaluation(at.log_prior, -np.inf if is_cut else log_joint, u)
 
         if self.cost < THREADED:
             for theta in points:
@@ -174,6 +200,7 @@ class Differentiable(Collapsed):
     def __init__(self, rule: Quadrature, rng: np.random.Generator, budget: Budget) -> None:
         super().__init__(rule.layout, rng, budget)
         self._quadrature, self._seed = rule, rng.integers(2**63)
+        self.cost += rule.cost
 
     def _integrate(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array]:
         return self._quadrature(at, np.random.default_rng(self._seed))

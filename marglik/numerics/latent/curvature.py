@@ -14,6 +14,9 @@ from marglik.numerics.latent import cholesky
 from marglik.numerics.latent.cholesky import Factor, Ordering
 from marglik.numerics.terms import Terms
 
+# The relative error within which a term's curvature counts as that of a single linear predictor.
+RANK_ONE = 1e-8
+
 
 class Expansion(NamedTuple):
     """The terms at one point, and their sum to second order.
@@ -32,7 +35,7 @@ def _damped(diagonal: Array, damping: float) -> Array:
 
 
 class Dense:
-    """Every coordinate may meet every other."""
+    """The expansion where every coordinate may meet every other."""
 
     def __init__(self, terms: Terms, size: int, n_terms: int) -> None:
         self._terms, self.n_passes, self.flops = terms, size, size**3 / 3 + 4.0 * size**2 * n_terms
@@ -49,11 +52,24 @@ class Dense:
         return Expansion(values[0], gradient[0], factor)
 
 
-class Sparse:
-    """Each term's own small Hessian, from one pass for each pair of colours.
+def have_rank_one(terms: Terms, theta: Array, u: Array, rng: np.random.Generator) -> bool:
+    """Whether each term's Hessian has rank one, as it has if the term reads one linear predictor.
 
-    The `matrix` is shaped (term, coordinate), and no term has two coordinates of one colour.
-    Each of the `wide` terms is left out of it, and varies along its one of the `directions` only.
+    For such a matrix H, and for no other, ``(aᵀHb)² = (aᵀHa)(bᵀHb)`` along any two directions.
+    """
+    a, b = rng.standard_normal((2, len(u)))
+    aa, bb, ab = (terms.derivatives(theta, u, *pair)[2] for pair in ((a, a), (b, b), (a, b)))
+    return bool(np.all(np.abs(ab**2 - aa * bb) <= RANK_ONE * (aa**2 + bb**2)))
+
+
+class Sparse:
+    """The expansion as a sum of each term's own small Hessian.
+
+    The `matrix` is shaped (term, coordinate), and no term has two coordinates of one colour. So one
+    pass of derivatives along two colours gives one entry of every term's Hessian. If those Hessians
+    have `rank_one`, their product with a single vector determines them, and one pass for each
+    colour is enough. Each of the `wide` terms is left out of the matrix, and varies along its one
+    of the `directions` only.
     """
 
     def __init__(
@@ -64,54 +80,54 @@ class Sparse:
         borders: Sequence[Array],
         wide: Array,
         directions: Array,
+        rank_one: bool = False,
     ) -> None:
         self._terms, self._wide, self._directions = terms, wide, directions
         (n_terms, n), n_colours = matrix.shape, colours.max() + 1
-        self._seeds = (colours == np.arange(n_colours)[:, None]).astype(float)
+        seeds = (colours == np.arange(n_colours)[:, None]).astype(float)
         term, coordinate = matrix.nonzero()
         met = np.full((n_colours, n_terms), -1)
         met[colours[coordinate], term] = coordinate
 
-        def adding(targets: Array, sources: Array, size: int) -> sparse.csr_array:
-            return sparse.csr_array((np.ones(len(sources)), (targets, sources)), (size, n_terms))
-
-        self._to_gradient = [adding(x[x >= 0], np.flatnonzero(x >= 0), n) for x in met]
-        both = {
-            (c, d): np.flatnonzero((met[c] >= 0) & (met[d] >= 0))
-            for c, d in combinations_with_replacement(range(n_colours), 2)
-        }
-        keys = {
-            pair: (n, 1) @ np.sort(met[np.ix_(pair, shared)], axis=0)
-            for pair, shared in both.items()
-            if len(shared) or pair[0] == pair[1]
-        }
-        diagonal = np.arange(n) * (n + 1)
-        entries = np.unique(np.concatenate([diagonal, *keys.values()]))
-        self._to_entries = {
-            pair: adding(np.searchsorted(entries, key), both[pair], len(entries))
-            for pair, key in keys.items()
-        }
-        self._diagonal = np.searchsorted(entries, diagonal)
+        # The pairs of colours, those of one colour first, with the terms that have both.
+        pairs = sorted(
+            combinations_with_replacement(range(n_colours), 2), key=lambda p: p[0] != p[1]
+        )
+        sharing = {(c, d): np.flatnonzero((met[c] >= 0) & (met[d] >= 0)) for c, d in pairs}
+        sharing = {(c, d): shared for (c, d), shared in sharing.items() if len(shared) or c == d}
+        first, second = np.array(list(sharing)).T
+        pair = np.repeat(np.arange(len(sharing)), list(map(len, sharing.values())))
+        self._term = np.concatenate(list(sharing.values()))
+        ends = np.sort([met[first[pair], self._term], met[second[pair], self._term]], axis=0)
+        keys, diagonal = (n, 1) @ ends, np.arange(n) * (n + 1)
+        entries = np.unique(np.concatenate([diagonal, keys]))
+        self._entry, self._diagonal = (np.searchsorted(entries, x) for x in (keys, diagonal))
         self._ordering = Ordering.of(*np.divmod(entries, n), borders)
-        self.n_passes, self.flops = len(keys) + len(wide), self._ordering.flops
+
+        # Places in the flattened passes, which are shaped (pass, term).
+        self._meetings, self._met = colours[coordinate] * n_terms + term, (term, coordinate)
+        self._vector: Array | None = None
+        if rank_one and len(sharing) > n_colours:
+            self._vector = np.random.default_rng(0).standard_normal(n)  # any generic one will do
+            self._places = [side[pair] * n_terms + self._term for side in (first, second)]
+            along, across = seeds, np.tile(self._vector, (n_colours, 1))
+        else:
+            self._places = [pair * n_terms + self._term]
+            along, across = seeds[first], seeds[second]
+        self._passes = terms.passes(np.vstack([along, directions]), np.vstack([across, directions]))
+        self.n_passes, self.flops = len(along) + len(wide), self._ordering.flops
 
     def __call__(self, theta: Array, u: Array) -> Expansion:
-        gradient, entries = np.zeros(len(u)), np.zeros(len(self._ordering.rows))
-        for (c, d), to_entries in self._to_entries.items():
-            values, slopes, bends = self._terms.derivatives(theta, u, *self._seeds[[c, d]])
-            entries -= to_entries @ bends
-            if c == d:
-                gradient += self._to_gradient[c] @ slopes
-        weights = []
-        for term, direction in zip(self._wide, self._directions, strict=True):
-            _, slopes, bends = self._terms.derivatives(theta, u, direction, direction)
-            gradient += slopes[term] * direction
-            weights.append(-bends[term])
+        values, slopes, curvatures = self._passes(theta, u)
+        gradient = np.bincount(self._met[1], slopes.take(self._meetings), len(u))
+        entries = -np.bincount(self._entry, self._products(curvatures), len(self._ordering.rows))
         diagonal = entries[self._diagonal]
+        own = self.n_passes - len(self._wide) + np.arange(len(self._wide)), self._wide
+        gradient += slopes[own] @ self._directions
 
         def factor(damping: float) -> Factor:
             entries[self._diagonal] = _damped(diagonal, damping)
-            if not weights:
+            if not len(self._wide):
                 return self._ordering.factor(entries)
             # A wide term may be all that fixes a field's level. So one coordinate is pinned
             # for the sparse factorisation, and set free again in the update.
@@ -121,7 +137,20 @@ class Sparse:
             return cholesky.updated(
                 self._ordering.factor(entries),
                 np.vstack([self._directions, axes]),
-                np.append(weights, -stiffness),
+                np.append(-curvatures[own], -stiffness),
             )
 
         return Expansion(values, gradient, factor)
+
+    def _products(self, curvatures: Array) -> Array:
+        """Each term's second derivative in each pair of its coordinates.
+
+        A matrix H of rank one is ``(Hv)(Hv)ᵀ / vᵀHv`` for almost any vector v.
+        """
+        if self._vector is None:
+            return curvatures.take(self._places[0])
+        term, coordinate = self._met
+        parts = curvatures.take(self._meetings) * self._vector[coordinate]
+        totals = np.bincount(term, parts, curvatures.shape[1])
+        scaled = curvatures / np.where(totals == 0, np.inf, totals)
+        return curvatures.take(self._places[0]) * scaled.take(self._places[1])

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from marglik.compat import Array
-from marglik.numerics.budget import Budget
+from marglik.numerics.budget import USUAL_WORK, Budget
 from marglik.numerics.integral import TOLERATED, agreement
 from marglik.numerics.latent.annealing import Annealing
 from marglik.numerics.latent.laplace import CONVERGED, Conditional, conditional
@@ -25,6 +25,11 @@ N_REPLICATES = 16  # which fix an sd to a fifth
 # The sd of a log estimate at which more work on it gains less than more values of θ would.
 QUADRATURE_SD, ANNEALING_SD = 0.15, 0.5
 BORDER_SD = 1.0  # from drawing the smaller factors, past which it is better to anneal them
+# The sd to which a rule is held while it is cheap. Its noise is larger away from the mode, and has
+# rare large values, whose absence from a short run would leave the evidence too low.
+CHEAP_SD = 0.12
+# The values of θ for which the usual work must pay, for a rule to count as cheap.
+CHEAP_DRAWS = 1500
 NODES, STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128), (0, 4, 8, 16, 32, 64, 128, 256, 512)
 ANGLES = (0.6, 0.3, 0.15)  # of a step, tried in turn; at 0.9 rare weights are sixty times the mean
 LARGEST_SD = 1.5  # past which the mean of a few hundred estimates has no error bar to trust
@@ -47,10 +52,11 @@ def choose(layout: Layout, at: Conditional, rng: np.random.Generator, budget: Bu
         same = grouped and grouped.latent == layout.latent
         layout = grouped if grouped and same else replace(layout, quadratic=False)
     if layout.groups:
-        rule = _quadrature(
-            Quadrature(layout, layout.groups, NODES[2]).centred(at, rng), at, rng, budget
-        )
-        precise = not rule.groups.border.any() or np.std(_replicates(rule, at, rng)) < BORDER_SD
+        rough = Quadrature(layout, layout.groups, NODES[2]).centred(at, rng)
+        rule = with_enough_nodes(rough, [at], rng, budget)
+        # Where steps of annealing are cheap, they are better than all but a very even border.
+        largest_sd = CHEAP_SD if _is_cheap(Annealing(layout, STEPS[1])) else BORDER_SD
+        precise = not rule.groups.border.any() or np.std(_replicates(rule, at, rng)) < largest_sd
         if precise and not rule.n_coupled(at, rng):
             return rule
     return _annealing(Annealing(layout).centred(at, rng), at, rng, budget)
@@ -107,18 +113,23 @@ def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> b
     return bool(np.allclose(falls, (z**2).sum(axis=1) / 2, rtol=1e-7, atol=1e-3))
 
 
-def _quadrature(
-    rule: Quadrature, at: Conditional, rng: np.random.Generator, budget: Budget
+def with_enough_nodes(
+    rule: Quadrature, ats: Sequence[Conditional], rng: np.random.Generator, budget: Budget
 ) -> Quadrature:
     """With the fewest nodes that reach the mass that the finest rule sees, and agree with it."""
     finest = rule.finest
-    exact, distances, shares = finest.masses(at, rng)
+    found = [finest.masses(at, rng) for at in ats]
     for coarse in (replace(rule, n_nodes=n) for n in NODES if n < finest.n_nodes):
-        if shares[distances > coarse.reach].sum() < TOLERATED / 5:
-            errors = (coarse.given(0.0, at, rng)[0] - exact for _ in range(N_REPLICATES))
+        if all(shares[far > coarse.reach].sum() < TOLERATED / 5 for _, far, shares in found):
+            errors = (coarse.given(0.0, ats[0], rng)[0] - found[0][0] for _ in range(N_REPLICATES))
             if all(abs(error) < 2 * QUADRATURE_SD for error in errors) or budget.expired:
                 return coarse
     return finest
+
+
+def _is_cheap(rule: Annealing) -> bool:
+    """Whether the usual work would still pay for thousands of values of θ."""
+    return rule.cost * CHEAP_DRAWS < USUAL_WORK
 
 
 def _annealing(
@@ -138,7 +149,8 @@ def _annealing(
             gentler = replace(rule, angle=angles[1])
             if (other := spread(gentler)) <= sd:
                 rule, sd, angles = gentler, other, angles[1:]
-        if (before := sd) < goal or budget.expired:
+        can_afford_more = _is_cheap(replace(rule, n_steps=max(STEPS[1], 2 * n_steps)))
+        if (before := sd) < (min(goal, CHEAP_SD) if can_afford_more else goal) or budget.expired:
             break
     return rule
 

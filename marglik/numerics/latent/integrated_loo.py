@@ -44,6 +44,8 @@ def integrated(
     """
     if not (grouped := layout.of_groups()) or not grouped.groups:
         return None
+    if grouped.terms.restrictions and not grouped.restricts_parameters:
+        return None  # the rule would integrate the groups beyond the restriction
     density, n_rows = Collapsed(grouped, rng), layout.density.n_observations
     thetas, rule = draws[:, ~grouped.is_latent], Quadrature(grouped, grouped.groups, NODES[0])
     if not isinstance(first := density.conditional(thetas[0]), Conditional):

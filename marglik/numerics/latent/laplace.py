@@ -13,7 +13,11 @@ from marglik.numerics.latent.layout import Layout
 
 CONVERGED = 1e-9  # squared Newton step, in sds; the log determinant errs by about its root
 CANCELS = 1e6  # a Gaussian's one step is repeated if it gains more, which would cost digits
-MAX_STEPS, MAX_CUTS, CUT = 40, 20, 0.3  # of Newton's method, and of each step's length
+MAX_STEPS = 40  # of Newton's method
+KINKED_STEPS = 3  # of Newton's method among kinks, around which it would zigzag for ever
+MAX_CUTS = 20  # of one step's length
+KINKED_CUTS = 3  # of a step's length among kinks, where a step from a kink gains at no length
+CUT = 0.3  # the share of its length that a step keeps
 DAMPINGS = (0.0, *10.0 ** np.arange(-3, 4))
 LOG_ROOT = 0.5 * np.log(2 * np.pi)
 
@@ -50,7 +54,7 @@ def conditional(
     An ascent that stops short still gives a Gaussian, which serves as a proposal.
     """
     u, found, local = start, None, layout.expand(theta, start)
-    for _ in range(MAX_STEPS):
+    for _ in range(KINKED_STEPS if layout.kinked else MAX_STEPS):
         height = local.values.sum()
         if not np.isfinite(height + local.gradient.sum()) or not (definite := _definite(local)):
             return found or (-np.inf if height == -np.inf else np.nan)
@@ -103,7 +107,7 @@ def _worse(after: Array, before: Array) -> Array:
 def _line_search(layout: Layout, theta: Array, u: Array, step: Array, before: Array) -> Array:
     """Shorten the step in each component that it lowers."""
     lengths = np.ones(len(before))
-    for _ in range(MAX_CUTS):
+    for _ in range(KINKED_CUTS if layout.kinked else MAX_CUTS):
         moved = u + lengths[layout.components.of_coordinate] * step
         worse = _worse(layout.components.totals(layout.terms.values(theta, moved[None])[0]), before)
         if not worse.any():

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 from scipy import sparse
 
 from marglik.compat import Array
 from marglik.numerics.density import Density
-from marglik.numerics.latent.curvature import Dense, Sparse
+from marglik.numerics.latent.curvature import Dense, Sparse, have_rank_one
 from marglik.numerics.latent.partition import Partition
 from marglik.numerics.latent.sparsity import Incidence, incidence
 from marglik.numerics.structure import Block, Structure
@@ -39,6 +39,11 @@ class Layout:
         Small parts that are independent given the border, which is any smaller crossed factors.
     quadratic
         Whether the latents look Gaussian given the global parameters.
+    point
+        The point of no special form at which the structure was read.
+    kinked
+        Whether the groups' terms have kinks, as a Laplace prior has. A mode at a kink has no
+        curvature to speak of, and serves only to place the nodes of a quadrature.
     """
 
     density: Density
@@ -48,7 +53,9 @@ class Layout:
     components: Partition
     groups: Partition | None
     quadratic: bool
+    point: Array
     patterns: Mapping[Block, Incidence] = field(default_factory=dict)
+    kinked: bool = False
 
     @cached_property
     def is_latent(self) -> Array:
@@ -66,6 +73,12 @@ class Layout:
         """The number of terms."""
         return len(self.components.of_term)
 
+    @cached_property
+    def restricts_parameters(self) -> bool:
+        """Whether the prior has restrictions, and they read the global parameters alone."""
+        read = _restricted(self.density.structure, self.terms)
+        return bool(read) and read.isdisjoint(block.name for block in self.latent)
+
     @property
     def has_groups(self) -> bool:
         """Whether the largest variables form small groups, given the others."""
@@ -74,9 +87,8 @@ class Layout:
     def of_groups(self) -> Layout | None:
         """The layout in which the groups alone are latent, if there are any."""
         grouped = _grouped(self.patterns)
-        return (
-            _sparse(self.density, grouped, self.density.initial_point, False) if grouped else None
-        )
+        layout = _sparse(self.density, grouped, self.point, False) if grouped else None
+        return layout and replace(layout, kinked=self.kinked)
 
 
 def candidates(structure: Structure) -> tuple[Block, ...]:
@@ -106,38 +118,80 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
         seed[spans[block]] = direction
         return terms.derivatives(theta, u, seed, seed)[1]
 
-    def bends(chosen: Collection[Block], distance: float = 0.0) -> Array:
+    def along(chosen: Collection[Block], distance: float = 0.0) -> tuple[Array, Array]:
+        """Each term's slope and curvature, at some distance along a line in those variables."""
         seed = direction * structure.mask(lambda block: block in chosen)[is_latent]
-        return terms.derivatives(theta, u + distance * seed, seed, seed)[2]
+        return terms.derivatives(theta, u + distance * seed, seed, seed)[1:]
 
     def is_quadratic(chosen: Collection[Block]) -> bool:
-        near = bends(chosen)
-        return np.allclose(near, bends(chosen, FAR), rtol=1e-6, atol=1e-9 * np.abs(near).mean())
+        """The slopes are tested too, since a kink changes them and leaves the curvature."""
+        return bool(np.all(_as_a_quadratic(along(chosen), along(chosen, FAR))))
 
-    found, direction = {}, rng.standard_normal(len(u))
-    for block in blocks:  # one whose entries all meet in some term, as slopes do, is global
-        pattern = incidence(partial(slopes, block), block.size, rng)
-        if pattern and pattern.colours.max() + 1 < block.size:
-            found[block] = pattern
+    def has_kinks(chosen: Collection[Block]) -> bool:
+        same_slope, same_curvature = _as_a_quadratic(along(chosen), along(chosen, FAR))
+        return bool(np.any(same_curvature & ~same_slope))
+
+    def is_concave(chosen: Collection[Block]) -> bool:
+        curvature = along(chosen)[1]
+        return bool(curvature.max() <= 1e-9 * np.abs(curvature).mean())
+
+    def extended(
+        chosen: Collection[Block], others: Collection[Block], holds: Callable[..., bool]
+    ) -> tuple[Block, ...]:
+        """With each of the others, largest first, that leaves a property of the terms true."""
+        chosen = set(chosen)
+        for block in sorted((b for b in others if b not in chosen), key=lambda block: -block.size):
+            chosen |= {block} if holds({*chosen, block}) else set()
+        return tuple(block for block in blocks if block in chosen)
+
+    direction = rng.standard_normal(len(u))
+    patterns = {b: x for b in blocks if (x := incidence(partial(slopes, b), b.size, rng))}
+    # A variable whose entries all meet in some term, as a regression's slopes do, is latent only
+    # where that is exact. A restriction on it is followed more easily if it stays global.
+    found = {b: x for b, x in patterns.items() if x.colours.max() + 1 < b.size}
+    unrestricted = [b for b in blocks if b.name not in _restricted(structure, terms)]
+    optional = [block for block in patterns if block in unrestricted]
     choices = [choice for choice in _prefixes(found) if _will_do(structure, choice)]
-    quadratic = [choice for choice in choices if is_quadratic(choice)]
+    quadratic = [
+        {block: patterns[block] for block in extended(choice, optional, is_quadratic)}
+        for choice in islice(filter(is_quadratic, choices), 1)
+    ]
     choices = [choice for choice in choices if _size(choice) >= FEWEST_LATENT]
-    concave = [c for c in choices if (bend := bends(c)).max() <= 1e-9 * np.abs(bend).mean()]
+    concave = list(filter(is_concave, choices))
     grouped = [choice for choice in [_grouped(found)] if choice in choices]
     for choice in (*quadratic[:1], *concave[:1], *grouped, *choices[:1]):
         if layout := _sparse(density, choice, point, any(choice is other for other in quadratic)):
-            return layout
+            return replace(layout, kinked=True) if layout.groups and has_kinks(choice) else layout
 
-    latent = _large(blocks)
+    # Under a shrinkage prior, the coefficients are Gaussian or concave only given their scales.
+    gaussian, largest = extended((), unrestricted, is_quadratic), max(b.size for b in blocks)
+    latent = next(
+        choice
+        for choice in (gaussian, extended((), _large(blocks), is_concave), _large(blocks))
+        if _will_do(structure, choice) and any(block.size == largest for block in choice)
+    )
+    fewest = MANY_LEVELS if latent == gaussian else FEWEST_LATENT
     if (
-        not FEWEST_LATENT <= (size := _size(latent)) <= MAX_DENSE
+        not fewest <= (size := _size(latent)) <= MAX_DENSE
         or (dense := density.split(latent)) is None
     ):
         return None
     alone = np.all([slopes(block, direction[spans[block]]) == 0 for block in latent], axis=0)
     whole = Partition(np.zeros(size, dtype=int), alone.astype(int), 1)
     expand = Dense(dense, size, len(alone))
-    return Layout(density, latent, dense, expand, whole, None, is_quadratic(latent))
+    return Layout(density, latent, dense, expand, whole, None, is_quadratic(latent), point)
+
+
+def _as_a_quadratic(near: tuple[Array, Array], far: tuple[Array, Array]) -> Array:
+    """Whether each term's slope, and its curvature, changed over `FAR` as a quadratic's would."""
+    slope, curvature = near
+    allowed = 1e-6 * (np.abs(slope) + FAR * np.abs(curvature) + 1e-3 * np.abs(curvature).mean())
+    return np.abs([far[0] - slope - FAR * curvature, FAR * (far[1] - curvature)]) <= allowed
+
+
+def _restricted(structure: Structure, terms: Terms) -> set[str]:
+    """The variables on which the restrictions depend."""
+    return {name for restriction in terms.restrictions for name in structure.lineage[restriction]}
 
 
 def _large(blocks: Collection[Block]) -> tuple[Block, ...]:
@@ -221,11 +275,12 @@ def _sparse(
     colours = np.concatenate([p.colours + n for p, n in zip(found.values(), offsets, strict=False)])
     # Quadrature needs the border to come last. Otherwise any that makes a cheap factor will do.
     borders = [groups.border] if groups else _borders(matrix, list(_spans(latent).values()))
-    expand = Sparse(terms, matrix, colours, borders, wide, directions)
+    rank_one = colours.any() and have_rank_one(terms, theta, u, np.random.default_rng(0))
+    expand = Sparse(terms, matrix, colours, borders, wide, directions, rank_one)
     if expand.flops > MAX_FLOPS or expand.n_passes > MAX_PASSES:
         return None
     return Layout(
-        density, latent, terms, expand, _partition(found, found), groups, quadratic, found
+        density, latent, terms, expand, _partition(found, found), groups, quadratic, point, found
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from marglik.numerics.latent.search import Outline, outline
 
 MANY_GLOBAL = 10  # parameters, from which differences of Laplace's cost more than a gradient
 N_GLOBAL = 400  # values of θ among the approximation's draws, as each needs a factorisation
+KINKED_NODES = 256  # of a group, along all its axes together
 NODES = (8, 6, 5)  # an axis, by the size of the groups; enough to place a proposal
 
 
@@ -39,7 +40,8 @@ class Nesting:
         for density in densities:
             if not isinstance(density.conditional(density.initial_point), Conditional):
                 return None
-            if found := outline(density, rng, budget) if density.dim else Outline(()):
+            exact = Collapsed(layout, rng, budget) if density.has_gradient else None
+            if found := outline(density, rng, budget, exact) if density.dim else Outline(()):
                 density.lift_deadline()
                 theta = found.modes[0].center if found.modes else density.initial_point
                 at = density.conditional(theta)
@@ -70,13 +72,20 @@ class Nesting:
 
 
 def _smooth(layout: Layout, rng: np.random.Generator, budget: Budget) -> Iterator[Collapsed]:
-    """Densities to search, in turn. Laplace's is the cheapest, but a prior's kink roughens it."""
+    """Densities to search, in turn. Laplace's is the cheapest, but a kink makes it wrong."""
     laplace = Collapsed(layout, rng, budget)
-    if few := laplace.dim < MANY_GLOBAL:
+    few = laplace.dim < MANY_GLOBAL
+    if few and not layout.kinked:
         yield laplace
     grouped = layout.of_groups()
     if grouped and grouped.groups and grouped.latent == layout.latent:
         rule = Quadrature(grouped, grouped.groups, NODES[grouped.groups.largest - 1] * (1 + few))
-        yield Differentiable(rule, rng, budget)
-    elif not few:
+        yield Differentiable(_for_kinks(rule) if layout.kinked else rule, rng, budget)
+    elif layout.kinked or not few:
         yield laplace
+
+
+def _for_kinks(rule: Quadrature) -> Quadrature:
+    """With many more nodes, since at a kink the error falls only as one over their number."""
+    n_nodes = int(KINKED_NODES ** (1 / rule.groups.largest))
+    return replace(rule, n_nodes=max(rule.n_nodes, min(n_nodes, rule.finest.n_nodes)))

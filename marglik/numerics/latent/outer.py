@@ -8,29 +8,40 @@ import numpy as np
 from scipy.special import softmax
 
 from marglik.compat import Array
-from marglik.numerics.budget import Budget
-from marglik.numerics.density import affordable, log_joint, or_zero_density
+from marglik.numerics.budget import USUAL_WORK, Budget
+from marglik.numerics.density import Density, affordable, log_joint, or_zero_density
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent.collapsed import Collapsed
 from marglik.numerics.latent.search import Outline, differences
-from marglik.numerics.monte_carlo import (
-    effective_size,
-    error_so_far,
-    log_mean,
-    tail_check,
-)
+from marglik.numerics.monte_carlo import effective_size, error_so_far, log_mean, tail_check
 from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.adaptation import Pilot, refitted
 from marglik.numerics.proposals.mixture import Mixture, Proposal, lightest_df
+from marglik.numerics.sampling.importance import MAX_TAILS, NEARLY_EXACT, PARETO_K
+from marglik.numerics.symmetry.folding import Fold, Folded, log_factor
 from marglik.results import Check
 
-KEPT_ELEMENTS, FEWEST_KEPT = 2**23, 50  # draws times parameters in the result, which is 64 MB
-N_PILOT, ROUNDS = 100, 6  # of adaptation: the first round's draws, and the most rounds
-DRAWS = (128, 1000, 2**17)  # the fewest of a costly density and of a cheap one, and the most
-# Effective shares of the draws, with the inner noise in them: the least that has an error bar,
-# one that needs no more components, and one with nothing to gain.
-MIN_EFFICIENCY, CLOSE, NEARLY_EXACT = 0.1, 0.7, 0.85
-PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
+# The draws times parameters that a result may hold, which is 64 MB.
+KEPT_ELEMENTS = 2**23
+# The draws that a result holds however large the model is.
+FEWEST_KEPT = 50
+# The draws in the first round of adaptation, and the most rounds. Each has twice the last one's.
+N_PILOT = 100
+ROUNDS = 8
+# The share of the usual work after which adaptation ends, if the proposal is usable by then.
+ADAPTING_SHARE = 0.5
+# The fewest draws of a costly density and of a cheap one, which suffice to fit the weights' tail.
+FEWEST_COSTLY = 128
+FEWEST_CHEAP = 1000
+MOST_DRAWS = 2**17
+# The effective share of the draws, with the inner noise in it, below which no error bar holds.
+MIN_EFFICIENCY = 0.1
+# The effective share above which a proposal needs no further components.
+CLOSE = 0.7
+# How often a sample that fails a check is replaced by a larger one from a better proposal.
+RETRIES = 2
+# The draws with which the first proposal is moved into a restriction. None needs an inner integral.
+N_RESTRICTING = 2000
 ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
 
 
@@ -48,60 +59,109 @@ def integrate(
     density: Collapsed, found: Outline, rng: np.random.Generator, budget: Budget
 ) -> Integral:
     """Adapt a proposal and sample from it; and longer from a better one, if a check fails."""
-    cheap = affordable(density, 4 * DRAWS[1], 4 * DRAWS[0]) // 4
+    cheap = affordable(density, 4 * FEWEST_CHEAP, 4 * FEWEST_COSTLY) // 4
     fewest = max(cheap, 16 * density.dim, budget.n_draws)
     proposal: Proposal = _NoParameters()
+    pilots: list[Pilot] = []
     if density.dim:
-        parts = [*(_recentred(density, mode) for mode in found.modes), *found.tails]
-        shares = 0.9 * softmax([part.log_mass for part in parts]) + 0.1 / len(parts)
-        first = Mixture(tuple(part.affine for part in parts), shares, lightest_df(density.dim))
-        proposal = _adapt(density, first, rng, budget.share(0.4))
-    result, pilot = _sample(density, proposal, fewest, rng, budget)
-    if result.reliable or budget.expired or not np.isfinite(result.value):
-        return result
-    proposal = refitted([pilot], rng, grow=True) if density.dim else proposal
-    return _sample(density, proposal, 4 * fewest, rng, budget)[0]
+        folded = Folded(density, found.fold) if found.fold else density
+        first = _within_restriction(density, _on_outline(density, found), found.fold, rng)
+        proposal, pilots = _adapt(folded, first, len(found.modes), rng, budget.share(0.4))
+    for attempt in range(1 + RETRIES):
+        spent = sum(len(pilot.points) for pilot in pilots) * density.cost
+        left = budget.after(spent)
+        result, pilot = _sample(density, found.fold, proposal, fewest * 2**attempt, rng, left)
+        if result.reliable or budget.expired or not np.isfinite(result.value):
+            break
+        pilots.append(pilot)
+        proposal = refitted(pilots, rng, grow=True, skewed=True) if density.dim else proposal
+    return result
+
+
+def _on_outline(density: Collapsed, found: Outline) -> Mixture:
+    """A component on each mode and along each long tail, mostly in proportion to its mass."""
+    tails = sorted(found.tails, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
+    parts = [*(_recentred(density, mode) for mode in found.modes), *tails]
+    shares = 0.9 * softmax([part.log_mass for part in parts]) + 0.1 / len(parts)
+    return Mixture(tuple(part.affine for part in parts), shares, lightest_df(density.dim))
 
 
 def _recentred(density: Collapsed, mode: Mode) -> Mode:
     """Laplace's error varies with θ, and on much data it moves the mode by several sds."""
-    affine = mode.affine
-    for _ in range(0 if density.layout.quadratic or not mode.regular else ROUNDS):
-        slope = np.nan_to_num(differences(density, affine, 2.0)[1], posinf=0, neginf=0)
+    affine, unrestricted = mode.affine, density.unrestricted()
+    if density.layout.quadratic or not mode.regular:
+        return mode
+    for _ in range(ROUNDS):
+        slope = np.nan_to_num(differences(unrestricted, affine, 2.0)[1], posinf=0, neginf=0)
         if slope @ slope < max(1, density.dim / 10):  # which skew, or the inner noise, explains
             break
         affine = affine.moved(affine.to_x(0.8 * slope))
-    worse = log_joint(density, affine.center[None]) < log_joint(density, mode.center[None])
-    return mode if worse else replace(mode, affine=affine)
+    after, before = log_joint(unrestricted, np.array([affine.center, mode.center]))
+    return mode if after < before else replace(mode, affine=affine)
+
+
+def _within_restriction(
+    density: Collapsed, whole: Mixture, fold: Fold | None, rng: np.random.Generator
+) -> Mixture:
+    """The proposal, fitted to its own part that lies within a restriction on the parameters.
+
+    The search ignores a restriction, and one that the data speak against may hold few of its draws.
+    """
+    proposal = whole
+    for _ in range(ROUNDS if density.layout.restricts_parameters else 0):
+        points = proposal.draw(N_RESTRICTING, rng)
+        images = fold.unfolded(points, rng) if fold else points
+        allowed = np.array(list(map(density.allows, images)))
+        if allowed.mean() > CLOSE:
+            break
+        heights = np.where(allowed, whole.log_density(points), -np.inf)
+        if allowed.sum() < FEWEST_KEPT:
+            wider = tuple(affine.stretched(1.5) for affine in proposal.components)
+            proposal = replace(proposal, components=wider)
+        else:
+            proposal = proposal.adapted(points, heights, heights - proposal.log_density(points))
+    return proposal
 
 
 def _adapt(
-    density: Collapsed, proposal: Mixture, rng: np.random.Generator, budget: Budget
-) -> Mixture:
+    density: Density, proposal: Mixture, n_modes: int, rng: np.random.Generator, budget: Budget
+) -> tuple[Mixture, list[Pilot]]:
     """In ever larger rounds, while the draws that they may save outnumber those that they cost."""
-    n = max(affordable(density, N_PILOT, N_PILOT // 3), 8 * density.dim)
-    pilots, best = list[Pilot](), (0.0, proposal)
+    n = max(affordable(density, N_PILOT, N_PILOT // 3), 8 * density.dim * n_modes)
+    pilots, best, best_share = list[Pilot](), proposal, 0.0
     for done in range(ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
         pilots.append(Pilot.of(density, proposal, n, rng))
-        share = pilots[-1].share
         # A smaller round misses more of the heavy draws, so a later one wins a near tie.
-        best = max((0.8 * best[0], best[1]), (share, proposal), key=lambda pair: pair[0])
+        if (share := pilots[-1].share) >= (best_share := 0.8 * best_share):
+            best, best_share = proposal, share
         saving = (1 / max(share, 1 / n) - 1 / NEARLY_EXACT) / budget.target_se**2 / 2
         if share == 0 or share > NEARLY_EXACT or (share > CLOSE and saving < 2 * n):
             break
         if budget.expired or (done and saving < 2 * n):
             break
-        proposal, n = refitted(pilots, rng, grow=done > 0 and share < CLOSE), 2 * n
-    return best[1]
+        proposal = refitted(pilots, rng, grow=done > 0 and share < CLOSE, skewed=True)
+        # The rounds so far had about 2n draws in all, and the next one would have as many again.
+        is_costly = budget.enough_se and 4 * n * density.cost > ADAPTING_SHARE * USUAL_WORK
+        if is_costly and done and share > MIN_EFFICIENCY:
+            return proposal, pilots
+        n *= 2
+    return best, pilots
 
 
 def _sample(
-    density: Collapsed, proposal: Proposal, fewest: int, rng: np.random.Generator, budget: Budget
+    density: Collapsed,
+    fold: Fold | None,
+    proposal: Proposal,
+    fewest: int,
+    rng: np.random.Generator,
+    budget: Budget,
 ) -> tuple[Integral, Pilot]:
     """The result, with draws of the whole model; and every θ that was drawn, with its height.
 
-    Each place in the result is taken by a new draw with the chance that its weight gives it.
+    Each place in the result is taken by a new draw with the chance that its weight gives it. Under
+    a `fold`, the density is evaluated at a random image of each θ. So the draws cover all the
+    images, and the estimate is unbiased even if they differ.
     """
     whole, points, heights, logs = density.layout.density, [], [], list[float]()
     kept = np.empty(int(np.clip(KEPT_ELEMENTS // whole.dim, FEWEST_KEPT, N_DRAWS)), dtype=int)
@@ -111,32 +171,37 @@ def _sample(
     def error() -> float:
         return error_so_far(np.array(logs), MIN_EFFICIENCY / 2, budget)
 
-    for n in budget.batches("Sampling", error, fewest, DRAWS[2], size):
+    for n in budget.batches("Sampling", error, fewest, MOST_DRAWS, size, density.cost):
         thetas = proposal.draw(n, rng)
-        drawn = zip(thetas, proposal.log_density(thetas), density.evaluate(thetas), strict=True)
-        for theta, log_chance, (_, height, u) in drawn:
-            log_weight = float(or_zero_density(np.array(height))) - log_chance
+        images = fold.unfolded(thetas, rng) if fold else thetas
+        found = list(density.evaluate(images))
+        batch = np.array([each.log_joint for each in found])
+        batch += log_factor(fold, thetas) if fold else 0.0
+        for image, each, log_weight in zip(
+            images, found, or_zero_density(batch - proposal.log_density(thetas)), strict=True
+        ):
             total = np.logaddexp(total, log_weight)
-            n_taken = rng.binomial(len(kept), np.nan_to_num(np.exp(log_weight - total), nan=1))
-            kept[rng.choice(len(kept), n_taken, replace=False)] = len(logs)
-            pool[len(logs)] = theta, u
-            points.append(theta)
-            heights.append(height)
+            chance = np.exp(log_weight - total) if total > -np.inf else 1.0
+            if n_taken := rng.binomial(len(kept), chance):
+                kept[rng.choice(len(kept), n_taken, replace=False)] = len(logs)
+                pool[len(logs)] = image, each.latents
             logs.append(log_weight)
+        points.append(thetas)
+        heights.append(batch)
         pool = {i: pool[i] for i in np.unique(kept)}
 
-    thetas, log_weights = np.array(points), np.array(logs)
+    thetas, at_thetas, log_weights = np.concatenate(points), np.concatenate(heights), np.array(logs)
     made = {i: density.layout.terms.to_point(*pair) for i, pair in pool.items()}
     low, high = thetas[kept].min(axis=0), thetas[kept].max(axis=0)
     inside = (np.abs(thetas - (low + high) / 2) <= 0.65 * (high - low)).all(axis=1)
-    n_effective, n_failed = effective_size(log_weights), np.sum(inside & np.isnan(heights))
+    n_effective, n_failed = effective_size(log_weights), np.sum(inside & np.isnan(at_thetas))
     advice = "The density is NaN near the posterior; restrict the prior to where it is defined."
     checks = (
         tail_check(log_weights, ADVICE, PARETO_K),
         Check.at_least("effective share of draws", n_effective / len(logs), MIN_EFFICIENCY, ADVICE),
-        Check.at_least("draws", len(logs), DRAWS[0] // 2, "Time ran out; raise max_seconds."),
+        Check.at_least("draws", len(logs), FEWEST_COSTLY // 2, "Time ran out; raise max_seconds."),
         Check.at_most("inner integrals that failed", n_failed, 0, advice),
     )
     draws, worth = np.array([made[i] for i in kept]), 1 / (1 / len(kept) + 1 / max(n_effective, 1))
     result = Integral(*log_mean(log_weights), draws, worth, checks)
-    return result, Pilot(proposal, thetas, or_zero_density(np.array(heights)))
+    return result, Pilot(proposal, thetas, or_zero_density(at_thetas))

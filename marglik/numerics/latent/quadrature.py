@@ -53,6 +53,11 @@ class Quadrature:
         return f"by quadrature with {self.n_nodes} nodes an axis{crossed}"
 
     @property
+    def cost(self) -> int:
+        """The work of one estimate, in units of `Density.cost`."""
+        return len(self._digits) * self.layout.n_terms
+
+    @property
     def reach(self) -> float:
         """How many sds from the mode the nodes go, now and then."""
         return self._width * np.log(self.n_nodes / SELDOM)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 
 import numpy as np
@@ -18,83 +18,176 @@ from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.optimize.tails import FURTHEST, long_tails
 from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.symmetry.search import LIKELIHOOD, find_flips, probes_near
+from marglik.numerics.symmetry.signs import SignFold, flipped
 from marglik.results import Check
 
-PRECISION, ROUGH = 1e-3, 0.1  # nats still promised at which an ascent stops, and a side look
-STEP = 0.1  # of second differences, in sds; shorter ones would see the inner mode's error
-ROUNDS, STEPS = 8, 15  # of rescaling the axes, and of L-BFGS between, plus one a dimension
-N_DRAWS, FEWEST_STARTS, MOST_STARTS = 32, 2, 16
-PER_START = 50  # gradients that a start is allowed for
-PULLS = (1, 1, 0.3, 0.01)  # of the way to a draw, as a vague prior's are slow to climb from
-NEAR = 2.0  # sds from a known mode, where an ascent can stop
-MAX_REFLECTIONS, RIVAL = 128, 30.0  # and the nats within which one is climbed from
+# The nats that an ascent is still promised when it stops on its way to a mode.
+PRECISION = 1e-3
+# The same for an ascent that only looks for another basin.
+ROUGH = 0.1
+# The step of second differences, in sds. Shorter ones would see the error of the inner mode.
+STEP = 0.1
+# How often the axes are rescaled in one climb, and the most steps of Newton's method at its end.
+ROUNDS = 8
+# The steps of L-BFGS between two rescalings, to which one is added for each dimension.
+STEPS = 15
+# The prior draws among which the starts are chosen.
+N_DRAWS = 32
+# The starts of a costly density and of a cheap one.
+FEWEST_STARTS = 2
+MOST_STARTS = 16
+# The gradients that one start is expected to take.
+PER_START = 50
+# The shares of the way from the initial point to a prior draw at which starts lie, in turn. The
+# draws of a vague prior are slow to climb from.
+PULLS = (1, 1, 0.3, 0.01)
+# The sds from a known mode within which an ascent can stop.
+NEAR = 2.0
+# The guesses at a mirror image that are tried for each mode.
+MAX_REFLECTIONS = 128
+# The nats below the best mode within which an image or the end of a climb is still followed up.
+RIVAL = 30.0
+# The modes that a proposal can cover, where they are images that the prior tells apart.
+MOST_IMAGES = 32
 ADVICE = "The global parameters have many modes or a ridge; constrain their signs or their order."
 
 
 @dataclass(frozen=True)
 class Outline:
-    """The `modes`, heaviest first, and Gaussians along their long `tails`."""
+    """The `modes`, heaviest first, and Gaussians along their long `tails`.
+
+    If there is a `fold`, each mode also stands for its mirror images under that.
+    """
 
     modes: tuple[Mode, ...]
     tails: tuple[Mode, ...] = ()
     checks: tuple[Check, ...] = ()
+    fold: SignFold | None = None
 
 
-def outline(density: Density, rng: np.random.Generator, budget: Budget) -> Outline | None:
+def outline(
+    density: Density, rng: np.random.Generator, budget: Budget, exact: Density | None = None
+) -> Outline | None:
     """Climb from the prior's draws, from where the data alone point, and from mirror images.
 
-    None if the highest summit is no smooth maximum. Ascents down a funnel's neck are given up.
+    None if the highest summit is no smooth maximum. Symmetries are read from the `exact` density,
+    if the one that is climbed has an error that would hide them.
     """
     budget.report("Searching for modes", 0)
     draws = density.draw_prior(max(N_DRAWS, budget.n_starts or 0), rng).points
     n_tried = max(affordable(density, 8 * N_DRAWS, 4 * N_DRAWS) // 8, budget.n_starts or 0)
     starts, spread = _starts(density, draws, n_tried, rng)
-    modes: list[Mode] = []
-
-    def is_known(points: Array) -> Array:
-        near = (np.sum(mode.affine.to_z(points) ** 2, axis=1) < NEAR**2 for mode in modes)
-        return np.any([np.abs(_log_changes(density, points)).max(axis=1) > EXTREME, *near], axis=0)
-
-    def climb(start: Array) -> None:
-        if len(modes) > MAX_MODES or (modes and budget.expired):
-            return
-        end, height = _climb(density, spread.moved(start), spread, is_known, budget)
-        floor = max((mode.log_density - RIVAL for mode in modes), default=-np.inf)
-        if height > floor and not is_known(end.center[None])[0]:
-            found = _summit(density, end, budget)
-            modes.extend([] if is_known(found.center[None])[0] else [found])
-
+    climbs = _Climbs(density, exact or density, spread, rng, budget)
     per_start = PER_START * (density.dim + 1)
     n_starts = affordable(density, MOST_STARTS * per_start, FEWEST_STARTS * per_start) // per_start
     for start in starts[: budget.n_starts or n_starts]:
-        climb(start)
-    if not any(mode.regular for mode in modes):
+        climbs.climb(start)
+    if not (regular := [mode for mode in climbs.modes if mode.regular]):
         return None
-    best = max((mode for mode in modes if mode.regular), key=lambda mode: mode.log_mass)
+    best = max(regular, key=lambda mode: mode.log_mass)
     likelihood = Tempered(density, prior_power=0)
-    climb(_ascend(likelihood, best.center, best.affine, STEPS, budget)[0])
-    for image in islice(_reflections(density, best.center), MAX_REFLECTIONS):
-        there, halfway = log_joint(density, np.array([image, (image + best.center) / 2]))
-        if there > max(best.log_density - RIVAL, halfway):
-            climb(image)
+    climbs.climb(_ascend(likelihood, best.center, best.affine, STEPS, budget)[0])
+    climbs.climb_from_images(best)
 
-    top = max(mode.log_mass for mode in modes)
-    kept = sorted(
-        (m for m in modes if m.log_mass > top + np.log(NEGLIGIBLE)), key=lambda m: -m.log_mass
-    )
+    top = max(mode.log_mass for mode in climbs.modes)
+    kept = [mode for mode in climbs.modes if mode.log_mass > top + np.log(NEGLIGIBLE)]
+    kept.sort(key=lambda mode: -mode.log_mass)
     if not kept[0].regular:
         return None
+    fold = SignFold.around(climbs.flips, kept[0].affine) if len(climbs.flips) else None
+    kept = [_beside(mode, fold) for mode in kept] if fold else kept
     tails, plateau = list[Mode](), 0.0
     for mode in (mode for mode in kept if mode.regular):
         own, share = long_tails(density, mode, draws, budget)
         tails, plateau = tails + own, plateau + share * np.exp(mode.log_mass - top)
     advice = "A vague prior leaves mass where a scale is all but zero; give it a less vague one."
     checks = (
-        Check.at_most("modes of the global parameters", len(modes), MAX_MODES, ADVICE),
+        Check.at_most("modes of the global parameters", len(climbs.modes), climbs.most, ADVICE),
         Check.at_most("mass on a scale's plateau", plateau, TOLERATED, advice),
         budget.in_time(),
     )
-    return Outline(tuple(kept), tuple(tails), checks)
+    return Outline(tuple(kept), tuple(tails), checks, fold)
+
+
+class _Climbs:
+    """The maxima that the climbs have reached so far, of which none is an image of another.
+
+    Attributes
+    ----------
+    flips
+        The sign flips that leave the density as it is. They are sought at the first regular mode.
+    rough_flips
+        Those that leave the likelihood as it is, and so lead near to other modes.
+    """
+
+    def __init__(
+        self,
+        density: Density,
+        exact: Density,
+        spread: Affine,
+        rng: np.random.Generator,
+        budget: Budget,
+    ) -> None:
+        self._density, self._exact, self._spread = density, exact, spread
+        self._rng, self._budget = rng, budget
+        self.modes: list[Mode] = []
+        self.flips = self.rough_flips = np.empty((0, density.dim), dtype=bool)
+
+    @property
+    def most(self) -> int:
+        """How many modes there may be before others are likely to have been missed."""
+        n_images = 2 ** max(0, len(self.rough_flips) - len(self.flips))
+        return min(MAX_MODES * n_images, MOST_IMAGES)
+
+    def climb(self, start: Array) -> None:
+        """Climb from one start, and keep the maximum if it is new and high enough."""
+        density, spread, budget = self._density, self._spread, self._budget
+        if len(self.modes) > self.most or (self.modes and budget.expired):
+            return
+        end, height = _climb(density, spread.moved(start), spread, self._are_known, budget)
+        floor = max((mode.log_density - RIVAL for mode in self.modes), default=-np.inf)
+        if not height > floor or self._are_known(end.center[None])[0]:
+            return
+        found = _summit(density, end, budget)
+        if self._are_known(found.center[None])[0]:
+            return
+        if found.regular and not any(mode.regular for mode in self.modes):
+            probes = probes_near(self._exact, found.affine, self._rng)
+            self.flips = find_flips(self._exact, probes)
+            self.rough_flips = find_flips(self._exact, probes, [LIKELIHOOD])
+        self.modes.append(found)
+
+    def climb_from_images(self, best: Mode) -> None:
+        """Climb from each image of a mode that is high, and lies beyond a valley.
+
+        A mode that is found in this way has its own images tried in turn.
+        """
+        for mode in self.modes:  # the list grows as the loop goes
+            guesses = islice(_reflections(self._density, mode.center), MAX_REFLECTIONS)
+            is_high = mode.log_mass > best.log_mass + np.log(NEGLIGIBLE)
+            for image in (*flipped(mode.center, self.rough_flips), *(guesses if is_high else ())):
+                if self._are_known(image[None])[0] or len(self.modes) > self.most:
+                    continue
+                pair = np.array([image, (image + mode.center) / 2])
+                there, halfway = log_joint(self._density, pair)
+                if there > max(best.log_density - RIVAL, halfway):
+                    self.climb(image)
+
+    def _are_known(self, points: Array) -> Array:
+        """Which points are near a mode or an image of one, or are lost down a funnel's neck."""
+        known = np.abs(_log_changes(self._density, points)).max(axis=1) > EXTREME
+        for affine in (mode.affine for mode in self.modes):
+            images = flipped(points, SignFold.around(self.flips, affine).nearest(points))
+            known |= np.sum(affine.to_z(images) ** 2, axis=1) < NEAR**2
+        return known
+
+
+def _beside(mode: Mode, fold: SignFold) -> Mode:
+    """The image of a mode that the fold keeps."""
+    (mask,) = fold.nearest(mode.center[None])
+    affine = Affine(flipped(mode.center, mask), flipped(mode.affine.scale, mask[:, None]))
+    return replace(mode, affine=affine)
 
 
 def differences(density: Density, affine: Affine, step: float) -> tuple[float, Array, Array]:
@@ -213,8 +306,8 @@ def _reflections(density: Density, point: Array) -> Iterator[Array]:
     blocks = density.structure.blocks
     plain = [np.arange(density.dim)[block.span] for block in blocks if not block.positive]
     subsets = (part for n in (1, len(plain), 2, 3) for part in combinations(plain, n) if part)
-    for flipped in (*map(np.concatenate, subsets), *(i for x in plain if len(x) > 1 for i in x)):
-        yield point * np.where(np.isin(np.arange(density.dim), flipped), -1, 1)
+    for chosen in (*map(np.concatenate, subsets), *(i for x in plain if len(x) > 1 for i in x)):
+        yield flipped(point, np.isin(np.arange(density.dim), chosen))
     swapped = point.copy()
     for block in blocks:
         swapped[block.span] = point[block.span][::-1]

@@ -20,6 +20,9 @@ from marglik.numerics.proposals.affine import Affine
 
 FIRST_REACH, LAST_REACH = 4.0, 2.0**14  # sds along a tail
 FURTHEST = 12.0  # along the tail of a log, beyond which rounding sets in
+# The dimensions up to which a tail's ridge is followed without a gradient. That takes the square of
+# their number in evaluations, so beyond it each tail is followed in a straight line.
+MOST_DIFFERENCED = 12
 STEPS, ROUGH = 4, 0.1  # of L-BFGS across the tail, and the nats still promised at which it stops
 
 
@@ -43,9 +46,12 @@ def long_tails(
         falls = mode.log_density - log_joint(density, points)
         going = going[~(np.abs(falls / FIRST_REACH**2 - 0.5) < 0.1)]
     while len(going):
-        points[going], heights = ascend(
-            density, points[going], affine, STEPS, budget, None, ROUGH, True, axes[going]
-        )
+        if density.has_gradient or density.dim <= MOST_DIFFERENCED:
+            points[going], heights = ascend(
+                density, points[going], affine, STEPS, budget, None, ROUGH, True, axes[going]
+            )
+        else:
+            heights = log_joint(density, points[going])
         further = []
         for i, height in zip(going, heights, strict=True):
             level = np.exp(height - mode.log_density) / (np.sqrt(2 * np.pi) * sds[i])

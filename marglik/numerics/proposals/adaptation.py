@@ -13,6 +13,7 @@ from marglik.compat import Array
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
 from marglik.numerics.monte_carlo import effective_size, log_sum, resample
 from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.proposals.copula import with_copula
 from marglik.numerics.proposals.mixture import Mixture
 
 EM_STEPS = 4  # for one set of draws
@@ -45,12 +46,15 @@ class Pilot:
         return effective_size(self.log_weights) / len(self.points)
 
 
-def refitted(pilots: Sequence[Pilot], rng: np.random.Generator, grow: bool) -> Mixture:
+def refitted(
+    pilots: Sequence[Pilot], rng: np.random.Generator, grow: bool, skewed: bool = False
+) -> Mixture:
     """The last proposal, fitted to all the draws so far (Cornuet and others 2012)."""
     points = np.concatenate([pilot.points for pilot in pilots])
     heights = np.concatenate([pilot.heights for pilot in pilots])
     chances = np.array([p.proposal.log_density(points) + np.log(len(p.points)) for p in pilots])
-    return fitted(pilots[-1].proposal, points, heights, heights - log_sum(chances), rng, grow)
+    log_weights = heights - log_sum(chances)
+    return fitted(pilots[-1].proposal, points, heights, log_weights, rng, grow, skewed)
 
 
 def fitted(
@@ -60,17 +64,20 @@ def fitted(
     log_weights: Array,
     rng: np.random.Generator,
     grow: bool,
+    skewed: bool = False,
 ) -> Mixture:
     """The proposal, fitted to weighted posterior draws.
 
-    To `grow` is to add components where it falls furthest short (Raftery and Bao 2010).
+    To `grow` is to add components where it falls furthest short (Raftery and Bao 2010). If the
+    posterior may be `skewed`, a copula is fitted too, and takes its share where it helps.
     """
     if grow and effective_size(log_weights) > len(proposal.components) * points.shape[1] ** 2 / 2:
         main = proposal.components[int(np.argmax(proposal.weights))]
         heavy = resample(log_weights + heights - proposal.log_density(points), N_ADDED, rng)
         proposal = proposal.joined([main.moved(point) for point in points[heavy]], ADDED_SHARE)
     n_steps = EM_STEPS if len(proposal.components) > 1 else 1
-    return proposal.adapted(points, heights, log_weights, n_steps)
+    mixture = proposal.adapted(points, heights, log_weights, n_steps)
+    return with_copula(mixture, points, heights, log_weights) if skewed else mixture
 
 
 def variational(density: Density, affine: Affine, n: int, rng: np.random.Generator) -> Affine:

@@ -103,7 +103,7 @@ class Mixture:
         self, points: Array, log_joint: Array, log_weights: Array, n_steps: int = 1
     ) -> Mixture:
         """Expectation-maximisation steps towards the posterior, from weighted draws."""
-        weights, moved = _truncated(log_weights), self
+        weights, moved = truncated_weights(log_weights), self
         for _ in range(n_steps):
             parts = moved.by_component(moved.radii(points))
             owned = np.nan_to_num(np.exp(parts - log_sum(parts))) * weights
@@ -130,7 +130,7 @@ class Mixture:
         return Mixture((*self.components, *components), weights, self.df)
 
 
-def _truncated(log_weights: Array) -> Array:
+def truncated_weights(log_weights: Array) -> Array:
     """Weights with the largest few cut down, lest a proposal collapse (Ionides 2008)."""
     finite = np.sort(log_weights[np.isfinite(log_weights)])
     cap = finite[-int(np.sqrt(len(log_weights)) / 4) :][0] if len(finite) else 0.0

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from marglik.compat import Array
-from marglik.numerics.budget import Budget
+from marglik.numerics.budget import USUAL_SE, Budget
 from marglik.numerics.density import Density
 from marglik.numerics.integral import N_DRAWS, Integral, agreement
 from marglik.numerics.monte_carlo import KEPT_ELEMENTS
@@ -69,7 +69,7 @@ def bridge_particles(
     points = run.points[run.moves.n_pilots :].copy()
     heights, ratios, fresh = list[Array](), list[Array](), list[Array]()
     kept = points.copy()
-    usual = USUAL_SWEEPS * max(1.0, (Budget.target_se / budget.target_se) ** 2)
+    usual = USUAL_SWEEPS * max(1.0, (USUAL_SE / budget.target_se) ** 2)
 
     @lru_cache(maxsize=1)
     def after(n: int) -> Integral:
@@ -87,9 +87,12 @@ def bridge_particles(
         excess = (result.se or 0) / budget.target_se
         if len(ratios) >= usual and (excess > HOPELESS or (excess < SMALL and result.reliable)):
             return 0.0
-        return max(excess, 0 if result.reliable else 1.4) * budget.target_se  # 1.4 doubles the run
+        # After a failed check, an error that calls for twice the sweeps keeps the chains going.
+        doubling = np.sqrt(2) * max(budget.target_se, budget.enough_se)
+        return max(result.se or 0, 0 if result.reliable else doubling)
 
-    for _ in budget.batches("Bridge sampling", error, MIN_SWEEPS, int(max(usual, MAX_SWEEPS))):
+    most, cost = int(max(usual, MAX_SWEEPS)), len(points) * run.moves.cost(density)
+    for _ in budget.batches("Bridge sampling", error, MIN_SWEEPS, most, cost=cost):
         particles = run.moves.sweep(density, points, adapt=False)
         run.moves.jump(density, particles, proposal)
         heights.append(particles.heights)

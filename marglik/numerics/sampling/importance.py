@@ -63,7 +63,8 @@ def adapt(problem: Problem) -> tuple[Mixture, Check]:
             best, efficiency = proposal, share
         if not gaining or share == 0 or share > NEARLY_EXACT or budget.expired:
             break
-        proposal = refitted(pilots, rng, grow=done > 1 and share < CLOSE and density.dim <= FEW)
+        is_poor = share < CLOSE and density.dim <= FEW
+        proposal = refitted(pilots, rng, grow=done > 1 and is_poor, skewed=is_poor)
         if share > CLOSE:
             return proposal, _efficiency_check(share, density.dim)
     return best, _efficiency_check(efficiency, density.dim)
@@ -141,7 +142,8 @@ def sample(
         far, result = max(far, missed.share), result.checked(*missed.checks)
     elif retries and far <= limit and np.isfinite(result.value) and not budget.expired:
         points, first, copies = np.unique(points, axis=0, return_index=True, return_counts=True)
-        proposal = fitted(proposal, points, heights[first], np.log(copies), rng, density.dim <= FEW)
+        is_small = density.dim <= FEW
+        proposal = fitted(proposal, points, heights[first], np.log(copies), rng, is_small, is_small)
         longer = problem.with_target(budget.target_se / 2**0.5)  # more draws leave less unseen
         return sample(longer, proposal, pareto_k, retries - 1, walk)
     return result.checked(Check.at_most("mass outside the proposal", max(far, near), limit, ADVICE))

@@ -93,6 +93,19 @@ class Moves:
             self._redraw_discrete(density, particles, coordinate)
         return particles
 
+    def cost(self, density: Density) -> float:
+        """Roughly the work of one sweep of one particle. A gradient counts as three values."""
+        n_redraws = min(
+            len(self.marginals.irregular) + density.structure.discrete.sum(), MAX_REDRAWS
+        )
+        n_gradients = self._n_leaps + 1 if len(self.smooth) else 0
+        n_values = 3 * n_gradients + self.n_walks + min(len(self.flows), MAX_FLOWS) + n_redraws
+        return n_values * (density.cost + density.dim)
+
+    @property
+    def _n_leaps(self) -> int:
+        return int(np.clip(np.ceil(TRAJECTORY / self.step_size), 2, MAX_LEAPS))
+
     def jump(self, density: Density, particles: Particles, proposal: Proposal) -> None:
         """An independence move, which carries particles between modes."""
         trial = proposal.draw(len(particles.points), self.rng)
@@ -122,13 +135,12 @@ class Moves:
         n, rng, metric = len(points), self.rng, self.metric
         smooth = self.smooth if len(self.smooth) < density.dim else slice(None)
         step = self.step_size * rng.uniform(0.6, 1.3, (n, 1))  # a fixed step can resonate
-        n_leaps = int(np.clip(np.ceil(TRAJECTORY / self.step_size), 2, MAX_LEAPS))
 
         heights, gradient = log_joint_and_gradient(density, points)
         particles, trial = Particles(points, heights), points.copy()
         momentum = rng.standard_normal((n, len(self.smooth)))
         energy = np.sum(momentum**2, axis=1) / 2
-        for leap in range(n_leaps):
+        for leap in range(self._n_leaps):
             momentum += (step if leap else step / 2) * metric.pull_back(gradient[:, smooth])
             trial[:, smooth] += metric.linear(step * momentum)
             heights, gradient = log_joint_and_gradient(density, trial)

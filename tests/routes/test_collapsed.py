@@ -25,7 +25,7 @@ def estimate(model, method="auto", **options):
     )
 
 
-def assert_right(result, truth, method="auto (nested)"):
+def assert_right(result, truth, method="auto (collapsed)"):
     assert result.reliable, result.checks
     assert result.method == method
     assert result.value == pytest.approx(truth, abs=4 * result.se + 0.002)

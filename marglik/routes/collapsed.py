@@ -12,6 +12,7 @@ from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import candidates
 from marglik.numerics.latent.nesting import Nesting
+from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.problem import Problem
 from marglik.numerics.structure import MANY, Structure
 from marglik.results import Check
@@ -36,18 +37,31 @@ def integrate(problem: Problem) -> Integral | Check:
 def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integral:
     """Importance sampling of the global parameters, with an unbiased inner integral for each."""
     rule = inner.choose(nesting.layout, nesting.at_mode, rng, budget.share(0.3))
-    checks = [*nesting.outline.checks, *inner.checks_at_mode(rule, nesting.at_mode, rng)]
-    density, layout = nesting.with_rule(rule), rule.layout
-    result = outer.integrate(density, nesting.outline, rng, budget)
+    result, ats = _with_rule(nesting, rule, rng, budget)
+    if isinstance(rule, Quadrature) and not result.reliable and not budget.expired:
+        # The nodes were chosen at the mode, and the groups may have longer tails elsewhere.
+        finer = inner.with_enough_nodes(rule, ats, rng, budget)
+        if finer.n_nodes > rule.n_nodes:
+            result, _ = _with_rule(nesting, rule := finer, rng, budget)
 
-    drawn = map(density.conditional, result.draws[:N_CHECKED, ~layout.is_latent])
-    ats = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
-    names = quoted(block.name for block in layout.latent)
+    names = quoted(block.name for block in rule.layout.latent)
     notes = [f"The entries of {names} were integrated out {rule.description}."]
+    if fold := nesting.outline.fold:
+        notes.append(f"The posterior has {fold.size:,} mirror images, which were all counted.")
     if len(result.draws) < N_DRAWS:
         notes.append(f"To save memory, idata has only {len(result.draws):,} draws.")
-    checks += inner.checks_at_draws(rule, ats, result.se or 0, rng)
-    return result.checked(*checks, notes=notes)
+    return result.checked(*nesting.outline.checks, notes=notes)
+
+
+def _with_rule(
+    nesting: Nesting, rule: inner.Rule, rng: np.random.Generator, budget: Budget
+) -> tuple[Integral, list[Conditional]]:
+    """The integral with the checks of its inner rule, and the latents at which they were made."""
+    checks, density = inner.checks_at_mode(rule, nesting.at_mode, rng), nesting.with_rule(rule)
+    result = outer.integrate(density, nesting.outline, rng, budget)
+    drawn = map(density.conditional, result.draws[:N_CHECKED, ~rule.layout.is_latent])
+    ats = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
+    return result.checked(*checks, *inner.checks_at_draws(rule, ats, result.se or 0, rng)), ats
 
 
 def applies(structure: Structure) -> bool:
@@ -78,5 +92,9 @@ def _after_importance(problem: Problem) -> Integral | Check | None:
     return integrate(problem) if wanted else None
 
 
-ROUTE = Route("nested", _first, lambda s: s.dim > MANY and applies(s), joint=False)
-FOR_FEW = Route("nested", _after_importance, lambda s: s.dim <= WIDEST and applies(s), joint=False)
+ROUTE = Route(
+    "collapsed", _first, lambda s: s.dim > MANY and applies(s), joint=False, is_unbiased=True
+)
+FOR_FEW = ROUTE._replace(
+    integrate=_after_importance, applies=lambda s: s.dim <= WIDEST and applies(s)
+)

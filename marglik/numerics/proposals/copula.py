@@ -1,0 +1,157 @@
+"""A proposal for skewed parameters: a Student-t copula on sinh-arcsinh marginals.
+
+The log of a standard deviation that may be near zero has a long tail on the left and a steep wall
+on the right. An ellipsoid that covers the tail wastes its draws beyond the wall, and ten such
+parameters would need 2**10 ellipsoids. Here each coordinate is first bent until it looks Gaussian
+(Jones and Pewsey 2009), and one ellipsoid is fitted to the bent coordinates.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr
+
+from marglik.compat import Array
+from marglik.numerics.monte_carlo import effective_size, log_sum
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.proposals.mixture import Mixture, truncated_weights
+
+# The normal scores at which a marginal is matched to the draws' quantiles.
+SCORES = np.linspace(-2.6, 2.6, 27)
+# The shapes to choose among: every skewness with every tail weight. A tail weight below 1 is heavy.
+SKEWS, TAILS = np.meshgrid(np.linspace(-1.4, 1.4, 29), np.geomspace(0.6, 1.5, 11))
+# A shape's distance from the Gaussian counts as much misfit as so many draws' noise would cause.
+SHRINKAGE = 4.0
+# The shares of the draws that the copula may take from a mixture. The mixture always keeps some,
+# since it covers the tails that the search found.
+SHARES = (0.3, 0.6, 0.85)
+# The fall in the log of the weights' second moment that makes the copula worth its time.
+WORTHWHILE = 0.05
+# The nats of that flattery that are believed, since a fit to few draws is shrunk towards the last.
+MOST_FLATTERY = 1.5
+# The range of the copula's degrees of freedom. Few draws cannot show how rare large weights are.
+DF_RANGE = 12.0, 25.0
+# The factor on the fitted tail weights. The draws so far have reached too little of each tail.
+HEAVIER = 0.93
+
+
+@dataclass(frozen=True)
+class SinhArcsinh:
+    """Each coordinate is ``center + width * sinh((arcsinh(z) + skew) / tail)``, for a score z."""
+
+    center: Array
+    width: Array
+    skew: Array
+    tail: Array
+
+    @classmethod
+    def matched(cls, points: Array, weights: Array) -> SinhArcsinh:
+        """The shapes whose quantiles are nearest to those of weighted draws, measured in scores."""
+        quantiles = np.quantile(points, ndtr(SCORES), 0, weights=weights, method="inverted_cdf")
+        skews, tails = SKEWS.reshape(-1, 1), TAILS.reshape(-1, 1)
+        angles = (np.arcsinh(SCORES) + skews) / tails
+        shapes, slopes = np.sinh(angles), np.cosh(angles) / (tails * np.hypot(1, SCORES))
+
+        # A weighted regression of the quantiles on each shape gives its centre and its width.
+        precisions = np.exp(-(SCORES**2) / 4) / slopes**2
+        totals = precisions.sum(axis=1, keepdims=True)
+        shape_means = (precisions * shapes).sum(axis=1, keepdims=True) / totals
+        offsets, origin = shapes - shape_means, quantiles[len(SCORES) // 2]
+        quantiles = quantiles - origin
+        means, spreads = precisions @ quantiles / totals, (precisions * offsets**2).sum(axis=1)
+        widths = (precisions * offsets) @ quantiles / spreads[:, None]
+        squares = precisions @ quantiles**2 - totals * means**2
+        misfits = (squares / widths**2 - spreads[:, None]) / np.exp(-(SCORES**2) / 4).sum()
+        noise = (weights @ weights) / weights.sum() ** 2
+        best = np.argmin(misfits + SHRINKAGE * noise * (skews**2 + 4 * np.log(tails) ** 2), axis=0)
+        chosen = best, np.arange(points.shape[1])
+        centers = origin + (means - widths * shape_means)[chosen]
+        return cls(centers, widths[chosen], skews[best, 0], tails[best, 0])
+
+    def to_x(self, scores: Array) -> Array:
+        """The points that have these scores."""
+        return self.center + self.width * np.sinh((np.arcsinh(scores) + self.skew) / self.tail)
+
+    def to_scores(self, points: Array) -> tuple[Array, Array]:
+        """The points' scores, and the log Jacobian of the map to them."""
+        standard = (points - self.center) / self.width
+        scores = np.sinh(self.tail * np.arcsinh(standard) - self.skew)
+        slopes = self.tail / self.width * np.hypot(1, scores) / np.hypot(1, standard)
+        return scores, np.log(slopes).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Copula:
+    """The distribution of points whose scores under the `marginals` follow one ellipsoid."""
+
+    marginals: SinhArcsinh
+    ellipsoid: Mixture
+
+    @classmethod
+    def fitted(cls, points: Array, heights: Array, log_weights: Array, guess: Affine) -> Copula:
+        """Fitted to weighted draws. Where those are few, it keeps the correlations of `guess`."""
+        marginals = SinhArcsinh.matched(points, truncated_weights(log_weights))
+        scores, log_jacobian = marginals.to_scores(points)
+        correlated = Affine(np.zeros(points.shape[1]), guess.scale / guess.sd[:, None])
+        ellipsoid = Mixture((correlated,), np.ones(1))
+        ellipsoid = ellipsoid.adapted(scores, heights - log_jacobian, log_weights)
+        heavier = replace(marginals, width=HEAVIER * marginals.width, tail=HEAVIER * marginals.tail)
+        return cls(heavier, replace(ellipsoid, df=float(np.clip(ellipsoid.df, *DF_RANGE))))
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent draws."""
+        return self.marginals.to_x(self.ellipsoid.draw(n, rng))
+
+    def log_density(self, points: Array) -> Array:
+        """The log density at each point."""
+        scores, log_jacobian = self.marginals.to_scores(points)
+        return self.ellipsoid.log_density(scores) + log_jacobian
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blend(Mixture):
+    """A mixture that leaves a `share` of its draws to a `copula`. Refitting it drops the copula."""
+
+    copula: Copula
+    share: float
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent draws."""
+        from_copula = rng.random(n) < self.share
+        points = super().draw(n, rng)
+        points[from_copula] = self.copula.draw(from_copula.sum(), rng)
+        return points
+
+    def log_density(self, points: Array) -> Array:
+        """The log density at each point."""
+        return _mixed(super().log_density(points), self.copula.log_density(points), self.share)
+
+
+def with_copula(mixture: Mixture, points: Array, heights: Array, log_weights: Array) -> Mixture:
+    """The mixture, blended with a copula if weighted draws show that to even out the weights."""
+    usable = np.isfinite(log_weights)
+    points, heights, log_weights = points[usable], heights[usable], log_weights[usable]
+    if not usable.any() or effective_size(log_weights) < 2:
+        return mixture
+    main = mixture.components[int(np.argmax(mixture.weights))]
+    copula = Copula.fitted(points, heights, log_weights, main)
+    log_truncated = np.log(truncated_weights(log_weights))
+    # Both were fitted to these draws. By Akaike's argument, each flatters itself by its number of
+    # parameters over that of the draws, and the mixture has more unless it is one ellipsoid.
+    dim = points.shape[1]
+    surplus = (len(mixture.components) - 1) * dim * (dim + 3) / 2 - 2 * dim
+    flattery = np.clip(surplus / effective_size(log_truncated), -MOST_FLATTERY, MOST_FLATTERY)
+    both = mixture.log_density(points) - flattery, copula.log_density(points)
+    log_products = log_truncated + heights
+    alone, *blended = (log_sum(log_products - _mixed(*both, share)) for share in (0.0, *SHARES))
+    if not np.min(blended) < alone - WORTHWHILE:  # as it is not if the fit gave NaN
+        return mixture
+    share = SHARES[int(np.argmin(blended))]
+    return Blend(mixture.components, mixture.weights, mixture.df, copula=copula, share=share)
+
+
+def _mixed(first: Array, second: Array, share: float) -> Array:
+    """The log density of a mixture of two, in which the second has that share."""
+    return np.logaddexp(first + np.log1p(-share), second + np.log(share)) if share else first

@@ -87,7 +87,8 @@ def estimate(
         The Monte Carlo standard error to aim for, in nats. By default it is 0.01, but a costly
         model stops at 0.05 or better once about ten seconds' work is done.
     max_seconds
-        When to stop sampling and return what there is, flagged if need be.
+        When to stop sampling and return what there is, flagged if need be. Compilation and a tenth
+        more for the last checks come on top.
     prior_potentials
         Names of the Potentials that belong to the prior. So does one that is only ever 0 or -inf,
         which is a constraint. The others are likelihood. A transform that bounds a variable, such
@@ -146,8 +147,11 @@ def estimate(
     rng = generator(random_seed)
 
     # The matrices here are small, and BLAS threads that spin between them starve XLA's.
-    with progress_bar(progressbar) as report, _threadpools().limit(limits=1, user_api="blas"):
-        budget = Budget.starting_now(target_se, max_seconds, n_starts, report)
+    with (
+        progress_bar(progressbar) as report,
+        _threadpools().limit(limits=1, user_api="blas"),
+        (budget := Budget.starting_now(target_se, max_seconds, n_starts, report)).enforced(),
+    ):
         mass = Integral(0.0)
         if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
             mass = normalise(target, improper, rng, budget)

@@ -39,7 +39,7 @@ def model():
         (lambda: pm.Exponential("y", pm.HalfNormal("x"), observed=-1.0), "'y' is NaN or infinite"),
         (lambda: pm.Normal("y", pm.Normal("x") * np.nan, observed=1.0), "'y' is NaN or infinite"),
         (
-            lambda: pm.Normal("y", pm.Poisson("x", 1, shape=2001), observed=np.ones(2001)),
+            lambda: pm.Normal("y", pm.Poisson("x", 1, shape=2001).sum(), observed=2000),
             "at most 2,000",
         ),
     ],

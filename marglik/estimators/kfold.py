@@ -86,7 +86,7 @@ def kfold(
             score_fold,
             target.model,
             (plan, held[i], own),
-            {"budget": None if executor else budget.share(1 / (k - i))},
+            {"budget": None if executor else budget.share(_time_share(k - i, fit))},
         )
         for i, own in enumerate(rng.spawn(k))
     )
@@ -123,6 +123,15 @@ def kfold(
         notes=tuple(notes),
         details=details,
     )
+
+
+def _time_share(n_left: int, fit: str) -> float:
+    """The share of the remaining time that the next of so many folds may take.
+
+    A gradient method uses all that it is given, so those folds share the time equally. ``auto``
+    stops when its work is done. It may have more, which the first fold needs for compiling.
+    """
+    return n_left**-0.5 if fit == "auto" else 1 / n_left
 
 
 def _n_folds(k: int | None, n: int, what: str) -> int:

@@ -9,9 +9,12 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from threading import Event
 
+from marglik.errors import EvidenceError
 from marglik.numerics.density import WORK
 from marglik.progress import Report, silent
 from marglik.results import Check
@@ -30,11 +33,30 @@ MARGIN = 1.1
 GROWTH = 2.5
 # The share of max_seconds by which the searches that check a result may run past the deadline.
 OVERTIME = 0.1
+# The fewest seconds past its deadline at which a call is abandoned, where a tenth would be less.
+GRACE = 10.0
+
+# The engine's only clock, which a test may replace.
+clock: Callable[[], float] = time.monotonic
+_last_moment = ContextVar("last_moment", default=math.inf)
 
 
 def now() -> float:
-    """The time in seconds. It is the engine's only clock, and a test may replace it."""
-    return time.monotonic()
+    """The time in seconds."""
+    return clock()
+
+
+def stop_if_overdue() -> None:
+    """Abandon the call if it has used all of its overtime.
+
+    Work stops at its deadline only between batches, and one batch of a likelihood that runs in
+    Python can take minutes. So a density of that kind calls this between its points.
+    """
+    if now() > _last_moment.get():
+        raise EvidenceError(
+            "max_seconds ran out before there was any estimate, since each evaluation of this "
+            "model is slow; raise max_seconds, or write the likelihood in PyTensor or JAX."
+        )
 
 
 @dataclass(frozen=True)
@@ -104,6 +126,15 @@ class Budget:
             return count
         self.ran_out.set()
         return left / seconds if left > 0 else 0.0
+
+    @contextmanager
+    def enforced(self) -> Iterator[None]:
+        """Within this block, `stop_if_overdue` holds the work to this budget."""
+        token = _last_moment.set(self.deadline + max(OVERTIME * self.seconds, GRACE))
+        try:
+            yield
+        finally:
+            _last_moment.reset(token)
 
     def in_time(self) -> Check:
         """The check that a search which has just ended was not cut short."""

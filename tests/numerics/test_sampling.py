@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from densities import Toy, assert_near, failed, funnel, normal, peaks, problem_of, regression
 
-from marglik.numerics.budget import Budget
+from marglik.numerics.budget import Budget, now
 from marglik.numerics.density import Tempered, log_joint
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
@@ -68,7 +68,7 @@ def test_a_climb_finds_a_mode_that_no_prior_draw_comes_near():
 def test_sampling_until_the_deadline_does_not_silence_that_climb(seconds, check):
     problem = problem_of(peaks([0, 40], [1, 1], [1e-14, 1])[0])
     assert problem.search.check.passed
-    late = problem.with_budget(Budget(deadline=0, seconds=seconds))
+    late = problem.with_budget(Budget(deadline=now(), seconds=seconds))
     assert failed(importance.sample(late, gaussian(0, 1))) == {check}
 
 

@@ -64,7 +64,7 @@ def test_no_further_route_starts_after_the_deadline():
     ("case", "route"),
     [
         (regression()[:2], "importance"),
-        (peaks(np.arange(-9, 10, 2), [0.1] * 10, [0.1] * 10), "smc + bridge"),
+        (peaks(np.arange(-8.5, 10, 2), [0.1] * 10, [0.1] * 10), "smc + bridge"),
         (funnel(), "smc + bridge"),
     ],
 )

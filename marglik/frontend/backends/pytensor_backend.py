@@ -15,8 +15,10 @@ from marglik.frontend.backends.base import detach, has_usable_gradient
 from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import current
 from marglik.frontend.graph.terms import Graph
+from marglik.numerics.budget import now, stop_if_overdue
 
 BATCH_ELEMENTS = 2**20
+CHUNK_SECONDS = 0.5  # that the points of one call may take
 
 
 class PyTensorBackend:
@@ -35,7 +37,7 @@ class PyTensorBackend:
         self._values = Batched([point], [both], [*data, rows])
         self._n_rows = graph.n_rows
         self.cost = 10 * self._n_rows  # as NumPy is about that much slower
-        self._size = max(4, BATCH_ELEMENTS // max(self._n_rows, graph.dim, 1))
+        self._size, self._largest = 1, max(4, BATCH_ELEMENTS // max(self._n_rows, graph.dim, 1))
         self._dim, self._gradients = graph.dim, None
         with suppress(NotImplementedError, NullTypeGradError):
             slope = pytensor.grad(
@@ -67,8 +69,15 @@ class PyTensorBackend:
 
     def _map(self, function: Batched, points: Array, width: int, *fixed: Array) -> Array:
         arguments = [*map(current, self._shared), *fixed]
-        chunks = np.split(points, range(self._size, len(points), self._size))
-        return np.concatenate([self._guarded(function, width, arguments, x) for x in chunks])
+        found, done = [], 0
+        while done < len(points) or not found:
+            stop_if_overdue()
+            chunk, start = points[done : done + self._size], now()
+            found.append(self._guarded(function, width, arguments, chunk))
+            done, pace = done + len(chunk), (now() - start) / max(len(chunk), 1)
+            # The size of the chunks changes no value, only how soon a deadline is noticed.
+            self._size = int(np.clip(CHUNK_SECONDS / max(pace, 1e-9), 1, self._largest))
+        return np.concatenate(found)
 
     def _guarded(self, function: Batched, width: int, fixed: list[Array], points: Array) -> Array:
         """Find the points at which NumPy raises where JAX would go on, and give them no density.

@@ -1,0 +1,50 @@
+"""The copula on sinh-arcsinh marginals, as a proposal for skewed parameters."""
+
+import numpy as np
+import pytest
+from densities import normal
+from scipy import stats
+
+from marglik.numerics.monte_carlo import effective_size, log_mean
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.proposals.copula import Blend, SinhArcsinh, with_copula
+from marglik.numerics.proposals.mixture import Mixture
+
+
+def fitted(points, heights):
+    """One ellipsoid fitted to exact draws, and its blend with a copula."""
+    even, dim = np.zeros(len(points)), points.shape[1]
+    start = Mixture((Affine.diagonal(np.zeros(dim), np.ones(dim)),), np.ones(1))
+    mixture = start.adapted(points, heights, even)
+    return mixture, with_copula(mixture, points, heights, even)
+
+
+def test_the_marginals_recover_a_known_shape():
+    rng = np.random.default_rng(0)
+    truth = SinhArcsinh(*np.array([[1e6, 0], [0.01, 30], [-0.7, 0], [0.8, 1]]))
+    scores = rng.standard_normal((100_000, 2))
+    found = SinhArcsinh.matched(truth.to_x(scores), np.ones(len(scores)))
+    assert found.to_scores(truth.to_x(scores[:200]))[0] == pytest.approx(scores[:200], abs=0.05, rel=0.05)
+
+
+def test_a_blend_is_normalised_and_fits_the_logs_of_ten_small_spreads():
+    def log_density(x):
+        return np.sum(stats.halfnorm.logpdf(np.exp(x)) + x, axis=1)
+
+    rng = np.random.default_rng(0)
+    points = np.log(np.abs(rng.standard_normal((4000, 10))))
+    ellipsoid, blend = fitted(points, log_density(points))
+    shares = []
+    for proposal in (ellipsoid, blend):
+        with np.errstate(all="ignore"):
+            fresh = proposal.draw(40_000, rng)
+            log_weights = log_density(fresh) - proposal.log_density(fresh)
+        shares.append(effective_size(log_weights) / len(fresh))
+    value, se = log_mean(log_weights)
+    assert value == pytest.approx(0, abs=4 * se)
+    assert shares[1] > max(0.35, 3 * shares[0])
+
+
+def test_a_gaussian_keeps_its_ellipsoid():
+    points = np.random.default_rng(0).standard_normal((4000, 5))
+    assert not isinstance(fitted(points, normal(points).sum(axis=1))[1], Blend)

@@ -1,0 +1,166 @@
+"""Kinds of model that people publish, against answers worked out without marglik."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from cases import assert_right, build, run
+from scipy import special, stats
+
+import marglik
+from marglik import compat
+
+
+def on_grid(log_density, *axes):
+    """The log integral by the midpoint rule, from ``(low, high, count)`` for each axis."""
+    steps = [(high - low) / n for low, high, n in axes]
+    nodes = [low + (np.arange(n) + 0.5) * h for (low, _, n), h in zip(axes, steps, strict=True)]
+    return special.logsumexp(log_density(*np.meshgrid(*nodes))) + np.log(steps).sum()
+
+
+@pytest.mark.parametrize("prior_mean", [0.0, 0.3])
+def test_every_mirror_image_of_a_factor_model_is_counted(prior_mean):
+    """Three factors have two items each. With a prior mean, the images differ in their mass."""
+    rng, factor = np.random.default_rng(0), np.repeat(np.arange(3), 2)
+    y = rng.normal(rng.normal(size=(60, 3))[:, factor], 0.6)
+
+    def define():
+        loadings = pm.Normal("loadings", prior_mean, shape=6)
+        pm.Normal("y", pm.Normal("scores", shape=(60, 3))[:, factor] * loadings, 0.6, observed=y)
+
+    def of_factor(items):
+        def log_joint(a, b):
+            total, projected = 0.36 + a**2 + b**2, np.tensordot(items, [a, b], 1)
+            squares = (np.sum(items**2) - np.sum(projected**2, axis=0) / total) / 0.36
+            likelihood = -squares / 2 - 30 * np.log(4 * np.pi**2 * 0.36 * total)
+            return likelihood + stats.norm.logpdf([a, b], prior_mean).sum(axis=0)
+
+        return on_grid(log_joint, (-2, 2, 160), (-2, 2, 160))
+
+    result = run(define, target_se=0.03)
+    assert_right(result, sum(of_factor(y[:, factor == k]) for k in range(3)))
+    signs = compat.groups(result.idata)["posterior"]["loadings"].values[0, :, ::2] > 0
+    assert len(np.unique(signs, axis=0)) == 8
+
+
+def test_every_labelling_of_a_mixture_is_counted():
+    """The clusters are so far apart that one partition, in 24 labellings, has all the mass."""
+    y = np.random.default_rng(0).normal(np.repeat([-9.0, -3, 3, 9], 8), 0.5)
+
+    def define():
+        means = pm.Normal("means", 0, 10, shape=4)
+        pm.NormalMixture("y", pm.Dirichlet("w", np.ones(4)), means, 0.5, observed=y)
+
+    cluster = stats.multivariate_normal(cov=0.25 * np.eye(8) + 100)
+    shares = special.gammaln(4) + 4 * special.gammaln(9) - special.gammaln(36)
+    result = run(define, target_se=0.02)
+    assert result.method == "auto (folded)"
+    assert_right(result, np.log(24) + shares + cluster.logpdf(y.reshape(4, 8)).sum())
+
+
+GROUPS = np.random.default_rng(1).normal(0.25, 1.2, 150)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_restriction_keeps_the_collapsed_route(side):
+    """On the negative side, the data leave a hundredth of the posterior."""
+
+    def define():
+        effects = pm.HalfNormal("sd") * pm.Normal("z", shape=150)
+        pm.Normal("y", pm.Normal("mean") + effects, 0.5, observed=GROUPS)
+
+    def log_joint(size, sd):
+        rows = stats.norm.logpdf(GROUPS[:, None, None], side * size, np.hypot(sd, 0.5))
+        return rows.sum(axis=0) + stats.halfnorm.logpdf([size, sd]).sum(axis=0)
+
+    model = build(define)
+    result = run(marglik.restrict(model, side * model["mean"] > 0), target_se=0.03)
+    assert result.method == "auto (collapsed)"
+    assert_right(result, on_grid(log_joint, (0, 0.8, 400), (0.4, 1.8, 70)))
+    assert (side * compat.groups(result.idata)["posterior"]["mean"] > 0).all()
+
+
+def test_a_restriction_on_a_latent_effect_cuts_its_draws():
+    def define():
+        pm.Normal("y", pm.HalfNormal("sd") * pm.Normal("z", shape=150), 0.5, observed=GROUPS)
+
+    def log_joint(sd):
+        total = np.hypot(sd, 0.5)
+        is_positive = stats.norm.logcdf(GROUPS[row] * sd / (0.5 * total))
+        rows = stats.norm.logpdf(GROUPS[:, None], 0, total).sum(axis=0)
+        return rows + stats.halfnorm.logpdf(sd) + is_positive + np.log(2)
+
+    model, row = build(define), np.abs(GROUPS).argmin()
+    result = run(marglik.restrict(model, model["z"][row] > 0), target_se=0.03)
+    assert result.method == "auto (collapsed)"
+    assert_right(result, on_grid(log_joint, (0.4, 2, 200)))
+
+
+def test_a_lasso_whose_means_mostly_sit_at_the_kink():
+    y = np.random.default_rng(2).normal(np.r_[np.full(10, 4.0), np.zeros(110)])
+
+    def log_joint(b):
+        sides = [s * y[:, None] / b + stats.norm.logcdf(-s * y[:, None] - 1 / b) for s in (1, -1)]
+        rows = np.logaddexp(*sides) + 0.5 / b**2 - np.log(2 * b)
+        return rows.sum(axis=0) + stats.halfcauchy.logpdf(b)
+
+    def define():
+        pm.Normal("y", pm.Laplace("u", 0, pm.HalfCauchy("b", 1), shape=120), 1, observed=y)
+
+    assert_right(run(define, target_se=0.03), on_grid(log_joint, (0.1, 2.5, 300)))
+
+
+def test_coefficients_are_integrated_out_given_the_scales_of_a_horseshoe():
+    """With an orthogonal design, each coefficient's integral is one of its own."""
+    rng = np.random.default_rng(3)
+    design = np.linalg.qr(rng.normal(size=(12, 12)))[0]
+    effects = rng.normal(np.r_[6.0, -5, np.zeros(10)])
+
+    def define():
+        slopes = pm.Normal("z", shape=12) * pm.HalfCauchy("scales", 0.5, shape=12)
+        pm.Normal("y", design @ slopes, 1, observed=design @ effects)
+
+    def of_effect(effect):
+        def log_joint(log):
+            prior = stats.halfcauchy.logpdf(np.exp(log), 0, 0.5) + log
+            return prior + stats.norm.logpdf(effect, 0, np.hypot(1, np.exp(log)))
+
+        return on_grid(log_joint, (-20, 20, 800))
+
+    result = run(define, target_se=0.03)
+    assert result.method == "auto (collapsed)"
+    assert_right(result, sum(map(of_effect, effects)))
+
+
+def test_the_hinges_of_a_spline_are_no_network():
+    x = np.linspace(0, 1, 20)[:, None]
+
+    def with_units(units):
+        def define():
+            mean = pt.dot(pt.maximum(units(pm.Normal("k", shape=2)), 0), pm.Normal("c", shape=2))
+            pm.Normal("y", mean, observed=x[:, 0])
+
+        return marglik.Target(build(define)).structure.singular
+
+    assert with_units(lambda knots: x - knots) is None
+    assert with_units(lambda weights: x * weights) == "network"
+
+
+def test_a_covariance_is_integrated_in_spreads_and_partial_correlations():
+    """Under an LKJ prior those are independent, and each correlation has a beta distribution."""
+
+    def define():
+        pm.LKJCholeskyCov("factor", n=4, eta=2, sd_dist=pm.Exponential.dist(1.0, shape=4))
+        pm.Normal("y", observed=0.0)
+
+    target, (rows, columns) = marglik.Target(build(define)), np.tril_indices(4)
+    points = np.random.default_rng(0).normal(size=(5, 10))
+    logs, angles = points[:, rows == columns], points[:, rows > columns]
+    shapes = 3 - columns[rows > columns] / 2
+    correlations = stats.beta.logpdf(np.tanh(angles), shapes, shapes, -1, 2)
+    expected = np.sum(logs - np.exp(logs), axis=1)
+    expected += np.sum(correlations - 2 * np.log(np.cosh(angles)), axis=1)
+    assert np.ptp(target.log_densities(points)[0] - expected) < 1e-9  # PyMC 5 lacks the constant
+    named = target.to_named(points)
+    assert named["factor_stds"] == pytest.approx(np.exp(logs))
+    assert target.from_named(named) == pytest.approx(points)

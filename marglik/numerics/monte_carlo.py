@@ -14,6 +14,7 @@ from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.results import Check
 
 BATCH_ELEMENTS, KEPT_ELEMENTS = 2**21, 2**24  # coordinates drawn at once, and held: 16 and 128 MB
+PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
 EVEN = 6.0  # weights within this multiple of their mean have no tail, and Pareto k is noise
 FLAT_TOP = 0.1  # nats; so too where the largest weights lie this close to one bound
 

@@ -69,7 +69,7 @@ class PyTensorBackend:
 
     def _map(self, function: Batched, points: Array, width: int, *fixed: Array) -> Array:
         arguments = [*map(current, self._shared), *fixed]
-        found, done = [], 0
+        found, done = list[Array](), 0
         while done < len(points) or not found:
             stop_if_overdue()
             chunk, start = points[done : done + self._size], now()

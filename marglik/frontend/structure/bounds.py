@@ -51,7 +51,9 @@ def possible_data(model: pm.Model) -> list[str]:
     joined = _joined_with_data(model, explaining)
 
     def looks_censored(rv: Tensor) -> bool:
-        if rv in joined or rv not in explaining:
+        if rv not in explaining:  # but a ranking of values without parents would be data on nothing
+            return bool(_parents(model, rv)) or not _is_ordered(model, rv)
+        if rv in joined:
             return True
         return any(_is_twin(model, rv, y) for y in model.observed_RVs)
 
@@ -76,10 +78,14 @@ def _is_twin(model: pm.Model, rv: Tensor, observed: Tensor) -> bool:
         is_cut = has_interval and not keeps_support(model, rv)
         return is_same_family and is_cut and bool(own & other)
     if not is_same_family:
-        return bool(own & other) and not any(isinstance(step, Ordered) for step in steps)
+        return bool(own & other) and not _is_ordered(model, rv)
     if parents := _parents(model, observed):
         return bool(parents & _parents(model, rv)) and bool(own) == bool(other)
     return not _parents(model, rv) and _have_equal_parameters(rv, observed)
+
+
+def _is_ordered(model: pm.Model, rv: Tensor) -> bool:
+    return any(isinstance(step, Ordered) for step in steps_of(model.rvs_to_transforms[rv]))
 
 
 def _location_parents(model: pm.Model, rv: Tensor) -> set[Tensor]:

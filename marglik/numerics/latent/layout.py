@@ -275,7 +275,7 @@ def _sparse(
     colours = np.concatenate([p.colours + n for p, n in zip(found.values(), offsets, strict=False)])
     # Quadrature needs the border to come last. Otherwise any that makes a cheap factor will do.
     borders = [groups.border] if groups else _borders(matrix, list(_spans(latent).values()))
-    rank_one = colours.any() and have_rank_one(terms, theta, u, np.random.default_rng(0))
+    rank_one = bool(colours.any()) and have_rank_one(terms, theta, u, np.random.default_rng(0))
     expand = Sparse(terms, matrix, colours, borders, wide, directions, rank_one)
     if expand.flops > MAX_FLOPS or expand.n_passes > MAX_PASSES:
         return None

@@ -13,11 +13,16 @@ from marglik.numerics.density import Density, affordable, log_joint, or_zero_den
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent.collapsed import Collapsed
 from marglik.numerics.latent.search import Outline, differences
-from marglik.numerics.monte_carlo import effective_size, error_so_far, log_mean, tail_check
+from marglik.numerics.monte_carlo import (
+    PARETO_K,
+    effective_size,
+    error_so_far,
+    log_mean,
+    tail_check,
+)
 from marglik.numerics.optimize.newton import Mode
-from marglik.numerics.proposals.adaptation import Pilot, refitted
+from marglik.numerics.proposals.adaptation import MAX_TAILS, NEARLY_EXACT, Pilot, refitted
 from marglik.numerics.proposals.mixture import Mixture, Proposal, lightest_df
-from marglik.numerics.sampling.importance import MAX_TAILS, NEARLY_EXACT, PARETO_K
 from marglik.numerics.symmetry.folding import Fold, Folded, log_factor
 from marglik.results import Check
 

@@ -16,6 +16,8 @@ from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.copula import with_copula
 from marglik.numerics.proposals.mixture import Mixture
 
+NEARLY_EXACT = 0.85  # the effective share of the draws, above which adapting has nothing to gain
+MAX_TAILS = 16  # the components that a proposal places along long tails
 EM_STEPS = 4  # for one set of draws
 N_ADDED, ADDED_SHARE = 2, 0.2  # components placed at the heaviest draws, at a time
 NATURAL_STEPS, MOST_CHANGE = 4, 4.0  # of a variational fit; and the factor on a precision in each

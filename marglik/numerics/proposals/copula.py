@@ -121,7 +121,7 @@ class Blend(Mixture):
         """Independent draws."""
         from_copula = rng.random(n) < self.share
         points = super().draw(n, rng)
-        points[from_copula] = self.copula.draw(from_copula.sum(), rng)
+        points[from_copula] = self.copula.draw(int(from_copula.sum()), rng)
         return points
 
     def log_density(self, points: Array) -> Array:

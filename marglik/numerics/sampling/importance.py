@@ -11,6 +11,7 @@ from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import TOLERATED, USE_AUTO, Integral
 from marglik.numerics.monte_carlo import (
+    PARETO_K,
     effective_size,
     log_mean,
     log_sum,
@@ -19,24 +20,43 @@ from marglik.numerics.monte_carlo import (
 )
 from marglik.numerics.optimize.tails import long_tails
 from marglik.numerics.problem import Problem
-from marglik.numerics.proposals.adaptation import Pilot, fitted, refitted, variational
+from marglik.numerics.proposals.adaptation import (
+    MAX_TAILS,
+    NEARLY_EXACT,
+    Pilot,
+    fitted,
+    refitted,
+    variational,
+)
 from marglik.numerics.proposals.mixture import Mixture, lightest_df
 from marglik.numerics.sampling.mcmc import Moves
 from marglik.results import Check
 
-N_PILOT, ROUNDS = 2048, 5  # draws in a round of adaptation, and the most rounds
-GAIN = 1.15  # in the effective share, below which a round's gain is noise
+# The draws in a round of adaptation, and the most rounds.
+N_PILOT = 2048
+ROUNDS = 5
+# The factor on the effective share of the draws, below which a round's gain is noise.
+GAIN = 1.15
 # Up to so many coordinates, weights can fit further components. Beyond, a mode gets one Gaussian.
 FEW = 30
-# Effective shares of the draws. Below the first, weights hide arms of the posterior too often; but
-# among many coordinates, slight skews alone multiply to the second.
+# The least effective share of the draws, up to `FEW` coordinates and beyond. Below the first,
+# weights hide arms of the posterior too often. Among many coordinates, slight skews alone
+# multiply to the second.
 MIN_EFFICIENCY = 0.25, 0.05
-CLOSE, NEARLY_EXACT = 0.5, 0.85  # one more step is safe untested; there is nothing to gain
-TAILS_SHARE, MAX_TAILS = 0.15, 16  # of the proposal's weight, and components
-SHORTFALL = 1.0  # nats by which the proposal must fall short along a tail, for it to need one
-PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
-FEWEST_DRAWS, MOST_DRAWS = 4096, (2**14, 2**25)  # enough for a Pareto tail; bounds on the limit
-N_CHAINS, N_SWEEPS = 512, 4  # enough to see a share of `TOLERATED` ten times
+# The effective share above which one more step of adaptation is safe without a test.
+CLOSE = 0.5
+# The share of the proposal's weight that the components along long tails take between them.
+TAILS_SHARE = 0.15
+# The nats by which the proposal must fall short along a tail, for that to need a component.
+SHORTFALL = 1.0
+# The fewest draws, which are enough to fit the tail of the weights.
+FEWEST_DRAWS = 4096
+# The range of the limit on the draws, which follows from the target_se.
+MOST_DRAWS = 2**14, 2**25
+# The Markov chains that look for missed mass, and their sweeps. They would see a share of
+# `TOLERATED` ten times.
+N_CHAINS = 512
+N_SWEEPS = 4
 ADVICE = f"The proposal fits the posterior badly; {USE_AUTO}"
 
 

@@ -48,7 +48,7 @@ def relabelled(points: Array, axes: tuple[Axis, ...], orders: Array) -> Array:
         values = points[:, block.span].reshape(-1, *block.shape)
         if is_simplex:  # the coordinates are centred logs, so the missing one is minus their sum
             values = np.concatenate([values, -values.sum(axis=-1, keepdims=True)], axis=-1)
-        others = [i + 1 for i in range(len(block.shape)) if i != number]
+        others = tuple(i + 1 for i in range(len(block.shape)) if i != number)
         values = np.take_along_axis(values, np.expand_dims(orders, others), number + 1)
         points[:, block.span] = (values[..., :-1] if is_simplex else values).reshape(
             len(points), -1

@@ -1,0 +1,140 @@
+"""Answers and seconds on the device that JAX chooses. Run it twice to compare a GPU with the CPU.
+
+python -m benchmarks.gpu [--cases cubic mnist-ais] [--seconds 30] [--calls 2]
+JAX_PLATFORMS=cpu python -m benchmarks.gpu
+
+Each case gets a fresh process, and each call in it a new seed. The first call includes
+compilation. Imports, starting the device and building the model are not timed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import pymc as pm
+
+import marglik
+from marglik import datasets
+from marglik.models import mlp
+from marglik.studies import _wave
+
+from . import problems
+from .latent import designs, exact, forms
+from .latent.problem import Prior, assemble
+
+# A model, and its log evidence where that is known.
+Case = tuple[pm.Model, float | None]
+# With this error a bound on MNIST ends after few draws, so its time is that of its steps.
+MINIBATCHES = {"batch_size": 128, "dtype": "float32", "target_se": 30}
+
+
+def cubic() -> Case:
+    """Five parameters and 50 rows."""
+    problem = problems.polynomial(3)
+    return problem.model, problem.log_evidence
+
+
+def normal_groups(n_groups: int = 100_000, n_rows: int = 5) -> Case:
+    """Groups of equal size, whose intercepts integrate in closed form."""
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(n_groups), n_rows)
+    y = rng.normal(rng.normal(0, 0.7, n_groups)[group])
+    means = y.reshape(n_groups, n_rows).mean(axis=1)
+    within, between = np.sum((y - means[group]) ** 2), n_rows * np.sum(means**2)
+
+    def write(spread: Any, noise: Any) -> None:
+        effect = forms.effects("effect", 0, spread, n_groups, "centred")
+        pm.Normal("y", effect[group], noise, observed=y)
+
+    def log_likelihood(spread: float, noise: float) -> float:
+        variance = noise**2 + n_rows * spread**2  # of a group's mean, times its rows
+        log_determinant = n_groups * (np.log(variance) + (n_rows - 1) * np.log(noise**2))
+        misfit = within / noise**2 + between / variance
+        return -(len(y) * exact.LOG_2PI + log_determinant + misfit) / 2
+
+    priors = {"spread": Prior("HalfNormal", 1), "noise": Prior("HalfNormal", 2)}
+    problem = assemble("Groups", {"spread": 0.7, "noise": 1}, priors, write, log_likelihood)
+    return problem.model, problem.log_evidence
+
+
+def poisson_groups() -> Case:
+    """Counts in 10,000 groups, whose evidence is known by quadrature."""
+    problem = designs.generate("other_groups", 3, 10_000)
+    return problem.model, problem.log_evidence
+
+
+def wave(width: int) -> Case:
+    """The `network-size` study's regression on 24 points, whose evidence is known by sampling."""
+    rng = np.random.default_rng(0)
+    x, y = _wave.simulate(rng)
+    return _wave.network(x, y, width), _wave.log_evidence(x, y, width, rng)[0]
+
+
+def mnist() -> Case:
+    """A 784-50-10 network on 4,000 images."""
+    images = datasets.mnist()
+    return mlp(images.x, images.y, 50, n_classes=10, prior_sd=0.3), None
+
+
+CASES: dict[str, tuple[Callable[[], Case], str, dict[str, Any]]] = {
+    "cubic": (cubic, "auto", {}),
+    "poisson-groups": (poisson_groups, "auto", {"target_se": 0.05}),
+    "normal-groups": (normal_groups, "auto", {"target_se": 0.05}),
+    "wave-ais": (partial(wave, 8), "ais", {}),
+    "mnist-ais": (mnist, "ais", {}),
+    "mnist-advi": (mnist, "advi", {"max_steps": 10_000, **MINIBATCHES}),
+    "mnist-sgld": (mnist, "sgld", {"n_steps": 1000, "n_chains": 2, **MINIBATCHES}),
+}
+
+
+def measure(name: str, annealing_seconds: float, n_calls: int) -> None:
+    """Print a line for each call. Annealing takes all its time, so its result is what varies."""
+    warnings.simplefilter("ignore", marglik.UnreliableWarning)
+    build, method, options = CASES[name]
+    if method == "ais":
+        options = {**options, "max_seconds": annealing_seconds}
+    model, truth = build()
+    device = jax.devices()[0].device_kind
+    for seed in range(n_calls):
+        start = time.perf_counter()
+        result = marglik.estimate(model, method, random_seed=seed, progressbar=False, **options)
+        words = [f"{time.perf_counter() - start:.2f} s", f"value {result.value:.4f}"]
+        if result.se is not None:
+            words.append(f"se {result.se:.4f}")
+        if truth is not None:
+            words.append(f"error {result.value - truth:+.4f}")
+        if "reverse" in result.details:
+            gap = float(result.details["reverse"] - result.details["forward"])
+            words.append(f"reverse less forward {gap:.3f}")
+        words.append("reliable" if result.reliable else "flagged")
+        print(f"{device}, {name}, seed {seed}: {', '.join(words)}", flush=True)
+
+
+def main() -> None:
+    """Run the cases in turn. One that fails does not stop the others."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--seconds", type=float, default=30, help="for each call of ais")
+    parser.add_argument("--calls", type=int, default=2, help="in each process")
+    args = parser.parse_args()
+    context, failed = multiprocessing.get_context("spawn"), []
+    for name in args.cases:
+        process = context.Process(target=measure, args=(name, args.seconds, args.calls))
+        process.start()
+        process.join()
+        if process.exitcode:
+            failed.append(name)
+    if failed:
+        sys.exit(f"These cases failed: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -96,18 +96,36 @@ def test_a_restriction_on_a_latent_effect_cuts_its_draws():
     assert_right(result, on_grid(log_joint, (0.4, 2, 200)))
 
 
+def lasso_likelihood(y, b):
+    """The log likelihood of the scale of Laplace effects that are seen with unit noise."""
+    sides = [s * y[:, None] / b + stats.norm.logcdf(-s * y[:, None] - 1 / b) for s in (1, -1)]
+    return np.sum(np.logaddexp(*sides) + 0.5 / b**2 - np.log(2 * b), axis=0)
+
+
 def test_a_lasso_whose_means_mostly_sit_at_the_kink():
     y = np.random.default_rng(2).normal(np.r_[np.full(10, 4.0), np.zeros(110)])
 
     def log_joint(b):
-        sides = [s * y[:, None] / b + stats.norm.logcdf(-s * y[:, None] - 1 / b) for s in (1, -1)]
-        rows = np.logaddexp(*sides) + 0.5 / b**2 - np.log(2 * b)
-        return rows.sum(axis=0) + stats.halfcauchy.logpdf(b)
+        return lasso_likelihood(y, b) + stats.halfcauchy.logpdf(b)
 
     def define():
         pm.Normal("y", pm.Laplace("u", 0, pm.HalfCauchy("b", 1), shape=120), 1, observed=y)
 
     assert_right(run(define, target_se=0.03), on_grid(log_joint, (0.1, 2.5, 300)))
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_laplace_effects_whose_scale_may_be_near_zero(centred):
+    """Each effect's posterior is then far narrower than its curvature at the kink says."""
+    y = np.random.default_rng(4).normal(size=110)
+
+    def define():
+        b = pm.HalfNormal("b")
+        u = pm.Laplace("u", 0, b, shape=110) if centred else b * pm.Laplace("u", 0, 1, shape=110)
+        pm.Normal("y", u, 1, observed=y)
+
+    truth = on_grid(lambda b: lasso_likelihood(y, b) + stats.halfnorm.logpdf(b), (0, 1.2, 300))
+    assert_right(run(define, target_se=0.03), truth)
 
 
 def test_coefficients_are_integrated_out_given_the_scales_of_a_horseshoe():

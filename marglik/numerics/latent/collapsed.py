@@ -15,7 +15,7 @@ from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.inner import Rule
 from marglik.numerics.latent.laplace import CONVERGED, Conditional, by_chords, conditional
 from marglik.numerics.latent.layout import Layout
-from marglik.numerics.latent.quadrature import Quadrature
+from marglik.numerics.latent.quadrature import FITTING_NODES, Quadrature
 from marglik.numerics.parallel import generators, in_threads
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
@@ -70,6 +70,10 @@ class Collapsed:
         passes = layout.n_terms * layout.expand.n_passes
         work = OVERHEAD + passes + layout.expand.flops / FLOPS_PER_COST
         self.cost = int(work * (1 if layout.quadratic else 4))
+        self._fitting: Quadrature | None = None
+        if layout.kinked and layout.groups:
+            self._fitting = Quadrature(layout, layout.groups, FITTING_NODES)
+            self.cost += 3 * (OVERHEAD + self._fitting.cost)
 
     def with_rule(self, rule: Rule, at_mode: Conditional, affine: Affine | None) -> Collapsed:
         """The density whose inner integral has no bias, for use around the mode's `affine`."""
@@ -81,7 +85,7 @@ class Collapsed:
         )
         if isinstance(rule, Quadrature) and not rule.groups.border.any():
             other._tolerance = FOR_NODES * rule.groups.n_parts
-        if affine and not rule.layout.quadratic:
+        if affine and not (rule.layout.quadratic or rule.layout.kinked):
             # A step of Newton's method along each axis shows how the latents follow θ.
             thetas = at_mode.theta + affine.scale.T
             pulls = [self.layout.expand(x, at_mode.center).gradient for x in thetas]
@@ -167,12 +171,16 @@ class Collapsed:
 
     def _solve(self, theta: Array) -> Conditional | float:
         near = min(self._known, key=lambda at: np.abs(at.theta - theta).sum(), default=None)
+        if near and np.array_equal(near.theta, theta):
+            return near
+        if near and self._budget.expired:
+            return np.nan
+        at = self._by_newton(theta, near)
+        return self._fitting.fitted(at) if self._fitting and isinstance(at, Conditional) else at
+
+    def _by_newton(self, theta: Array, near: Conditional | None) -> Conditional | float:
         if near is None:
             return conditional(self.layout, theta, self._cold, self._tolerance)
-        if np.array_equal(near.theta, theta):
-            return near
-        if self._budget.expired:
-            return np.nan
         start = near.center
         if self._drift is not None:
             start = start + (theta - near.theta) @ self._drift

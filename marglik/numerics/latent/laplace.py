@@ -45,6 +45,14 @@ class Conditional(NamedTuple):
         """The latents at whitened coordinates shaped (draw, u)."""
         return self.center + self.factor.spread(z)
 
+    def moved(self, means: Array, sds: Array) -> Conditional:
+        """The Gaussian that has these means and sds in the whitened coordinates of this one."""
+        log_det, whiten, spread = self.factor
+        factor = Factor(
+            log_det - np.log(sds).sum(), lambda x: whiten(x) * sds, lambda z: spread(z * sds)
+        )
+        return self._replace(center=self.at(means[None])[0], factor=factor)
+
 
 def conditional(
     layout: Layout, theta: Array, start: Array, tolerance: float

@@ -25,6 +25,13 @@ WIDTH = 0.7  # of the logistic, over the root of the nodes: more nodes lie close
 SELDOM = 0.05  # chance of a node beyond the rule's reach
 CHUNK = 2**19  # nodes times terms at a time
 MAX_NODES, MAX_WORK = 256, 2**24  # along an axis, and times the terms, in the finest rule
+# The nodes along an axis with which a Gaussian is fitted to a group, and the most rounds of that.
+FITTING_NODES = 8
+FITTING_ROUNDS = 10
+# The most by which one such round narrows a Gaussian, which is a third of the nodes' spacing.
+NARROWING = 0.3
+# A round that finds at least this share of the width that it expected has resolved the group.
+SETTLED = 0.6
 N_CENTRING, CENTRING_ROUNDS = 12, 2  # draws, each of which finds the border's mean to 0.2 sd or so
 
 
@@ -88,6 +95,27 @@ class Quadrature:
             pulls = or_flat(at.factor.whiten(self.layout.terms.gradients(at.theta, draws)))
             rule = replace(rule, shift=rule.shift + pulls[:, border].mean(axis=0))
         return rule
+
+    def fitted(self, at: Conditional) -> Conditional:
+        """A Gaussian with the mean and the spread that the nodes find in each group.
+
+        At a kink the curvature says nothing of a group's width, which can be a thousand times
+        smaller than the curvature suggests. So the nodes close in on the mass by degrees.
+        """
+        groups, axis = self.groups, self._digits[:, self.groups.rank]
+        for _ in range(FITTING_ROUNDS):
+            z, log_steps = self._nodes_at(np.full(len(groups.rank), 0.5), 0.0)
+            logs = np.concatenate([logs for _, logs in self._chunks(at, z, log_steps)])
+            shares = np.nan_to_num(np.exp(logs - log_sum(logs)))[:, groups.of_coordinate]
+            nodes = np.take_along_axis(z, axis, axis=0)
+            means = np.sum(shares * nodes, axis=0)
+            sds = np.sqrt(np.sum(shares * (nodes - means) ** 2, axis=0))
+            # Mass that lies on one node may be anywhere between that node's neighbours.
+            least = NARROWING * np.maximum(1, np.abs(means))
+            at = at.moved(means, np.where(groups.border, 1.0, np.maximum(sds, least)))
+            if (sds > SETTLED)[~groups.border].all():
+                break
+        return at
 
     def masses(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array, Array]:
         """`given` the border's mean; and of each node and group, its distance and its share."""
@@ -162,7 +190,9 @@ class Quadrature:
 
     def _nodes(self, offsets: Array | float, rng: np.random.Generator) -> tuple[Array, Array]:
         """Shaped (node, coordinate): the nodes, and the log slopes of the map there."""
-        shifts = rng.uniform(1e-12, 1 - 1e-12, len(self.groups.rank))
+        return self._nodes_at(rng.uniform(1e-12, 1 - 1e-12, len(self.groups.rank)), offsets)
+
+    def _nodes_at(self, shifts: Array, offsets: Array | float) -> tuple[Array, Array]:
         places = (np.arange(self.n_nodes)[:, None] + shifts) / self.n_nodes
         below, above = np.log(places), np.log(1 - places)
         z = self._width * (below - above)

@@ -147,4 +147,4 @@ def test_rows_in_a_potential_are_said_to_be_left_out():
         pm.Potential("survivors", -rate * np.array([2.0, 2.0]))
 
     table = marglik.compare({"only": build(define)}, random_seed=0, progressbar=False)
-    assert "LOO does not score any rows in the Potential 'survivors'" in str(table)
+    assert "LOO does not score any rows in 'survivors'" in str(table)

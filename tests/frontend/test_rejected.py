@@ -37,7 +37,7 @@ REJECTED = {
         pt.zeros(3)[pm.Data("group", [1, 2, 3])].inc(pm.Normal("effect", shape=3))
     ),
     "with labels to sum out": from_one_in_a_mixture,
-    "a latent index from 1": lambda: observe(pt.as_tensor(Y)[pm.DiscreteUniform("k", 1, 3)]),
+    "a latent index from 1": lambda: observe(pt.as_tensor(2 * Y)[pm.DiscreteUniform("k", 1, 3)]),
     "a rounded index": lambda: observe(pt.as_tensor(Y)[pm.Uniform("u", 0, 3.5).astype(int)]),
     "lengths": lambda: observe(pm.Normal("b") * pm.Data("x", np.arange(4.0))),
     "a length of one": lambda: observe(pm.Normal("b") * pm.Data("x", np.ones(1))),

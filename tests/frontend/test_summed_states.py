@@ -229,8 +229,8 @@ def test_a_count_is_summed_as_far_as_its_posterior_reaches(rate):
 
 
 def test_a_cutoff_inside_the_posterior_fails_a_check():
-    states = summed(build(lambda: abundance(100))).compiled.states
-    (check,) = states.failures(np.full((100, 1), special.logit(0.03)))
+    target = summed(build(lambda: abundance(100)))  # it keeps the model alive
+    (check,) = target.compiled.states.failures(np.full((100, 1), special.logit(0.03)))
     assert check.name == "draws near a count's cutoff"
 
 

@@ -193,4 +193,4 @@ def _auto(
     density = Marginal(target.density, dropped)
     result = routes.integrate(density, rng, budget)
     draws = density.embedded(result.draws if density.dim else np.empty((N_DRAWS, 0)))
-    return as_estimate(target, replace(result, draws=draws, heights=None), f"auto ({result.route})")
+    return as_estimate(target, replace(result, draws=draws, logps=None), f"auto ({result.route})")

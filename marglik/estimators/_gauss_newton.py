@@ -35,12 +35,12 @@ def gauss_newton(target: Target, problem: Problem, curvature: str) -> Estimate:
     fisher, blocks = ModelFisher(target, mode), target.structure.blocks
     q = full(fisher, rng, budget) if curvature == "ggn" else factored(fisher, blocks, rng)
 
-    height, *heights = log_joint(density, np.vstack([mode, mode + q.offsets]))
-    value = height + target.dim * LOG_ROOT - q.log_det / 2
+    logp, *logps = log_joint(density, np.vstack([mode, mode + q.offsets]))
+    value = logp + target.dim * LOG_ROOT - q.log_det / 2
     if searched:
         checks, notes = accuracy_checks(problem, value), []
     else:
-        log_weights = np.array(heights) - height + (q.z**2).sum(axis=1) / 2
+        log_weights = np.array(logps) - logp + (q.z**2).sum(axis=1) / 2
         checks = [
             gap_check(0.0, Integral(log_mean(log_weights)[0])),
             Check.at_most("sd of the log weights", np.std(log_weights), LARGEST_SD, ADVICE),

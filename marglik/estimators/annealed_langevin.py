@@ -103,7 +103,7 @@ def annealed_langevin(
 
     points = np.concatenate([sweep.points for sweep in sweeps])
     draws = points[monte_carlo.resample(log_weights, 1000, rng)][None]
-    bound, heights, tempered = np.mean([sweep.by_step for sweep in sweeps], axis=0).T
+    bound, logps, tempered = np.mean([sweep.by_step for sweep in sweeps], axis=0).T
     betas, mass = temperatures(length), target.log_prior_mass
     with np.errstate(invalid="ignore"):
         entropy = bound - tempered + mass
@@ -140,7 +140,7 @@ def annealed_langevin(
             {
                 "bound": ("step", bound),
                 "entropy": ("step", entropy),
-                "log_joint": ("step", heights - mass),
+                "log_joint": ("step", logps - mass),
                 "log_weight": ("particle", log_weights),
                 "replicate": (
                     "sweep",

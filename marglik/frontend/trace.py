@@ -41,19 +41,19 @@ def read_trace(
     _refuse_other_data(target, groups.get("observed_data", xr.Dataset()))
 
     points = target.from_named(_named(target, posterior), rng)
-    heights = log_joint(target.density, points).reshape(shape)
-    if not np.isfinite(heights).all():
+    logps = log_joint(target.density, points).reshape(shape)
+    if not np.isfinite(logps).all():
         raise EvidenceError(
             f"Some draws in idata have zero density under this model; {SAMPLE_AGAIN}."
         )
 
     points = points.reshape(*shape, target.dim)
     stats = groups.get("sample_stats", xr.Dataset())
-    _refuse_other_density(target, points, heights, stats)
+    _refuse_other_density(target, points, logps, stats)
     watched = some_rows(target.density, points) if by_predictions else points
     are_chains = posterior.attrs.get("sampling") in (None, "chains")
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else None
-    return Trace(points, heights, watched, are_chains, divergences)
+    return Trace(points, logps, watched, are_chains, divergences)
 
 
 def posterior_points(target: Target, idata: InferenceData | None) -> Array | None:
@@ -132,12 +132,12 @@ def _refuse_other_data(target: Target, observed: xr.Dataset) -> None:
         )
 
 
-def _refuse_other_density(target: Target, points: Array, heights: Array, stats: xr.Dataset) -> None:
+def _refuse_other_density(target: Target, points: Array, logps: Array, stats: xr.Dataset) -> None:
     """Compare with the log density that the sampler stored, where it is the same quantity."""
     name = next((name for name in ("lp", "logp") if name in stats), None)
     if (
         name is None
-        or stats[name].shape != heights.shape
+        or stats[name].shape != logps.shape
         or target.model.discrete_value_vars
         or target.discrete.any()
     ):
@@ -145,10 +145,10 @@ def _refuse_other_density(target: Target, points: Array, heights: Array, stats: 
     if {"accepted", "nstep_in"} & set(stats):  # other steps moved on after it was stored
         return
     log_jacobian = target.compiled.graph.log_jacobian_at(points.reshape(-1, target.dim))
-    heights = heights - log_jacobian.reshape(heights.shape)
+    logps = logps - log_jacobian.reshape(logps.shape)
     stored = stats[name].transpose("chain", "draw").to_numpy()
     # NumPyro stores it negated. A constant offset is the same posterior, and so does no harm.
-    if min(np.std(heights - stored), np.std(heights + stored)) > 0.02:
+    if min(np.std(logps - stored), np.std(logps + stored)) > 0.02:
         raise EvidenceError(
             "The log density stored in idata is not this model's, so its draws come from another "
             f"model or other data; {SAMPLE_AGAIN}."

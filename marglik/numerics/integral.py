@@ -30,7 +30,7 @@ class Integral:
     `draws` is shaped (draw, dim), and is worth `n_effective` independent draws. The loop over
     routes fills in the `route` that gave it, and the failed checks of every route that it `tried`.
     Annealing adds the `reverse` estimate with its error, and may end with `only_bound` from below.
-    Importance sampling adds `heights`, the log joint density at its draws; replace both or none.
+    Importance sampling adds `logps`, the log joint density at its draws; replace both or none.
     """
 
     value: float
@@ -43,7 +43,7 @@ class Integral:
     tried: Mapping[str, tuple[Check, ...]] = field(default_factory=dict)
     reverse: tuple[float, float] | None = None
     only_bound: bool = False
-    heights: Array | None = None
+    logps: Array | None = None
 
     @property
     def failures(self) -> tuple[Check, ...]:

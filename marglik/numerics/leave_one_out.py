@@ -114,8 +114,8 @@ def confining(
             return density.log_densities(points)[0]
         return np.add(*density.log_densities(points, np.zeros(len(mask), dtype=bool)))
 
-    heights = np.add(*density.log_densities(draws))
-    typical, low = np.median(heights) - found.scores - SLACK, heights.min()
+    logps = np.add(*density.log_densities(draws))
+    typical, low = np.median(logps) - found.scores - SLACK, logps.min()
     mask = np.zeros(density.n_observations, dtype=bool)
     size = max(4, MAX_ELEMENTS // 4 // len(mask))
     for points in (probes[start : start + size] for start in range(0, len(probes), size)):

@@ -11,8 +11,14 @@ import numpy as np
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
 from marglik.numerics.latent.layout import Layout, find_layout
-from marglik.numerics.optimize.multistart import DOUBT, MAX_DIM, ModeSearch, find_modes, n_starts
-from marglik.numerics.optimize.plateau import with_leads
+from marglik.numerics.optimize.multistart import (
+    MAX_DIM,
+    MOST_UNEXPLAINED,
+    ModeSearch,
+    find_modes,
+    n_starts,
+)
+from marglik.numerics.optimize.plateau import with_plateau_peaks
 from marglik.numerics.optimize.survey import Survey, survey
 from marglik.numerics.rounding import truncated
 
@@ -39,7 +45,7 @@ class Problem:
         """Points all over the prior."""
         if not 0 < self.given.dim <= MAX_DIM:
             return self._first_look
-        return with_leads(self.density, self._first_look, self.rng, self.budget)
+        return with_plateau_peaks(self.density, self._first_look, self.rng, self.budget)
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -76,7 +82,7 @@ class Problem:
         search = vars(self).get("search")
         if search is None or self.density.structure.discrete.any():
             return []
-        if len(search.modes) == 1 and search.doubt <= DOUBT:
+        if len(search.modes) == 1 and search.unexplained <= MOST_UNEXPLAINED:
             return []
         n = n_starts(self.density, self.budget)
         return [

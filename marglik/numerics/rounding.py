@@ -30,9 +30,9 @@ def rounding_error(density: Density, points: Array) -> Array:
     signs = np.where(np.arange(density.dim) % 2, 1, -1)
     nudges = NUDGE * np.array([0 * signs, abs(signs), signs, -abs(signs), -signs])
     nudged = (points * (1 + nudges[:, None])).reshape(-1, density.dim)
-    heights = log_joint(density, nudged).reshape(len(nudges), -1)
-    steep = 1e-10 * np.abs(heights[0])  # what a mere slope can do, far below the posterior
-    changes = np.abs(heights - heights[0]) - steep
+    logps = log_joint(density, nudged).reshape(len(nudges), -1)
+    steep = 1e-10 * np.abs(logps[0])  # what a mere slope can do, far below the posterior
+    changes = np.abs(logps - logps[0]) - steep
     return np.where(np.isfinite(changes), changes, 0).max(axis=0, initial=0)
 
 

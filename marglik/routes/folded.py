@@ -35,7 +35,7 @@ def integrate(problem: Problem) -> Integral | None:
         f"The model is unchanged by {fold.description}, so one of its {fold.size:,} mirror images "
         f"was integrated for all of them, by the route {result.route!r}."
     )
-    return replace(result, draws=draws, heights=None).checked(check, notes=[note])
+    return replace(result, draws=draws, logps=None).checked(check, notes=[note])
 
 
 ROUTE = Route("folded", integrate)

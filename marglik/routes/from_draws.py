@@ -79,8 +79,8 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
     length = half // N_STRETCHES
     stretches = trace.points[:, : length * N_STRETCHES].reshape(-1, length, dim)
     proposal = fit_mixture(density, rng.permutation(stretches), rng, budget)
-    scored, heights = trace.points[:, half:].reshape(-1, dim), trace.heights[:, half:]
-    at_posterior = heights - proposal.log_density(scored).reshape(heights.shape)
+    scored, logps = trace.points[:, half:].reshape(-1, dim), trace.logps[:, half:]
+    at_posterior = logps - proposal.log_density(scored).reshape(logps.shape)
     (bridge_rng,) = generators(rng, 1)  # so that its draws do not depend on the checks
 
     # Explore the posterior afresh, and look for mass where the chains never went. NUTS has
@@ -90,7 +90,7 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
     fresh = first_to_pass(problem.with_target(FRESH_SE), routes)
     # If it failed with no time left for another route, it says nothing of what the chains missed.
     cut_short = [budget.in_time()] if budget.expired and not fresh.reliable else []
-    at_fresh = log_joint(density, fresh.draws) if fresh.heights is None else fresh.heights
+    at_fresh = log_joint(density, fresh.draws) if fresh.logps is None else fresh.logps
     excess = at_fresh - proposal.log_density(fresh.draws) - at_posterior.max()
 
     # The bridge is low by about the share beyond the chains' reach, which its own error omits.

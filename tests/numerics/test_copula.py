@@ -11,12 +11,12 @@ from marglik.numerics.proposals.copula import Blend, SinhArcsinh, with_copula
 from marglik.numerics.proposals.mixture import Mixture
 
 
-def fitted(points, heights):
+def fitted(points, logps):
     """One ellipsoid fitted to exact draws, and its blend with a copula."""
     even, dim = np.zeros(len(points)), points.shape[1]
     start = Mixture((Affine.diagonal(np.zeros(dim), np.ones(dim)),), np.ones(1))
-    mixture = start.adapted(points, heights, even)
-    return mixture, with_copula(mixture, points, heights, even)
+    mixture = start.adapted(points, logps, even)
+    return mixture, with_copula(mixture, points, logps, even)
 
 
 def test_the_marginals_recover_a_known_shape():
@@ -24,7 +24,9 @@ def test_the_marginals_recover_a_known_shape():
     truth = SinhArcsinh(*np.array([[1e6, 0], [0.01, 30], [-0.7, 0], [0.8, 1]]))
     scores = rng.standard_normal((100_000, 2))
     found = SinhArcsinh.matched(truth.to_x(scores), np.ones(len(scores)))
-    assert found.to_scores(truth.to_x(scores[:200]))[0] == pytest.approx(scores[:200], abs=0.05, rel=0.05)
+    assert found.to_scores(truth.to_x(scores[:200]))[0] == pytest.approx(
+        scores[:200], abs=0.05, rel=0.05
+    )
 
 
 def test_a_blend_is_normalised_and_fits_the_logs_of_ten_small_spreads():

@@ -48,10 +48,10 @@ def test_a_mixture_is_normalised_and_its_draws_follow_it():
 
 def test_adaptation_moves_the_weights_to_the_posterior():
     density, _ = peaks([-2, 3], [0.5, 2], [0.8, 0.2], sd=1e3)
-    heights = log_joint(density, points := PAIR.draw(20_000, np.random.default_rng(0)))
+    logps = log_joint(density, points := PAIR.draw(20_000, np.random.default_rng(0)))
     adapted = PAIR
     for _ in range(4):
-        adapted = adapted.adapted(points, heights, heights - PAIR.log_density(points))
+        adapted = adapted.adapted(points, logps, logps - PAIR.log_density(points))
     assert adapted.weights[0] == pytest.approx(0.79, abs=0.03)
 
 

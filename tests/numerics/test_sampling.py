@@ -42,7 +42,7 @@ def test_importance_sampling_is_right_on_two_modes():
 def test_importance_sampling_hands_on_the_density_at_its_draws(target_se):
     problem = problem_of(peaks([0], [1], [1])[0]).with_target(target_se)
     result = importance.sample(problem, gaussian(0.5, 1.5))
-    assert np.allclose(result.heights, log_joint(problem.density, result.draws))
+    assert np.allclose(result.logps, log_joint(problem.density, result.draws))
 
 
 def test_a_poor_proposal_fails_on_its_effective_share():

@@ -133,16 +133,16 @@ def funnel(rng, missed=0.0, n_draws=1000):
     """
     y = rng.normal(0, 1.2, 20)
     logs, step = np.linspace(-4, 3, 7001, retstep=True)
-    heights = stats.norm.logpdf(y, 0, np.hypot(1, np.exp(logs))[:, None]).sum(axis=1)
-    heights += stats.norm.logpdf(logs, -0.5, 0.6)
-    reached = np.where(special.softmax(heights).cumsum() > missed, heights, -np.inf)
+    logps = stats.norm.logpdf(y, 0, np.hypot(1, np.exp(logs))[:, None]).sum(axis=1)
+    logps += stats.norm.logpdf(logs, -0.5, 0.6)
+    reached = np.where(special.softmax(logps).cumsum() > missed, logps, -np.inf)
     scale = np.exp(rng.choice(logs, (2, n_draws, 1), p=special.softmax(reached)))
     shrink = scale**2 / (1 + scale**2)
     draws = as_trace(scale=scale[..., 0], mu=rng.normal(shrink * y, np.sqrt(shrink)))
     with pm.Model() as model:
         mu = pm.Normal("mu", 0, pm.LogNormal("scale", -0.5, 0.6), shape=20)
         pm.Normal("y", mu, 1, observed=y)
-    return model, draws, special.logsumexp(heights) + np.log(step)
+    return model, draws, special.logsumexp(logps) + np.log(step)
 
 
 def wide_regression(rng):

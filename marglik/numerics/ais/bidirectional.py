@@ -124,7 +124,7 @@ class _Annealer:
         """A forward run, and a reverse one if they are to go `back`."""
         path, rng, budget = self.path, self.rng, self.budget
         start = path.start(self.n_chains, rng)
-        n_undefined = int(np.sum(np.isnan(start.tilt) & np.isfinite(start.base)))
+        n_undefined = int(np.sum(np.isnan(start.log_ratio) & np.isfinite(start.base)))
         runs = [schedule.run(path, start, n_moves, rng, budget.share(0.5 if back else 1))]
         end = runs[0].chains
         forward, reverse = runs[0].log_weights + path.rounding(end), np.empty(0)
@@ -192,8 +192,8 @@ def anneal(
     from_prior = look.from_prior and not look.clipped.any()
     path = Path(density, loops, Metric.of(density, look.points, from_prior), from_prior)
     n_chains = 2 * batch
-    heights = look.log_likelihood if from_prior else look.log_joint
-    onset = 1 / (1 + np.ptp(np.quantile(heights[np.isfinite(heights)], [0.1, 0.9])))
+    logps = look.log_likelihood if from_prior else look.log_joint
+    onset = 1 / (1 + np.ptp(np.quantile(logps[np.isfinite(logps)], [0.1, 0.9])))
     schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))
 
     starts = None if exact is None else path.metric.to_z(exact)

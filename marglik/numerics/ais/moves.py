@@ -27,11 +27,11 @@ XLA_SHARES = 2**16  # cost from which XLA gives one chain all the cores, and thr
 
 
 class Chains(NamedTuple):
-    """The log density at temperature β is ``base + β * tilt``."""
+    """The log density at temperature β is ``base + β * log_ratio``."""
 
     z: Array
     base: Array
-    tilt: Array
+    log_ratio: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,18 +69,22 @@ class Path:
         velocity = rng.standard_normal(chains.z.shape, dtype=chains.z.dtype)
         angles = angles * rng.power(2, (n, 1))
         end, final, squares = self._follow(chains.z, velocity, angles, beta, n_steps)
-        gain = end.base - chains.base + beta * (end.tilt - chains.tilt)
+        gain = end.base - chains.base + beta * (end.log_ratio - chains.log_ratio)
         gain = or_zero_density(gain + _energy(velocity) - _energy(final))
         taken = rng.random(n) < np.exp(np.minimum(gain, 0))
         chance = 2 * expit(-np.abs(gain))
         z = np.where(taken[:, None], end.z, chains.z)
-        base, tilt = np.where(taken, end[1:], chains[1:])
-        return Chains(z, base, tilt), float(chance[np.isfinite(chains.tilt)].mean()), squares
+        base, log_ratio = np.where(taken, end[1:], chains[1:])
+        return (
+            Chains(z, base, log_ratio),
+            float(chance[np.isfinite(chains.log_ratio)].mean()),
+            squares,
+        )
 
     def rounding(self, chains: Chains) -> Array:
         """The log joint in float64, less that which the chains have followed."""
         exact = np.add(*self.density.log_densities(self.metric.to_x(chains.z)))
-        return np.nan_to_num(exact - chains.base - chains.tilt, posinf=0, neginf=0)
+        return np.nan_to_num(exact - chains.base - chains.log_ratio, posinf=0, neginf=0)
 
     @cached_property
     def _metric(self) -> Metric:
@@ -103,11 +107,11 @@ class Path:
         z, velocity, squares, log_prior, log_likelihood = map(np.concatenate, found)
         self.loops.count(len(z) * (n_steps + 1))
         base = log_prior.astype(float) - self.loops.log_prior_mass
-        tilt = log_likelihood.astype(float)
+        log_ratio = log_likelihood.astype(float)
         if not self.from_prior:
             normal = -_energy(z) - np.log(np.sqrt(2 * np.pi) * self.metric.scale).sum()
-            base, tilt = normal, base + tilt - normal
-        return Chains(z, base, tilt), velocity, squares
+            base, log_ratio = normal, base + log_ratio - normal
+        return Chains(z, base, log_ratio), velocity, squares
 
 
 def _energy(x: Array) -> Array:

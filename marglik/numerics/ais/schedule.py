@@ -94,7 +94,7 @@ class Schedule:
                 moved, chance = chains, ACCEPTANCE
                 if not budget.expired:
                     moved, chance = self.move(path, chains, j, high, rng)
-                increments[j] += (high - low) * (moved if reverse else chains).tilt
+                increments[j] += (high - low) * (moved if reverse else chains).log_ratio
                 chains, acceptance[j] = moved, acceptance[j] + chance / n
             done, left = done + n * (n_steps[j] + 1), left - n_steps[j] - 1
             pace = (now() - start) / done
@@ -128,7 +128,7 @@ def pilot(
     step, mass, start, done = FIRST_STEP, np.ones(path.density.dim), now(), 1
     for k, (low, high) in enumerate(pairwise(onset * np.expm1(places))):
         budget.report("Annealing: pilot", k / len(places))
-        increments[j := k // PILOT_MOVES] += (high - low) * chains.tilt
+        increments[j := k // PILOT_MOVES] += (high - low) * chains.log_ratio
         if not budget.expired:
             before, n_steps = chains.z, min(int(_n_steps(step)), PILOT_STEPS)
             chains, chance, squares = path.move(chains, high, step / mass**0.5, n_steps, rng)

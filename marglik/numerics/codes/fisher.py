@@ -146,13 +146,13 @@ def _regular_peak(box: Region, rng: np.random.Generator) -> _Peak:
         return -value, -gradient
 
     starts = rng.random((256, box.dim))
-    heights = np.nan_to_num(box.log_likelihood(starts), nan=-np.inf, neginf=-np.inf)
-    if heights.max() == -np.inf:
+    logps = np.nan_to_num(box.log_likelihood(starts), nan=-np.inf, neginf=-np.inf)
+    if logps.max() == -np.inf:
         raise EvidenceError("The data are impossible throughout region; check both.")
     limits, tight = [(EDGE, 1 - EDGE)] * box.dim, {"ftol": 1e-13, "maxiter": 200}
     fits = (
         optimize.minimize(cost, start, jac=True, bounds=limits, options=tight)
-        for start in starts[np.argsort(-heights)[:4]]
+        for start in starts[np.argsort(-logps)[:4]]
     )
     at = min(fits, key=lambda fit: np.nan_to_num(fit.fun, nan=np.inf)).x
     for _ in range(20):  # Fisher scoring finishes where correlated parameters slow L-BFGS
@@ -160,10 +160,10 @@ def _regular_peak(box: Region, rng: np.random.Generator) -> _Peak:
         step = scale @ (scale.T @ gradient)
         peak = _Peak(at, value, scale, gradient @ step)
         trials = np.clip(at + 0.5 ** np.arange(12)[:, None] * step, EDGE, 1 - EDGE)
-        heights = box.log_likelihood(trials)
-        if not heights.max() > value + 1e-10:
+        logps = box.log_likelihood(trials)
+        if not logps.max() > value + 1e-10:
             break
-        at = trials[heights.argmax()]
+        at = trials[logps.argmax()]
     for i in range(TWIN_SEARCHES):
         _refuse_twin(box, starts[i] if i % 2 else peak.at, starts[-1 - i])
     return peak

@@ -98,9 +98,9 @@ def _beyond_range(problem: Problem, draws: Array, log_evidence: float) -> Missed
     low, high = draws.min(axis=0), draws.max(axis=0)
     reach = 0.65 * (high - low) + density.structure.discrete
 
-    def unseen(points: Array, heights: Array) -> Array:
+    def unseen(points: Array, logps: Array) -> Array:
         far = (np.abs(points - (low + high) / 2) > reach).any(axis=1)
-        return far | (heights - cover.log_density(points) > ceiling)
+        return far | (logps - cover.log_density(points) > ceiling)
 
     return beyond(problem, cover, unseen, draws, log_evidence)
 
@@ -120,15 +120,15 @@ def _search(
     density, budget, dim = problem.density, problem.budget, problem.density.dim
     affine = cover.components[int(np.argmax(cover.weights))]
     near = draws[:: -(-len(draws) // N_STARTS)]
-    ends, heights = _climb(density, cover, affine, near, problem.survey.leads, budget)
-    pending = unseen(ends, heights) & (heights > -np.inf)
+    ends, logps = _climb(density, cover, affine, near, problem.survey.plateau_peaks, budget)
+    pending = unseen(ends, logps) & (logps > -np.inf)
     if pending.any():
         pending[pending] = rounding_error(density, ends[pending]) <= NOISY
     found: list[Mode] = []
     most = np.clip(2**23 // dim**2, MAX_MODES, MAX_OUTLINED)  # each is a dense matrix
     while pending.any() and len(found) < most and not (found and budget.expired):
-        i = np.flatnonzero(pending)[heights[pending].argmax()]
-        found.append(_outline(density, Affine.diagonal(ends[i], affine.sd), heights[i]))
+        i = np.flatnonzero(pending)[logps[pending].argmax()]
+        found.append(_outline(density, Affine.diagonal(ends[i], affine.sd), logps[i]))
         pending &= np.sum(found[-1].affine.to_z(ends) ** 2, axis=1) > 4 * dim
         pending[i] = False
     if not found:
@@ -139,8 +139,8 @@ def _search(
     proposal = Mixture(components, np.full(len(components), 1 / len(components)), DF + dim)
     log_weights, n = np.empty(0), affordable(density, N_DRAWS, 128)
     for _ in range(MAX_BATCHES):
-        heights = log_joint(density, points := proposal.draw(n, problem.rng))
-        batch = np.where(unseen(points, heights), heights - proposal.log_density(points), -np.inf)
+        logps = log_joint(density, points := proposal.draw(n, problem.rng))
+        batch = np.where(unseen(points, logps), logps - proposal.log_density(points), -np.inf)
         log_mass, se = log_mean(log_weights := np.append(log_weights, batch))
         missed = Missed(components, log_mass, log_evidence, unseen)
         if se < MASS_SE or missed.share <= TOLERATED or budget.expired:
@@ -149,9 +149,14 @@ def _search(
 
 
 def _climb(
-    density: Density, cover: Mixture, affine: Affine, near: Array, leads: Array, budget: Budget
+    density: Density,
+    cover: Mixture,
+    affine: Affine,
+    near: Array,
+    plateau_peaks: Array,
+    budget: Budget,
 ) -> tuple[Array, Array]:
-    """Go out from `near` to where the data point, and climb from there and from `leads`."""
+    """Go out from `near` to where the data point, and climb from there and from `plateau_peaks`."""
 
     def covered(points: Array) -> Array:
         return cover.radii(points).min(axis=0) < density.dim
@@ -166,7 +171,7 @@ def _climb(
         [
             far,
             crossed[: affordable(density, 256, 32) // 8],
-            leads,
+            plateau_peaks,
             _along_axes(density, affine, near[0]),
             *squeezed,
         ]
@@ -186,10 +191,10 @@ def _along_axes(density: Density, affine: Affine, near: Array) -> Array:
     points = near + np.multiply.outer(REACHES, np.concatenate([axes, -axes]))
     if not points.size:
         return points[0]
-    heights = log_joint(density, points.reshape(-1, density.dim)).reshape(len(REACHES), -1)
+    logps = log_joint(density, points.reshape(-1, density.dim)).reshape(len(REACHES), -1)
     logs = (points - near)[1:, :, density.structure.mask(lambda block: block.transformed)]
-    risen = (heights[1:] > heights[:-1]) & (np.abs(logs) < EXTREME).all(axis=2)  # or it overflowed
-    return points[1:][risen][np.argsort(-heights[1:][risen])[:N_STARTS]]
+    risen = (logps[1:] > logps[:-1]) & (np.abs(logs) < EXTREME).all(axis=2)  # or it overflowed
+    return points[1:][risen][np.argsort(-logps[1:][risen])[:N_STARTS]]
 
 
 def _coordinate_search(density: Density, point: Array) -> Array:
@@ -217,13 +222,13 @@ def _squeezed(density: Density, affine: Affine, near: Array, budget: Budget) -> 
         yield ascend(density, starts, Affine(near, scale), STEPS_OUT, budget)[0]
 
 
-def _outline(density: Density, affine: Affine, height: float) -> Mode:
+def _outline(density: Density, affine: Affine, logp: float) -> Mode:
     """How far each coordinate runs to a fall of 1 nat, which needs no smooth maximum."""
     low, high = np.full(density.dim, -20.0), np.full(density.dim, 12.0)
     for _ in range(7):
         middle = (low + high) / 2
         shifts = affine.scale.T * np.exp(middle)[:, None]
         around = log_joint(density, affine.center + np.concatenate([shifts, -shifts]))
-        inside = around.reshape(2, -1).max(axis=0) > height - 1
+        inside = around.reshape(2, -1).max(axis=0) > logp - 1
         low, high = np.where(inside, middle, low), np.where(inside, high, middle)
-    return Mode(affine.stretched(np.exp(low)), height, regular=False)
+    return Mode(affine.stretched(np.exp(low)), logp, regular=False)

@@ -44,14 +44,14 @@ def without_decay(density: Density, point: Array) -> list[str]:
     A transformed variable may have logs, which overflow past `LIMIT`, beside plain coordinates
     of any scale, such as an ordered vector's first. So it is probed at both distances.
     """
-    height, loose = log_joint(density, point[None])[0], []
+    logp, loose = log_joint(density, point[None])[0], []
 
     def rise(block: Block, far: float) -> Array:
         n = min(block.size, affordable(density, 2 * N_PROBES, 4) // 2)
         directions = np.concatenate([np.eye(n, block.size), np.ones((1, block.size))])
         probes = np.tile(point, (2 * len(directions), 1))
         probes[:, block.span] += far * np.concatenate([directions, -directions])
-        return log_joint(density, probes) + np.log(far) - height
+        return log_joint(density, probes) + np.log(far) - logp
 
     for block in density.structure.blocks:
         outer = rise(block, 1e14 if block.discrete else 1e30)
@@ -76,9 +76,9 @@ def _with_nan_check(
         return result
 
     undefined = np.concatenate([near[bad_near][: N_PROBES // 2], look.points[bad][: N_PROBES // 2]])
-    heights = or_zero_density(log_prior + log_likelihood)
-    edges = _edge_heights(density, near[heights.argmax()], undefined)
-    real = edges > heights.max() - OVERFLOW_DEPTH
+    logps = or_zero_density(log_prior + log_likelihood)
+    edges = _edge_heights(density, near[logps.argmax()], undefined)
+    real = edges > logps.max() - OVERFLOW_DEPTH
     share = bad.mean() if bad.any() else bad_near.mean()
     where = "of the prior" if look.from_prior and bad.any() else "of the points tried"
     message = (
@@ -87,7 +87,7 @@ def _with_nan_check(
     )
     # A rare NaN, or one among overflowing draws, matters only if the posterior comes up to it.
     common = share * real.mean() > COMMON and not look.clipped.any()
-    if not common and not (edges > np.median(heights[: len(first)]) - NEAR).any():
+    if not common and not (edges > np.median(logps[: len(first)]) - NEAR).any():
         return result.checked(notes=[f"{message}; that lies far from the posterior."])
     advice = f"{message}; restrict the prior to where the model is defined."
     return result.checked(Check.at_most("share of NaN density", share, 0, advice))
@@ -101,14 +101,14 @@ def _is_undefined(log_prior: Array, log_likelihood: Array) -> Array:
 def _edge_heights(density: Density, inside: Array, undefined: Array) -> Array:
     """The last finite log density on the way from `inside` to each undefined point."""
     low, high = np.zeros(len(undefined)), np.ones(len(undefined))
-    heights = np.full(len(undefined), -np.inf)
+    logps = np.full(len(undefined), -np.inf)
     for _ in range(40):
         middle = (low + high) / 2
         both = density.log_densities(inside + middle[:, None] * (undefined - inside))
         bad = _is_undefined(*both)
         low, high = np.where(bad, low, middle), np.where(bad, middle, high)
-        heights = np.where(bad, heights, both[0] + both[1])
-    return heights
+        logps = np.where(bad, logps, both[0] + both[1])
+    return logps
 
 
 def _beyond_floating_point(density: Density, look: Survey, log_evidence: float) -> Check:

@@ -29,13 +29,13 @@ def cliffs(density: Density, draws: Array, rng: np.random.Generator) -> Crossing
     zero = np.add(*density.log_densities(outside)) == -np.inf
     if not zero.any():
         return Crossings(outside[zero], outside[zero])
-    heights = log_joint(density, origins)
+    logps = log_joint(density, origins)
     inside, outside = origins[zero], outside[zero]
     for _ in range(CLIFF_STEPS):
         middle = (inside + outside) / 2
         finite = np.isfinite(log_joint(density, middle))[:, None]
         inside, outside = np.where(finite, middle, inside), np.where(finite, outside, middle)
-    near = log_joint(density, inside) > np.median(heights) - NEAR
+    near = log_joint(density, inside) > np.median(logps) - NEAR
     return Crossings(inside[near], outside[near])
 
 

@@ -23,7 +23,7 @@ class Trace:
     """Draws shaped (chain, draw, dim), their log joint density, and how they were made."""
 
     points: Array
-    heights: Array
+    logps: Array
     watched: Array  # the quantities by which mixing is judged, shaped (chain, draw, any)
     are_chains: bool
     divergences: int | None
@@ -31,7 +31,7 @@ class Trace:
     @cached_property
     def checks(self) -> tuple[Check, ...]:
         """Made when wanted, since a route may need no draws."""
-        checks = mixing_checks(self.watched, self.heights, self.are_chains)
+        checks = mixing_checks(self.watched, self.logps, self.are_chains)
         if self.divergences is not None:
             advice = "The sampler missed some mass; raise target_accept, or leave idata out."
             checks.append(Check.at_most("divergences", self.divergences, 0, advice))
@@ -49,11 +49,11 @@ class Trace:
 
 
 @np.errstate(all="ignore")
-def mixing_checks(watched: Array, heights: Array, are_chains: bool) -> list[Check]:
+def mixing_checks(watched: Array, logps: Array, are_chains: bool) -> list[Check]:
     """The worst ESS and R-hat of the log density and of quantities shaped (chain, draw, any)."""
     stride = -(-watched.shape[2] // MAX_COORDINATES)
-    series = [heights, *np.moveaxis(watched[:, :, ::stride], 2, 0)]
-    if len(heights) == 1:  # its two halves stand in for two chains
+    series = [logps, *np.moveaxis(watched[:, :, ::stride], 2, 0)]
+    if len(logps) == 1:  # its two halves stand in for two chains
         series = [x[0, : x.size // 2 * 2].reshape(2, -1) for x in series]
     longer, ess = "sample for longer, or leave idata out.", np.min(list(map(compat.ess, series)))
     checks = [Check.at_least("ESS", ess, LEAST_ESS, f"Too few draws are independent; {longer}")]
@@ -80,8 +80,8 @@ def r_hats(density: Density, chains: Array) -> dict[str, float]:
     points, shape = np.concatenate(chains), chains.shape[:2]
     if shape[1] < 4:
         return {}
-    heights = log_joint(density, points).reshape(shape)
-    found = {"r_hat_log_density": compat.rhat(heights)}
+    logps = log_joint(density, points).reshape(shape)
+    found = {"r_hat_log_density": compat.rhat(logps)}
     if density.n_observations:
         rows = np.moveaxis(some_rows(density, chains), 2, 0)
         found["r_hat_predictions"] = np.fmax.reduce([compat.rhat(x) for x in rows])

@@ -27,9 +27,9 @@ def climb(density: Density, loops: Loops, rng: np.random.Generator, budget: Budg
     )
 
     def depth(z: Array) -> tuple[float, Array]:
-        height, slope = map(np.asarray, loops.run(_with_gradient, origin + scale * z))
+        logp, slope = map(np.asarray, loops.run(_with_gradient, origin + scale * z))
         loops.count(1)
-        return -float(or_zero_density(height)), -scale * or_flat(slope)
+        return -float(or_zero_density(logp)), -scale * or_flat(slope)
 
     def stop_if_late(_: Array) -> None:
         if budget.expired:

@@ -109,7 +109,7 @@ def _replicates(rule: Rule, at: Conditional, rng: np.random.Generator) -> Array:
 def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> bool:
     """Whether the log joint falls as the Gaussian's does, near the mode and far from it."""
     z = np.outer(PROBES, rng.choice([-1, 1], len(at.center)) * rng.uniform(1, 1.5, len(at.center)))
-    falls = at.height - layout.terms.values(at.theta, at.at(z)).sum(axis=1)
+    falls = at.logp - layout.terms.values(at.theta, at.at(z)).sum(axis=1)
     return bool(np.allclose(falls, (z**2).sum(axis=1) / 2, rtol=1e-7, atol=1e-3))
 
 
@@ -178,6 +178,6 @@ def _n_other_modes(rule: Rule, at: Conditional, rng: np.random.Generator) -> int
         end = conditional(layout, at.theta, start, CONVERGED)
         if isinstance(end, Conditional):
             far = np.abs(end.center - at.center) > rule.reach * sd
-            heights = parts.totals(layout.terms.values(at.theta, end.center[None])[0])
-            other |= (np.bincount(parts.of_coordinate, far, len(own)) > 0) & (heights > own - LOWER)
+            logps = parts.totals(layout.terms.values(at.theta, end.center[None])[0])
+            other |= (np.bincount(parts.of_coordinate, far, len(own)) > 0) & (logps > own - LOWER)
     return int(other.sum())

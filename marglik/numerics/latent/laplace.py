@@ -23,12 +23,12 @@ LOG_ROOT = 0.5 * np.log(2 * np.pi)
 
 
 class Conditional(NamedTuple):
-    """`height` is the log joint at the `center`, and `log_prior` is the part that θ has alone."""
+    """`logp` is the log joint at the `center`, and `log_prior` is the part that θ has alone."""
 
     theta: Array
     center: Array
     factor: Factor
-    height: float
+    logp: float
     log_prior: float
 
     @property
@@ -39,7 +39,7 @@ class Conditional(NamedTuple):
     @property
     def log_mass(self) -> float:
         """Laplace's approximation of the log joint with the latents integrated out."""
-        return self.height + self.log_volume
+        return self.logp + self.log_volume
 
     def at(self, z: Array) -> Array:
         """The latents at whitened coordinates shaped (draw, u)."""
@@ -63,22 +63,22 @@ def conditional(
     """
     u, found, local = start, None, layout.expand(theta, start)
     for _ in range(KINKED_STEPS if layout.kinked else MAX_STEPS):
-        height = local.values.sum()
-        if not np.isfinite(height + local.gradient.sum()) or not (definite := _definite(local)):
-            return found or (-np.inf if height == -np.inf else np.nan)
+        logp = local.values.sum()
+        if not np.isfinite(logp + local.gradient.sum()) or not (definite := _definite(local)):
+            return found or (-np.inf if logp == -np.inf else np.nan)
         factor, damped = definite
         z = factor.whiten(local.gradient[None])
         step, gain = factor.spread(z)[0], float(z[0] @ z[0])
-        found = Conditional(theta, u, factor, height, local.values[layout.in_prior].sum())
+        found = Conditional(theta, u, factor, logp, local.values[layout.in_prior].sum())
         if gain < (CANCELS if layout.quadratic and not damped else tolerance):
-            return found._replace(center=u + step, height=height + gain / 2)
+            return found._replace(center=u + step, logp=logp + gain / 2)
         before, moved = layout.components.totals(local.values), u + step
         local = layout.expand(theta, moved)
         if _worse(layout.components.totals(local.values), before).any():
             moved = _line_search(layout, theta, u, step, before)
             local = layout.expand(theta, moved)
         u = moved
-        if local.values.sum() - height < tolerance / 10:  # at a kink, or at the limit of rounding
+        if local.values.sum() - logp < tolerance / 10:  # at a kink, or at the limit of rounding
             break
     return found or np.nan
 

@@ -119,12 +119,12 @@ def _within_restriction(
         allowed = np.array(list(map(density.allows, images)))
         if allowed.mean() > CLOSE:
             break
-        heights = np.where(allowed, whole.log_density(points), -np.inf)
+        logps = np.where(allowed, whole.log_density(points), -np.inf)
         if allowed.sum() < FEWEST_KEPT:
             wider = tuple(affine.stretched(1.5) for affine in proposal.components)
             proposal = replace(proposal, components=wider)
         else:
-            proposal = proposal.adapted(points, heights, heights - proposal.log_density(points))
+            proposal = proposal.adapted(points, logps, logps - proposal.log_density(points))
     return proposal
 
 
@@ -138,7 +138,7 @@ def _adapt(
         budget.report("Fitting a proposal", done / ROUNDS)
         pilots.append(Pilot.of(density, proposal, n, rng))
         # A smaller round misses more of the heavy draws, so a later one wins a near tie.
-        if (share := pilots[-1].share) >= (best_share := 0.8 * best_share):
+        if (share := pilots[-1].efficiency) >= (best_share := 0.8 * best_share):
             best, best_share = proposal, share
         saving = (1 / max(share, 1 / n) - 1 / NEARLY_EXACT) / budget.target_se**2 / 2
         if share == 0 or share > NEARLY_EXACT or (share > CLOSE and saving < 2 * n):
@@ -168,7 +168,7 @@ def _sample(
     a `fold`, the density is evaluated at a random image of each θ. So the draws cover all the
     images, and the estimate is unbiased even if they differ.
     """
-    whole, points, heights, logs = density.layout.density, [], [], list[float]()
+    whole, points, logps, logs = density.layout.density, [], [], list[float]()
     kept = np.empty(int(np.clip(KEPT_ELEMENTS // whole.dim, FEWEST_KEPT, N_DRAWS)), dtype=int)
     pool: dict[int, tuple[Array, Array]] = {}
     total, size = -np.inf, affordable(density, 128, 2) * 2
@@ -192,10 +192,10 @@ def _sample(
                 pool[len(logs)] = image, each.latents
             logs.append(log_weight)
         points.append(thetas)
-        heights.append(batch)
+        logps.append(batch)
         pool = {i: pool[i] for i in np.unique(kept)}
 
-    thetas, at_thetas, log_weights = np.concatenate(points), np.concatenate(heights), np.array(logs)
+    thetas, at_thetas, log_weights = np.concatenate(points), np.concatenate(logps), np.array(logs)
     made = {i: density.layout.terms.to_point(*pair) for i, pair in pool.items()}
     low, high = thetas[kept].min(axis=0), thetas[kept].max(axis=0)
     inside = (np.abs(thetas - (low + high) / 2) <= 0.65 * (high - low)).all(axis=1)

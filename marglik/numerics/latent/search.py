@@ -145,9 +145,9 @@ class _Climbs:
         density, spread, budget = self._density, self._spread, self._budget
         if len(self.modes) > self.most or (self.modes and budget.expired):
             return
-        end, height = _climb(density, spread.moved(start), spread, self._are_known, budget)
+        end, logp = _climb(density, spread.moved(start), spread, self._are_known, budget)
         floor = max((mode.log_density - RIVAL for mode in self.modes), default=-np.inf)
-        if not height > floor or self._are_known(end.center[None])[0]:
+        if not logp > floor or self._are_known(end.center[None])[0]:
             return
         found = _summit(density, end, budget)
         if self._are_known(found.center[None])[0]:
@@ -193,9 +193,9 @@ def _beside(mode: Mode, fold: SignFold) -> Mode:
 def differences(density: Density, affine: Affine, step: float) -> tuple[float, Array, Array]:
     """The height at the centre, and the slope and the curvature along each of the map's axes."""
     shifts = step * np.concatenate([np.zeros((1, density.dim)), affine.scale.T, -affine.scale.T])
-    heights = log_joint(density, affine.center + shifts)
-    height, (ahead, behind) = heights[0], heights[1:].reshape(2, -1)
-    return height, (ahead - behind) / (2 * step), (2 * height - ahead - behind) / step**2
+    logps = log_joint(density, affine.center + shifts)
+    logp, (ahead, behind) = logps[0], logps[1:].reshape(2, -1)
+    return logp, (ahead - behind) / (2 * step), (2 * logp - ahead - behind) / step**2
 
 
 def _ascend(
@@ -216,17 +216,15 @@ def _second_order(density: Density, affine: Affine) -> tuple[float, Array, Array
     """The height, the gradient and minus the Hessian, in whitened coordinates."""
     axes = STEP * affine.scale.T
     if density.has_gradient:
-        heights, slopes = with_slopes(
-            density, affine.center + np.vstack([0 * axes[0], axes]), affine
-        )
-        hessian = (slopes[0] - slopes[1:]) / STEP + 0 * heights.sum()  # NaN if any is off an edge
-        return heights[0], slopes[0], (hessian + hessian.T) / 2
-    height, slope, curvature = differences(density, affine, STEP)
+        logps, slopes = with_slopes(density, affine.center + np.vstack([0 * axes[0], axes]), affine)
+        hessian = (slopes[0] - slopes[1:]) / STEP + 0 * logps.sum()  # NaN if any is off an edge
+        return logps[0], slopes[0], (hessian + hessian.T) / 2
+    logp, slope, curvature = differences(density, affine, STEP)
     i, j = np.triu_indices(len(axes), 1)
     both = log_joint(density, affine.center + np.vstack([axes[i] + axes[j], -axes[i] - axes[j]]))
-    along, hessian = (2 * height - both.reshape(2, -1).sum(axis=0)) / STEP**2, np.diag(curvature)
+    along, hessian = (2 * logp - both.reshape(2, -1).sum(axis=0)) / STEP**2, np.diag(curvature)
     hessian[i, j] = hessian[j, i] = (along - curvature[i] - curvature[j]) / 2
-    return height, slope, hessian
+    return logp, slope, hessian
 
 
 def _log_changes(density: Density, points: Array) -> Array:
@@ -243,8 +241,8 @@ def _starts(
     points = points - changes + np.clip(changes, -FURTHEST / 2, FURTHEST / 2)
     origin = density.initial_point
     pulled = origin + np.resize(PULLS, n)[:, None] * (points[:n] - origin)
-    heights = log_joint(density, pulled)
-    order = np.argsort(-heights)[: max(1, np.isfinite(heights).sum() * 3 // 4)]
+    logps = log_joint(density, pulled)
+    order = np.argsort(-logps)[: max(1, np.isfinite(logps).sum() * 3 // 4)]
     return pulled[[order[0], *rng.permutation(order[1:])]], Affine.around(points)
 
 
@@ -256,35 +254,35 @@ def _climb(
     budget: Budget,
 ) -> tuple[Affine, float]:
     """L-BFGS, on axes that are scaled afresh as it goes, since the data narrow them manyfold."""
-    affine, height, n_steps = affine.stretched(0.1), -np.inf, STEPS + density.dim
+    affine, logp, n_steps = affine.stretched(0.1), -np.inf, STEPS + density.dim
     for _ in range(ROUNDS):
         if arrived(affine.center[None])[0]:
             break
         affine, before = _rescaled(density, affine, spread.sd)
-        end, height = _ascend(density, affine.center, affine, n_steps, budget, arrived, PRECISION)
+        end, logp = _ascend(density, affine.center, affine, n_steps, budget, arrived, PRECISION)
         affine = affine.moved(end)
-        if not height > before + 1:
+        if not logp > before + 1:
             break
-    return affine, height
+    return affine, logp
 
 
 def _rescaled(density: Density, affine: Affine, widest: Array) -> tuple[Affine, float]:
     """A diagonal map whose widths are about the conditional sds; and the height."""
     for _ in range(ROUNDS):
-        height, _, curvature = differences(density, affine, STEP)
+        logp, _, curvature = differences(density, affine, STEP)
         change = np.nan_to_num(
             np.clip(np.abs(curvature) ** -0.5, 0.01, widest / affine.sd), nan=0.01
         )
         affine = affine.stretched(change)
         if (change > 0.02).all():
             break
-    return affine, height
+    return affine, logp
 
 
 def _summit(density: Density, affine: Affine, budget: Budget) -> Mode:
     """Newton's method on second differences, until the map whitens the Hessian roughly."""
     for _ in range(ROUNDS):
-        height, slope, hessian = _second_order(density, affine)
+        logp, slope, hessian = _second_order(density, affine)
         if not np.isfinite(hessian).all():
             affine = affine.stretched(0.1)  # the differences reached over an edge
             continue
@@ -292,13 +290,13 @@ def _summit(density: Density, affine: Affine, budget: Budget) -> Mode:
         widths = np.maximum(np.abs(curvatures), 1e-2) ** -0.5
         affine, step = affine.stretched(widths, axes), slope @ axes * widths
         trials = affine.to_x(np.outer([0, 1, 0.3, 0.1], step))
-        heights = log_joint(density, trials)
-        affine, height = affine.moved(trials[heights.argmax()]), heights.max()
+        logps = log_joint(density, trials)
+        affine, logp = affine.moved(trials[logps.argmax()]), logps.max()
         if step @ step < 0.1 and curvatures[0] > 0.02 and curvatures[-1] < 50:
-            return Mode(affine, height, regular=True)
+            return Mode(affine, logp, regular=True)
         if budget.expired:
             break
-    return Mode(affine, height, regular=False)
+    return Mode(affine, logp, regular=False)
 
 
 def _reflections(density: Density, point: Array) -> Iterator[Array]:

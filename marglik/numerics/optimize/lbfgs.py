@@ -37,20 +37,20 @@ def with_slopes(
     None are taken at a point below the `floor`. Those that are `one_sided` cost half as much.
     """
     if density.has_gradient:
-        heights, gradient = log_joint_and_gradient(density, points)
-        return heights, or_flat(affine.pull_back(gradient))
+        logps, gradient = log_joint_and_gradient(density, points)
+        return logps, or_flat(affine.pull_back(gradient))
     step = np.sqrt(10 * precision)  # in sds, over which the density changes by more than that
     ahead = affine.scale.T
     shifts = step / 10 * ahead if one_sided else step * np.concatenate([ahead, -ahead])
-    heights, slopes = log_joint(density, points), np.zeros(points.shape)
-    if (wanted := heights >= floor).any():
+    logps, slopes = log_joint(density, points), np.zeros(points.shape)
+    if (wanted := logps >= floor).any():
         near = (points[wanted, None] + shifts).reshape(-1, points.shape[1])
         around = log_joint(density, near).reshape(wanted.sum(), -1)
         if one_sided:
-            slopes[wanted] = (around - heights[wanted, None]) / (step / 10)
+            slopes[wanted] = (around - logps[wanted, None]) / (step / 10)
         else:
             slopes[wanted] = np.subtract(*np.split(around, 2, axis=1)) / (2 * step)
-    return heights, or_flat(slopes)
+    return logps, or_flat(slopes)
 
 
 def ascend(
@@ -71,15 +71,15 @@ def ascend(
     """
 
     def evaluate(points: Array, floor: Array | float) -> tuple[Array, Array]:
-        heights, slopes = with_slopes(density, points, affine, precision, one_sided, floor)
+        logps, slopes = with_slopes(density, points, affine, precision, one_sided, floor)
         if held is not None:
             slopes = slopes - np.vecdot(slopes, held[index])[:, None] * held[index]
-        return heights, slopes
+        return logps, slopes
 
     ends, index = starts.copy(), np.arange(len(starts))
     x = starts.copy()
-    height, slope = evaluate(x, -np.inf)
-    heights = height.copy()
+    logp, slope = evaluate(x, -np.inf)
+    logps = logp.copy()
     gain = 1 / np.maximum(np.linalg.norm(slope, axis=1), 1)  # inverse curvature of the last step
     length = np.ones(len(x))
     history: deque[tuple[Array, Array, Array]] = deque(maxlen=MEMORY)
@@ -90,9 +90,9 @@ def ascend(
         step = length[:, None] * _direction(slope, gain, history)
         promise = np.vecdot(step, slope)
         trial = x + affine.linear(step)
-        floor = height + SUFFICIENT * np.maximum(promise, 0)
-        new_height, new_slope = evaluate(trial, floor)
-        accept = new_height >= floor
+        floor = logp + SUFFICIENT * np.maximum(promise, 0)
+        new_logp, new_slope = evaluate(trial, floor)
+        accept = new_logp >= floor
 
         change = slope - new_slope
         curvature = np.vecdot(step, change)
@@ -102,9 +102,9 @@ def ascend(
             history.append((pair[0], pair[1], np.where(useful, 1 / curvature, 0)))
         gain = np.where(useful, curvature / np.vecdot(change, change), gain)
         length = np.where(useful, 1.0, length * np.where(accept, LONGER, SHORTER))
-        for old, new in ((x, trial), (height, new_height), (slope, new_slope)):
+        for old, new in ((x, trial), (logp, new_logp), (slope, new_slope)):
             old[accept] = new[accept]
-        ends[index], heights[index] = x, height
+        ends[index], logps[index] = x, logp
 
         going = (np.abs(promise) > precision) | (accept & ~useful & (promise > 0))
         if arrived is not None:
@@ -112,10 +112,10 @@ def ascend(
         if not going.any():
             break
         if going.sum() <= 0.75 * len(x):  # enough have stopped to be worth the copies
-            x, height, slope = x[going], height[going], slope[going]
+            x, logp, slope = x[going], logp[going], slope[going]
             gain, length, index = gain[going], length[going], index[going]
             history = deque(((s[going], y[going], r[going]) for s, y, r in history), MEMORY)
-    return ends, heights
+    return ends, logps
 
 
 def _direction(slope: Array, gain: Array, history: deque[tuple[Array, Array, Array]]) -> Array:

@@ -26,7 +26,7 @@ MAX_REFINED = 24  # ends that Newton's method examines; each costs a few Hessian
 NEGLIGIBLE = 1e-5  # share of the mass, far below any target_se
 ENOUGH_HITS = 4  # a mode that fewer starts reach suggests others that none did
 MAX_MODES = 6  # so too do more modes than this
-DOUBT = 0.1  # share of the starts that may end alone
+MOST_UNEXPLAINED = 0.1  # share of the starts that may end alone
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class ModeSearch:
         The regular modes that hold any mass, heaviest first.
     best
         The heaviest regular mode, or the highest point found if that is no regular mode.
-    doubt
+    unexplained
         The share of starts that suggest more to find: they ended high but at no regular mode,
         or somewhere that few others did. 1 if the search cannot be conclusive.
     ends
@@ -53,7 +53,7 @@ class ModeSearch:
     spread: Affine
     modes: tuple[Mode, ...]
     best: Mode
-    doubt: float
+    unexplained: float
     ends: Array
     in_time: Check
 
@@ -70,7 +70,7 @@ class ModeSearch:
         advice = (
             f"The posterior has many modes, or a ridge, cliff or funnel in place of one; {USE_AUTO}"
         )
-        return Check.at_most("unexplained starts", self.doubt, DOUBT, advice)
+        return Check.at_most("unexplained starts", self.unexplained, MOST_UNEXPLAINED, advice)
 
 
 def refuse_large(dim: int, unstructured: bool = False, instead: str = "") -> None:
@@ -109,21 +109,21 @@ def find_modes(
         return ModeSearch(spread, (), highest, 1, starts[:N_STARTS], budget.in_time())
 
     n_steps = ROUGH_STEPS[density.dim > LARGE_DIM]
-    ends, heights = ascend(density, starts[: n_starts(density, budget)], spread, n_steps, budget)
-    first = newton(density, spread.moved(ends[heights.argmax()]), budget)
+    ends, logps = ascend(density, starts[: n_starts(density, budget)], spread, n_steps, budget)
+    first = newton(density, spread.moved(ends[logps.argmax()]), budget)
     maxima = _Maxima(density, first)
     affine, n_steps = (first.affine, STEPS) if first.regular else (spread, STEPS_WITHOUT_MODE)
-    ends, heights = ascend(density, ends, affine, n_steps, budget, maxima.hold)
-    doubt = maxima.settle(affine, ends, heights, rng, budget)
+    ends, logps = ascend(density, ends, affine, n_steps, budget, maxima.hold)
+    unexplained = maxima.settle(affine, ends, logps, rng, budget)
 
     found = sorted(maxima.regular, key=lambda mode: -mode.log_mass)
     modes = tuple(m for m in found if m.log_mass > found[0].log_mass + np.log(NEGLIGIBLE))
     tallest = max(found + maxima.irregular, key=lambda mode: mode.log_density)
     hits = min((mode.holds(ends).sum() for mode in modes), default=0)
     conclusive = len(modes) <= MAX_MODES and hits >= min(ENOUGH_HITS, len(ends))
-    doubt = doubt if conclusive and not maxima.irregular else 1.0
+    unexplained = unexplained if conclusive and not maxima.irregular else 1.0
     best = modes[0] if tallest.regular else tallest
-    return ModeSearch(spread, modes, best, doubt, ends, budget.in_time())
+    return ModeSearch(spread, modes, best, unexplained, ends, budget.in_time())
 
 
 class _Maxima:
@@ -138,7 +138,7 @@ class _Maxima:
         return np.any([np.zeros(len(points)), *(m.holds(points) for m in self.regular)], axis=0)
 
     def settle(
-        self, affine: Affine, ends: Array, heights: Array, rng: np.random.Generator, budget: Budget
+        self, affine: Affine, ends: Array, logps: Array, rng: np.random.Generator, budget: Budget
     ) -> float:
         """Take `ends` to their maxima, and return the share that is alone at a low one.
 
@@ -155,14 +155,14 @@ class _Maxima:
             pending[self.hold(ends)] = False
 
         for done in range(MAX_REFINED + 1):
-            if not len(high := np.flatnonzero(pending & (heights > self._floor()))):
+            if not len(high := np.flatnonzero(pending & (logps > self._floor()))):
                 break
             if done == MAX_REFINED or len(self.irregular) > 2 or budget.expired:
                 return 1.0
-            finish(high[heights[high].argmax()])
+            finish(high[logps[high].argmax()])
 
         # A low end may be a maximum, or only a slow climb. Newton's method tells which, for a few.
-        _, group, sizes = np.unique(heights.round(2), return_inverse=True, return_counts=True)
+        _, group, sizes = np.unique(logps.round(2), return_inverse=True, return_counts=True)
         alone = np.flatnonzero(pending & (sizes[group] == 1))
         if self.irregular or not len(alone):
             return 0.0

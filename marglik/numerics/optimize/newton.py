@@ -53,11 +53,11 @@ def newton(density: Density, affine: Affine, budget: Budget) -> Mode:
     stalled = 0
     for _ in range(int(np.clip(GRADIENTS // (2 * dim), 6, 80))):
         shifts = STEP * np.concatenate([np.zeros((1, dim)), affine.scale.T, -affine.scale.T])
-        heights, slopes = with_slopes(density, affine.center + shifts, affine)
-        height = float(heights[0])
+        logps, slopes = with_slopes(density, affine.center + shifts, affine)
+        logp = float(logps[0])
         hessian = (slopes[dim + 1 :] - slopes[1 : dim + 1]) / (2 * STEP)
         hessian = (hessian + hessian.T) / 2
-        if not (np.isfinite(heights).all() and np.isfinite(hessian).all()):
+        if not (np.isfinite(logps).all() and np.isfinite(hessian).all()):
             stalled += 1
             if stalled > MAX_STALLS:
                 break
@@ -70,24 +70,24 @@ def newton(density: Density, affine: Affine, budget: Budget) -> Mode:
         affine = affine.stretched(widths).stretched(stretch, axes)
         step = (slopes[0] * widths) @ axes * stretch
         settled = curvatures[0] > 0 and np.abs(hessian - np.eye(dim)).max() < SETTLED
-        if settled and step @ step < 1e-8 + 1e-13 * abs(height):
-            return Mode(affine, height, _is_quadratic(density, affine, height))
+        if settled and step @ step < 1e-8 + 1e-13 * abs(logp):
+            return Mode(affine, logp, _is_quadratic(density, affine, logp))
 
         trials = affine.to_x(LENGTHS[:, None] * step)
         reached = log_joint(density, trials)
         if curvatures[0] > 0 and step @ step < 1e-4:  # rounding may hide so small a gain
             affine = affine.moved(affine.to_x(step))
-        elif reached.max() > height:
+        elif reached.max() > logp:
             affine = affine.moved(trials[reached.argmax()])
-        stalled = 0 if reached.max() > height + 1e-6 else stalled + 1
+        stalled = 0 if reached.max() > logp + 1e-6 else stalled + 1
         if stalled > MAX_STALLS or (budget.expired and stalled > 2):
             break
     return Mode(affine, float(log_joint(density, affine.center[None])[0]), regular=False)
 
 
-def _is_quadratic(density: Density, affine: Affine, height: float) -> bool:
+def _is_quadratic(density: Density, affine: Affine, logp: float) -> bool:
     """Whether a tenth of a standard deviation away the density falls as the Hessian says."""
     axes = affine.scale.T[:: max(1, len(affine.scale) // 32)]
-    falls = height - log_joint(density, affine.center + 0.1 * np.concatenate([axes, -axes]))
+    falls = logp - log_joint(density, affine.center + 0.1 * np.concatenate([axes, -axes]))
     ratio = falls.reshape(2, -1).mean(axis=0) / 0.005
     return bool(np.all((ratio > 0.5) & (ratio < 4)))

@@ -23,7 +23,9 @@ STEPS = 30  # of L-BFGS, to bring the other coordinates near their best
 
 
 @np.errstate(all="ignore")
-def with_leads(density: Density, look: Survey, rng: np.random.Generator, budget: Budget) -> Survey:
+def with_plateau_peaks(
+    density: Density, look: Survey, rng: np.random.Generator, budget: Budget
+) -> Survey:
     """The survey, with the highest of many points on any plateau that it shows."""
     if not density.has_gradient:
         return look
@@ -37,19 +39,19 @@ def with_leads(density: Density, look: Survey, rng: np.random.Generator, budget:
     if not 0 < flat.sum() <= MAX_FLAT:
         return look
     starts = look.starts(rng)
-    ends, heights = ascend(density, starts[:FEW], Affine.around(starts), STEPS, budget)
+    ends, logps = ascend(density, starts[:FEW], Affine.around(starts), STEPS, budget)
     prior = Marginals.of(look.points[np.isfinite(look.log_prior)][:, flat])
-    best, leads, heights, tried = ends[heights.argmax()], starts[:0], heights[:0], 0
+    best, plateau_peaks, logps, tried = ends[logps.argmax()], starts[:0], logps[:0], 0
     most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
     budget = budget.share(0.5)
     for n in budget.batches("Searching", float, most, most, affordable(density, BATCH, FEW)):
         points = np.tile(best, (n, 1))
         points[:, flat] = prior.draw(n, rng)
-        leads, heights = (
-            np.concatenate([leads, points]),
-            np.append(heights, log_joint(density, points)),
+        plateau_peaks, logps = (
+            np.concatenate([plateau_peaks, points]),
+            np.append(logps, log_joint(density, points)),
         )
-        highest = np.argsort(-heights)[:FEW]
-        leads, heights, tried = leads[highest], heights[highest], tried + n
+        highest = np.argsort(-logps)[:FEW]
+        plateau_peaks, logps, tried = plateau_peaks[highest], logps[highest], tried + n
     checks = (budget.in_time(),) if tried < most else ()
-    return replace(look, leads=leads, n_scanned=tried, checks=checks)
+    return replace(look, plateau_peaks=plateau_peaks, n_scanned=tried, checks=checks)

@@ -26,7 +26,7 @@ class Survey:
     """Dispersed points with their raw densities. At least one has a finite joint density.
 
     They are prior draws, apart from the `clipped` ones, if `from_prior` is true. Where the
-    likelihood has a plateau, `leads` are the highest of `n_scanned` further points.
+    likelihood has a plateau, `plateau_peaks` are the highest of `n_scanned` further points.
     """
 
     points: Array
@@ -34,7 +34,7 @@ class Survey:
     log_likelihood: Array
     clipped: Array
     from_prior: bool
-    leads: Array
+    plateau_peaks: Array
     n_scanned: int = 0
     checks: tuple[Check, ...] = ()  # one that fails, if time cut that scan short
 
@@ -49,7 +49,7 @@ class Survey:
         order = np.argsort(-log_joint)[: np.isfinite(log_joint).sum()]
         order = order[: max(FEW, len(order) * 3 // 4)]  # the lowest are slow to come back
         order = np.concatenate([order[:FEW], rng.permutation(order[FEW:])])
-        return np.concatenate([self.leads, self.points[order]])
+        return np.concatenate([self.plateau_peaks, self.points[order]])
 
 
 @np.errstate(all="ignore")

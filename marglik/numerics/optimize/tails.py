@@ -47,14 +47,14 @@ def long_tails(
         going = going[~(np.abs(falls / FIRST_REACH**2 - 0.5) < 0.1)]
     while len(going):
         if density.has_gradient or density.dim <= MOST_DIFFERENCED:
-            points[going], heights = ascend(
+            points[going], logps = ascend(
                 density, points[going], affine, STEPS, budget, None, ROUGH, True, axes[going]
             )
         else:
-            heights = log_joint(density, points[going])
+            logps = log_joint(density, points[going])
         further = []
-        for i, height in zip(going, heights, strict=True):
-            level = np.exp(height - mode.log_density) / (np.sqrt(2 * np.pi) * sds[i])
+        for i, logp in zip(going, logps, strict=True):
+            level = np.exp(logp - mode.log_density) / (np.sqrt(2 * np.pi) * sds[i])
             distance, extent = distances[i], extents[i]
             if not level * max(distance, extent) > NEGLIGIBLE:
                 continue
@@ -62,7 +62,7 @@ def long_tails(
                 scale = affine.scale + np.outer(
                     along[i] * distance / 3 - affine.linear(axes[i]), axes[i]
                 )
-                tails.append(Mode(Affine(points[i].copy(), scale), height, regular=False))
+                tails.append(Mode(Affine(points[i].copy(), scale), logp, regular=False))
             if distance >= ends[i]:
                 plateau += level * (extent * (extent > EXTREME) if is_log[i] else distance)
                 continue

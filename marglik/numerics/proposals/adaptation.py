@@ -29,7 +29,7 @@ class Pilot:
 
     proposal: Any
     points: Array
-    heights: Array
+    logps: Array
 
     @classmethod
     def of(cls, density: Density, proposal: Mixture, n: int, rng: np.random.Generator) -> Pilot:
@@ -40,10 +40,10 @@ class Pilot:
     @cached_property
     def log_weights(self) -> Array:
         """The importance weights."""
-        return self.heights - self.proposal.log_density(self.points)
+        return self.logps - self.proposal.log_density(self.points)
 
     @property
-    def share(self) -> float:
+    def efficiency(self) -> float:
         """The effective share of the draws."""
         return effective_size(self.log_weights) / len(self.points)
 
@@ -53,16 +53,16 @@ def refitted(
 ) -> Mixture:
     """The last proposal, fitted to all the draws so far (Cornuet and others 2012)."""
     points = np.concatenate([pilot.points for pilot in pilots])
-    heights = np.concatenate([pilot.heights for pilot in pilots])
+    logps = np.concatenate([pilot.logps for pilot in pilots])
     chances = np.array([p.proposal.log_density(points) + np.log(len(p.points)) for p in pilots])
-    log_weights = heights - log_sum(chances)
-    return fitted(pilots[-1].proposal, points, heights, log_weights, rng, grow, skewed)
+    log_weights = logps - log_sum(chances)
+    return fitted(pilots[-1].proposal, points, logps, log_weights, rng, grow, skewed)
 
 
 def fitted(
     proposal: Mixture,
     points: Array,
-    heights: Array,
+    logps: Array,
     log_weights: Array,
     rng: np.random.Generator,
     grow: bool,
@@ -75,11 +75,11 @@ def fitted(
     """
     if grow and effective_size(log_weights) > len(proposal.components) * points.shape[1] ** 2 / 2:
         main = proposal.components[int(np.argmax(proposal.weights))]
-        heavy = resample(log_weights + heights - proposal.log_density(points), N_ADDED, rng)
+        heavy = resample(log_weights + logps - proposal.log_density(points), N_ADDED, rng)
         proposal = proposal.joined([main.moved(point) for point in points[heavy]], ADDED_SHARE)
     n_steps = EM_STEPS if len(proposal.components) > 1 else 1
-    mixture = proposal.adapted(points, heights, log_weights, n_steps)
-    return with_copula(mixture, points, heights, log_weights) if skewed else mixture
+    mixture = proposal.adapted(points, logps, log_weights, n_steps)
+    return with_copula(mixture, points, logps, log_weights) if skewed else mixture
 
 
 def variational(density: Density, affine: Affine, n: int, rng: np.random.Generator) -> Affine:

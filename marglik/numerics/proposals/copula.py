@@ -90,13 +90,13 @@ class Copula:
     ellipsoid: Mixture
 
     @classmethod
-    def fitted(cls, points: Array, heights: Array, log_weights: Array, guess: Affine) -> Copula:
+    def fitted(cls, points: Array, logps: Array, log_weights: Array, guess: Affine) -> Copula:
         """Fitted to weighted draws. Where those are few, it keeps the correlations of `guess`."""
         marginals = SinhArcsinh.matched(points, truncated_weights(log_weights))
         scores, log_jacobian = marginals.to_scores(points)
         correlated = Affine(np.zeros(points.shape[1]), guess.scale / guess.sd[:, None])
         ellipsoid = Mixture((correlated,), np.ones(1))
-        ellipsoid = ellipsoid.adapted(scores, heights - log_jacobian, log_weights)
+        ellipsoid = ellipsoid.adapted(scores, logps - log_jacobian, log_weights)
         heavier = replace(marginals, width=HEAVIER * marginals.width, tail=HEAVIER * marginals.tail)
         return cls(heavier, replace(ellipsoid, df=float(np.clip(ellipsoid.df, *DF_RANGE))))
 
@@ -129,14 +129,14 @@ class Blend(Mixture):
         return _mixed(super().log_density(points), self.copula.log_density(points), self.share)
 
 
-def with_copula(mixture: Mixture, points: Array, heights: Array, log_weights: Array) -> Mixture:
+def with_copula(mixture: Mixture, points: Array, logps: Array, log_weights: Array) -> Mixture:
     """The mixture, blended with a copula if weighted draws show that to even out the weights."""
     usable = np.isfinite(log_weights)
-    points, heights, log_weights = points[usable], heights[usable], log_weights[usable]
+    points, logps, log_weights = points[usable], logps[usable], log_weights[usable]
     if not usable.any() or effective_size(log_weights) < 2:
         return mixture
     main = mixture.components[int(np.argmax(mixture.weights))]
-    copula = Copula.fitted(points, heights, log_weights, main)
+    copula = Copula.fitted(points, logps, log_weights, main)
     log_truncated = np.log(truncated_weights(log_weights))
     # Both were fitted to these draws. By Akaike's argument, each flatters itself by its number of
     # parameters over that of the draws, and the mixture has more unless it is one ellipsoid.
@@ -144,7 +144,7 @@ def with_copula(mixture: Mixture, points: Array, heights: Array, log_weights: Ar
     surplus = (len(mixture.components) - 1) * dim * (dim + 3) / 2 - 2 * dim
     flattery = np.clip(surplus / effective_size(log_truncated), -MOST_FLATTERY, MOST_FLATTERY)
     both = mixture.log_density(points) - flattery, copula.log_density(points)
-    log_products = log_truncated + heights
+    log_products = log_truncated + logps
     alone, *blended = (log_sum(log_products - _mixed(*both, share)) for share in (0.0, *SHARES))
     if not np.min(blended) < alone - WORTHWHILE:  # as it is not if the fit gave NaN
         return mixture

@@ -27,13 +27,13 @@ def fit_mixture(
         rng.permutation(part.reshape(-1, density.dim)) for part in np.split(chains, [n_held])
     )
     held = held[: MAX_POINTS // 3]
-    heights = log_joint(density, held)
+    logps = log_joint(density, held)
 
     def score(mixture: Mixture) -> float:
         return float(np.nan_to_num(mixture.log_density(held).mean(), nan=-np.inf))
 
     def will_do(mixture: Mixture) -> bool:
-        return np.std(heights - mixture.log_density(held)) < CLOSE_ENOUGH or budget.expired
+        return np.std(logps - mixture.log_density(held)) < CLOSE_ENOUGH or budget.expired
 
     affine = _whitening(train)
     best = Mixture((affine,), np.ones(1))
@@ -76,9 +76,9 @@ def _slices(density: Density, affine: Affine, points: Array) -> Mixture:
 
     Score matching fits each from about as many points as dimensions; moments need their square.
     """
-    heights, gradients = log_joint_and_gradient(density, points)
+    logps, gradients = log_joint_and_gradient(density, points)
     whole = affine.score_matched(points, gradients)
-    tie = np.abs((heights - heights.mean()) @ (points - affine.center)) / affine.sd
+    tie = np.abs((logps - logps.mean()) @ (points - affine.center)) / affine.sd
     n_slices = np.clip(len(points) // max(40, 2 * density.dim), 1, MAX_SLICES)
     slices = np.array_split(points[:, tie.argmax()].argsort(), n_slices)
     affines = tuple(whole.score_matched(points[i], gradients[i]) for i in slices)

@@ -61,9 +61,9 @@ class Marginals:
     def log_density_of(self, coordinate: int, x: Array) -> Array:
         """One coordinate's log density."""
         edges, (center, width) = self.edges[coordinate], self._tail(coordinate)
-        heights = np.pad(1 / (np.diff(edges) * (len(edges) - 1)), 1)
+        logps = np.pad(1 / (np.diff(edges) * (len(edges) - 1)), 1)
         tail = 1 / (np.pi * width * (1 + ((x - center) / width) ** 2))
-        return np.log((1 - TAIL_SHARE) * heights[np.searchsorted(edges, x)] + TAIL_SHARE * tail)
+        return np.log((1 - TAIL_SHARE) * logps[np.searchsorted(edges, x)] + TAIL_SHARE * tail)
 
     def _tail(self, coordinates: Array | int) -> tuple[Array, Array]:
         low, high = self.edges[coordinates, 0], self.edges[coordinates, -1]

@@ -67,7 +67,7 @@ def bridge_particles(
 ) -> Integral:
     """Run the other particles on until the bridge's error meets the target."""
     points = run.points[run.moves.n_pilots :].copy()
-    heights, ratios, fresh = list[Array](), list[Array](), list[Array]()
+    logps, ratios, fresh = list[Array](), list[Array](), list[Array]()
     kept = points.copy()
     usual = USUAL_SWEEPS * max(1.0, (USUAL_SE / budget.target_se) ** 2)
 
@@ -77,7 +77,7 @@ def bridge_particles(
         at_posterior, at_proposal = np.array(ratios[settled]), np.concatenate(fresh)
         solved = bridge.solve(at_posterior, at_proposal, _variance_of_mean).checked(
             _drift(at_posterior, at_proposal),
-            Check.at_most("R-hat between runs", _nested_rhat(heights[settled]), R_HAT, MIXING),
+            Check.at_most("R-hat between runs", _nested_rhat(logps[settled]), R_HAT, MIXING),
         )
         return replace(solved, draws=rng.permutation(kept), n_effective=len(kept) / 3)
 
@@ -95,8 +95,8 @@ def bridge_particles(
     for _ in budget.batches("Bridge sampling", error, MIN_SWEEPS, most, cost=cost):
         particles = run.moves.sweep(density, points, adapt=False)
         run.moves.jump(density, particles, proposal)
-        heights.append(particles.heights)
-        ratios.append(particles.heights - proposal.log_density(points))
+        logps.append(particles.logps)
+        ratios.append(particles.logps - proposal.log_density(points))
         fresh.append(bridge.proposal_ratios(density, proposal, 2 * len(points), rng))
         kept = np.concatenate([points, kept])[:N_DRAWS]
     # In fewer, the chains stay where tempering left them, and look settled wherever that is.
@@ -124,8 +124,8 @@ def _drift(at_posterior: Array, at_proposal: Array) -> Check:
     return agreement("drift", abs(early.value - late.value), errors, MIXING)
 
 
-def _nested_rhat(heights: list[Array]) -> float:
+def _nested_rhat(logps: list[Array]) -> float:
     """R-hat of the log density with each island as one chain (Margossian and others 2024)."""
-    islands = np.reshape(heights, (len(heights), N_GROUPS, -1))
+    islands = np.reshape(logps, (len(logps), N_GROUPS, -1))
     between, within = islands.mean(axis=(0, 2)).var(ddof=1), islands.var(axis=(0, 2)).mean()
     return float(np.sqrt(1 + between / (within + 1e-12)))

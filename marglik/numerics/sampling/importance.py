@@ -71,13 +71,13 @@ def adapt(problem: Problem) -> tuple[Mixture, Check]:
     pilots = [Pilot.of(density, first, n, rng)]
     proposal = best = _after_first(problem, pilots[0])
     if proposal is first:
-        return first, _efficiency_check(pilots[0].share, density.dim)
+        return first, _efficiency_check(pilots[0].efficiency, density.dim)
 
     efficiency = 0.0  # the first round's is not believed, as it may have missed a tail
     for done in range(1, ROUNDS):
         budget.report("Fitting a proposal", done / ROUNDS)
         pilots.append(Pilot.of(density, proposal, n, rng))
-        share = pilots[-1].share
+        share = pilots[-1].efficiency
         gaining = share > GAIN * efficiency or done < 3
         if share > efficiency:
             best, efficiency = proposal, share
@@ -93,12 +93,12 @@ def adapt(problem: Problem) -> tuple[Mixture, Check]:
 def _after_first(problem: Problem, pilot: Pilot) -> Mixture:
     """The next proposal. Weights are slow to show a long tail, or a skew in many dimensions."""
     density, rng, proposal = problem.density, problem.rng, pilot.proposal
-    if pilot.share == 0 or problem.budget.expired:
+    if pilot.efficiency == 0 or problem.budget.expired:
         return proposal
-    if density.dim > FEW and pilot.share < CLOSE and density.has_gradient:
+    if density.dim > FEW and pilot.efficiency < CLOSE and density.has_gradient:
         moved = (variational(density, q, len(pilot.points), rng) for q in proposal.components)
         return replace(proposal, components=tuple(moved))
-    if pilot.share <= NEARLY_EXACT:
+    if pilot.efficiency <= NEARLY_EXACT:
         proposal = refitted([pilot], rng, grow=False)
     if density.dim > FEW:
         return proposal
@@ -139,14 +139,14 @@ def sample(
     most = int(np.clip(1.5 / least / budget.target_se**2, *MOST_DRAWS))
     limits = affordable(density, FEWEST_DRAWS, 512), most
     result, log_weights, places = weighted_mean(draw, density, limits, rng, budget, least / 2)
-    heights = log_weights[places] + proposal.log_density(result.draws)
+    logps = log_weights[places] + proposal.log_density(result.draws)
     efficiency = _efficiency_check(effective_size(log_weights) / len(log_weights), density.dim)
-    result = replace(result, heights=heights).checked(
+    result = replace(result, logps=logps).checked(
         problem.search.check, tail_check(log_weights, ADVICE, pareto_k), efficiency
     )
 
-    def unseen(points: Array, heights: Array) -> Array:
-        return heights - proposal.log_density(points) > log_weights.max()
+    def unseen(points: Array, logps: Array) -> Array:
+        return logps - proposal.log_density(points) > log_weights.max()
 
     # Pareto k cannot see a part of the posterior that the proposal never drew from.
     budget.report("Looking for missed mass", 1, se=result.se)
@@ -156,14 +156,14 @@ def sample(
     if walk and result.reliable and not (elliptical and efficiency.value >= NEARLY_EXACT):
         visited, at_visited = _walk(problem, result.draws)
         near = float(unseen(visited, at_visited).mean())
-        points, heights = np.concatenate([points, visited]), np.append(heights, at_visited)
+        points, logps = np.concatenate([points, visited]), np.append(logps, at_visited)
     if result.reliable and near <= limit:
         missed = conflict.beyond(problem, proposal, unseen, result.draws, result.value)
         far, result = max(far, missed.share), result.checked(*missed.checks)
     elif retries and far <= limit and np.isfinite(result.value) and not budget.expired:
         points, first, copies = np.unique(points, axis=0, return_index=True, return_counts=True)
         is_small = density.dim <= FEW
-        proposal = fitted(proposal, points, heights[first], np.log(copies), rng, is_small, is_small)
+        proposal = fitted(proposal, points, logps[first], np.log(copies), rng, is_small, is_small)
         longer = problem.with_target(budget.target_se / 2**0.5)  # more draws leave less unseen
         return sample(longer, proposal, pareto_k, retries - 1, walk)
     return result.checked(Check.at_most("mass outside the proposal", max(far, near), limit, ADVICE))
@@ -194,6 +194,6 @@ def _walk(problem: Problem, draws: Array) -> tuple[Array, Array]:
     moves = Moves(density, points, problem.rng)
     moves.tune(density, points)
     moves.sweep(density, points)
-    states = [(moves.sweep(density, points).heights, points.copy()) for _ in range(N_SWEEPS)]
-    heights, visited = map(np.concatenate, zip(*states, strict=True))
-    return visited, heights
+    states = [(moves.sweep(density, points).logps, points.copy()) for _ in range(N_SWEEPS)]
+    logps, visited = map(np.concatenate, zip(*states, strict=True))
+    return visited, logps

@@ -31,14 +31,14 @@ class Particles:
     """Points, and the log density there."""
 
     points: Array
-    heights: Array
+    logps: Array
 
     def offer(
-        self, trial: Array, heights: Array, correction: Array | float, rng: np.random.Generator
+        self, trial: Array, logps: Array, correction: Array | float, rng: np.random.Generator
     ) -> Array:
         """Take trial points by the Metropolis-Hastings rule, and return which were taken."""
-        accepted = -rng.standard_exponential(len(trial)) < heights - self.heights + correction
-        self.points[accepted], self.heights[accepted] = trial[accepted], heights[accepted]
+        accepted = -rng.standard_exponential(len(trial)) < logps - self.logps + correction
+        self.points[accepted], self.logps[accepted] = trial[accepted], logps[accepted]
         return accepted
 
 
@@ -136,16 +136,16 @@ class Moves:
         smooth = self.smooth if len(self.smooth) < density.dim else slice(None)
         step = self.step_size * rng.uniform(0.6, 1.3, (n, 1))  # a fixed step can resonate
 
-        heights, gradient = log_joint_and_gradient(density, points)
-        particles, trial = Particles(points, heights), points.copy()
+        logps, gradient = log_joint_and_gradient(density, points)
+        particles, trial = Particles(points, logps), points.copy()
         momentum = rng.standard_normal((n, len(self.smooth)))
         energy = np.sum(momentum**2, axis=1) / 2
         for leap in range(self._n_leaps):
             momentum += (step if leap else step / 2) * metric.pull_back(gradient[:, smooth])
             trial[:, smooth] += metric.linear(step * momentum)
-            heights, gradient = log_joint_and_gradient(density, trial)
+            logps, gradient = log_joint_and_gradient(density, trial)
         momentum += step / 2 * metric.pull_back(gradient[:, smooth])
-        accepted = particles.offer(trial, heights, energy - np.sum(momentum**2, axis=1) / 2, rng)
+        accepted = particles.offer(trial, logps, energy - np.sum(momentum**2, axis=1) / 2, rng)
         return particles, float(accepted[: self.n_pilots].mean())
 
     def _differences(self, n: int, dim: int) -> Array:

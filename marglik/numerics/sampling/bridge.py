@@ -1,4 +1,8 @@
-"""The optimal bridge between a proposal and the posterior (Meng and Wong 1996)."""
+"""Bridge sampling with the optimal bridge function (Meng and Wong 1996).
+
+The estimate uses draws from both a proposal and the posterior. It needs only that the two overlap,
+so it still works where importance weights would have a heavy tail.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +19,15 @@ from marglik.numerics.monte_carlo import BATCH_ELEMENTS, effective_size, log_mea
 from marglik.numerics.proposals.mixture import Proposal
 from marglik.results import Check
 
-MIN_SHARED = 100  # draws; the error's formula is asymptotic, and is 10% at this many
+# The fewest draws in the overlap of proposal and posterior. The formula for the error is
+# asymptotic, and gives 10% at this many.
+MIN_SHARED = 100
 
 
 def proposal_ratios(
     density: Density, proposal: Proposal, n: int, rng: np.random.Generator
 ) -> Array:
-    """Log joint density over proposal density, at `n` fresh draws of the proposal."""
+    """Return the log ratio of joint to proposal density at `n` fresh draws of the proposal."""
     size = max(512, BATCH_ELEMENTS // density.dim)
     chunks = (proposal.draw(min(size, n - i), rng) for i in range(0, n, size))
     return np.concatenate([log_joint(density, x) - proposal.log_density(x) for x in chunks])
@@ -30,10 +36,12 @@ def proposal_ratios(
 def solve(
     at_posterior: Array, at_proposal: Array, variance_of_mean: Callable[[Array], float]
 ) -> Integral:
-    """Estimate from the log ratios of joint to proposal density at each one's draws.
+    """Solve the bridge equation for the log evidence, and return it with its error and checks.
 
-    The error is Frühwirth-Schnatter's (2004). `variance_of_mean` takes a quantity shaped like
-    `at_posterior`, and allows for the dependence between those draws.
+    `at_posterior` and `at_proposal` hold the log ratio of joint to proposal density, at the
+    posterior's draws and at the proposal's. The error is Frühwirth-Schnatter's (2004).
+    `variance_of_mean` takes a quantity shaped like `at_posterior`, and allows for the dependence
+    between those draws.
     """
     # Dependent draws count for less; the estimate is consistent whatever the factor.
     shift = np.log(at_posterior.size / 2 / at_proposal.size)
@@ -58,6 +66,7 @@ def solve(
 
 
 def _overlap(n_shared: float) -> Check:
+    """Check that enough draws lie where the proposal and the posterior overlap."""
     advice = (
         "No mixture of Gaussians comes near this posterior; reparametrise the model "
         "(non-centre it), or give it more draws or more max_seconds."
@@ -66,7 +75,11 @@ def _overlap(n_shared: float) -> Check:
 
 
 def _against_importance(bridge: Integral, at_proposal: Array) -> Check:
-    """Importance sampling falls short when its weights are heavy-tailed, but rarely overshoots."""
+    """Check the bridge against importance sampling from the same proposal draws.
+
+    Importance sampling falls short when its weights are heavy-tailed, but rarely overshoots. So a
+    shortfall counts only if the weights are even.
+    """
     value, se = log_mean(at_proposal)
     even = effective_size(at_proposal) > 0.5 * len(at_proposal)
     gap = abs(value - bridge.value) - 0.05 if even else value - bridge.value

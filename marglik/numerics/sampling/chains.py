@@ -1,7 +1,8 @@
-"""Bridge sampling from tempered particles, which go on as Markov chains.
+"""Bridge sampling from the particles of a tempering run, which continue as Markov chains.
 
-The pilots fit the proposal and the other particles score it. They share no ancestors, so a
-mode that one group has too much of cannot bias the bridge through the other.
+The particles of the pilot islands (see `smc.py`) fit the proposal, and the other particles give the
+estimate. The two groups share no ancestors, so a mode that is over-represented in one cannot bias
+the bridge through the other. A sweep applies each kind of Markov move to every particle.
 """
 
 from __future__ import annotations
@@ -25,13 +26,25 @@ from marglik.numerics.sampling import bridge
 from marglik.numerics.sampling.smc import N_ISLANDS, N_PILOT_ISLANDS, Run
 from marglik.results import Check
 
+# The number of islands that give the estimate.
 N_GROUPS = N_ISLANDS - N_PILOT_ISLANDS
-PILOT_DRAWS, PILOT_SWEEPS = 8000, (8, 60)  # or dim² / 2 draws, for a covariance
-# At the default target_se the usual sweeps are the limit, once the checks pass and the error is
-# small beside a Bayes factor's. An error that is still hopeless by then ends the run too.
-MIN_SWEEPS, USUAL_SWEEPS, MAX_SWEEPS = 10, 60, 600
-SMALL, HOPELESS = 3.5, 30.0  # times target_se
-R_HAT = 1.03  # islands of many chains make it less noisy than the usual R-hat
+# The draws to which the proposal is fitted, unless a covariance calls for more (dim² / 2).
+PILOT_DRAWS = 8000
+# The fewest and the most sweeps in which the pilots make those draws.
+PILOT_SWEEPS = (8, 60)
+# The fewest sweeps from which an estimate is trusted.
+MIN_SWEEPS = 10
+# The sweeps after which a run at the default target_se stops, if its checks pass and its error is
+# `SMALL`, or if its error is still `HOPELESS`.
+USUAL_SWEEPS = 60
+# The most sweeps, unless a fine target_se makes the usual number larger still.
+MAX_SWEEPS = 600
+# An error below this multiple of target_se is small beside that of a Bayes factor.
+SMALL = 3.5
+# An error above this multiple of target_se is not worth more sweeps.
+HOPELESS = 30.0
+# The limit on the R-hat between islands. Each has many chains, so it is less noisy than usual.
+R_HAT = 1.03
 MIXING = (
     "The chains have not settled on one distribution; reparametrise the model (non-centre it, "
     "or order a mixture's components), or pass NUTS draws as idata."
@@ -65,14 +78,14 @@ def fit_to_pilots(
 def bridge_particles(
     density: Density, run: Run, proposal: Proposal, rng: np.random.Generator, budget: Budget
 ) -> Integral:
-    """Run the other particles on until the bridge's error meets the target."""
+    """Continue the non-pilot particles until the bridge's error meets the target, and return it."""
     points = run.points[run.moves.n_pilots :].copy()
     logps, ratios, fresh = list[Array](), list[Array](), list[Array]()
     kept = points.copy()
     usual = USUAL_SWEEPS * max(1.0, (USUAL_SE / budget.target_se) ** 2)
 
     @lru_cache(maxsize=1)
-    def after(n: int) -> Integral:
+    def estimate(n: int) -> Integral:
         settled = slice(n // 4, None)  # the first sweeps let the jumps even out the modes
         at_posterior, at_proposal = np.array(ratios[settled]), np.concatenate(fresh)
         solved = bridge.solve(at_posterior, at_proposal, _variance_of_mean).checked(
@@ -82,7 +95,7 @@ def bridge_particles(
         return replace(solved, draws=rng.permutation(kept), n_effective=len(kept) / 3)
 
     def error() -> float:
-        result = after(len(ratios))
+        result = estimate(len(ratios))
         budget.report(se=result.se)
         excess = (result.se or 0) / budget.target_se
         if len(ratios) >= usual and (excess > HOPELESS or (excess < SMALL and result.reliable)):
@@ -99,25 +112,33 @@ def bridge_particles(
         ratios.append(particles.logps - proposal.log_density(points))
         fresh.append(bridge.proposal_ratios(density, proposal, 2 * len(points), rng))
         kept = np.concatenate([points, kept])[:N_DRAWS]
-    # In fewer, the chains stay where tempering left them, and look settled wherever that is.
+    # In too few sweeps the chains stay where tempering left them, and look settled wherever it is.
     enough = Check.at_least("sweeps of the chains", len(ratios), MIN_SWEEPS, "Raise max_seconds.")
-    return after(len(ratios)) if enough.passed else after(len(ratios)).checked(enough)
+    return estimate(len(ratios)) if enough.passed else estimate(len(ratios)).checked(enough)
 
 
 def _on_modes(modes: Sequence[Mode]) -> Mixture:
-    """With heavy tails, since a mode's curvature says little of its skew."""
-    shares = softmax([mode.log_mass for mode in modes])
-    return Mixture(tuple(mode.affine for mode in modes), (shares + 1 / len(modes)) / 2, DFS[0])
+    """Return a mixture with a component on each mode.
+
+    Its tails are heavy, since a mode's curvature says little of its skew.
+    """
+    weights = softmax([mode.log_mass for mode in modes])
+    return Mixture(tuple(mode.affine for mode in modes), (weights + 1 / len(modes)) / 2, DFS[0])
 
 
 def _variance_of_mean(terms: Array) -> float:
-    """From the spread between chains, or between islands if relatives are still alike."""
+    """Return the variance of the mean of `terms`, which are shaped (sweep, chain).
+
+    It comes from the spread between chains, or from the spread between islands if that is larger,
+    as it is while chains with a common ancestor are still alike.
+    """
     chains = terms.mean(axis=0)
     islands = chains.reshape(N_GROUPS, -1).mean(axis=1)
     return float(max(chains.var(ddof=1) / len(chains), islands.var(ddof=1) / N_GROUPS))
 
 
 def _drift(at_posterior: Array, at_proposal: Array) -> Check:
+    """Check that the first and second halves of the chains give the same estimate."""
     halves = np.array_split(at_posterior, 2) if len(at_posterior) > 1 else [at_posterior] * 2
     early, late = (bridge.solve(half, at_proposal, _variance_of_mean) for half in halves)
     errors = (early.se or 0) / 2, (late.se or 0) / 2

@@ -1,4 +1,9 @@
-"""Unadjusted Langevin paths from prior to posterior, weighted by their reverse paths."""
+"""Annealing from prior to posterior with unadjusted Langevin steps.
+
+No step is accepted or rejected. Instead, each path is weighted by the density of its reverse over
+its own, which corrects for the error of the steps. The stiffness of a coordinate is the curvature
+of the log density along it, and the step size is inversely proportional to that.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +25,18 @@ from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.variational.starts import isotropic, prior_fit
 from marglik.numerics.variational.traced import Terms, Traced
 
-PARTICLES = 256  # in one sweep
-CHUNK = 50  # temperatures in one call of the compiled loop
+# The number of particles in one sweep from prior to posterior.
+PARTICLES = 256
+# The number of temperatures in one call of the compiled loop.
+CHUNK = 50
+# The number of temperatures in the pilot run.
 PILOT_STEPS = 400
-PILOT_KNOTS = 20  # temperatures at which the pilot measures the curvature
-FLATTEST = 0.5  # curvature assumed where there is none, in units of the particles' spread
-LONGEST_DRIFT = 4.0  # in units of the noise's typical length
+# The number of temperatures at which the pilot measures the curvature.
+PILOT_KNOTS = 20
+# The curvature that is assumed where there is none, in units of the particles' spread.
+FLATTEST = 0.5
+# The longest drift in one step, in units of the noise's typical length.
+LONGEST_DRIFT = 4.0
 
 
 @dataclass(frozen=True)
@@ -74,15 +85,16 @@ class Annealer:
         return Sweep(self._affine.to_x(z), log_weights, strayed, by_step)
 
     def unstable_share(self, draws: Array, step_scale: float) -> float:
-        """The share of posterior draws at which the last step overshoots.
+        """Return the fraction of posterior draws at which the last Langevin step overshoots.
 
-        Paths cannot enter a region much stiffer than that, such as the neck of a funnel, and
-        their weights do not show it. Draws at its edge do.
+        Paths cannot enter a region that is much stiffer than the step allows, such as the neck of a
+        funnel, and their weights do not show it. Draws at the region's edge do.
         """
         sd = self._stiffness[1.0] ** -0.5
         return float(np.mean(~(step_scale * self._curvature(draws, sd, 1.0) <= 1)))
 
     def _draw_prior(self) -> tuple[Array, Array]:
+        """Return prior draws, and a mask of those that neither underflow nor overflow."""
         points, clipped = self._traced.density.draw_prior(PARTICLES, self._rng)
         usable = np.isfinite(points).all(axis=1) & ~clipped
         if usable.mean() < 0.99:
@@ -93,6 +105,7 @@ class Annealer:
         return np.where(usable[:, None], points, 0.0), usable
 
     def _pilot(self) -> None:
+        """Anneal once with resampling, and record the stiffness at each knot."""
         rng, density, previous = self._rng, self._traced.density, 0.0
         points = self._draw_prior()[0]
         self._measure(points, 0.0)
@@ -120,8 +133,8 @@ class Annealer:
         precision = np.full(len(spread), np.median(spread) ** -2)
         if self._whiten:
             gradients = self._traced.density.gradients(points, 1.0, beta)[2]
-            slopes = self._affine.pull_back(or_flat(gradients))
-            precision = median_abs_deviation(slopes, scale="normal") / spread
+            whitened_gradients = self._affine.pull_back(or_flat(gradients))
+            precision = median_abs_deviation(whitened_gradients, scale="normal") / spread
             precision = np.where(precision > 0, precision, spread**-2)
         curvature = self._curvature(points[:32], precision**-0.5, beta)
         curvature = curvature[np.isfinite(curvature)]
@@ -143,7 +156,7 @@ class Annealer:
     def _move(
         self, z: Array, betas: Array, step_scale: float, start: float = 0.0
     ) -> tuple[Array, Array, Array, Array]:
-        """Positions, log weights, strays and means by step, after one step at each of `betas`."""
+        """Take one step at each of `betas`, and return the four fields of a `Sweep`, in z."""
         knots, stiffness = list(self._stiffness), np.array(list(self._stiffness.values()))
         noise_sd = np.sqrt(2 * step_scale / make_interp_spline(knots, stiffness, k=1)(betas))
         state, records = (z, np.zeros(len(z)), np.zeros(len(z), dtype=bool)), []
@@ -169,7 +182,7 @@ def _anneal(
     """Take `count` steps, the first from the temperature `before`."""
     start, log_weights, strayed = state
 
-    def expand(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def values_and_gradients(z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Log prior and log likelihood, and their gradients."""
         point = affine.to_x(z)
         pairs = [jax.value_and_grad(lambda x, i=i: terms(x, data, None)[i])(point) for i in (0, 1)]
@@ -178,31 +191,37 @@ def _anneal(
         return values, jnp.where(jnp.isfinite(gradients), gradients, 0)
 
     def tempered(values: jax.Array, beta: Any) -> jax.Array:
-        """Only the last of these stays in the weight, so between them any finite value will do."""
+        """Return the tempered log joint, with 0 for a value that is not finite before β = 1.
+
+        Only the last value stays in the weight, so any finite value will do on the way.
+        """
         total = values[:, 0] + jnp.where(beta > 0, beta * values[:, 1], 0)
         return jnp.where(jnp.isfinite(total) | (beta == 1), total, 0)
 
     def drift(gradients: jax.Array, beta: Any, sd: jax.Array) -> jax.Array:
-        """α∇ in units of the noise. The weights are right for any drift, so a wild one is cut."""
-        pull = sd / 2 * (gradients[:, 0] + beta * gradients[:, 1])
+        """Return the Langevin drift, in units of the noise.
+
+        The weights are right for any drift, so a very long one is shortened.
+        """
+        uncut = sd / 2 * (gradients[:, 0] + beta * gradients[:, 1])
         longest = LONGEST_DRIFT * math.sqrt(len(sd))
-        return pull / jnp.maximum(jnp.linalg.norm(pull, axis=1, keepdims=True) / longest, 1)
+        return uncut / jnp.maximum(jnp.linalg.norm(uncut, axis=1, keepdims=True) / longest, 1)
 
     def step(i: int, carry: Any) -> Any:
         z, gradients, _, log_ratio, strayed, records = carry
         beta, sd, noise = (x[i] for x in inputs)
         move = drift(gradients, beta, sd) + noise
         z = z + sd * move
-        values, gradients = jax.vmap(expand)(z)
+        values, gradients = jax.vmap(values_and_gradients)(z)
         reverse_noise = move + drift(gradients, beta, sd)
         log_ratio += (noise**2 - reverse_noise**2).sum(axis=1) / 2
-        level = tempered(values, beta)
-        record = jnp.stack([log_ratio + level, values.sum(axis=1), level]).mean(axis=1)
+        logp = tempered(values, beta)
+        record = jnp.stack([log_ratio + logp, values.sum(axis=1), logp]).mean(axis=1)
         strayed |= ~jnp.isfinite(values[:, 0])
-        return z, gradients, level, log_ratio, strayed, records.at[i].set(record)
+        return z, gradients, logp, log_ratio, strayed, records.at[i].set(record)
 
-    values, gradients = jax.vmap(expand)(start)
-    level = tempered(values, before)
-    carry = (start, gradients, level, log_weights - level, strayed, jnp.zeros((CHUNK, 3)))
-    z, _, level, log_ratio, strayed, records = jax.lax.fori_loop(0, count, step, carry)
-    return (z, log_ratio + level, strayed), records
+    values, gradients = jax.vmap(values_and_gradients)(start)
+    logp = tempered(values, before)
+    carry = (start, gradients, logp, log_weights - logp, strayed, jnp.zeros((CHUNK, 3)))
+    z, _, logp, log_ratio, strayed, records = jax.lax.fori_loop(0, count, step, carry)
+    return (z, log_ratio + logp, strayed), records

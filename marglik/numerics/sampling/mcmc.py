@@ -1,4 +1,9 @@
-"""Markov moves for a population of particles, all stepped together."""
+"""Markov moves for a population of particles, which are all stepped together.
+
+No single move suits every posterior, so a sweep applies several. Hamiltonian moves follow the
+gradient. Random walks by differential evolution need no gradient. Flows travel along funnels (see
+`noncentring.py`). Redraws of one coordinate cross between its modes.
+"""
 
 from __future__ import annotations
 
@@ -13,22 +18,30 @@ from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Proposal
 from marglik.numerics.sampling.noncentring import Flow, find_flows
 
-ACCEPTANCE = 0.7  # near the optimum for Hamiltonian moves (Beskos and others 2013)
-TRAJECTORY = 1.7  # a quarter of a Gaussian's period, after which a particle has forgotten its start
-MAX_LEAPS, MAX_WALKS, MAX_FLOWS, MAX_REDRAWS = (
-    16,
-    40,
-    6,
-    16,
-)  # in a sweep; more sweeps do better
-WALK = 2.38 / 2**0.5  # the optimal step for one coordinate (ter Braak 2006)
-FULL_SHARE = 0.15  # of the walks, which take a whole difference and so go from mode to mode
-FEWEST_FAR = 8  # points from which to take a centre and a spread
+# The target acceptance rate, near the optimum for Hamiltonian moves (Beskos and others 2013).
+ACCEPTANCE = 0.7
+# The length of a trajectory. It is a quarter of a Gaussian's period, after which a particle has
+# forgotten its start.
+TRAJECTORY = 1.7
+# The most leapfrog steps in a sweep. Past this and the next three limits, more sweeps do better.
+MAX_LEAPS = 16
+# The most random-walk steps in a sweep.
+MAX_WALKS = 40
+# The most non-centred moves in a sweep.
+MAX_FLOWS = 6
+# The most coordinates of each kind, irregular or discrete, that are redrawn in a sweep.
+MAX_REDRAWS = 16
+# The optimal step of differential evolution in one coordinate (ter Braak 2006).
+WALK = 2.38 / 2**0.5
+# The fraction of walks that take a whole difference between two pilots, and so can change mode.
+FULL_SHARE = 0.15
+# The fewest outlying points from which a centre and a spread are estimated.
+FEWEST_FAR = 8
 
 
 @dataclass
 class Particles:
-    """Points, and the log density there."""
+    """Points shaped (particle, dim), and the log density at each."""
 
     points: Array
     logps: Array
@@ -43,9 +56,11 @@ class Particles:
 
 
 class Moves:
-    """Hamiltonian and non-centred moves where there is a gradient, differential evolution always.
+    """The moves of a sweep, with their tuning.
 
-    Only the first `n_pilots` particles tune the moves, so the others stay unbiased by that.
+    Hamiltonian and non-centred moves are used where there is a gradient, and differential evolution
+    always. Only the first `n_pilots` particles tune the moves, so that tuning does not bias the
+    others.
     """
 
     def __init__(self, density: Density, pilots: Array, rng: np.random.Generator) -> None:
@@ -107,13 +122,13 @@ class Moves:
         return int(np.clip(np.ceil(TRAJECTORY / self.step_size), 2, MAX_LEAPS))
 
     def jump(self, density: Density, particles: Particles, proposal: Proposal) -> None:
-        """An independence move, which carries particles between modes."""
+        """Make an independence move from `proposal`, which carries particles between modes."""
         trial = proposal.draw(len(particles.points), self.rng)
         correction = proposal.log_density(particles.points) - proposal.log_density(trial)
         particles.offer(trial, log_joint(density, trial), correction, self.rng)
 
     def _redraw(self, density: Density, particles: Particles, coordinate: int) -> None:
-        """An independence move in one coordinate, as from a spike to a slab."""
+        """Make an independence move in one coordinate, as from a spike to a slab."""
         trial, old = particles.points.copy(), particles.points[:, coordinate]
         new = trial[:, coordinate] = self.marginals.draw_at(np.full(len(old), coordinate), self.rng)
         before, after = (self.marginals.log_density_of(coordinate, x) for x in (old, new))
@@ -127,11 +142,11 @@ class Moves:
         values = np.union1d(self.donors[:, coordinate].round(), 0)
         trial, old = particles.points.copy(), particles.points[:, coordinate].round()
         trial[:, coordinate] += self.rng.choice(values, len(old)) - old
-        way_back = np.where(np.isin(old, values), 0.0, -np.inf)
-        particles.offer(trial, log_joint(density, trial), way_back, self.rng)
+        log_reversible = np.where(np.isin(old, values), 0.0, -np.inf)
+        particles.offer(trial, log_joint(density, trial), log_reversible, self.rng)
 
     def _hamiltonian(self, density: Density, points: Array) -> tuple[Particles, float]:
-        """The particles, and the acceptance rate of the pilots."""
+        """Make one Hamiltonian move; return the particles and the pilots' acceptance rate."""
         n, rng, metric = len(points), self.rng, self.metric
         smooth = self.smooth if len(self.smooth) < density.dim else slice(None)
         step = self.step_size * rng.uniform(0.6, 1.3, (n, 1))  # a fixed step can resonate
@@ -149,7 +164,10 @@ class Moves:
         return particles, float(accepted[: self.n_pilots].mean())
 
     def _differences(self, n: int, dim: int) -> Array:
-        """Differential evolution's steps between two pilots, in one coordinate, a few or all."""
+        """Return `n` steps of differential evolution, shaped (n, dim).
+
+        Each is a multiple of the difference between two pilots, in one coordinate, a few or all.
+        """
         rng = self.rng
         first, second = rng.choice(self.donors, (2, n))
         chosen = rng.random((n, dim)) < rng.choice([0, 2 / dim, 1], (n, 1))

@@ -20,13 +20,21 @@ from scipy import linalg, special
 from marglik.compat import Array
 from marglik.numerics.density import Density
 
-# Of a scale, in sds: the body, a neck on either side, and the far end of the lower neck, since a
-# scale that the data do not bound from below has a tail many times as long as its body is wide.
+# The values of a scale, in sds, at which the Gaussians are measured. They bound the body, a neck on
+# either side, and the far end of the lower neck. A scale that the data do not bound from below has
+# a tail many times as long as its body is wide.
 LEVELS = (-15.0, -5.0, -1.5, 1.5, 5.0)
-LARGEST_SCALE, MAX_SCALES = 8, 12  # elements of one variable, and in all; each costs 5 Hessians
-DIFFERENCE = 1e-4  # step of the finite differences, in sds
-PINNED = 0.1  # change in a coordinate's log curvature, per sd of the scale, that ties it to that
-FUNNEL = 0.5  # change in their log volume per sd; Hamiltonian moves cope with less
+# The most elements that a variable may have and still be tried as a scale.
+LARGEST_SCALE = 8
+# The most coordinates that are tried as scales, since each costs 5 Hessians.
+MAX_SCALES = 12
+# The step of the finite differences, in sds.
+DIFFERENCE = 1e-4
+# The change in a coordinate's log curvature, per sd of the scale, above which the scale pins it.
+PINNED = 0.1
+# The least change in the pinned coordinates' log volume, per sd of the scale, that makes a funnel.
+# Hamiltonian moves cope with less.
+FUNNEL = 0.5
 
 
 @dataclass(frozen=True)

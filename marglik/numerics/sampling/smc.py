@@ -23,12 +23,24 @@ from marglik.numerics.sampling.mcmc import Moves
 from marglik.numerics.structure import Block
 from marglik.results import Check
 
-N_ISLANDS, N_PILOT_ISLANDS = 16, 6  # ten are the fewest whose spread gives a usable error
-SIZES = {500: 128, 5000: 64, np.inf: 32}  # of an island, by the cost of a point
-KEPT_SHARE = 0.6  # of the effective sample size at each step, a little above the usual half
-FORGOTTEN, MAX_SWEEPS = 0.4, 5  # rank correlation at which a stage's moves stop; their limit
-MAX_STAGES = 1000  # only a density that cannot be tempered takes this many
-SPREAD = 0.5  # nats between islands, beyond thrice what perfect mixing gives; more is a heavy tail
+# The number of islands. Ten are not pilots, which is the fewest whose spread gives a usable error.
+N_ISLANDS = 16
+# The number of islands that choose the temperatures and tune the moves.
+N_PILOT_ISLANDS = 6
+# The particles on an island, keyed by an upper limit on the cost of one point.
+SIZES = {500: 128, 5000: 64, np.inf: 32}
+# The fraction of the effective sample size that each step keeps, a little above the usual half.
+KEPT_SHARE = 0.6
+# A stage's moves stop once the rank correlation of the log likelihoods before and after them falls
+# below this.
+FORGOTTEN = 0.4
+# The most sweeps of moves at one temperature.
+MAX_SWEEPS = 5
+# The most temperatures. Only a density that cannot be tempered takes this many.
+MAX_STAGES = 1000
+# The limit on the sd of the islands' log evidences, beyond three times what perfect mixing gives.
+# More than this shows a heavy tail.
+SPREAD = 0.5
 REACHED = "temperature reached"
 
 
@@ -138,12 +150,16 @@ def pooled(runs: list[Run], rng: np.random.Generator) -> Integral:
 
 
 def _log_likelihood(density: Density, points: Array) -> Array:
+    """Return the log likelihood, with −inf where it is undefined or the prior is zero."""
     log_prior, log_likelihood = density.log_densities(points)
     return or_zero_density(np.where(np.isfinite(log_prior), log_likelihood, -np.inf))
 
 
 def _next_step(log_likelihood: Array, remaining: float) -> float:
-    """The rise in beta that keeps `KEPT_SHARE` of the sample, among points with any density."""
+    """Return the rise in beta that leaves an effective sample size of `KEPT_SHARE`.
+
+    The fraction is of the points that have any density, and the rise is at most `remaining`.
+    """
     finite, least = log_likelihood[np.isfinite(log_likelihood)], -700
 
     def surplus(log_step: float) -> float:
@@ -157,7 +173,10 @@ def _next_step(log_likelihood: Array, remaining: float) -> float:
 
 
 def _resample_islands(log_weights: Array, rng: np.random.Generator) -> Array:
-    """Resample each island from itself. One with no weight left, whose evidence is 0, borrows."""
+    """Resample within each island, and return the indices of the chosen particles.
+
+    An island with no weight left has an evidence of 0, and borrows another's particles.
+    """
     size, alive = log_weights.shape[1], np.isfinite(log_weights).any(axis=1)
     lender = alive.argmax()
     sources = np.where(alive, np.arange(len(alive)), lender)

@@ -1,4 +1,8 @@
-"""Moving an importance proposal towards the posterior."""
+"""Moving an importance proposal towards the posterior.
+
+The usual step refits the proposal to weighted draws. Where too few draws have any weight,
+`variational` moves it by the gradients instead.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +20,20 @@ from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.copula import with_copula
 from marglik.numerics.proposals.mixture import Mixture
 
-NEARLY_EXACT = 0.85  # the effective share of the draws, above which adapting has nothing to gain
-MAX_TAILS = 16  # the components that a proposal places along long tails
-EM_STEPS = 4  # for one set of draws
-N_ADDED, ADDED_SHARE = 2, 0.2  # components placed at the heaviest draws, at a time
-NATURAL_STEPS, MOST_CHANGE = 4, 4.0  # of a variational fit; and the factor on a precision in each
+# The ESS, as a fraction of the draws, above which adapting has nothing to gain.
+NEARLY_EXACT = 0.85
+# The most components that a proposal places along long tails.
+MAX_TAILS = 16
+# The number of expectation-maximisation steps on one set of draws.
+EM_STEPS = 4
+# The number of components that are added at a time, at the heaviest draws.
+N_ADDED = 2
+# The fraction of the proposal's weight that the added components take between them.
+ADDED_SHARE = 0.2
+# The number of natural-gradient steps in a variational fit.
+NATURAL_STEPS = 4
+# The largest factor by which one such step may change a precision.
+MOST_CHANGE = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +46,18 @@ class Pilot:
 
     @classmethod
     def of(cls, density: Density, proposal: Mixture, n: int, rng: np.random.Generator) -> Pilot:
-        """`n` fresh draws."""
+        """Make `n` fresh draws from the proposal."""
         points = proposal.draw(n, rng)
         return cls(proposal, points, log_joint(density, points))
 
     @cached_property
     def log_weights(self) -> Array:
-        """The importance weights."""
+        """The log importance weights."""
         return self.logps - self.proposal.log_density(self.points)
 
     @property
     def efficiency(self) -> float:
-        """The effective share of the draws."""
+        """The effective sample size, as a fraction of the draws."""
         return effective_size(self.log_weights) / len(self.points)
 
 
@@ -54,8 +67,8 @@ def refitted(
     """The last proposal, fitted to all the draws so far (Cornuet and others 2012)."""
     points = np.concatenate([pilot.points for pilot in pilots])
     logps = np.concatenate([pilot.logps for pilot in pilots])
-    chances = np.array([p.proposal.log_density(points) + np.log(len(p.points)) for p in pilots])
-    log_weights = logps - log_sum(chances)
+    by_pilot = np.array([p.proposal.log_density(points) + np.log(len(p.points)) for p in pilots])
+    log_weights = logps - log_sum(by_pilot)
     return fitted(pilots[-1].proposal, points, logps, log_weights, rng, grow, skewed)
 
 
@@ -91,12 +104,12 @@ def variational(density: Density, affine: Affine, n: int, rng: np.random.Generat
     for _ in range(NATURAL_STEPS):
         half = rng.standard_normal((n // 2, density.dim))
         z = np.concatenate([half, -half])
-        slopes = affine.pull_back(log_joint_and_gradient(density, affine.to_x(z))[1])
-        change = -(slopes + z).T @ z / len(z)
+        gradients = affine.pull_back(log_joint_and_gradient(density, affine.to_x(z))[1])
+        change = -(gradients + z).T @ z / len(z)
         if not np.isfinite(change).all():
             break
         curvatures, axes = np.linalg.eigh(np.eye(density.dim) + (change + change.T) / 2)
         widths = np.clip(curvatures, 1 / MOST_CHANGE, MOST_CHANGE) ** -0.5
         affine = affine.stretched(widths, axes)
-        affine = affine.moved(affine.to_x(slopes.mean(axis=0) @ axes * widths))
+        affine = affine.moved(affine.to_x(gradients.mean(axis=0) @ axes * widths))
     return affine

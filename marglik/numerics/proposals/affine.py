@@ -11,11 +11,17 @@ import numpy as np
 
 from marglik.compat import Array
 
-QUARTILE = 0.6744897501960817  # of a standard normal
-FAR = 6.0  # sds, which no draw of a Gaussian reaches
-RESOLUTION = 1e-14  # eigenvalues below this share of the largest are rounding error
-LEAST_VARIANCE = 0.01  # of the present one, so that a few heavy draws cannot collapse a proposal
-USUAL_NORM = 0.9  # quantile beyond which a point or gradient is damped, as in a funnel's neck
+# The upper quartile of a standard normal, which turns a median absolute deviation into an sd.
+QUARTILE = 0.6744897501960817
+# The distance in sds beyond which a point is outlying. No draw of a Gaussian reaches it.
+FAR = 6.0
+# Eigenvalues below this fraction of the largest are rounding error.
+RESOLUTION = 1e-14
+# The least variance after a refit, as a fraction of the present one, so that a few heavy draws
+# cannot collapse a proposal.
+LEAST_VARIANCE = 0.01
+# The quantile of the norms beyond which a point or a gradient is damped, as in a funnel's neck.
+USUAL_NORM = 0.9
 
 
 @jax.tree_util.register_dataclass
@@ -100,22 +106,23 @@ class Affine:
         return self.stretched(np.sqrt(np.maximum(variances, floor)), axes)
 
     def matched(self, points: Array, weights: Array | None = None) -> Affine:
-        """Move towards the points' mean and covariance, by as much as they can be believed.
+        """Return the map moved towards the points' mean and covariance.
 
-        The James-Stein factor leaves a good map alone when the sample is small for the dimension.
+        Each change is shrunk by the James-Stein factor, which leaves a good map alone when the
+        sample is small for the dimension.
         """
         z, dim = self.to_z(points), len(self.center)
         weights = np.full(len(z), 1 / len(z)) if weights is None else weights / weights.sum()
         noise = float(weights @ weights)
 
-        def believed(change: Array, count: int) -> Array:
+        def shrunk(change: Array, count: int) -> Array:
             return change * max(0.0, 1 - noise * count / (np.sum(change**2) + 1e-300))
 
         mean = weights @ z
         change = (z - mean).T @ ((z - mean) * weights[:, None]) - np.eye(dim)
         diagonal = np.diag(np.diag(change))
-        change = believed(diagonal, 2 * dim) + believed(change - diagonal, dim * (dim - 1))
-        moved = self.moved(self.to_x(believed(mean, dim)))
+        change = shrunk(diagonal, 2 * dim) + shrunk(change - diagonal, dim * (dim - 1))
+        moved = self.moved(self.to_x(shrunk(mean, dim)))
         return moved.with_covariance(np.eye(dim) + change, LEAST_VARIANCE)
 
     def score_matched(self, points: Array, gradients: Array) -> Affine:
@@ -136,13 +143,14 @@ class Affine:
         widths = np.clip((z.var(axis=0) + 1e-300) / (g.var(axis=0) + 1e-300), 1e-12, 1e4) ** 0.25
         z, g = z / widths, g * widths
         ridge = np.diag(z.var(axis=0) + 1e-100) * 0.1 * z.shape[1]  # worth dim / 10 points
-        spread, pull = z.T @ z + ridge, g.T @ g + ridge
-        root, inverse_root = _power(pull, 0.5), _power(pull, -0.5)
-        covariance = inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
+        point_scatter, gradient_scatter = z.T @ z + ridge, g.T @ g + ridge
+        root, inverse_root = _power(gradient_scatter, 0.5), _power(gradient_scatter, -0.5)
+        covariance = inverse_root @ _power(root @ point_scatter @ root, 0.5) @ inverse_root
         return centred.stretched(widths).with_covariance(covariance)
 
 
 def _power(matrix: Array, exponent: float) -> Array:
+    """Return a power of a symmetric matrix, with a floor under its eigenvalues."""
     values, axes = np.linalg.eigh(matrix)
     return (axes * np.maximum(values, RESOLUTION * values[-1]) ** exponent) @ axes.T
 

@@ -2,8 +2,8 @@
 
 The log of a standard deviation that may be near zero has a long tail on the left and a steep wall
 on the right. An ellipsoid that covers the tail wastes its draws beyond the wall, and ten such
-parameters would need 2**10 ellipsoids. Here each coordinate is first bent until it looks Gaussian
-(Jones and Pewsey 2009), and one ellipsoid is fitted to the bent coordinates.
+parameters would need 2**10 ellipsoids. Here each coordinate is first transformed until it looks
+Gaussian (Jones and Pewsey 2009), and one ellipsoid is fitted to the transformed coordinates.
 """
 
 from __future__ import annotations
@@ -22,14 +22,16 @@ from marglik.numerics.proposals.mixture import Mixture, truncated_weights
 SCORES = np.linspace(-2.6, 2.6, 27)
 # The shapes to choose among: every skewness with every tail weight. A tail weight below 1 is heavy.
 SKEWS, TAILS = np.meshgrid(np.linspace(-1.4, 1.4, 29), np.geomspace(0.6, 1.5, 11))
-# A shape's distance from the Gaussian counts as much misfit as so many draws' noise would cause.
+# The penalty on a shape's distance from the Gaussian, as a multiple of the misfit that the noise of
+# the draws would cause.
 SHRINKAGE = 4.0
 # The shares of the draws that the copula may take from a mixture. The mixture always keeps some,
 # since it covers the tails that the search found.
 SHARES = (0.3, 0.6, 0.85)
 # The fall in the log of the weights' second moment that makes the copula worth its time.
 WORTHWHILE = 0.05
-# The nats of that flattery that are believed, since a fit to few draws is shrunk towards the last.
+# The limit, in nats, on the correction for scoring a fit on its own draws (see `with_copula`). A
+# fit to few draws is shrunk towards the last one, and so overfits less than its size suggests.
 MOST_FLATTERY = 1.5
 # The range of the copula's degrees of freedom. Few draws cannot show how rare large weights are.
 DF_RANGE = 12.0, 25.0
@@ -91,7 +93,7 @@ class Copula:
 
     @classmethod
     def fitted(cls, points: Array, logps: Array, log_weights: Array, guess: Affine) -> Copula:
-        """Fitted to weighted draws. Where those are few, it keeps the correlations of `guess`."""
+        """Fit a copula to weighted draws. If they are few, it keeps the correlations of `guess`."""
         marginals = SinhArcsinh.matched(points, truncated_weights(log_weights))
         scores, log_jacobian = marginals.to_scores(points)
         correlated = Affine(np.zeros(points.shape[1]), guess.scale / guess.sd[:, None])
@@ -138,20 +140,20 @@ def with_copula(mixture: Mixture, points: Array, logps: Array, log_weights: Arra
     main = mixture.components[int(np.argmax(mixture.weights))]
     copula = Copula.fitted(points, logps, log_weights, main)
     log_truncated = np.log(truncated_weights(log_weights))
-    # Both were fitted to these draws. By Akaike's argument, each flatters itself by its number of
-    # parameters over that of the draws, and the mixture has more unless it is one ellipsoid.
+    # Both were fitted to these draws. By Akaike's argument, each scores too well by its number of
+    # parameters over the number of draws. The mixture has more unless it is one ellipsoid.
     dim = points.shape[1]
-    surplus = (len(mixture.components) - 1) * dim * (dim + 3) / 2 - 2 * dim
-    flattery = np.clip(surplus / effective_size(log_truncated), -MOST_FLATTERY, MOST_FLATTERY)
-    both = mixture.log_density(points) - flattery, copula.log_density(points)
+    n_extra = (len(mixture.components) - 1) * dim * (dim + 3) / 2 - 2 * dim
+    optimism = np.clip(n_extra / effective_size(log_truncated), -MOST_FLATTERY, MOST_FLATTERY)
+    both = mixture.log_density(points) - optimism, copula.log_density(points)
     log_products = log_truncated + logps
     alone, *blended = (log_sum(log_products - _mixed(*both, share)) for share in (0.0, *SHARES))
-    if not np.min(blended) < alone - WORTHWHILE:  # as it is not if the fit gave NaN
+    if not np.min(blended) < alone - WORTHWHILE:  # This also rejects a fit that gave NaN.
         return mixture
     share = SHARES[int(np.argmin(blended))]
     return Blend(mixture.components, mixture.weights, mixture.df, copula=copula, share=share)
 
 
 def _mixed(first: Array, second: Array, share: float) -> Array:
-    """The log density of a mixture of two, in which the second has that share."""
+    """Return the log density of a mixture of two, in which the second has the weight `share`."""
     return np.logaddexp(first + np.log1p(-share), second + np.log(share)) if share else first

@@ -7,11 +7,16 @@ from scipy.spatial.distance import cdist
 
 from marglik.compat import Array
 
-MAX_STEPS = 25  # A rough fit will do for a proposal, whose weights correct it.
-LEAST_GAIN = 5e-3  # EM stops once a step adds fewer nats than this to a point's log density.
-RIDGE = 1e-9  # This variance keeps a component on copies of one point from being singular.
-N_CANDIDATES = 5  # Trying a few points for each first centre seldom puts two in one cluster.
-MAX_KMEANS_STEPS = 30  # The clusters are only EM's start, so they need not settle.
+# The most steps of EM. A rough fit will do for a proposal, whose weights correct it.
+MAX_STEPS = 25
+# EM stops once a step adds fewer nats than this to a point's log density.
+LEAST_GAIN = 5e-3
+# This variance keeps a component on copies of one point from being singular.
+RIDGE = 1e-9
+# The points that are tried for each first centre. Trying a few seldom puts two in one cluster.
+N_CANDIDATES = 5
+# The most steps of k-means. The clusters are only EM's start, so they need not settle.
+MAX_KMEANS_STEPS = 30
 
 
 def fit_gaussians(points: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
@@ -50,11 +55,11 @@ def _expected(
 def _maximised(points: Array, responsibilities: Array) -> tuple[Array, Array, Array]:
     """Each component's share of the points, and their weighted mean and covariance."""
     counts = responsibilities.sum(axis=1) + np.finfo(float).eps  # A component may lose all points.
-    shares = responsibilities / counts[:, None]
-    means = shares @ points
+    point_weights = responsibilities / counts[:, None]
+    means = point_weights @ points
     covariances = [
-        (share * (points - mean).T) @ (points - mean)
-        for share, mean in zip(shares, means, strict=True)
+        (weights * (points - mean).T) @ (points - mean)
+        for weights, mean in zip(point_weights, means, strict=True)
     ]
     return counts / counts.sum(), means, np.array(covariances) + RIDGE * np.eye(points.shape[1])
 

@@ -1,4 +1,8 @@
-"""Fitting a mixture proposal to posterior draws."""
+"""Fitting a mixture proposal to posterior draws.
+
+Ever larger mixtures are fitted to most of the chains and scored on the rest, until one is close
+enough to the posterior for bridge sampling.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,16 @@ from marglik.numerics.proposals.affine import RESOLUTION, Affine
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Mixture, Proposal
 
-SIZES = (4, 12, 36)  # components, tried in turn
-MAX_SLICES = 16  # more gain little on a funnel, and each slows the proposal's density
-WHOLE_SHARE = 0.02  # of the weight, for one Gaussian that covers what the others leave
-MAX_POINTS = 6000  # more would make the fit cost more than the sampling
-CLOSE_ENOUGH = 0.6  # sd of the log weights, at which a bridge keeps most of its draws
+# The numbers of components that are tried in turn.
+SIZES = (4, 12, 36)
+# The most slices of a funnel. More gain little, and each slows the proposal's density.
+MAX_SLICES = 16
+# The fraction of the weight for one Gaussian on all the draws, which covers what the others leave.
+WHOLE_SHARE = 0.02
+# The most points in a fit. More would make the fit cost more than the sampling.
+MAX_POINTS = 6000
+# The sd of the log weights below which a mixture will do, since a bridge keeps most of its draws.
+CLOSE_ENOUGH = 0.6
 
 
 def fit_mixture(
@@ -72,20 +81,23 @@ def _whitening(points: Array) -> Affine:
 
 
 def _slices(density: Density, affine: Affine, points: Array) -> Mixture:
-    """Gaussians for slices of the coordinate most tied to the height, such as a funnel's scale.
+    """Return a mixture with a Gaussian for each slice of the points along one coordinate.
 
-    Score matching fits each from about as many points as dimensions; moments need their square.
+    The coordinate is the one most correlated with the log density, such as a funnel's scale. Score
+    matching fits each Gaussian from about as many points as there are dimensions, where matching
+    moments would need the square of that.
     """
     logps, gradients = log_joint_and_gradient(density, points)
     whole = affine.score_matched(points, gradients)
-    tie = np.abs((logps - logps.mean()) @ (points - affine.center)) / affine.sd
+    association = np.abs((logps - logps.mean()) @ (points - affine.center)) / affine.sd
     n_slices = np.clip(len(points) // max(40, 2 * density.dim), 1, MAX_SLICES)
-    slices = np.array_split(points[:, tie.argmax()].argsort(), n_slices)
+    slices = np.array_split(points[:, association.argmax()].argsort(), n_slices)
     affines = tuple(whole.score_matched(points[i], gradients[i]) for i in slices)
     return Mixture(affines, np.full(n_slices, 1 / n_slices)).joined([affine], WHOLE_SHARE)
 
 
 def _gaussians(affine: Affine, points: Array, size: int, rng: np.random.Generator) -> Mixture:
+    """Return a mixture of up to `size` Gaussians fitted by EM, with `affine` as a cover."""
     # Imported here because SciPy's distances take a while, and most models never come this far.
     from marglik.numerics.proposals.em import fit_gaussians
 

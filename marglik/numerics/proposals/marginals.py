@@ -12,14 +12,20 @@ import numpy as np
 
 from marglik.compat import Array
 
-PER_BIN, MAX_BINS = 24, 256  # draws, which fix a bin's density to a fifth; and bins
-TAIL_SHARE = 0.03  # of each coordinate, from a Cauchy that reaches past the draws
-IRREGULAR = 0.5  # nats by which a histogram must beat a Gaussian, which a Laplace does by 0.07
+# The number of draws in a bin, which fixes the bin's density to within a fifth.
+PER_BIN = 24
+# The most bins in one histogram.
+MAX_BINS = 256
+# The fraction of each coordinate's mass that is given to a Cauchy, which reaches past the draws.
+TAIL_SHARE = 0.03
+# The nats by which a histogram must beat a Gaussian for its coordinate to count as irregular. A
+# Laplace distribution beats one by 0.07.
+IRREGULAR = 0.5
 
 
 @dataclass(frozen=True)
 class Marginals:
-    """`edges` is shaped (coordinate, bin + 1)."""
+    """A product of histograms, whose `edges` are shaped (coordinate, bin + 1)."""
 
     edges: Array
 
@@ -61,10 +67,11 @@ class Marginals:
     def log_density_of(self, coordinate: int, x: Array) -> Array:
         """One coordinate's log density."""
         edges, (center, width) = self.edges[coordinate], self._tail(coordinate)
-        logps = np.pad(1 / (np.diff(edges) * (len(edges) - 1)), 1)
+        by_bin = np.pad(1 / (np.diff(edges) * (len(edges) - 1)), 1)
         tail = 1 / (np.pi * width * (1 + ((x - center) / width) ** 2))
-        return np.log((1 - TAIL_SHARE) * logps[np.searchsorted(edges, x)] + TAIL_SHARE * tail)
+        return np.log((1 - TAIL_SHARE) * by_bin[np.searchsorted(edges, x)] + TAIL_SHARE * tail)
 
     def _tail(self, coordinates: Array | int) -> tuple[Array, Array]:
+        """Return the centre and the scale of each coordinate's Cauchy."""
         low, high = self.edges[coordinates, 0], self.edges[coordinates, -1]
         return (low + high) / 2, (high - low) / 2

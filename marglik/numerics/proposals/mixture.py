@@ -12,13 +12,23 @@ from marglik.compat import Array
 from marglik.numerics.monte_carlo import log_sum
 from marglik.numerics.proposals.affine import Affine
 
-TAIL_SHARE, TAIL_DF = 0.05, 3.0  # a defensive mixture (Hesterberg 1995), which costs 5% at most
-DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)  # to choose among
-EVEN_SHARE = 0.03  # of the weight, spread evenly so that no component is lost in adapting
+# The fraction of each component that has very heavy tails. This is a defensive mixture (Hesterberg
+# 1995), which costs 5% at most.
+TAIL_SHARE = 0.05
+# The degrees of freedom of that heavy-tailed part.
+TAIL_DF = 3.0
+# The degrees of freedom among which adaptation chooses, for the rest of each component.
+DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)
+# The fraction of the weight that is spread evenly, so that no component is lost in adapting.
+EVEN_SHARE = 0.03
 
 
 def lightest_df(dim: int) -> float:
-    """It costs 2% on a Gaussian, and draws cannot show the rare large weights of a lighter tail."""
+    """Return the most degrees of freedom that an adapted proposal may have.
+
+    This many cost 2% on a Gaussian posterior. With a lighter tail, large weights would be too rare
+    for the draws to show.
+    """
     return 6.0 + 6 * dim
 
 
@@ -73,23 +83,24 @@ class Mixture:
         """The gradient of the log density."""
         radii = self.radii(points)
         parts = self._by_part(radii)
-        shares = np.exp(parts - log_sum(log_sum(parts)))
+        responsibilities = np.exp(parts - log_sum(log_sum(parts)))
         dim = points.shape[1]
-        pulls = sum(
-            share * (df + dim) / (spread + radii)
-            for share, (_, df, spread) in zip(shares, self._parts, strict=True)
+        precisions = sum(
+            responsibility * (df + dim) / (spread + radii)
+            for responsibility, (_, df, spread) in zip(responsibilities, self._parts, strict=True)
         )
         gradient = np.zeros_like(points)
-        for affine, pull in zip(self.components, np.asarray(pulls), strict=True):
-            gradient -= (pull[:, None] * affine.to_z(points)) @ affine.inverse
+        for affine, precision in zip(self.components, np.asarray(precisions), strict=True):
+            gradient -= (precision[:, None] * affine.to_z(points)) @ affine.inverse
         return gradient
 
     @property
     def _parts(self) -> list[tuple[float, float, float]]:
-        """The share, degrees of freedom and squared scale times those, of body and tail."""
+        """For the body and the tail: the weight, the df, and the df times the squared scale."""
         return [(1 - TAIL_SHARE, self.df, self.df - 2), (TAIL_SHARE, TAIL_DF, TAIL_DF)]
 
     def _by_part(self, radii: Array) -> Array:
+        """Return weighted log densities, shaped (body or tail, component, point)."""
         dim = len(self.components[0].center)
         offsets = np.log(self.weights) - [affine.log_det for affine in self.components]
         logs = []
@@ -102,17 +113,22 @@ class Mixture:
     def adapted(
         self, points: Array, log_joint: Array, log_weights: Array, n_steps: int = 1
     ) -> Mixture:
-        """Expectation-maximisation steps towards the posterior, from weighted draws."""
+        """Return the mixture after expectation-maximisation steps on weighted draws.
+
+        Its degrees of freedom are those that minimise the second moment of the weights.
+        """
         weights, moved = truncated_weights(log_weights), self
         for _ in range(n_steps):
             parts = moved.by_component(moved.radii(points))
-            owned = np.nan_to_num(np.exp(parts - log_sum(parts))) * weights
+            assigned = np.nan_to_num(np.exp(parts - log_sum(parts))) * weights
             components = tuple(
-                affine.matched(points, own) if own.sum() > 0 else affine
-                for affine, own in zip(moved.components, owned, strict=True)
+                affine.matched(points, point_weights) if point_weights.sum() > 0 else affine
+                for affine, point_weights in zip(moved.components, assigned, strict=True)
             )
-            shares = (1 - EVEN_SHARE) * owned.sum(axis=1) / owned.sum() + EVEN_SHARE / len(owned)
-            moved = Mixture(components, shares, self.df)
+            mixing = (1 - EVEN_SHARE) * assigned.sum(axis=1) / assigned.sum() + EVEN_SHARE / len(
+                assigned
+            )
+            moved = Mixture(components, mixing, self.df)
 
         radii = moved.radii(points)
         lightest = lightest_df(points.shape[1])
@@ -125,7 +141,7 @@ class Mixture:
         return candidates[int(np.argmin(second_moments))]
 
     def joined(self, components: list[Affine], share: float) -> Mixture:
-        """With more components, which take `share` of the weight between them."""
+        """Return the mixture with more components, which take `share` of the weight in all."""
         weights = np.append(self.weights * (1 - share), [share / len(components)] * len(components))
         return Mixture((*self.components, *components), weights, self.df)
 

@@ -2,6 +2,9 @@
 
 When prior and data conflict, heavy tails let either be the outlier (O'Hagan 1979). The mode that
 sides with the data then lies so far out in the prior that no start and no particle comes near it.
+
+The search climbs the likelihood alone from a few posterior draws, and then climbs the posterior
+from where that ends. It measures the mass of any new maximum by importance sampling.
 """
 
 from __future__ import annotations
@@ -28,19 +31,46 @@ from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.rounding import NOISY, rounding_error
 from marglik.results import Check
 
-N_STARTS, STEPS_OUT, STEPS_BACK = 8, 30, 60  # of L-BFGS, which has only to change basin
-HOPS, MAX_HOPPED = 8, 32  # steps of coordinate search, and the discrete coordinates that take them
-SQUEEZES, MAX_SQUEEZED = np.array([2.0, 3.5, 5.0, 6.5]), 6  # falls in the log of a scale
-REACHES, MAX_AXES = 2 ** np.arange(2, 14, 0.5), 32  # sds along each of so many coordinates
-MAX_OUTLINED, MAX_MODES = 48, 8  # ends whose width is measured, and the heaviest whose mass is
-N_DRAWS, DF = 2048, 4.0  # of a heavy-tailed proposal, as the outlines are rough
-MASS_SE, MAX_BATCHES = 0.25, 32  # one weight can overstate a mass, which is wanted within twofold
-STRAYS = 0.05  # share of the draws, below which those in a far mode say little of its weight
+# The number of posterior draws from which the search starts.
+N_STARTS = 8
+# The steps of L-BFGS away from the posterior. They are few, as it has only to change basin.
+STEPS_OUT = 30
+# The steps of L-BFGS up the posterior from each distant start.
+STEPS_BACK = 60
+# The number of steps in the search along discrete coordinates.
+HOPS = 8
+# The most discrete coordinates that take those steps.
+MAX_HOPPED = 32
+# The amounts by which the log of a scale is lowered, to hold that scale small.
+SQUEEZES = np.array([2.0, 3.5, 5.0, 6.5])
+# The most positive variables that are held small in turn.
+MAX_SQUEEZED = 6
+# The distances, in sds, at which the density is probed along each coordinate.
+REACHES = 2 ** np.arange(2, 14, 0.5)
+# The most coordinates that a model may have for those probes to be made.
+MAX_AXES = 32
+# The most end points of the search whose width is measured.
+MAX_OUTLINED = 48
+# The most of those, heaviest first, whose mass is measured.
+MAX_MODES = 8
+# The number of draws in one batch of that measurement.
+N_DRAWS = 2048
+# The base degrees of freedom of the proposals. Their tails are heavy, as the widths are rough.
+DF = 4.0
+# The standard error at which a log mass is known well enough. One weight can overstate a mass,
+# which is wanted within a factor of two.
+MASS_SE = 0.25
+# The most batches that are drawn to reach that error.
+MAX_BATCHES = 32
+# If less than this fraction of the draws lies in a far mode, they say little of its weight.
+STRAYS = 0.05
 MISSED = "mass where the data point"
 
-Region: TypeAlias = Callable[[Array, Array], Array]  # a mask, from points and their log joint
+# A region takes points and their log joint densities, and returns a mask of those that lie in it.
+Region: TypeAlias = Callable[[Array, Array], Array]
 
-# Which coordinates follow the data. Any three of sixteen take every combination.
+# Each row says which coordinates of a start follow the data, and which stay at a posterior draw.
+# Any three of the sixteen columns take every combination.
 _FOLLOWS = np.concatenate([hadamard(16), -hadamard(16)]) > 0
 
 
@@ -57,7 +87,7 @@ class Missed:
     @property
     @np.errstate(over="ignore")
     def share(self) -> float:
-        """Their mass as a share of the evidence."""
+        """The missed mass, as a fraction of the evidence."""
         return float(np.exp(self.log_mass - self.log_evidence))
 
     def covered(self, proposal: Mixture) -> Mixture:
@@ -66,15 +96,16 @@ class Missed:
         return replace(proposal.joined(list(self.components), 0.5), df=df)
 
     def reached_by(self, density: Density, draws: Array, log_evidence: float) -> bool:
-        """Whether a new sample has at least half as many draws there as their mass calls for.
+        """Whether a new sample has at least half the draws that the missed mass calls for.
 
-        That is judged by the new sample's evidence, as the first can be low for other reasons too.
+        The mass is compared with the new sample's evidence, since the first sample's can be low for
+        other reasons too.
         """
         found = self.unseen(draws, log_joint(density, draws)).mean() if self.unseen else 0.0
         return found >= 0.5 * expit(self.log_mass - log_evidence)
 
     def failures(self, se: float | None, remedy: str = USE_AUTO) -> tuple[Check, ...]:
-        """A failed check if they matter beside an estimate's error, or time ran out."""
+        """Return a failed check if the mass matters beside the error `se`, or time ran out."""
         advice = f"Prior and data conflict, and a mode on the data's side was missed; {remedy}"
         check = Check.at_most(MISSED, self.share, max(TOLERATED, (se or 0) / 2), advice)
         return self.checks if check.passed else (check,)
@@ -92,7 +123,7 @@ def beyond_draws(problem: Problem, draws: Array, log_evidence: float) -> Missed:
 
 
 def _beyond_range(problem: Problem, draws: Array, log_evidence: float) -> Missed:
-    """The mass that lies outside the draws' range, or is denser than they suggest."""
+    """Search for mass outside the draws' range, or where the density is higher than they imply."""
     density, cover = problem.density, Mixture((Affine.around(draws),), np.ones(1), DF)
     ceiling = np.max(log_joint(density, draws) - cover.log_density(draws)) + 2
     low, high = draws.min(axis=0), draws.max(axis=0)
@@ -108,7 +139,10 @@ def _beyond_range(problem: Problem, draws: Array, log_evidence: float) -> Missed
 def beyond(
     problem: Problem, cover: Mixture, unseen: Region, draws: Array, log_evidence: float
 ) -> Missed:
-    """The mass in the region that is `unseen`. `cover` outlines the `draws`."""
+    """Search for posterior mass in the region `unseen`, and return what was missed.
+
+    `cover` is a mixture that roughly describes the `draws`.
+    """
     budget = problem.budget.with_overtime()
     missed = _search(problem.with_budget(budget), cover, unseen, draws, log_evidence)
     return missed if (in_time := budget.in_time()).passed else replace(missed, checks=(in_time,))
@@ -117,6 +151,7 @@ def beyond(
 def _search(
     problem: Problem, cover: Mixture, unseen: Region, draws: Array, log_evidence: float
 ) -> Missed:
+    """Climb to maxima in the region `unseen`, and measure their mass by importance sampling."""
     density, budget, dim = problem.density, problem.budget, problem.density.dim
     affine = cover.components[int(np.argmax(cover.weights))]
     near = draws[:: -(-len(draws) // N_STARTS)]
@@ -156,7 +191,11 @@ def _climb(
     plateau_peaks: Array,
     budget: Budget,
 ) -> tuple[Array, Array]:
-    """Go out from `near` to where the data point, and climb from there and from `plateau_peaks`."""
+    """Return the end points of climbs from many distant starts, and their log joint densities.
+
+    The starts are where the likelihood alone leads from the draws `near`, crosses of those points
+    with the draws, the `plateau_peaks`, and the points of `_along_axes` and `_squeezed`.
+    """
 
     def covered(points: Array) -> Array:
         return cover.radii(points).min(axis=0) < density.dim
@@ -177,14 +216,15 @@ def _climb(
         ]
     )
     ends, _ = ascend(density, starts, affine, STEPS_BACK, budget, covered)
-    ends = np.concatenate([ends, *squeezed])  # set free, these may slide down a funnel's neck
+    ends = np.concatenate([ends, *squeezed])  # Once freed, these may slide down a funnel's neck.
     return ends, log_joint(density, ends)
 
 
 def _along_axes(density: Density, affine: Affine, near: Array) -> Array:
-    """The highest points at which the density has risen again, far out along one coordinate.
+    """Return the highest points at which the density rises again, far along one coordinate.
 
-    A mixture's component can leave the other data for an outlier, and no slope here shows it.
+    A mixture's component can leave the other data for an outlier, and no gradient near the
+    posterior shows it.
     """
     n_axes = affordable(density, 2 * len(REACHES) * MAX_AXES, 0) // (2 * len(REACHES))
     axes = np.diag(affine.sd)[: n_axes if density.dim <= MAX_AXES else 0]
@@ -210,9 +250,10 @@ def _coordinate_search(density: Density, point: Array) -> Array:
 
 
 def _squeezed(density: Density, affine: Affine, near: Array, budget: Budget) -> Iterator[Array]:
-    """The best points with one scale held small, so that it can no longer absorb a conflict.
+    """Yield the best points with one scale held small, so that it cannot absorb a conflict.
 
-    A hierarchy's spread can do that, and its likelihood does not say where the mean should be.
+    The spread of a hierarchy can absorb one, and the likelihood does not say where the hierarchy's
+    mean should be.
     """
     blocks = [block for block in density.structure.blocks if block.positive]
     for block in blocks[:MAX_SQUEEZED]:
@@ -223,7 +264,10 @@ def _squeezed(density: Density, affine: Affine, near: Array, budget: Budget) -> 
 
 
 def _outline(density: Density, affine: Affine, logp: float) -> Mode:
-    """How far each coordinate runs to a fall of 1 nat, which needs no smooth maximum."""
+    """Return a mode whose widths are the distances at which the log density falls by 1 nat.
+
+    They are found by bisection along each coordinate, which needs no smooth maximum.
+    """
     low, high = np.full(density.dim, -20.0), np.full(density.dim, 12.0)
     for _ in range(7):
         middle = (low + high) / 2

@@ -9,10 +9,18 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.density import Density, affordable, log_joint
 
-N_RAYS = 128  # one batch
-NEAR = 8.0  # nats below a typical draw; a cliff lower than that hides no mass worth having
-CLIFF_STEPS = 16  # of bisection, which leaves a gap that PyTensor and JAX agree on
-FALL, FALL_STEPS, LONGEST = 12.0, 14, 7.0  # nats; bisections; and log lengths, either way, in sds
+# The number of rays, which make one batch.
+N_RAYS = 128
+# A cliff that is more than this many nats below a typical draw hides no mass that matters.
+NEAR = 8.0
+# The steps of bisection towards a cliff. They leave a gap that PyTensor and JAX agree on.
+CLIFF_STEPS = 16
+# The fall in log density, in nats, that marks the fringe of the posterior.
+FALL = 12.0
+# The steps of bisection towards the fringe.
+FALL_STEPS = 14
+# The log of a ray's length, in sds, lies between minus and plus this.
+LONGEST = 7.0
 
 
 class Crossings(NamedTuple):
@@ -23,7 +31,7 @@ class Crossings(NamedTuple):
 
 
 def cliffs(density: Density, draws: Array, rng: np.random.Generator) -> Crossings:
-    """Where the density drops to zero at once from a height that the posterior still has."""
+    """Return points on either side of cliffs, where a density that matters drops to zero."""
     origins, first, second = rng.choice(draws, (3, affordable(density, N_RAYS, 16)))
     outside = origins + 2 * (first - second) * ~density.structure.discrete
     zero = np.add(*density.log_densities(outside)) == -np.inf

@@ -12,10 +12,19 @@ from marglik.compat import Array
 from marglik.numerics.density import Density, log_joint
 from marglik.results import Check
 
-# Vehtari and others (2021) ask for 400 and 1.01 of each quantity; these are for the worst of many.
-LEAST_ESS, R_HAT = 200, 1.02
-ROUGH_R_HAT = 1.1  # the older limit, for the short, thinned chains of `sgld`
-MAX_COORDINATES, MAX_ROWS, MAX_CHAINS = 100, 20, 8  # that are diagnosed, as ArviZ takes each alone
+# The least effective sample size. Vehtari and others (2021) ask for 400 of each quantity, but this
+# limit is for the worst of many.
+LEAST_ESS = 200
+# The largest R-hat. They ask for 1.01 of each quantity, and this too is for the worst of many.
+R_HAT = 1.02
+# The older limit on R-hat, which is used for the short, thinned chains of `sgld`.
+ROUGH_R_HAT = 1.1
+# The most coordinates that are diagnosed, since ArviZ takes them one at a time.
+MAX_COORDINATES = 100
+# The most observations whose log likelihoods are diagnosed, for the same reason.
+MAX_ROWS = 20
+# The most chains that `r_hats` diagnoses.
+MAX_CHAINS = 8
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Trace:
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
-        """Made when wanted, since a route may need no draws."""
+        """The checks on mixing. They are made on first use, since a route may need no draws."""
         checks = mixing_checks(self.watched, self.logps, self.are_chains)
         if self.divergences is not None:
             advice = "The sampler missed some mass; raise target_accept, or leave idata out."
@@ -39,7 +48,7 @@ class Trace:
 
     @property
     def by_nuts(self) -> bool:
-        """Only NUTS counts divergences."""
+        """Whether NUTS made the draws. No other sampler counts divergences."""
         return self.divergences is not None
 
     @property

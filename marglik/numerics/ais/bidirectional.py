@@ -1,4 +1,9 @@
-"""Annealing there and back until the two directions agree (Grosse, Ghahramani and Adams 2015)."""
+"""Bidirectional annealed importance sampling (Grosse, Ghahramani and Adams 2015).
+
+Forward runs go from the prior to the posterior, and on average underestimate the log evidence.
+Reverse runs go back, and on average overestimate it. The runs are lengthened until the two
+directions agree, and are then repeated until the error meets its target.
+"""
 
 from __future__ import annotations
 
@@ -19,18 +24,34 @@ from marglik.numerics.monte_carlo import effective_size, log_mean, resample
 from marglik.numerics.optimize.survey import survey
 from marglik.numerics.terms import Loops
 
-FEWEST_SURVEYED = 64  # points from which the metric is made; a cheap model gets a whole batch
-BATCH_ELEMENTS, MOST_AT_ONCE = 2**17, 256  # chains in a thread times their cost; and chains
-KEPT_ELEMENTS, MOST_CHAINS = 2**23, 2**16  # final states times parameters, which is 64 MB
-FEWEST_EFFECTIVE = 20  # chains, with fewer of which a mean weight has no error bar to trust
-# The variance of a log weight that is aimed for, and one that will do. The error for a given time
-# goes as the root of (exp(v) - 1) / v, so runs that are longer still gain little.
-AIM, ENOUGH = 0.5, 1.0
-GROWTH = 4  # of a run's length from one round to the next
-TIME_SHARE = 0.93  # the rest is for naming the draws, and the checks on the model
-REVERSE_EVERY = 5  # forward chains, since the reverse direction only checks
-# Where there are too few chains to predict with, they move on at the posterior for further draws.
-DRAWS_SHARE, MOST_LATER = 0.08, 64  # of the time; and the states that are kept
+# The fewest points from which the metric is made. A cheap model gets a whole batch.
+FEWEST_SURVEYED = 64
+# The limit on the number of chains in a thread times the cost of one.
+BATCH_ELEMENTS = 2**17
+# The most chains in a thread.
+MOST_AT_ONCE = 256
+# The limit on the number of final states kept times the number of parameters, which is 64 MB.
+KEPT_ELEMENTS = 2**23
+# The most forward chains in all.
+MOST_CHAINS = 2**16
+# The fewest effective chains from which a mean weight has an error bar that can be trusted.
+FEWEST_EFFECTIVE = 20
+# The variance of a log weight that is aimed for. At a variance v, the error for a given time goes
+# as the root of (exp(v) - 1) / v, so runs that are longer still gain little.
+AIM = 0.5
+# The variance of a log weight below which the runs are not lengthened again.
+ENOUGH = 1.0
+# The usual limit on the factor by which a run lengthens from one round to the next.
+GROWTH = 4
+# The fraction of the time for annealing. The rest is for naming the draws and checking the model.
+TIME_SHARE = 0.93
+# The number of forward chains for each reverse one, since the reverse direction is only a check.
+REVERSE_EVERY = 5
+# Where there are too few chains to predict with, they continue at the posterior to give further
+# draws. This is the fraction of the time that is set aside for that.
+DRAWS_SHARE = 0.08
+# The number of states at which those further draws stop.
+MOST_LATER = 64
 
 
 class Direction(NamedTuple):
@@ -66,38 +87,43 @@ class Bracket:
 
     @property
     def forward(self) -> Direction:
-        """Unbiased for the evidence, and so a lower bound on its log in the mean.
+        """The forward estimate, which is unbiased for the evidence and so low for its log.
 
-        The share of reverse runs with more weight than any forward one is the share of the
-        evidence that rests on runs not yet seen. Once the directions overlap, it joins the error.
+        The fraction of reverse runs with more weight than any forward run is the fraction of the
+        evidence that rests on runs not yet seen. Once the directions overlap, that fraction is
+        added to the error.
         """
         value, se, n_effective = Direction.of(self.forward_weights)
         unseen = np.mean(self.reverse_weights > self.forward_weights.max())
-        return Direction(value, math.hypot(se, unseen * (unseen < 0.5)), n_effective)
+        return Direction(value, math.hypot(se, 0.0 if unseen >= 0.5 else unseen), n_effective)
 
     @property
     def reverse(self) -> Direction:
-        """An upper bound in the mean, if the chains started from the posterior.
+        """The reverse estimate, which is high on average if the chains began at the posterior.
 
-        They never retrace a forward run that died or got stuck, and so measure the evidence over
-        the share of the others. Once the directions overlap, that share is put back.
+        Reverse chains never retrace a forward run that died or got stuck. So they measure the
+        evidence divided by the fraction of forward runs that did neither. Once the directions
+        overlap, the estimate is corrected by that fraction.
         """
         value, se, n_effective = Direction.of(-self.reverse_weights)
         alive = np.isfinite(self.forward_weights).mean()
-        share = np.mean(self.forward_weights >= self.reverse_weights.min())
-        share = share if share > alive / 2 else alive
-        se = math.hypot(se, np.sqrt((1 / share - 1) / len(self.forward_weights)))
-        return Direction(np.log(share) - value, se, n_effective)
+        retraced = np.mean(self.forward_weights >= self.reverse_weights.min())
+        retraced = retraced if retraced > alive / 2 else alive
+        se = math.hypot(se, np.sqrt((1 / retraced - 1) / len(self.forward_weights)))
+        return Direction(np.log(retraced) - value, se, n_effective)
 
     @property
     def variance(self) -> float:
-        """Of a log weight, which near equilibrium is the gap too; stuck chains do not count."""
+        """The variance of a log weight, leaving out chains that are stuck.
+
+        Near equilibrium it equals the gap between the directions, so the larger of the two is used.
+        """
         both = [x[np.isfinite(x)] for x in (self.forward_weights, self.reverse_weights)]
         spread = np.mean([robust_variance(x) for x in both])
         return float(np.nan_to_num(max(np.median(both[1]) - np.median(both[0]), spread)))
 
     def joined(self, other: Bracket) -> Bracket:
-        """With another's chains."""
+        """Return a bracket that holds the chains of both."""
         room = min(N_DRAWS, KEPT_ELEMENTS // self.states.shape[1])
         return Bracket(
             np.append(self.forward_weights, other.forward_weights),
@@ -121,7 +147,7 @@ class _Annealer:
     def there_and_back(
         self, schedule: Schedule, n_moves: int, back: bool = True
     ) -> tuple[Bracket, list[Run]]:
-        """A forward run, and a reverse one if they are to go `back`."""
+        """Make a forward run, and a reverse one if `back`; return their bracket and the runs."""
         path, rng, budget = self.path, self.rng, self.budget
         start = path.start(self.n_chains, rng)
         n_undefined = int(np.sum(np.isnan(start.log_ratio) & np.isfinite(start.base)))
@@ -138,7 +164,10 @@ class _Annealer:
         ), runs
 
     def lengthened(self, schedule: Schedule, variance: float) -> tuple[Bracket, Schedule, int]:
-        """The best of ever longer rounds; and the last one's schedule and moves a segment."""
+        """Run ever longer rounds, until the log weights vary little or the time is used.
+
+        Return the best round's bracket, and the last round's schedule and moves per segment.
+        """
         n_moves, rounds, last = PILOT_MOVES, list[Bracket](), False
         while not rounds or (variance > ENOUGH and not last):
             n_moves, last = _longer(n_moves, variance, schedule, self.budget)
@@ -149,7 +178,7 @@ class _Annealer:
         return min(rounds, key=lambda found: (found.cut_short, found.variance)), schedule, n_moves
 
     def repeated(self, found: Bracket, schedule: Schedule, n_moves: int) -> Bracket:
-        """With further chains, while they fit in the time and the error is above its target."""
+        """Add chains to the bracket while there is time and the error is above its target."""
         budget = self.budget
 
         def error() -> float:
@@ -188,17 +217,17 @@ def anneal(
     budget = budget.share(TIME_SHARE)
     cost = max(density.cost, 2 * density.dim)  # a chain has a position and a velocity
     batch = int(np.clip(BATCH_ELEMENTS // cost, 1, MOST_AT_ONCE))
-    look = survey(density, rng, most=max(batch, FEWEST_SURVEYED))
-    from_prior = look.from_prior and not look.clipped.any()
-    path = Path(density, loops, Metric.of(density, look.points, from_prior), from_prior)
+    survey_draws = survey(density, rng, most=max(batch, FEWEST_SURVEYED))
+    from_prior = survey_draws.from_prior and not survey_draws.clipped.any()
+    path = Path(density, loops, Metric.of(density, survey_draws.points, from_prior), from_prior)
     n_chains = 2 * batch
-    logps = look.log_likelihood if from_prior else look.log_joint
+    logps = survey_draws.log_likelihood if from_prior else survey_draws.log_joint
     onset = 1 / (1 + np.ptp(np.quantile(logps[np.isfinite(logps)], [0.1, 0.9])))
     schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))
 
     starts = None if exact is None else path.metric.to_z(exact)
-    share = 1 - DRAWS_SHARE * (n_chains < FEWEST_EFFECTIVE)
-    annealer = _Annealer(path, n_chains, rng, budget.share(share), starts)
+    time_fraction = 1 - DRAWS_SHARE if n_chains < FEWEST_EFFECTIVE else 1.0
+    annealer = _Annealer(path, n_chains, rng, budget.share(time_fraction), starts)
     variance = float(robust_variance(first.increments).sum())
     found, schedule, n_moves = annealer.lengthened(schedule, variance)
     found = annealer.repeated(found, schedule, n_moves)
@@ -208,10 +237,10 @@ def anneal(
 
 
 def _longer(n_moves: int, variance: float, schedule: Schedule, budget: Budget) -> tuple[int, bool]:
-    """The next round's moves a segment, and whether no longer round could follow it.
+    """Return the next round's moves per segment, and whether it must be the last round.
 
-    The variance falls as one over the length, but a short run overstates it, so they grow by
-    degrees. A round that would leave too little time for the next takes all that there is.
+    The variance falls as one over the length, but a short run overstates it, so the runs grow by
+    degrees. A round that would leave too little time for the next takes all the time that is left.
     """
     wanted = math.ceil(n_moves * np.clip(variance / AIM, 1, 1e6))
     modest = min(wanted, GROWTH * n_moves)

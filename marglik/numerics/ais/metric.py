@@ -1,8 +1,9 @@
 """Coordinates in which the prior is standard normal and the likelihood's curvature near diagonal.
 
 A weight matrix is stiff along the leading directions of its inputs, and free along pixels that are
-always blank. So each variable is turned to the eigenvectors of its gradient's covariance along any
-axis where that is correlated (George and others 2018), which needs no knowledge of layers.
+always blank. So each variable is rotated to the eigenvectors of its gradient's covariance, along
+any axis where the gradient is correlated (George and others 2018). This needs no knowledge of
+layers. The rotation of one axis is called a turn.
 """
 
 from __future__ import annotations
@@ -19,22 +20,26 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.density import Density, or_flat
 
-LONGEST = 1024  # axis that is turned; a longer one costs as much as the layer that it belongs to
-SEEN = 3  # gradients for each entry of an axis, below which its eigenvectors are noise
-LEAST_GAIN = 0.1  # in the mean log variance of the gradients, for a turn to be worth its time
+# The longest axis that is rotated. A longer one would cost as much as the layer it belongs to.
+LONGEST = 1024
+# The fewest gradients for each entry of an axis. With fewer, the eigenvectors are noise.
+SEEN = 3
+# The least fall in the mean log variance of the gradients that makes a rotation worth its time.
+LEAST_GAIN = 0.1
 
 
 class Turn(NamedTuple):
-    """A `basis` for the entries of an axis that the data touch; the others, after them, need none.
+    """The rotation of one axis of a variable.
 
-    `places` says where each of the variable's entries lies in that order.
+    `basis` rotates the entries that the data touch. The other entries are ordered after those, and
+    need no rotation. `places` gives the position of each of the variable's entries in that order.
     """
 
     basis: Any
     places: Any
 
     def apply(self, part: Any, axis: int, back: bool, xp: Any) -> Any:
-        """From coordinates to the variable's entries, or `back`."""
+        """Map coordinates to the variable's entries along `axis`, or the other way if `back`."""
         part = xp.take(part, xp.argsort(self.places), axis) if back else part
         touched, blank = xp.split(part, [len(self.basis)], axis)
         touched = xp.moveaxis(xp.tensordot(touched, self.basis, (axis, int(not back))), -1, axis)
@@ -54,18 +59,21 @@ class Metric:
 
     @classmethod
     def of(cls, density: Density, points: Array, from_prior: bool) -> Metric:
-        """From dispersed points. Independent Normal priors are matched exactly, by their slopes."""
+        """Fit a metric to dispersed points.
+
+        Independent Normal priors are matched exactly, by means of their gradients.
+        """
         center, scale = points.mean(axis=0), points.std(axis=0)
         if from_prior:
-            slopes = or_flat(density.gradients(points, 1.0, 0.0)[2])
-            matched = np.sqrt(scale / slopes.std(axis=0))
+            gradients = or_flat(density.gradients(points, 1.0, 0.0)[2])
+            matched = np.sqrt(scale / gradients.std(axis=0))
             scale = np.where(np.isfinite(matched), matched, scale)
-            center = center + scale**2 * slopes.mean(axis=0)
-        slopes = or_flat(density.gradients(points, 0.0, 1.0)[2]) * scale
+            center = center + scale**2 * gradients.mean(axis=0)
+        gradients = or_flat(density.gradients(points, 0.0, 1.0)[2]) * scale
         shapes = tuple(block.shape or (1,) for block in density.structure.blocks)
         turns = tuple(
             tuple(_turn(part, axis) for axis in range(1, part.ndim))
-            for part in _by_variable(slopes, shapes)
+            for part in _by_variable(gradients, shapes)
         )
         return cls(center, scale, turns, shapes)
 
@@ -92,7 +100,7 @@ class Metric:
         return np.fmax(np.concatenate(masses), 1.0)
 
     def on_device(self, dtype: str) -> Metric:
-        """With its arrays copied for JAX."""
+        """Return the metric with its arrays copied for JAX."""
         return jax.tree.map(lambda x: jnp.asarray(x, dtype if x.dtype == float else "int32"), self)
 
     def _turned(self, z: Any, back: bool, xp: Any) -> Any:
@@ -105,18 +113,20 @@ class Metric:
 
 
 def _by_variable(points: Any, shapes: tuple[tuple[int, ...], ...], xp: Any = np) -> list[Any]:
+    """Split points shaped (n, dim) into one array for each variable, shaped (n, *shape)."""
     parts = xp.split(points, list(accumulate(map(math.prod, shapes[:-1]))), axis=1)
     return [part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 @np.errstate(invalid="ignore")
-def _turn(slopes: Array, axis: int) -> Turn | None:
-    """To the eigenvectors of the gradients, each at unit length so that no far point decides.
+def _turn(gradients: Array, axis: int) -> Turn | None:
+    """Return the rotation of an axis to the gradients' eigenvectors, or None if it gains nothing.
 
-    None unless those of half the points decorrelate the other half. Hidden units are exchangeable,
-    so a turn among them would be arbitrary.
+    Each gradient is scaled to unit length, so that no far point dominates. The eigenvectors from
+    half of the points must decorrelate the other half. That rules out a rotation among hidden
+    units, which would be arbitrary because they are exchangeable.
     """
-    rows = np.moveaxis(slopes, axis, -1).reshape(-1, slopes.shape[axis])
+    rows = np.moveaxis(gradients, axis, -1).reshape(-1, gradients.shape[axis])
     rows = or_flat(rows / np.linalg.norm(rows, axis=1, keepdims=True))
     touched = rows.any(axis=0)
     if not 1 < (length := touched.sum()) <= min(LONGEST, len(rows) / SEEN):
@@ -130,9 +140,10 @@ def _turn(slopes: Array, axis: int) -> Turn | None:
 
 
 def _shrunk(squares: Array) -> Array:
-    """The chains' mean over its own mean, kept only as far as their two halves agree.
+    """Return each entry's relative mean squared gradient, shrunk towards 1.
 
-    Which hidden unit is stiff differs from chain to chain, and says nothing of the next.
+    The differences between entries are kept only as far as two halves of the chains agree on them.
+    Which hidden unit is stiff differs from chain to chain, and says nothing of the next chain.
     """
     halves = np.log([half.mean(axis=0).ravel() for half in np.array_split(squares, 2)])
     halves -= halves.mean(axis=1, keepdims=True)

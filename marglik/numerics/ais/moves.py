@@ -23,7 +23,8 @@ from marglik.numerics.density import Density, or_zero_density
 from marglik.numerics.parallel import in_threads
 from marglik.numerics.terms import Loops
 
-XLA_SHARES = 2**16  # cost from which XLA gives one chain all the cores, and threads only contend
+# The cost from which XLA gives one chain all the cores, so that more threads would only contend.
+XLA_SHARES = 2**16
 
 
 class Chains(NamedTuple):
@@ -51,38 +52,40 @@ class Path:
 
     def at(self, z: Array) -> Chains:
         """Chains at given coordinates."""
+        # A trajectory with no steps and angles of zero only evaluates the density.
         return self._follow(z, z, 0 * z, 0.0, 0)[0]
 
     def move(
         self, chains: Chains, beta: float, angles: Array, n_steps: int, rng: np.random.Generator
     ) -> tuple[Chains, float, Array]:
-        """The chains after one move, its mean chance of acceptance, and the squared gradients.
+        """Make one move; return the chains, the mean acceptance rate and the squared gradients.
 
-        `angles` are the step over the root of each coordinate's mass. Each chain takes a random
-        share of it that can be near zero (Neal 2011), or none could enter a far stiffer place.
+        `angles` are the step size over the root of each coordinate's mass. Each chain takes a
+        random fraction of the step that can be near zero (Neal 2011). Otherwise no chain could
+        enter a far stiffer region.
 
-        The chance counts an error in the energy alike for either sign, which at equilibrium leaves
-        its mean as it is. Chains that lag a forward run lose energy and accept any step, but those
-        of a reverse run gain as much, and would stand still.
+        The acceptance rate treats an error in the energy alike for either sign, which at
+        equilibrium leaves its mean unchanged. Chains that lag behind a forward run lose energy and
+        accept any step. Those of a reverse run gain as much, and would stand still.
         """
         n = len(chains.z)
         velocity = rng.standard_normal(chains.z.shape, dtype=chains.z.dtype)
         angles = angles * rng.power(2, (n, 1))
         end, final, squares = self._follow(chains.z, velocity, angles, beta, n_steps)
-        gain = end.base - chains.base + beta * (end.log_ratio - chains.log_ratio)
-        gain = or_zero_density(gain + _energy(velocity) - _energy(final))
-        taken = rng.random(n) < np.exp(np.minimum(gain, 0))
-        chance = 2 * expit(-np.abs(gain))
+        log_acceptance = end.base - chains.base + beta * (end.log_ratio - chains.log_ratio)
+        log_acceptance = or_zero_density(log_acceptance + _energy(velocity) - _energy(final))
+        taken = rng.random(n) < np.exp(np.minimum(log_acceptance, 0))
+        acceptance = 2 * expit(-np.abs(log_acceptance))
         z = np.where(taken[:, None], end.z, chains.z)
         base, log_ratio = np.where(taken, end[1:], chains[1:])
         return (
             Chains(z, base, log_ratio),
-            float(chance[np.isfinite(chains.log_ratio)].mean()),
+            float(acceptance[np.isfinite(chains.log_ratio)].mean()),
             squares,
         )
 
     def rounding(self, chains: Chains) -> Array:
-        """The log joint in float64, less that which the chains have followed."""
+        """Return each chain's log joint in float64, less the value that the chain has used."""
         exact = np.add(*self.density.log_densities(self.metric.to_x(chains.z)))
         return np.nan_to_num(exact - chains.base - chains.log_ratio, posinf=0, neginf=0)
 
@@ -93,6 +96,7 @@ class Path:
     def _follow(
         self, z: Array, velocity: Array, angles: Array, beta: float, n_steps: int
     ) -> tuple[Chains, Array, Array]:
+        """Follow trajectories; return their ends, final velocities and squared gradients."""
         dtype = self.loops.dtype
 
         def part(*state: Array) -> list[Array]:
@@ -130,10 +134,11 @@ def _trajectory(
     *,
     from_prior: bool,
 ) -> Any:
-    """Kicks from all but the standard normal, with `n_steps` turns between them.
+    """Integrate Hamilton's equations by `n_steps` exact rotations, with kicks between them.
 
-    Half kicks come first and last. With half turns there, a chain far out would gain energy at
-    every try, and never move.
+    A rotation is the motion under the standard normal. A kick changes the velocity by the gradient
+    of the rest of the log density. Half kicks come first and last. With half rotations at the ends
+    instead, a chain far out would gain energy at every try, and never move.
     """
     cos, sin = jnp.cos(angles), jnp.sin(angles)
 

@@ -1,4 +1,8 @@
-"""The temperatures of a run, with the mass and the step at each; and the pilot that finds them."""
+"""The temperatures of an annealing run, and the mass and step size at each.
+
+The path is cut into segments, each with one mass and one step size. A pilot run finds the first
+schedule, and each later run refines it, so that the log weights gain variance evenly.
+"""
 
 from __future__ import annotations
 
@@ -16,21 +20,47 @@ from marglik.numerics.ais.moves import Chains, Path
 from marglik.numerics.budget import Budget, now
 from marglik.numerics.density import or_zero_density
 
-N_SEGMENTS = 32  # stretches of the path, each with one mass and step
-PILOT_MOVES, PILOT_STEPS = 3, 6  # in each segment, and at most in each move
-ACCEPTANCE = 0.75  # a little above the best for a sampler, 0.65, as chains differ in stiffness
-FIRST_STEP, LONGEST_STEP = 0.3, 1.0  # radians
-# Of a move: about a quarter turn, after the jitter. One that would take many steps is cut short,
-# as the likelihood then lies in a few stiff directions, which soon forget their start.
-DURATION, FEWEST_STEPS, MOST_STEPS = 2.0, 3, 14
-MEMORY = 0.75  # of the pilot's squared gradients, from one move to the next
-SMOOTHING = 2.0  # segments, over which a noisy measurement is averaged
+# The number of segments of the path.
+N_SEGMENTS = 32
+# The number of moves that the pilot makes in each segment.
+PILOT_MOVES = 3
+# The most steps in one of the pilot's moves.
+PILOT_STEPS = 6
+# The target acceptance rate. It is a little above the best for a sampler, 0.65, because the chains
+# differ in stiffness.
+ACCEPTANCE = 0.75
+# The step size with which the pilot starts, in radians.
+FIRST_STEP = 0.3
+# The largest step size, in radians.
+LONGEST_STEP = 1.0
+# The length of a move in radians, which is about a quarter turn after the steps are jittered.
+DURATION = 2.0
+# The fewest steps in a move.
+FEWEST_STEPS = 3
+# The most steps in a move. If more are called for, the likelihood lies in a few stiff directions,
+# which soon forget their start.
+MOST_STEPS = 14
+# The weight of the past in the pilot's running mean of the squared gradients.
+MEMORY = 0.75
+# The number of segments over which a noisy measurement is averaged.
+SMOOTHING = 2.0
 
 
 class Run(NamedTuple):
-    """Where the chains ended; by segment, their log weights and acceptance; and a step's time.
+    """The outcome of one annealing run.
 
-    Once time is up, it leaps through the segments that are left, which are `unmoved`.
+    Attributes
+    ----------
+    chains
+        Where the chains ended.
+    increments
+        The gains in log weight, shaped (segment, chain).
+    acceptance
+        The acceptance rate in each segment.
+    pace
+        The seconds that a step took.
+    unmoved
+        The number of segments that were crossed without moves, because the time was up.
     """
 
     chains: Chains
@@ -49,8 +79,8 @@ class Run(NamedTuple):
 class Schedule:
     """Segments between `knots` of log(1 + β/`onset`), each of which a run cuts evenly.
 
-    At the `onset` the likelihood begins to tell. `masses` is shaped (segment, dim), and `pace` is
-    the seconds that a step takes.
+    The `onset` is the β at which the likelihood begins to matter. `steps` holds each segment's step
+    size, `masses` is shaped (segment, dim), and `pace` is the seconds that a step takes.
     """
 
     onset: float
@@ -61,7 +91,7 @@ class Schedule:
 
     @property
     def seconds(self) -> float:
-        """That a run takes for each move a segment."""
+        """The seconds that a run takes with one move per segment."""
         return self.pace * float(np.sum(_n_steps(self.steps) + 1))
 
     def move(
@@ -87,7 +117,8 @@ class Schedule:
         unmoved = 0
         for j in range(N_SEGMENTS)[order]:
             unmoved += budget.expired
-            budget.report("Annealing" + " in reverse" * reverse, 1 - left / np.sum(n_steps + 1))
+            label = "Annealing in reverse" if reverse else "Annealing"
+            budget.report(label, 1 - left / np.sum(n_steps + 1))
             n = max(1, int(budget.affordable(n_moves, pace * left)))
             betas = self.onset * np.expm1(np.linspace(self.knots[j], self.knots[j + 1], n + 1))
             for low, high in list(pairwise(betas))[order]:
@@ -101,7 +132,7 @@ class Schedule:
         return Run(chains, increments, acceptance, pace, unmoved)
 
     def refined(self, runs: Sequence[Run]) -> Schedule:
-        """With knots at which the weights gain variance evenly (Syed and others 2024)."""
+        """Return a schedule whose segments add equal variance (Syed and others 2024)."""
         gains = [robust_variance(run.increments) for run in runs]
         lengths = np.sqrt(scipy.ndimage.gaussian_filter1d(np.mean(gains, axis=0), SMOOTHING))
         lengths = np.cumsum([0, *(lengths + 0.1 * lengths.mean() + 1e-12)])
@@ -121,20 +152,25 @@ class Schedule:
 def pilot(
     path: Path, chains: Chains, onset: float, rng: np.random.Generator, budget: Budget
 ) -> tuple[Schedule, Run]:
-    """A forward run that adapts as it goes, and so has biased weights."""
-    places = np.linspace(0, np.log1p(1 / onset), N_SEGMENTS * PILOT_MOVES + 1)
+    """Make a forward run that adapts as it goes, and return its schedule and the run.
+
+    The adaptation biases its weights, so they are not used in the estimate.
+    """
+    grid = np.linspace(0, np.log1p(1 / onset), N_SEGMENTS * PILOT_MOVES + 1)
     steps, masses = np.zeros(N_SEGMENTS), np.ones((N_SEGMENTS, path.density.dim))
-    increments, mean = np.zeros((N_SEGMENTS, len(chains.z))), np.ones(chains.z.shape)
+    increments, mean_squares = np.zeros((N_SEGMENTS, len(chains.z))), np.ones(chains.z.shape)
     step, mass, start, done = FIRST_STEP, np.ones(path.density.dim), now(), 1
-    for k, (low, high) in enumerate(pairwise(onset * np.expm1(places))):
-        budget.report("Annealing: pilot", k / len(places))
+    for k, (low, high) in enumerate(pairwise(onset * np.expm1(grid))):
+        budget.report("Annealing: pilot", k / len(grid))
         increments[j := k // PILOT_MOVES] += (high - low) * chains.log_ratio
         if not budget.expired:
             before, n_steps = chains.z, min(int(_n_steps(step)), PILOT_STEPS)
-            chains, chance, squares = path.move(chains, high, step / mass**0.5, n_steps, rng)
+            chains, acceptance, squares = path.move(chains, high, step / mass**0.5, n_steps, rng)
             taken = (chains.z != before).any(axis=1, keepdims=True)  # the others may have diverged
-            mean = np.where(taken, MEMORY * mean + (1 - MEMORY) * squares, mean)
-            step, mass = float(_adapted(step, chance)), path.metric.masses(mean)
+            mean_squares = np.where(
+                taken, MEMORY * mean_squares + (1 - MEMORY) * squares, mean_squares
+            )
+            step, mass = float(_adapted(step, acceptance)), path.metric.masses(mean_squares)
             done += n_steps + 1
         steps[j], masses[j] = step, mass
     pace, steps = (
@@ -142,17 +178,18 @@ def pilot(
         scipy.ndimage.gaussian_filter1d(steps, SMOOTHING),
     )
     run = Run(chains, increments, np.full(N_SEGMENTS, ACCEPTANCE), pace)
-    return Schedule(onset, places[::PILOT_MOVES], steps, masses, pace).refined([run]), run
+    return Schedule(onset, grid[::PILOT_MOVES], steps, masses, pace).refined([run]), run
 
 
 def robust_variance(values: Array) -> Array:
-    """Along the last axis, without regard to the few chains that are stuck or dead."""
+    """Return a variance along the last axis that ignores a few stuck or dead chains."""
     finite = np.ma.masked_invalid(values)
     deviations = np.abs(finite - np.ma.median(finite, axis=-1, keepdims=True))
     return np.ma.filled(np.ma.median(deviations, axis=-1) / ndtri(0.75), 0.0) ** 2
 
 
 def _adapted(step: Array | float, acceptance: Array | float) -> Array:
+    """Return the step size, raised or lowered to bring the acceptance rate to its target."""
     return np.minimum(step * np.exp(np.nan_to_num(acceptance) - ACCEPTANCE), LONGEST_STEP)
 
 

@@ -1,4 +1,9 @@
-"""Fitting a Gaussian to the posterior by maximising the evidence lower bound."""
+"""Fitting a Gaussian to the posterior by maximising the evidence lower bound.
+
+This is automatic differentiation variational inference (ADVI). The Gaussian has a diagonal
+covariance (mean-field) or a full one. Adam follows gradients that are estimated from a few draws,
+in compiled chunks of steps, between which the clock is read.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +24,12 @@ from marglik.numerics.variational.elbo import Bound, Fit, affordable_draws, boun
 from marglik.numerics.variational.starts import LARGEST_DENSE
 from marglik.numerics.variational.traced import Terms, Traced
 
-CHUNK = 25  # steps in one call of the compiled loop
-PAIRS = 8  # of opposite draws in one step
-RATES = (0.1, 0.03, 0.01, 0.003, 0.001)  # Adam's steps, in sds of the current Gaussian
+# The number of steps in one call of the compiled loop.
+CHUNK = 25
+# The number of antithetic pairs of draws, z and −z, in one step.
+PAIRS = 8
+# Adam's learning rates, from first to last, in sds of the current Gaussian.
+RATES = (0.1, 0.03, 0.01, 0.003, 0.001)
 _ADAM = optax.scale_by_adam()
 
 
@@ -33,11 +41,12 @@ def fit(
     rng: np.random.Generator,
     budget: Budget,
 ) -> Fit[Affine]:
-    """Run Adam in stages, lowering its rate whenever a stage gains nothing.
+    """Run Adam in stages from the best of the `starts`, and return the fit.
 
-    Each stage works in the coordinates of the Gaussian that the last one ended with, so the
-    model's units do not matter, and ends with the average of its second half. Stages are scored
-    on one fixed set of draws, which makes their differences precise.
+    The learning rate falls whenever a stage gains nothing. Each stage works in the coordinates of
+    the Gaussian that the previous stage ended with, so the model's units do not matter. It ends
+    with the average of its second half. All stages are scored on one fixed set of draws, which
+    makes their differences precise.
     """
     density, dim = traced.density, traced.density.dim
     large = dim > LARGEST_DENSE
@@ -59,7 +68,7 @@ def fit(
         bound,
         lambda q, rate, n_steps: stage(traced, q, shape, rate, n_steps, rng, budget),
         score,
-        rates=RATES[1:] if large else RATES[:-1],  # one draw a step needs lower ones
+        rates=RATES[1:] if large else RATES[:-1],  # A single draw per step needs lower rates.
         length=max(shortest, 4 * epoch),
         tolerance=0.01 + 1e-4 * dim,
         max_steps=max_steps,
@@ -68,9 +77,9 @@ def fit(
 
 
 def _in_family(start: Affine, fullrank: bool) -> tuple[Affine, Array | None]:
-    """The member of the family nearest to `start`, and the correlations that it had to drop.
+    """Return the family's member nearest to `start`, and any correlations that it had to drop.
 
-    A mean-field fit still uses those to move its mean along the posterior's ridges.
+    A mean-field fit still uses those correlations to move its mean along the posterior's ridges.
     """
     center, scale = start.center, start.scale
     if fullrank:
@@ -90,7 +99,10 @@ def stage(
     rng: np.random.Generator,
     budget: Budget,
 ) -> tuple[Affine, int]:
-    """The Gaussian after about `n_steps` at one rate, and the number of steps taken."""
+    """Return the Gaussian after about `n_steps` at one rate, and the number of steps taken.
+
+    `shape` holds the correlations that `_in_family` dropped, which steer the steps of the mean.
+    """
     dim = len(gaussian.center)
     steering = gaussian.scale if shape is None else gaussian.scale[:, None] * shape
     maps = on_device(traced, (gaussian, Affine(gaussian.center, steering)))
@@ -103,7 +115,7 @@ def stage(
 
 
 def on_device(traced: Traced, arrays: Any) -> Any:
-    """A tree of arrays, in the precision of the loops."""
+    """Return a tree of arrays as JAX arrays, in the precision of the loops."""
     return jax.tree.map(lambda x: jnp.asarray(x.astype(traced.dtype)), arrays)
 
 
@@ -119,9 +131,10 @@ def adam(
     budget: Budget,
     **static: Any,
 ) -> tuple[Any, int]:
-    """Run a `loop` around `adam_chunk`, with `size` normals a draw.
+    """Run Adam by repeated calls of `loop`, a function that calls `adam_chunk`.
 
-    Returns the mean of the parameters over the second half, and the number of steps taken.
+    One draw takes `size` standard normals. Return the mean of the parameters over the second half
+    of the steps, and the number of steps taken.
     """
     parameters = jax.tree.map(lambda x: x.astype(traced.dtype), parameters)
     zero, chunks = jax.tree.map(np.zeros_like, parameters), math.ceil(n_steps / CHUNK)
@@ -129,7 +142,7 @@ def adam(
     for done in range(1, chunks + 1):
         inputs = _step_noise(size, traced.dtype, rng), traced.draw_rows(rng, (CHUNK,))
         weight = 1 / max(done - chunks // 2, 1)
-        jax.block_until_ready(state)  # or the clock would not see the work that is queued
+        jax.block_until_ready(state)  # Otherwise the clock would not see the queued work.
         state = traced.run(loop, fixed, (state, inputs, rate, weight), **static)
         traced.count(CHUNK * inputs[0].shape[1])
         if budget.expired:
@@ -140,13 +153,17 @@ def adam(
 def adam_chunk(
     loss: Callable[..., Any], state: Any, inputs: Any, rate: float, weight: float
 ) -> Any:
-    """Steps on ``loss(parameters, z, rows)``. Their mean enters the running one with `weight`."""
+    """Take `CHUNK` steps on ``loss(parameters, z, rows)``, and return the new state.
 
-    def step(carry: Any, now: Any) -> Any:
+    The state holds the parameters, Adam's moments, and a running mean of the parameters. This
+    chunk's mean enters the running mean with `weight`.
+    """
+
+    def step(carry: Any, step_inputs: Any) -> Any:
         parameters, moments, total = carry
-        slopes = jax.grad(loss)(parameters, *now)
-        slopes = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), slopes)
-        updates, moments = _ADAM.update(slopes, moments)
+        gradients = jax.grad(loss)(parameters, *step_inputs)
+        gradients = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), gradients)
+        updates, moments = _ADAM.update(gradients, moments)
         parameters = jax.tree.map(lambda x, update: x - rate * update, parameters, updates)
         return (parameters, moments, jax.tree.map(jnp.add, total, parameters)), None
 
@@ -157,10 +174,11 @@ def adam_chunk(
 
 
 def _step_noise(dim: int, dtype: Any, rng: np.random.Generator) -> Array:
-    """Standard normals shaped (step, draw, dim): opposite pairs, or one draw for a large model.
+    """Return standard normals shaped (step, draw, dim): antithetic pairs, or one draw per step.
 
-    There, drawing would cost as much as the gradient, so the steps of a chunk take different
-    windows on one sequence. Each gradient is still as good, and no reported bound uses them.
+    A large model gets the single draw. Drawing would cost as much as its gradient, so the steps of
+    a chunk take different windows on one sequence. Each gradient is still as good, and no reported
+    bound uses these draws.
     """
     if dim > LARGEST_DENSE:
         windows = sliding_window_view(rng.standard_normal(2 * dim, dtype=dtype), dim)
@@ -170,7 +188,7 @@ def _step_noise(dim: int, dtype: Any, rng: np.random.Generator) -> Array:
 
 
 def _factor(spread: Any, xp: Any = jnp) -> Any:
-    """A positive diagonal, or a triangular matrix with one, from free parameters."""
+    """Map free parameters to a positive diagonal, or to a triangular matrix that has one."""
     if spread.ndim == 1:
         return xp.exp(spread)
     # Dividing keeps Adam's jitter in the d²/2 entries from adding up to more than the diagonal's.
@@ -178,21 +196,26 @@ def _factor(spread: Any, xp: Any = jnp) -> Any:
 
 
 def _ascend(terms: Terms, data: Any, maps: tuple[Affine, Affine], chunk: Any) -> Any:
+    """Take one chunk of steps on the mean and the scale, relative to the stage's Gaussian."""
     gaussian, steering = maps
 
     def loss(parameters: Any, z: jax.Array, batch: jax.Array | None) -> jax.Array:
         shift, factor = parameters[0], _factor(parameters[1])
         offsets = Affine(0, factor).linear(z)
         points = steering.to_x(shift) + gaussian.linear(offsets)
-        slope = jax.vmap(jax.grad(lambda x: jnp.add(*terms(x, data, batch))))
-        slopes = slope(jax.lax.stop_gradient(points))
+        gradient_at = jax.vmap(jax.grad(lambda x: jnp.add(*terms(x, data, batch))))
+        gradients = gradient_at(jax.lax.stop_gradient(points))
         # The path derivative of −log q: with it the gradient has no noise at a perfect fit.
         if factor.ndim == 1:
-            push = z / factor
+            entropy_gradient = z / factor
         else:
-            push = jax.scipy.linalg.solve_triangular(factor, z.T, trans="T", lower=True).T
-        usable = jnp.isfinite(slopes).all(axis=1, keepdims=True)
-        slopes, push = (jax.lax.stop_gradient(jnp.where(usable, x, 0)) for x in (slopes, push))
-        return -(slopes * points + push * offsets).sum() / len(z)
+            entropy_gradient = jax.scipy.linalg.solve_triangular(
+                factor, z.T, trans="T", lower=True
+            ).T
+        usable = jnp.isfinite(gradients).all(axis=1, keepdims=True)
+        gradients, entropy_gradient = (
+            jax.lax.stop_gradient(jnp.where(usable, x, 0)) for x in (gradients, entropy_gradient)
+        )
+        return -(gradients * points + entropy_gradient * offsets).sum() / len(z)
 
     return adam_chunk(loss, *chunk)

@@ -1,4 +1,9 @@
-"""Fitting a Gaussian whose per-row coordinates come from an encoder of that row's data."""
+"""Amortised variational inference, in which an encoder gives each row's latent coordinates.
+
+The approximation q is a Gaussian with a diagonal covariance. The coordinates that all rows share
+have a mean and an sd of their own. Those of one row, its code, get theirs from a small network of
+that row's data, so the number of parameters does not grow with the rows.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +25,10 @@ from marglik.numerics.variational.elbo import Bound, Fit, affordable_draws, boun
 from marglik.numerics.variational.starts import LARGEST_DENSE, prior_fit
 from marglik.numerics.variational.traced import Terms, Traced
 
-RATES = (0.03, 0.01, 0.003)  # Adam's steps: in log sds, and in the encoder's unit-scale weights
-MEAN_UNIT = 0.3  # of a weight's steps, in prior sds
+# Adam's learning rates, in units of the log sds and of the encoder's unit-scale weights.
+RATES = (0.03, 0.01, 0.003)
+# The unit in which the mean of a shared coordinate steps, in prior sds.
+MEAN_UNIT = 0.3
 
 
 class Posterior(NamedTuple):
@@ -33,9 +40,10 @@ class Posterior(NamedTuple):
 
 
 def encoded(encoder: Sequence[tuple[Any, Any]], features: Any, xp: Any = np) -> tuple[Any, Any]:
-    """The mean and log sd of each row's code.
+    """Return the mean and the log sd of each row's code.
 
-    Dividing by the root of a layer's inputs keeps weights, and so Adam's steps, of one size.
+    Each layer divides by the root of its number of inputs. That keeps the weights, and so Adam's
+    steps, of one size.
     """
     for i, (weight, bias) in enumerate(encoder):
         features = (xp.tanh(features) if i else features) @ weight / math.sqrt(len(weight)) + bias
@@ -52,7 +60,7 @@ def fit(
     rng: np.random.Generator,
     budget: Budget,
 ) -> tuple[Fit[Posterior], Affine]:
-    """The search, and the Gaussian that it ends with over all the density's coordinates."""
+    """Fit q; return the fit, and q as a Gaussian over all of the density's coordinates."""
     density, start = traced.density, latent.span.start
     large = density.dim > LARGEST_DENSE
     spread = np.delete(prior_fit(density, rng, 16).scale, latent.span)
@@ -91,13 +99,16 @@ def fit(
 
 
 def _gaussian(q: Posterior, affine: Affine, features: Any, start: int, xp: Any) -> Affine:
-    """q over the shared coordinates and, from `start` on among them, the codes of `features`."""
+    """Return q over the shared coordinates, with the codes of `features` inserted at `start`."""
     mean, log_sd = encoded(q.encoder, features, xp)
     parts = (affine.to_x(q.shift), mean), (affine.linear(xp.exp(q.log_sd)), xp.exp(log_sd))
-    return Affine(*(xp.concatenate([x[:start], own.ravel(), x[start:]]) for x, own in parts))
+    return Affine(
+        *(xp.concatenate([shared[:start], code.ravel(), shared[start:]]) for shared, code in parts)
+    )
 
 
 def _ascend(terms: Terms, data: Any, given: Any, chunk: Any, *, start: int) -> Any:
+    """Take one chunk of steps on the bound, estimated from a minibatch if there is one."""
     affine, features = given
 
     def loss(q: Posterior, z: jax.Array, rows: jax.Array | None) -> jax.Array:

@@ -1,4 +1,10 @@
-"""Moving many points by gradient steps, while keeping account of the volume that they fill."""
+"""Moving many points by gradient steps, while keeping account of their entropy.
+
+The points start as draws of a known distribution. A step of size α on the energy U, which is minus
+the log joint, changes the log volume around a point by log det(I − αH), where H is the Hessian of
+U. The sum of these changes tracks the entropy. Adding the mean log joint gives a lower bound on the
+log evidence at every step. A stiffness is α times the largest curvature.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +24,16 @@ from marglik.numerics.density import log_joint as exact_log_joint
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.variational.traced import Terms, Traced
 
-CHUNK_STEPS, CHUNK_ELEMENTS = 50, 2**21  # bounds on one call of the compiled loop
-POWER_STEPS = 8  # of the power method at each checkpoint; it carries on from the last one
-CURVATURE_CHECKS = 20  # checkpoints at which a run with Hutchinson's estimate measures curvature
-DIFFERENCE = 1e-3  # of finite differences, in units of √(step size)
+# The most steps in one call of the compiled loop.
+CHUNK_STEPS = 50
+# The limit on steps times chains times coordinates in one such call.
+CHUNK_ELEMENTS = 2**21
+# The steps of the power method at each checkpoint. It carries on from the previous checkpoint.
+POWER_STEPS = 8
+# The most checkpoints at which a run with Hutchinson's estimate measures the curvature.
+CURVATURE_CHECKS = 20
+# The width of the finite differences, in units of √(step size).
+DIFFERENCE = 1e-3
 
 # The largest step size times curvature under which each account of the entropy is a bound.
 STEP_LIMITS = {"exact": 1.0, "hutchinson": 0.683802}
@@ -125,9 +137,11 @@ class Descent:
         budget: Budget,
         give_up: bool,
     ) -> Run:
-        """Step from points drawn with known log density; stop at a checkpoint if time is up.
+        """Take gradient steps, and return what was recorded up to the last checkpoint reached.
 
-        With `give_up`, also stop as soon as the step condition has failed.
+        `start` holds the points and their log density under the distribution that they were drawn
+        from. The run stops early if time is up. With `give_up`, it also stops as soon as a
+        stiffness reaches its limit in `STEP_LIMITS`.
         """
         (points, log_q), density, n_steps = start, self.traced.density, len(step_sizes)
         log_joint = np.full((n_steps + 1, len(points)), np.nan)
@@ -169,7 +183,10 @@ class Descent:
         return Run(self, -log_q - self.affine.log_det, step_sizes[:step], *records, positions)
 
     def chunk(self, z: Any, step_sizes: Array, size: int, rng: np.random.Generator) -> Any:
-        """Up to `size` steps. Inputs are padded to that, so that the loop compiles once."""
+        """Take up to `size` steps, and return the new points and the records of `_advance`.
+
+        The inputs are padded to `size`, so that the loop compiles only once.
+        """
         count, dtype, exact = len(step_sizes), self.traced.dtype, self.entropy == "exact"
         noise, signs = np.zeros((size, *z.shape), dtype), None
         if self.noisy:
@@ -186,13 +203,14 @@ class Descent:
     def _stiffness(
         self, z: Any, probes: Any, step_size: float, rng: np.random.Generator
     ) -> tuple[Array, Any]:
+        """Return the stiffness at each point, and the probes from which to continue."""
         rows, dtype = self.traced.draw_rows(rng, (len(z),)), self.traced.dtype
         arguments = (np.asarray(x, dtype) for x in (z, probes, step_size))
         norms, probes = self._loop(_power, *arguments, rows, points=POWER_STEPS * len(z))
         return np.asarray(norms, dtype=float), probes
 
     def _loop(self, loop: Any, *arguments: Any, points: int, products: int = 1) -> Any:
-        """Run it, counting a product with the Hessian as two gradients."""
+        """Run a compiled loop, and count its work. A Hessian product counts as two gradients."""
         self.traced.count(points * (1 + 2 * products))
         return self.traced.run(loop, self.affine, *arguments, differences=self.traced.is_exact)
 
@@ -251,8 +269,8 @@ def _advance(
         return moved, jnp.stack([-value, log_volume, stiffness])
 
     def step(i: int, carry: Any) -> Any:
-        now = jax.tree.map(lambda x: x[i], inputs)
-        z, record = jax.vmap(move, (0, None, 0, 0, 0), (0, 1))(carry[0], *now)
+        step_inputs = jax.tree.map(lambda x: x[i], inputs)
+        z, record = jax.vmap(move, (0, None, 0, 0, 0), (0, 1))(carry[0], *step_inputs)
         return z, carry[1].at[i].set(record)
 
     return jax.lax.fori_loop(0, count, step, (start, jnp.zeros((len(inputs[0]), 3, len(start)))))

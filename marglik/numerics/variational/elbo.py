@@ -1,4 +1,9 @@
-"""Raising an evidence lower bound in stages of falling rate, and measuring it afresh."""
+"""Raising an evidence lower bound (ELBO) in stages, and measuring it on fresh draws.
+
+The bound of a distribution q is the mean of log joint − log q under q. `climb` lowers the learning
+rate whenever a stage stops raising it. The bound that is reported comes from `fresh_bound`, since
+draws that chose the fit would overstate it.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +22,24 @@ from marglik.numerics.density import Density, log_joint
 from marglik.numerics.proposals.affine import Affine
 from marglik.results import Check
 
-SCORING_ELEMENTS = 2**30  # bound on draws times coordinates times rows in one score
-DRAW_ELEMENTS = 2**22  # bound on draws times coordinates held at once
-MOST_BATCHES = 32  # of fresh draws, however far the standard error is from its density
-GROWTH = 1.5  # of a stage's length, each time the rate falls
+# The limit on draws times coordinates times rows in one score.
+SCORING_ELEMENTS = 2**30
+# The limit on draws times coordinates that are held at once.
+DRAW_ELEMENTS = 2**22
+# The most batches of fresh draws, however far the standard error is from its target.
+MOST_BATCHES = 32
+# The factor by which a stage lengthens each time that the learning rate falls.
+GROWTH = 1.5
 
 Q = TypeVar("Q")
 
 
 @dataclass(frozen=True)
 class Bound:
-    """The evidence lower bound of a distribution q, from its draws.
+    """The evidence lower bound of a distribution q, estimated from its draws.
 
-    Where the model's density is zero or NaN, the bound of the whole of q would be −inf.
-    This is the bound of q restricted to the rest: `outside` is the share cut off.
+    If q has mass where the model's density is zero or NaN, its bound is −inf. So this is the bound
+    of q restricted to the rest of the space, and `outside` is the fraction of q that was cut off.
     """
 
     value: float
@@ -40,22 +49,24 @@ class Bound:
 
     @classmethod
     def of(cls, log_joint: Array, log_q: Array) -> Bound:
-        """From the two log densities at independent draws."""
+        """Estimate the bound from the two log densities at independent draws of q."""
         inside = np.isfinite(log_joint)
-        count, share = inside.sum(), inside.mean()
+        count, fraction = inside.sum(), inside.mean()
         if count < 2:
-            return cls(-math.inf, math.inf, -math.inf, 1 - share)
+            return cls(-math.inf, math.inf, -math.inf, 1 - fraction)
         ratios = log_joint[inside] - log_q[inside]
         with np.errstate(over="ignore"):
-            se = math.sqrt((ratios.var(ddof=1) + 1 - share) / count)
-            return cls(ratios.mean() + math.log(share), se, log_joint[inside].mean(), 1 - share)
+            se = math.sqrt((ratios.var(ddof=1) + 1 - fraction) / count)
+            return cls(
+                ratios.mean() + math.log(fraction), se, log_joint[inside].mean(), 1 - fraction
+            )
 
 
 @dataclass(frozen=True)
 class Fit(Generic[Q]):
     """A fitted distribution, and the bound after each stage of the search.
 
-    `gain` is what the last stage at some rate added to the bound, at most; it is inf if the
+    `gain` is the most that the last stage at any one rate added to the bound. It is inf if the
     search failed, or was cut short before that could be judged.
     """
 
@@ -66,7 +77,7 @@ class Fit(Generic[Q]):
     tolerance: float
 
     def checks(self, final: Bound) -> tuple[Check, Check]:
-        """Whether the `final` bound is as tight as this family allows."""
+        """Return the checks that the `final` bound is as tight as this family allows."""
         return (
             Check.at_most(
                 "gain of the last stage",
@@ -113,10 +124,10 @@ def climb(
             "and the priors, or pass initvals."
         )
     steps, bounds, best = [0], [bound], bound.value
-    left, gain, unfinished = list(rates), math.inf, 0.0
-    while left and steps[-1] < max_steps and not budget.expired:
-        budget.report("Raising the bound", 1 - len(left) / (len(rates) + 1))
-        proposal, taken = stage(q, left[0], min(length, max_steps - steps[-1]))
+    rates_left, gain, unfinished = list(rates), math.inf, 0.0
+    while rates_left and steps[-1] < max_steps and not budget.expired:
+        budget.report("Raising the bound", 1 - len(rates_left) / (len(rates) + 1))
+        proposal, taken = stage(q, rates_left[0], min(length, max_steps - steps[-1]))
         trial = score(proposal)
         change = trial.value - bound.value
         if accepted := trial.value >= best - 10 * tolerance:
@@ -124,13 +135,13 @@ def climb(
         steps.append(steps[-1] + taken)
         bounds.append(bound)
         complete, rising = taken >= length, change > tolerance
-        judged = complete and accepted and (len(left) == 1 or rising)
+        judged = complete and accepted and (len(rates_left) == 1 or rising)
         gain = max(change, unfinished) if judged else math.inf
-        needed = sum(length * GROWTH**i for i in range(len(left)))
-        hurried = len(left) > 1 and max_steps / 2 <= steps[-1] > max_steps - needed
+        needed = sum(length * GROWTH**i for i in range(len(rates_left)))
+        hurried = len(rates_left) > 1 and max_steps / 2 <= steps[-1] > max_steps - needed
         if complete and (hurried or not rising):
             unfinished = max(unfinished, change)
-            left.pop(0)
+            rates_left.pop(0)
             length = int(GROWTH * length)
     return Fit(q, steps, bounds, gain, tolerance)
 

@@ -10,7 +10,8 @@ from marglik.numerics.density import Density
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.affine import Affine
 
-LARGEST_DENSE = 500  # coordinates; beyond this there is no mode search and no d-by-d matrix
+# The most coordinates for which modes are searched for and a d-by-d matrix is formed.
+LARGEST_DENSE = 500
 
 
 def isotropic(dim: int, sd: float = 1.0) -> Affine:
@@ -36,7 +37,10 @@ def prior_fit(density: Density, rng: np.random.Generator, n_draws: int) -> Affin
 
 
 def starts_from(density: Density, laplace: list[Affine], rng: np.random.Generator) -> list[Affine]:
-    """Gaussians to start from. Narrowed copies serve where a mode is flat or has a steep side."""
+    """Return the Gaussians from which a fit may start.
+
+    Narrowed copies are included, for a mode that is flat or has a steep side.
+    """
     if laplace:
         return [fit.stretched(shrink) for fit in laplace[:8] for shrink in (1, 0.3, 0.03)]
     prior, initial = prior_fit(density, rng, 16), density.initial_point

@@ -34,10 +34,10 @@ class Kernel:
 
 @dataclass(eq=False)
 class Traced:
-    """Runs loops whose first argument is ``terms(point, data, rows)``.
+    """A density that runs compiled loops, whose first argument is ``terms(point, data, rows)``.
 
-    That returns the log prior, without `log_prior_mass`, and the log likelihood of the rows that
-    are `kept`. With a minibatch, the latter is scaled up to be unbiased for all of them.
+    `terms` returns the log prior, without `log_prior_mass`, and the log likelihood of the rows that
+    are `kept`. With a minibatch, the log likelihood is scaled up to be unbiased for all of them.
 
     Attributes
     ----------
@@ -83,14 +83,14 @@ class Traced:
             return None
         if self._until_shuffle <= 0:
             self._pool, self._until_shuffle = rng.permutation(self._pool), self.n_rows
-        places = rng.integers(self.n_rows, size=(*shape, 1)) + np.arange(self.batch_size)
-        self._until_shuffle -= places.size
-        return np.asarray(self._pool.take(places, mode="wrap"), dtype=np.int32)
+        indices = rng.integers(self.n_rows, size=(*shape, 1)) + np.arange(self.batch_size)
+        self._until_shuffle -= indices.size
+        return np.asarray(self._pool.take(indices, mode="wrap"), dtype=np.int32)
 
     def count(self, gradients: int) -> None:
-        """Add to the `work`, counting a minibatch as its share of the data."""
-        share = self.batch_size / self.n_rows if self.batch_size else 1
-        self.work["gradients"] += round(gradients * share)
+        """Add gradients to the `work`, counting a minibatch as its fraction of the data."""
+        fraction = self.batch_size / self.n_rows if self.batch_size else 1
+        self.work["gradients"] += round(gradients * fraction)
 
 
 def _terms(parts: Callable[..., Any], point: jax.Array, data: Any, rows: jax.Array | None) -> Any:

@@ -1,4 +1,9 @@
-"""The Gaussian whose precision is the prior's plus the Fisher information, whole or factored."""
+"""The Gaussian whose precision is the prior's plus the Fisher information.
+
+Laplace's approximation needs that precision's log determinant, and a few draws. `full` gets them
+from the whole matrix. `factored` keeps one block for each variable, which is cheaper and only
+approximate.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,10 @@ from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.parallel import in_threads
 from marglik.numerics.structure import Block
 
-N_DRAWS = 64  # and probes at most, which fix the error of their mean to a tenth
+# The number of draws, and the most probes of the log determinant. This many fix the error of the
+# probes' mean to within a tenth.
+N_DRAWS = 64
+# The fewest probes, after which their error is first looked at.
 FEWEST_PROBES = 4
 
 
@@ -35,7 +43,7 @@ class Fisher(Protocol):
         """The Fisher information times a vector."""
 
     def layers(self) -> dict[str, Layer]:
-        """By the name of each variable that multiplies the rows of a matrix."""
+        """Return a `Layer` for each variable that multiplies the rows of a matrix, by name."""
 
 
 class Gaussian(NamedTuple):
@@ -52,7 +60,11 @@ class Gaussian(NamedTuple):
 
 
 def full(fisher: Fisher, rng: np.random.Generator, budget: Budget) -> Gaussian:
-    """Exact up to `MAX_DIM` parameters, and beyond that by stochastic Lanczos quadrature."""
+    """Return the Gaussian of the whole matrix.
+
+    It is exact up to `MAX_DIM` parameters, and beyond that comes from stochastic Lanczos
+    quadrature.
+    """
     sd = fisher.prior_precision**-0.5
     if len(sd) <= MAX_DIM:
         return _dense(fisher, slice(0, len(sd)), rng)
@@ -75,7 +87,10 @@ def full(fisher: Fisher, rng: np.random.Generator, budget: Budget) -> Gaussian:
 
 
 def factored(fisher: Fisher, blocks: Sequence[Block], rng: np.random.Generator) -> Gaussian:
-    """KFAC (Martens and Grosse 2015): each variable alone, and a layer as a Kronecker product."""
+    """Return the Gaussian of Kronecker-factored curvature, or KFAC (Martens and Grosse 2015).
+
+    The variables are taken as independent, and a layer's block as a Kronecker product.
+    """
     layers, parts = fisher.layers(), []
     for block in blocks:
         precision = fisher.prior_precision[block.span]
@@ -93,6 +108,7 @@ def factored(fisher: Fisher, blocks: Sequence[Block], rng: np.random.Generator) 
 
 
 def _dense(fisher: Fisher, span: slice, rng: np.random.Generator) -> Gaussian:
+    """Return the exact Gaussian of the coordinates in `span`, from one product for each."""
     sd = fisher.prior_precision**-0.5
     axes = (np.where(np.arange(len(sd)) == i, sd, 0) for i in range(span.start, span.stop))
     values, vectors = np.linalg.eigh([(sd * fisher.times(axis))[span] for axis in axes])
@@ -102,7 +118,10 @@ def _dense(fisher: Fisher, span: slice, rng: np.random.Generator) -> Gaussian:
 
 
 def _kronecker(layer: Layer, precision: float, rng: np.random.Generator) -> Gaussian:
-    """Directions that no row of inputs reaches keep the prior's precision."""
+    """Return the Gaussian of one layer, whose information is a Kronecker product.
+
+    Directions that no row of inputs reaches keep the prior's precision.
+    """
     _, singular, left = np.linalg.svd(layer.inputs, full_matrices=False)
     values, right = np.linalg.eigh(layer.information / len(layer.inputs))
     gains = 1 + np.outer(singular**2, values.clip(0)) / precision

@@ -1,4 +1,4 @@
-"""NML for a small finite sample space, by maximising the likelihood of every data set.
+"""Normalised maximum likelihood (NML) on a small finite sample space, by fitting every data set.
 
 A local maximum would make the code too short. So the model must be an exponential family in its
 unconstrained parameters, as a logistic or softmax regression is. Its log likelihood is then
@@ -19,11 +19,17 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.codes.length import WAY_OUT, CodeLength, Observations
 from marglik.results import Check
 
+# The most data sets that are enumerated.
 MOST_DATA_SETS = 2**14
+# The most parameters that the model may have.
 MOST_PARAMETERS = 200
-MOST_WORK = 2e8  # data sets × outcomes × rank², which is the cost of one Newton step
+# The limit on data sets × outcomes × rank², which is the cost of one Newton step.
+MOST_WORK = 2e8
+# The number of data sets that are fitted at once.
 CHUNK = 1024
+# The most Newton steps for one data set.
 NEWTON_STEPS = 300
+# The distributions that have finitely many outcomes.
 _FINITE = ("Bernoulli", "Binomial", "Categorical")
 _OTHERS = f"use code='fia' with a region if the model is regular, or else {WAY_OUT}"
 
@@ -48,7 +54,7 @@ def nml(
     every = np.zeros((len(data_sets), len(sizes)), dtype=int)
     every[:, sizes > 1] = data_sets
     seen = np.concatenate([v.values.ravel() for v in observations.variables])
-    if not (ours := (every == seen).all(axis=1)).any():
+    if not (is_observed := (every == seen).all(axis=1)).any():
         raise EvidenceError("The data are impossible at any parameters; check the observed values.")
 
     found = []
@@ -57,12 +63,12 @@ def nml(
         if budget.expired:
             raise EvidenceError("Time ran out before every data set was fitted; raise max_seconds.")
         found.append(_maximise(offsets, features, every[start : start + CHUNK]))
-    maxima, gaps = np.concatenate(found, axis=1)
+    maxima, decrements = np.concatenate(found, axis=1)
     advice = f"Some data set's maximum was not reached; {WAY_OUT}."
     return CodeLength(
-        special.logsumexp(maxima) - maxima[ours][0],
-        -maxima[ours][0],
-        checks=(Check.at_most("Newton decrement", gaps.max(), 1e-8, advice),),
+        special.logsumexp(maxima) - maxima[is_observed][0],
+        -maxima[is_observed][0],
+        checks=(Check.at_most("Newton decrement", decrements.max(), 1e-8, advice),),
         notes=(f"NML was summed over all {len(every):,} data sets, with the inputs held fixed.",),
     )
 
@@ -90,7 +96,10 @@ def _supports(observations: Observations, dim: int) -> tuple[Array, Array]:
 
 
 def _log_probabilities(observations: Observations, points: Array, width: int) -> Array:
-    """Of every outcome, shaped (point, observation, `width`), and −∞ beyond its support."""
+    """Return each outcome's log probability, shaped (point, observation, `width`).
+
+    It is −∞ beyond an observation's support.
+    """
     tables = []
     for v, given in zip(observations.variables, observations.parameters(points), strict=True):
         if v.distribution == "Categorical":
@@ -139,7 +148,7 @@ def _exponential_family(
 
 
 def _maximise(offsets: Array, features: Array, data_sets: Array) -> Array:
-    """Two rows: each data set's largest log likelihood, and the Newton decrement left there."""
+    """Return two rows: each data set's largest log likelihood, and its last Newton decrement."""
     rows, rank = np.arange(len(offsets)), features.shape[-1]
 
     def evaluate(w: Array, outcomes: Array) -> tuple[Array, Array]:
@@ -148,9 +157,9 @@ def _maximise(offsets: Array, features: Array, data_sets: Array) -> Array:
 
     w = np.zeros((len(data_sets), rank))
     best, p = evaluate(w, data_sets)
-    gaps, damping = np.full(len(w), np.inf), np.ones(len(w))
+    decrements, damping = np.full(len(w), np.inf), np.ones(len(w))
     for _ in range(NEWTON_STEPS):
-        if not (active := np.flatnonzero(gaps > 1e-11)).size:
+        if not (active := np.flatnonzero(decrements > 1e-11)).size:
             break
         means = np.einsum("mik,ikr->mir", p[active], features)
         gradient = (features[rows, data_sets[active]] - means).sum(axis=1)
@@ -158,11 +167,11 @@ def _maximise(offsets: Array, features: Array, data_sets: Array) -> Array:
         root = root.reshape(len(active), offsets.size, rank)
         curvature = root.mT @ root + 1e-14 * np.eye(rank)
         step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
-        gaps[active] = np.abs(np.sum(gradient * step, axis=1))
+        decrements[active] = np.abs(np.sum(gradient * step, axis=1))
         trial = w[active] + damping[active, None] * step
         value, trial_p = evaluate(trial, data_sets[active])
         better = value >= best[active]
         moved = active[better]
         w[moved], best[moved], p[moved] = trial[better], value[better], trial_p[better]
         damping[active] = np.where(better, 1, damping[active] / 4)
-    return np.array([best, gaps])
+    return np.array([best, decrements])

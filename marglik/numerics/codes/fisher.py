@@ -1,4 +1,4 @@
-"""The Fisher approximation and the Jeffreys code, for a regular model on a box of parameters.
+"""The Fisher information approximation (FIA) and the Jeffreys code, for a regular model on a box.
 
 Both rest on the volume V = ∫ √det I(w) dw, where I is the Fisher information of the whole sample.
 V/(2π)^(d/2) counts the distributions in the box that the data could tell apart.
@@ -20,15 +20,20 @@ from marglik.numerics.codes.region import EDGE, Region
 from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum
 from marglik.results import Check
 
-REPLICATES, SOBOL_BLOCK = 16, 128  # each block of a sequence is balanced by itself
+# The number of independently scrambled Sobol' sequences, whose spread gives the volume's error.
+REPLICATES = 16
+# The points that are taken from a sequence at a time. Each such block is balanced by itself.
+SOBOL_BLOCK = 128
+# The most points in one integral.
 MOST_POINTS = 2**17
+# The number of searches for two points that give the data the same distribution.
 TWIN_SEARCHES = 16
 _SINGULAR = f"so the model is singular and has no such code; {WAY_OUT}"
 
 
 @dataclass(frozen=True, eq=False)
 class _Peak:
-    """The maximum likelihood. `scale` times its transpose is the inverse information there."""
+    """The maximum of the likelihood. `scale` times its transpose is its inverse information."""
 
     at: Array
     log_likelihood: float
@@ -39,6 +44,7 @@ class _Peak:
 def fia(box: Region, rng: np.random.Generator, budget: Budget) -> CodeLength:
     """−log p(data | ŵ) + log V − (d/2) log 2π, which is NML up to o(1) (Rissanen 1996)."""
     peak = _regular_peak(box, rng)
+    # The distance from the peak to the nearer edge along each axis, in standard errors.
     room = np.minimum(peak.at, 1 - peak.at) / np.linalg.norm(peak.scale, axis=1)
     if room.min() < 0.01:
         raise EvidenceError(
@@ -93,7 +99,10 @@ def jeffreys(box: Region, rng: np.random.Generator, budget: Budget) -> CodeLengt
 
 
 def _towards_edges(uniform: Array) -> tuple[Array, Array]:
-    """Map to sin²(πu/2), with the log Jacobian. It tames a 1/√distance at a face of the box."""
+    """Map uniform points to sin²(πu/2), and return them with the log Jacobian.
+
+    The map crowds them towards the faces of the box, where an integrand can grow as 1/√distance.
+    """
     cube = np.clip(np.sin(np.pi * uniform / 2) ** 2, EDGE, 1 - EDGE)
     return cube, -stats.arcsine.logpdf(cube).sum(axis=1)
 
@@ -101,7 +110,7 @@ def _towards_edges(uniform: Array) -> tuple[Array, Array]:
 def _log_volume(
     box: Region, rng: np.random.Generator, budget: Budget
 ) -> tuple[float, float, tuple[Check, ...]]:
-    """log V, by independently scrambled Sobol' sequences whose spread gives the error."""
+    """Return log V, its standard error and its checks, by scrambled Sobol' sequences."""
     sequences = [stats.qmc.Sobol(box.dim, seed=rng) for _ in range(REPLICATES)]
     terms = np.empty((REPLICATES, 0))
 
@@ -123,7 +132,10 @@ def _log_volume(
 
 
 def _check_faces(box: Region, at: Array) -> Check:
-    """V is finite only if distance × √det I dies away towards each face. Look along each axis."""
+    """Check that V is finite, along each axis through the point `at`.
+
+    V is finite only if the distance to a face times √det I dies away towards that face.
+    """
     distances = np.tile(np.geomspace(0.5, 1e-7, 15), (2, 1))
     places = np.concatenate([distances[0], 1 - distances[1]])
     ratios = []
@@ -170,6 +182,7 @@ def _regular_peak(box: Region, rng: np.random.Generator) -> _Peak:
 
 
 def _scale(box: Region, at: Array) -> Array:
+    """Return a square root of the inverse information at a point; refuse if it is singular."""
     factor = box.factor(at[None])[0]
     norms = np.linalg.norm(factor, axis=0)
     if not norms.all():

@@ -17,7 +17,8 @@ from marglik.errors import EvidenceError
 from marglik.numerics.codes.length import CodeLength, Codes, prequential
 from marglik.numerics.conjugate.normal_linear import InverseGamma, KnownVariance, Ridge
 
-ROUNDING = 1e-13  # relative sizes below this cannot be told from 0
+# Relative sizes below this cannot be told from 0.
+ROUNDING = 1e-13
 _ALWAYS = "use code='luckiness' or 'prequential'"
 
 
@@ -108,6 +109,7 @@ def luckiness(fit: Ridge) -> CodeLength:
 
 
 def _with_unknown_noise(n: int, d: int, variance: float, restriction: float) -> CodeLength:
+    """Return Rissanen's length for unknown noise, with the term for the limits in `restriction`."""
     total = n / 2 * log(n * pi * variance) + restriction - lgamma(d / 2) - lgamma((n - d) / 2)
     return CodeLength(total, n / 2 * (log(2 * pi * variance) + 1))
 
@@ -126,6 +128,7 @@ def _least_squares(design: Array, y: Array) -> tuple[Array, float]:
 
 
 def _signal_and_variance(design: Array, y: Array) -> tuple[float, float]:
+    """Return R̂ and τ̂, and refuse a fit that is exact."""
     fitted, rss = _least_squares(design, y)
     if rss <= ROUNDING**2 * (y @ y):
         raise EvidenceError(
@@ -136,6 +139,7 @@ def _signal_and_variance(design: Array, y: Array) -> tuple[float, float]:
 
 
 def _signal_limit(max_signal: float | None, signal: float) -> float:
+    """Return `max_signal`, after checking that it was given and that the data respect it."""
     if max_signal is None:
         raise EvidenceError(
             "This code is infinite for unrestricted Gaussian data; fix max_signal, a limit on the "

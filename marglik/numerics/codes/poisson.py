@@ -17,6 +17,7 @@ from marglik.errors import EvidenceError
 from marglik.numerics.codes.length import CodeLength, Codes, prequential
 from marglik.numerics.conjugate.gamma_poisson import GammaPoisson
 
+# The most total counts that a code may sum over.
 MOST_TERMS = 10_000_000
 
 

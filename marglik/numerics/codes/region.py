@@ -12,8 +12,10 @@ from marglik.errors import EvidenceError, quoted
 from marglik.numerics.codes.length import WAY_OUT, Observations
 from marglik.numerics.density import Density
 
-EDGE = 1e-10  # a transform may be infinite on the box's faces, so we stay this far inside
-_TINY = 1e-16  # a probability cannot be closer to 1
+# Points stay this far inside the box, since a transform may be infinite on its faces.
+EDGE = 1e-10
+# The floor under a probability or a rate. A probability cannot be closer than this to 1.
+_TINY = 1e-16
 
 
 def _normal(mu: Array, sigma: Array) -> tuple[Array, Array]:
@@ -46,9 +48,10 @@ INFORMATION: dict[str, Callable[..., tuple[Array | None, ...]]] = {
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """Every function takes points of the unit cube, shaped (n, dim), which stands for the box.
+    """A model whose parameters are restricted to a box.
 
-    `from_cube` gives the density's own points for them.
+    The unit cube stands for the box, and the methods take its points, shaped (n, dim). `from_cube`
+    maps those to the density's own coordinates.
     """
 
     density: Density
@@ -86,7 +89,10 @@ class Region:
             return values[0], (values[1 : self.dim + 1] - values[self.dim + 1 :]) / (2 * steps[0])
 
     def local(self, cube: Array) -> tuple[Array, Array, Array]:
-        """The observations' free parameters θ, the roots of their information, and ∂θ/∂cube."""
+        """Return the observations' free parameters θ, their information's roots, and ∂θ/∂cube.
+
+        The first two are shaped (n, parameter), and the last (n, parameter, dim).
+        """
         stencil, steps = _stencil(cube)
         points = self._points(stencil.reshape(-1, self.dim))
         values, roots = [], []
@@ -102,8 +108,8 @@ class Region:
         theta, root = np.concatenate(values, axis=-1), np.concatenate(roots, axis=-1)
         if not (np.isfinite(theta).all() and np.isfinite(root).all()):
             raise EvidenceError("The likelihood is not defined everywhere in region; narrow it.")
-        slopes = (theta[:, 1 : self.dim + 1] - theta[:, self.dim + 1 :]) / (2 * steps[..., None])
-        return theta[:, 0], root, slopes.mT
+        jacobian = (theta[:, 1 : self.dim + 1] - theta[:, self.dim + 1 :]) / (2 * steps[..., None])
+        return theta[:, 0], root, jacobian.mT
 
     def factor(self, cube: Array) -> Array:
         """Matrices J with JᵀJ the Fisher information of the whole sample."""
@@ -132,4 +138,5 @@ def _stencil(cube: Array) -> tuple[Array, Array]:
     cube = np.clip(cube, EDGE, 1 - EDGE)
     steps = np.minimum(1e-6, 1e-3 * np.minimum(cube, 1 - cube))
     shifts = steps[:, None] * np.eye(cube.shape[1])
+    # The first shift is zero, for the point itself.
     return cube[:, None] + np.concatenate([0 * shifts[:, :1], shifts, -shifts], axis=1), steps

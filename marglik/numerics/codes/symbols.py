@@ -13,7 +13,8 @@ from marglik.numerics.codes.length import CodeLength, Codes, prequential
 from marglik.numerics.conjugate.dirichlet_multinomial import DirichletMultinomial
 from marglik.results import Check
 
-FIA_TOLERANCE = 0.5  # nats
+# The most nats by which the Fisher information approximation may differ from the exact NML.
+FIA_TOLERANCE = 0.5
 
 
 def codes(fit: DirichletMultinomial) -> Codes:
@@ -47,10 +48,10 @@ def fia(fit: DirichletMultinomial) -> CodeLength:
 
 def jeffreys(fit: DirichletMultinomial) -> CodeLength:
     """The Bayesian code under Dirichlet(½, …, ½), whatever the model's own prior."""
-    own = DirichletMultinomial(fit.symbols, np.full(len(fit.counts), 0.5))
+    jeffreys_fit = DirichletMultinomial(fit.symbols, np.full(len(fit.counts), 0.5))
     edge = "A category never occurs, so this code does not approach NML as the data grow."
     notes = () if fit.counts.all() else (edge,)
-    return CodeLength(-own.log_evidence, -own.mean_log_likelihood, notes=notes)
+    return CodeLength(-jeffreys_fit.log_evidence, -jeffreys_fit.mean_log_likelihood, notes=notes)
 
 
 def two_part(fit: DirichletMultinomial) -> CodeLength:
@@ -68,6 +69,7 @@ def two_part(fit: DirichletMultinomial) -> CodeLength:
 
 
 def _best_cost(counts: Array) -> float:
+    """Return minus the maximised log likelihood of a sequence with these counts."""
     return float(-special.xlogy(counts, counts / counts.sum()).sum())
 
 

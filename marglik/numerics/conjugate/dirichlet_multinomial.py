@@ -14,7 +14,7 @@ from marglik.compat import Array
 
 @dataclass(frozen=True, eq=False)
 class DirichletMultinomial:
-    """`symbols` are 0 to K − 1, and `concentration` has K entries."""
+    """The conjugate fit to `symbols` from 0 to K − 1. `concentration` has K entries."""
 
     symbols: Array
     concentration: Array
@@ -52,6 +52,7 @@ class DirichletMultinomial:
         return self._log_next(alike, np.arange(len(self.symbols)))
 
     def _log_next(self, alike: Array, seen: Array | int) -> Array:
+        """Return each symbol's log probability after `seen` others, of which `alike` equal it."""
         prior = self.concentration
         return np.log((prior[self.symbols] + alike) / (prior.sum() + seen))
 

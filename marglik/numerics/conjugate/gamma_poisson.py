@@ -52,7 +52,7 @@ class GammaPoisson:
         return self._log_next(_earlier(self.y), _earlier(self.exposure))
 
     def _log_next(self, events: Array, exposure: Array) -> Array:
-        """The negative binomial that follows so many events in so much exposure."""
+        """Return each count's negative binomial log probability, after `events` in `exposure`."""
         shape, odds = self.shape + events, self.exposure / (self.rate + exposure)
         ways = np.where(self.y > 0, log_rising(shape, np.maximum(self.y, 1)), 0)
         ways -= special.gammaln(self.y + 1)
@@ -60,4 +60,5 @@ class GammaPoisson:
 
 
 def _earlier(values: Array) -> Array:
+    """Return the sum of the values before each one."""
     return np.append(0, np.cumsum(values)[:-1])

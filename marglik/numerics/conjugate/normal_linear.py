@@ -15,7 +15,8 @@ from scipy import linalg, special
 
 from marglik.compat import Array
 
-CANCELLATION = 1e-6  # a downdate that keeps less than this fraction is redone from scratch
+# A downdate that keeps less than this fraction has lost its digits, and is redone from scratch.
+CANCELLATION = 1e-6
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Ridge:
 
     @cached_property
     def _residuals(self) -> Array:
-        """Those of the data, followed by those of the prior's rows."""
+        """The residuals of the data, followed by those of the prior's rows."""
         return np.append(self.y, np.zeros_like(self.spread)) - self._qr[0] @ self._projection
 
     @cached_property

@@ -1,1 +1,1 @@
-"""Running those graphs, with JAX where it can and otherwise with NumPy."""
+"""Evaluating a model's PyTensor graphs, with JAX where possible and otherwise with NumPy."""

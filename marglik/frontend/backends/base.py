@@ -1,7 +1,8 @@
 """What the JAX and NumPy backends have in common.
 
-Each evaluates a graph on the model's current data. ``values`` gives two columns, the log prior and
-the log likelihood; ``gradients`` appends the gradient of their weighted sum, if ``has_gradient``.
+A backend evaluates a graph at points shaped (n, dim), on the model's current data. Its method
+``values`` returns two columns, the log prior and the log likelihood. If ``has_gradient()`` is true,
+``gradients`` returns those two columns followed by the gradient of their weighted sum.
 """
 
 from __future__ import annotations
@@ -18,14 +19,21 @@ from marglik.frontend.graph.ops import Tensor, current, shared_inputs
 
 
 def is_structural(shared: Tensor) -> bool:
-    """Integer scalars, such as a dimension's length, can set shapes and so are compiled in."""
+    """Whether a shared variable must be compiled in as a constant, since it may set a shape.
+
+    That holds for every scalar that is not a float, such as the length of a dimension.
+    """
     return shared.ndim == 0 and not shared.dtype.startswith("float")
 
 
 def detach(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor], mode: Any
 ) -> tuple[FunctionGraph, list[Tensor]]:
-    """Return a rewritten graph of `inputs` and the data, and the shared variables for those."""
+    """Turn a graph's data into ordinary inputs, and apply the rewrites of `mode`.
+
+    Returns the new graph, whose inputs are `inputs` followed by the data, and the shared variables
+    that hold those data, in the same order.
+    """
     data: dict[Tensor, Tensor] = {}
     replacements: dict[Tensor, Tensor] = {}
     for shared in shared_inputs(outputs):
@@ -43,7 +51,10 @@ def detach(
 
 
 def has_usable_gradient(backend: Any, dim: int, n_points: int) -> bool:
-    """False if the gradient is NaN at all of some points near the origin that have a density."""
+    """Whether the gradient is finite at one or more of `n_points` random points near the origin.
+
+    Only points with a finite log density count. If there are none, the gradient is taken as usable.
+    """
     points = np.random.default_rng(0).normal(0, 0.5, (n_points, dim))
     finite = np.isfinite(backend.gradients(points, (1.0, 1.0), None))
     supported = finite[:, :2].all(axis=1)

@@ -33,9 +33,10 @@ def forward(
     values: Array,
     dims: tuple[str, ...],
 ) -> xr.DataArray:
-    """`output` with `values` in place of `source`, with the dims of the draws and then `dims`.
+    """Evaluate `output` at each draw, with `values` in place of the input `source`.
 
-    `draws` is a posterior, or arrays by variable name with the draws along their first axis.
+    `draws` is a posterior, or arrays by variable name with the draws along their first axis. The
+    result has the dims of the draws, followed by `dims`.
     """
     functions = _CACHE.setdefault(model, {})
     if output not in functions:
@@ -62,20 +63,21 @@ def forward(
 def traced(
     model: pm.Model, source: Tensor, output: Tensor
 ) -> tuple[dict[str, tuple[int, ...]], Callable[..., jax.Array]]:
-    """The shapes of the variables that `output` needs, and the JAX function of their draws.
+    """Return the shapes of the free variables that `output` needs, and a JAX function for it.
 
-    The graph's constants take the precision of the draws, so that none of them widens it.
+    The function takes the values of `source` and a list with the draws of each of those variables.
+    It casts the graph's constants to the precision of the draws, so that none of them widens it.
     """
-    above = set(ancestors([output], blockers=[source, *model.free_RVs])) - {source}
-    variables = {rv: rv.type() for rv in model.free_RVs if rv in above}
+    upstream = set(ancestors([output], blockers=[source, *model.free_RVs])) - {source}
+    variables = {rv: rv.type() for rv in model.free_RVs if rv in upstream}
     rows = source.type.clone(shape=(None, *source.type.shape[1:]))()
     replaced = clone_replace([output], {source: rows} | variables, rebuild_strict=False)
     graph = JaxGraph([rows, *variables.values()], replaced, lambda value: value.dtype.kind == "f")
     shapes = variable_shapes(model)
 
     @jax.jit
-    def each(values: jax.Array, arrays: list[jax.Array]) -> jax.Array:
+    def at_each_draw(values: jax.Array, arrays: list[jax.Array]) -> jax.Array:
         fixed = [constant.astype(arrays[0].dtype) for constant in graph.arrays()]
         return jax.lax.map(lambda draw: graph.parts(values, [*draw, *fixed])[0], arrays)
 
-    return {rv.name: shapes[rv.name] for rv in variables}, each
+    return {rv.name: shapes[rv.name] for rv in variables}, at_each_draw

@@ -1,4 +1,8 @@
-"""A graph compiled by JAX, as functions over a batch of points."""
+"""The usual backend, which compiles a model's graph with JAX for batches of points.
+
+Compilation is most of a first call, so as few functions as possible are compiled, and XLA compiles
+them in the background. `base` describes what a backend returns.
+"""
 
 from __future__ import annotations
 
@@ -26,13 +30,23 @@ from marglik.numerics.parallel import in_background, in_threads, interruptibly
 from marglik.numerics.precision import double_precision
 from marglik.numerics.structure import MANY
 
-# Each batch size costs a compilation, so a function has one, and short batches are padded.
+# The most points in a batch. Each batch size costs a compilation, so a function has only one size,
+# and short batches are padded.
 BATCH = 128
-FOR_GRADIENTS = 8, 32  # bounds on a batch of costly ones, as often only a few climbs want them
-CHEAP = 200  # below this cost a point, skipping the gradient saves less than compiling takes
-BATCH_ELEMENTS = 2**18  # bound on batch size times the largest array that one point needs
-WORTH_THREADS = 0.01  # seconds of batches, beside which starting two threads costs little
-FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")  # those two are JAX's own kernels
+# The lower and upper bound on the size of a batch of costly gradients. It is kept small because
+# often only a few optimiser runs want gradients at once.
+FOR_GRADIENTS = 8, 32
+# The cost per point below which values are taken from the gradient function. A separate function
+# for the values would take longer to compile than it saves.
+CHEAP = 200
+# The limit on the batch size times the size of the largest array that one point needs.
+BATCH_ELEMENTS = 2**18
+# The seconds of work above which batches are divided between two threads, since starting the
+# threads then costs little in comparison.
+WORTH_THREADS = 0.01
+# This matches a call to foreign code in a lowered function. Names that begin with lapack_ or cpu_
+# belong to JAX's own kernels.
+FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,11 @@ class Traceable:
 
 
 class JaxBackend:
-    """Raises if JAX cannot run the graph, or differentiate a small one."""
+    """A graph's log densities and their gradient, compiled by JAX.
+
+    The constructor raises if JAX cannot run the graph, or if the graph is small and JAX cannot
+    differentiate it. The attribute `cost` is the size of the largest array that one point needs.
+    """
 
     @double_precision()
     def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
@@ -64,15 +82,18 @@ class JaxBackend:
         cheap, few = self.cost < CHEAP, int(np.clip(self._size // 2, *FOR_GRADIENTS))
         self._gradient_size = self._size if cheap else min(self._size, few)
 
-        # Whichever function gives the values gives each row's too, which saves a compilation.
+        # The function that gives the totals also gives the pointwise log likelihood, which saves a
+        # compilation.
         def totals(point: jax.Array, data: Any, rows: jax.Array | None) -> Any:
             log_prior, pointwise, potentials = parts(point, data)
             kept = pointwise if rows is None else jnp.where(rows, pointwise, 0)
             return jnp.stack([log_prior, kept.sum() + potentials]), pointwise
 
         def with_gradient(point: jax.Array, data: Any, rows: Any, weights: Any) -> Any:
-            both, pull_back, each = jax.vjp(lambda x: totals(x, data, rows), point, has_aux=True)
-            return jnp.concatenate([both, *pull_back(weights)]), each if cheap else None
+            log_densities, vjp, pointwise = jax.vjp(
+                lambda x: totals(x, data, rows), point, has_aux=True
+            )
+            return jnp.concatenate([log_densities, *vjp(weights)]), pointwise if cheap else None
 
         def example(size: int) -> tuple[Any, ...]:
             return np.zeros((size, graph.dim)), self.data(), None
@@ -80,7 +101,7 @@ class JaxBackend:
         gradients: Any = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
         if cheap:
             self._values: Any = lambda *arguments: gradients(*arguments, _powers(1, 1))
-        else:  # first, as they are wanted first
+        else:  # The values are compiled first, because they are needed first.
             values = jax.jit(jax.vmap(totals, (0, None, None)))
             self._values = _compiled_ahead(values, *example(self._size))
         if cheap or graph.dim <= MANY:  # the collapsed route needs no joint gradient
@@ -103,13 +124,17 @@ class JaxBackend:
 
     @double_precision()
     def data(self) -> list[jax.Array]:
-        """The current arrays, each of which is copied to the device once."""
+        """The model's current arrays on JAX's device, to which each is copied only once."""
         arrays, known = self._graph.arrays(), self._on_device
         self._on_device = {id(x): known.get(id(x)) or (x, jax.device_put(x)) for x in arrays}
         return [self._on_device[id(x)][1] for x in arrays]
 
     @double_precision()
     def _map(self, kernel: Any, output: int, size: int, points: Array, *arguments: Any) -> Array:
+        """Run `kernel` on batches of `size` points, and join its output number `output`.
+
+        The last batch is padded with copies of the last point, whose results are dropped.
+        """
         count, data = len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
@@ -117,21 +142,23 @@ class JaxBackend:
 
         def run(batches: list[Array]) -> list[Array]:
             started = [kernel(batch, data, *arguments)[output] for batch in batches]
-            return list(map(np.asarray, started))  # only now, so that XLA works while Python calls
+            # Results are awaited only now, so that XLA works while Python makes the calls.
+            return list(map(np.asarray, started))
 
         if len(rest) < 2 or self._size < BATCH:  # XLA itself shares large arrays among the cores
             return np.concatenate(run([first, *rest]))[:count]
-        start, found = time.perf_counter(), run([first])
-        long = (time.perf_counter() - start) * len(rest) > WORTH_THREADS
+        start, first_results = time.perf_counter(), run([first])
+        is_slow = (time.perf_counter() - start) * len(rest) > WORTH_THREADS
         half = len(rest) // 2
-        later = in_threads(run, [rest[:half], rest[half:]]) if long else [run(rest)]
-        return np.concatenate([*found, *chain(*later)])[:count]
+        later_results = in_threads(run, [rest[:half], rest[half:]]) if is_slow else [run(rest)]
+        return np.concatenate([*first_results, *chain(*later_results)])[:count]
 
 
 def _compiled_ahead(jitted: Any, *example: Any) -> Callable[..., Any]:
-    """Trace it now, which raises if JAX cannot, and let XLA compile while Python goes on.
+    """Trace a function now, and return a version that XLA compiles in the background.
 
-    A callback or a foreign kernel can fail later still, so a function that has one is run now.
+    Tracing raises if JAX cannot handle the graph. A callback or a foreign kernel may fail only when
+    it runs, so a function that contains one is run at once on the `example` arguments.
     """
     lowered = jitted.lower(*example)
     if FOREIGN_CALL.search(lowered.as_text()):
@@ -140,7 +167,7 @@ def _compiled_ahead(jitted: Any, *example: Any) -> Callable[..., Any]:
     compiling = in_background(lowered.compile)
 
     def call(*arguments: Any) -> Any:
-        compiling.result()  # JAX has kept it, for arguments like the example
+        compiling.result()  # JAX caches the compiled code for arguments like the example.
         return jitted(*arguments)
 
     return call
@@ -148,13 +175,19 @@ def _compiled_ahead(jitted: Any, *example: Any) -> Callable[..., Any]:
 
 @lru_cache(maxsize=8)
 def _powers(prior: float, likelihood: float) -> jax.Array:
-    """On the device, since copying them there takes a third of a small batch's time."""
+    """The weights of the log prior and the log likelihood, as an array on JAX's device.
+
+    They are cached because copying them to the device takes a third of a small batch's time.
+    """
     return jax.device_put(np.array([prior, likelihood], dtype=float))
 
 
 @cache
 def _warn_at_fork() -> None:
-    """From now on JAX has threads, whose locks a forked child inherits and may wait on for ever."""
+    """Warn whenever this process forks from now on.
+
+    JAX starts threads. A forked child inherits their locks, and may wait on them for ever.
+    """
     message = (
         "marglik has started JAX in this process, so a forked child may hang. Call "
         "pm.sample(mp_ctx='spawn') or pm.sample(cores=1), or sample before you estimate."
@@ -164,7 +197,7 @@ def _warn_at_fork() -> None:
 
 
 def _sizes(jaxpr: Any) -> Iterator[int]:
-    """Sizes of the arrays computed from the point, which a batch multiplies."""
+    """Yield the sizes of the arrays that depend on the point, and so grow with the batch."""
     varying = {id(jaxpr.jaxpr.invars[0])}
     yield 1
     for equation in jaxpr.eqns:

@@ -1,4 +1,4 @@
-"""A PyTensor graph as a JAX function."""
+"""Converting a PyTensor graph to a JAX function that takes the model's data as arguments."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from marglik.frontend.backends.jax_ops import USUAL, Versions, substitute
 from marglik.frontend.backends.special_rows import skip_repeated_rows
 from marglik.frontend.graph.ops import Tensor, current
 
-LARGE_CONSTANT = 4096  # XLA is slow to compile arrays beyond this size into its code
+# A constant with more elements than this is passed as an argument, because XLA is slow to compile
+# large arrays into its code.
+LARGE_CONSTANT = 4096
 
 
 def _is_large(value: Array) -> bool:
@@ -26,15 +28,17 @@ def _is_large(value: Array) -> bool:
 
 
 def _constant(value: Any, **options: Any) -> Any:
-    """As PyTensor converts it, but without compiling a copy for every shape of array."""
+    """Convert a constant as PyTensor does, but without compiling a copy for each array shape."""
     is_array = isinstance(value, np.ndarray) and value.ndim
     return jax.device_put(value) if is_array else jax_typify(value, **options)
 
 
 class JaxGraph:
-    """``parts(first, others)`` gives the outputs, from the other `inputs` and then `arrays`.
+    """A PyTensor graph as the jitted function ``parts(first, others)``, which returns `outputs`.
 
-    The data and the constants that are `lifted` are arguments, so new data compile nothing.
+    ``first`` is the value of the first of the `inputs`. ``others`` lists the values of the
+    remaining inputs, followed by `arrays`. The model's data, and the constants for which `lifted`
+    is true, are thus arguments, and new data need no new compilation.
     """
 
     def __init__(
@@ -45,7 +49,8 @@ class JaxGraph:
         versions: Versions = USUAL,
     ) -> None:
         graph, self._shared = detach(inputs, outputs, get_mode("JAX").excluding("fusion"))
-        if lifted is _is_large:  # or else the caller means to pass other rows for the constants
+        # A caller with its own `lifted` means to pass other rows in place of the constants.
+        if lifted is _is_large:
             skip_repeated_rows(graph)
         self._constants = []
         for v in dict.fromkeys(v for node in graph.toposort() for v in node.inputs):

@@ -15,10 +15,15 @@ from pytensor.scalar import math as ps_math
 
 Versions: TypeAlias = Mapping[type, Callable[..., jax.Array]]
 
-MARGIN = 1e-9  # this far below a clip's lower limit, the slope is still 1
-DIFFERENCE = 1e-5  # relative step, near the cube root of the precision
-OVERFLOW = -26.6  # of erfcx
-ASYMPTOTIC = 25.0  # erfc underflows from 26.5, and here five terms of the series give 13 digits
+# Within this distance of a clip's lower limit, the derivative is 1 on both sides. See `clip`.
+MARGIN = 1e-9
+# The relative step of a central difference, which is near the cube root of the machine precision.
+DIFFERENCE = 1e-5
+# Below this argument, erfcx overflows.
+OVERFLOW = -26.6
+# Above this argument, erfcx uses its asymptotic series, five terms of which give 13 digits here.
+# The direct formula fails from 26.5, where erfc underflows.
+ASYMPTOTIC = 25.0
 
 
 def substitute(graph: FunctionGraph, versions: Versions) -> None:
@@ -31,6 +36,8 @@ def substitute(graph: FunctionGraph, versions: Versions) -> None:
 
 
 class _InJax(Op):
+    """A placeholder Op that PyTensor's conversion to JAX turns into the given function."""
+
     __props__ = ("function",)
 
     def __init__(self, function: Callable[..., jax.Array]) -> None:
@@ -58,7 +65,7 @@ def clip(x: Any, low: Any, high: Any) -> jax.Array:
 
 
 def betainc(a: Any, b: Any, x: Any) -> jax.Array:
-    """The incomplete beta function, with the slopes in its shapes that JAX lacks."""
+    """The incomplete beta function, with the derivatives in `a` and `b` that JAX lacks."""
     return _betainc(*jnp.broadcast_arrays(*(jnp.asarray(v, float) for v in (a, b, x))))
 
 
@@ -70,7 +77,7 @@ def _betainc(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
 @_betainc.defjvp
 def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     a, b, x = primals
-    # One call for the value and four neighbours, as each call is a loop to compile.
+    # One call gives the value and its four neighbours, because each call is a loop to compile.
     steps = 1 + DIFFERENCE * jnp.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]])
     around = special.betainc(a[..., None] * steps[0], b[..., None] * steps[1], x[..., None])
     value, *sides = jnp.moveaxis(around, -1, 0)
@@ -96,7 +103,7 @@ def erfcx(x: Any) -> jax.Array:
 
 
 def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """The function, with no slope at the `edge` of its domain."""
+    """Return `function` with its derivative set to zero at the `edge` of its domain."""
 
     def guarded(x: Any) -> jax.Array:
         at_edge = function(jnp.full_like(x, edge))
@@ -106,17 +113,18 @@ def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., j
 
 
 def _guarded_power(x: Any, p: Any) -> jax.Array:
-    """With no slope at zero where that or the curvature would be infinite."""
+    """``x ** p``, with finite derivatives at x = 0 where the first or second would be infinite."""
     steep = (x == 0) & (p < 2)
     at_zero = jax.lax.stop_gradient(jnp.power(jnp.zeros_like(x), p)) + x * (p == 1)
     return jnp.where(steep, at_zero, jnp.power(jnp.where(steep, 1, x), p))
 
 
+# The replacements that every graph gets.
 USUAL: Versions = {ps.Clip: clip, ps_math.BetaInc: betainc, ps_math.Erfcx: erfcx}
 
-# An infinite slope at zero spoils the gradient even in a branch that is not taken, as in the
-# Poisson density of a row with no exposure. These cost more, so the joint density has them only
-# where it happens.
+# An infinite derivative at zero spoils the gradient even in a branch that is not taken, as in the
+# Poisson density of a row with no exposure. These replacements guard against that. They are slower,
+# so the joint density uses them only if its usual gradient fails.
 GUARDED: Versions = {
     **USUAL,
     ps.Log: _flat_at(0, jnp.log),

@@ -1,4 +1,8 @@
-"""The `Terms` of a model, compiled by JAX for one choice of its latent variables."""
+"""The `Terms` of a model, compiled by JAX for one choice of its latent variables.
+
+The collapsed route needs each term of the log joint separately, with its derivatives in the latent
+coordinates. Throughout, θ stands for the global coordinates and u for the latent ones.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +22,19 @@ from marglik.frontend.graph.terms import Graph
 from marglik.numerics.parallel import interruptibly
 from marglik.numerics.structure import Block
 
-BATCH, BATCH_ELEMENTS = 8, 2**15  # draws at once, and a bound on those times the terms
-LARGE_BATCH = 32  # where each call has to read a large matrix
-MANY_DRAWS = 128  # at once, where a fine rule has many nodes and the model has few terms
-PASS_ELEMENTS = 2**17  # passes times terms, beyond which calling them together saves little
-HESSIAN_ELEMENTS = 2**21  # columns of a dense Hessian at once, times the terms
+# The usual number of latent draws that one call evaluates.
+BATCH = 8
+# The limit on the draws in a call times the number of terms, which shrinks a large model's batch.
+BATCH_ELEMENTS = 2**15
+# The most draws in a call that has to read a large matrix, whose cost the draws then share.
+LARGE_BATCH = 32
+# The draws in a call when a fine quadrature rule has many nodes and the model has few terms.
+MANY_DRAWS = 128
+# The number of passes (directional derivatives) times terms, beyond which making all the passes in
+# one call saves little.
+PASS_ELEMENTS = 2**17
+# The limit on the columns of a dense Hessian that are computed at once, times the number of terms.
+HESSIAN_ELEMENTS = 2**21
 
 
 def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,7 +46,12 @@ def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Kernels:
-    """The jitted functions. Each takes the data, θ and u first, and is compiled when first used."""
+    """The jitted functions behind `JaxTerms`, each of which is compiled when first used.
+
+    Each function takes the data, θ and u as its first arguments. The terms come in this order: the
+    likelihood, each part of the prior, the log Jacobian of any recurrences, and minus the log of
+    the prior's mass.
+    """
 
     def __init__(
         self, graph: Graph, summands: JaxGraph, latent: Sequence[Block], constraints: Sequence[str]
@@ -53,14 +70,15 @@ class Kernels:
         self.batch = max(min(BATCH, BATCH_ELEMENTS // self.n_terms), min(shared, LARGE_BATCH), 1)
 
         def by_block(data: Any, theta: jax.Array, u: jax.Array) -> tuple[list[jax.Array], Any]:
+            """Each block's coordinates in the model, and the log Jacobian of the recurrences."""
             pieces, taken, log_jacobian = [], [0, 0], jnp.zeros(())
             for block in graph.blocks:
                 side = int(block in latent)
                 pieces.append((theta, u)[side][taken[side] : taken[side] + block.size])
                 taken[side] += block.size
             for recurrence, arrays in zip(recurrences, data.arrays[1:], strict=True):
-                pieces, log_slope = recurrence.innovations(pieces, arrays)
-                log_jacobian += log_slope
+                pieces, log_determinant = recurrence.innovations(pieces, arrays)
+                log_jacobian += log_determinant
             return pieces, log_jacobian
 
         def terms(data: Any, theta: jax.Array, u: jax.Array) -> jax.Array:
@@ -84,8 +102,8 @@ class Kernels:
             def along_a(x: jax.Array) -> Any:
                 return jax.jvp(lambda x: terms(data, theta, x), (x,), (a,))
 
-            (values, slopes), (_, bends) = jax.jvp(along_a, (u,), (b,))
-            return values, slopes, bends
+            (values, slopes), (_, curvatures) = jax.jvp(along_a, (u,), (b,))
+            return values, slopes, curvatures
 
         def gradient(data: Any, theta: Any, u: Any, weights: Any) -> jax.Array:
             return jax.vjp(lambda x: terms(data, theta, x), u)[1](weights)[0]
@@ -114,7 +132,7 @@ class Kernels:
         return [graph.arrays() for graph in self._graphs]
 
     def bound(self, rows: Array | None, log_mass: float) -> JaxTerms:
-        """On the current data, with only the observations in the mask `rows`."""
+        """The terms on the current data, keeping only the observations in the mask `rows`."""
         kept = (
             None
             if rows is None
@@ -127,6 +145,8 @@ class Kernels:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Data:
+    """The arguments of the kernels that can change without a new compilation."""
+
     arrays: Any
     kept: Any
     log_mass: Any
@@ -134,7 +154,7 @@ class _Data:
 
 @dataclass(frozen=True, eq=False)
 class JaxTerms:
-    """See `Terms`."""
+    """`Kernels` bound to the current data. The protocol `Terms` documents the methods."""
 
     kernels: Kernels
     data: _Data
@@ -146,8 +166,8 @@ class JaxTerms:
         return self._map(self.kernels.values, theta, latents)
 
     def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
-        values, slopes, bends = self.kernels.derivatives(self.data, theta, u, a, b)
-        return np.asarray(values), np.asarray(slopes), np.asarray(bends)
+        values, slopes, curvatures = self.kernels.derivatives(self.data, theta, u, a, b)
+        return np.asarray(values), np.asarray(slopes), np.asarray(curvatures)
 
     def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:
         if len(a) > 1 and len(a) * self.kernels.n_terms <= PASS_ELEMENTS:
@@ -188,6 +208,7 @@ class JaxTerms:
         return np.asarray(self.kernels.to_point(self.data, theta, u))
 
     def _map(self, kernel: Callable[..., Any], theta: Array, latents: Array, *more: Any) -> Array:
+        """Run `kernel` on `latents` in padded batches of few sizes, as each size is compiled."""
         count = len(latents)
         size = 1 if count == 1 and self.batch > BATCH else self.batch
         if count >= MANY_DRAWS and MANY_DRAWS * len(self.in_prior) <= PASS_ELEMENTS:

@@ -1,4 +1,4 @@
-"""A graph run by PyTensor's NumPy evaluator, for what JAX cannot run."""
+"""The fallback backend, which uses PyTensor's NumPy evaluator for graphs that JAX cannot run."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from marglik.frontend.graph.ops import current
 from marglik.frontend.graph.terms import Graph
 from marglik.numerics.budget import now, stop_if_overdue
 
+# The limit on the points in one call, times the number of rows or of coordinates if that is larger.
 BATCH_ELEMENTS = 2**20
-CHUNK_SECONDS = 0.5  # that the points of one call may take
+# The seconds that one call should take at most, since a deadline is noticed only between calls.
+CHUNK_SECONDS = 0.5
 
 
 class PyTensorBackend:
-    """Runs any graph, with a gradient where all of its Ops have one."""
+    """A backend that runs any graph, and has a gradient if all of the graph's Ops have one."""
 
     def __init__(self, graph: Graph) -> None:
         mode = get_mode("FAST_COMPILE").including("canonicalize", "stabilize")
@@ -30,21 +32,21 @@ class PyTensorBackend:
         point, *data = rewritten.inputs
         log_prior, pointwise, potentials = rewritten.outputs
         rows, weights = pt.vector(dtype="bool"), pt.vector(dtype="float64", shape=(2,))
-        both = pt.stack([log_prior, pt.switch(rows, pointwise, 0).sum() + potentials])
+        log_densities = pt.stack([log_prior, pt.switch(rows, pointwise, 0).sum() + potentials])
 
         self._discrete = any(block.discrete for block in graph.blocks)
         self._pointwise = Batched([point], [pointwise], data)
-        self._values = Batched([point], [both], [*data, rows])
+        self._values = Batched([point], [log_densities], [*data, rows])
         self._n_rows = graph.n_rows
         self.cost = 10 * self._n_rows  # as NumPy is about that much slower
         self._size, self._largest = 1, max(4, BATCH_ELEMENTS // max(self._n_rows, graph.dim, 1))
         self._dim, self._gradients = graph.dim, None
         with suppress(NotImplementedError, NullTypeGradError):
-            slope = pytensor.grad(
-                None, point, known_grads={both: weights}, disconnected_inputs="ignore"
+            gradient = pytensor.grad(
+                None, point, known_grads={log_densities: weights}, disconnected_inputs="ignore"
             )
             self._gradients = Batched(
-                [point], [pt.concatenate([both, slope])], [*data, rows, weights]
+                [point], [pt.concatenate([log_densities, gradient])], [*data, rows, weights]
             )
 
     def has_gradient(self) -> bool:
@@ -68,21 +70,25 @@ class PyTensorBackend:
         return np.ones(self._n_rows, dtype=bool) if rows is None else rows
 
     def _map(self, function: Batched, points: Array, width: int, *fixed: Array) -> Array:
+        """Evaluate `function` in chunks of about `CHUNK_SECONDS`, giving shape (point, width)."""
         arguments = [*map(current, self._shared), *fixed]
         found, done = list[Array](), 0
         while done < len(points) or not found:
             stop_if_overdue()
             chunk, start = points[done : done + self._size], now()
             found.append(self._guarded(function, width, arguments, chunk))
-            done, pace = done + len(chunk), (now() - start) / max(len(chunk), 1)
+            done, seconds_per_point = done + len(chunk), (now() - start) / max(len(chunk), 1)
             # The size of the chunks changes no value, only how soon a deadline is noticed.
-            self._size = int(np.clip(CHUNK_SECONDS / max(pace, 1e-9), 1, self._largest))
+            self._size = int(
+                np.clip(CHUNK_SECONDS / max(seconds_per_point, 1e-9), 1, self._largest)
+            )
         return np.concatenate(found)
 
     def _guarded(self, function: Batched, width: int, fixed: list[Array], points: Array) -> Array:
-        """Find the points at which NumPy raises where JAX would go on, and give them no density.
+        """Evaluate `function`, isolating by bisection the points at which NumPy raises.
 
-        They have a singular matrix, or a discrete index outside its support.
+        JAX would carry on at such points. A point with a singular matrix gets NaN, and a point with
+        a discrete index outside its support gets -inf.
         """
         try:
             return function(points, *fixed)[0]

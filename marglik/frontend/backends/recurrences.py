@@ -1,7 +1,8 @@
-"""Centring a chain that is written as a ``cumsum`` or ``scan`` of its innovations.
+"""Centring a latent chain that is written as a ``cumsum`` or ``scan`` of its innovations.
 
-Each state then depends on all earlier innovations, but each innovation on two states only. So
-the states take their place as the coordinates, and the Hessian is a band again.
+In such a model each state depends on all earlier innovations, so the Hessian in the innovations is
+dense. But each innovation depends on only two states. The states therefore replace the innovations
+as coordinates, which makes the Hessian banded.
 """
 
 from __future__ import annotations
@@ -22,15 +23,21 @@ from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.graph.terms import Graph
 from marglik.numerics.structure import Block
 
-MAX_EXTRA = 2  # states without an innovation, or the reverse, at the start of a chain
+# The most by which the numbers of states and of innovations may differ. The surplus lies at the
+# start of the chain.
+MAX_EXTRA = 2
 
-
-Pieces: TypeAlias = list[Any]  # the coordinates of each block
+# A point, as a list with one flat array of coordinates for each block.
+Pieces: TypeAlias = list[Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Recurrence:
-    """The states that `graph` gives are affine in the block at `index`, whose `axis` is time."""
+    """A chain whose states, which `graph` computes, are affine in one block of innovations.
+
+    The block is number `index` among the model's blocks. It has the given `shape`, with time along
+    `axis`. Its last `length` steps are the ones that states replace.
+    """
 
     graph: JaxGraph
     index: int
@@ -39,19 +46,20 @@ class Recurrence:
     length: int
 
     def states(self, pieces: Pieces, arrays: Any) -> jax.Array:
-        """The last `length` of them, with time first."""
+        """The last `length` states, with time along the first axis."""
         (states,) = self.graph.parts(pieces[0], [*pieces[1:], *arrays])
         return jnp.moveaxis(states, self.axis, 0)[-self.length :]
 
     def own(self, pieces: Pieces) -> jax.Array:
-        """The block's coordinates, with time first."""
+        """The coordinates that `pieces` holds for this block, with time along the first axis."""
         return jnp.moveaxis(pieces[self.index].reshape(self.shape), self.axis, 0)
 
     def innovations(self, pieces: Pieces, arrays: Any) -> tuple[Pieces, jax.Array]:
-        """The model's coordinates, from those that hold the states; and the log Jacobian.
+        """Convert pieces that hold states to pieces that hold the model's innovations.
 
-        With x the states' response to the innovations z, ``z[t] = a[t] x[t] + b[t] x[t-1]``.
-        The responses to a constant and to an alternating z give two equations for a and b.
+        Returns the new pieces and the log Jacobian of the change. Let x be the states minus their
+        values at zero innovations z. Then ``z[t] = a[t] x[t] + b[t] x[t-1]``. The responses of x to
+        a constant z and to an alternating z give two equations for a and b.
         """
         earlier, wanted = jnp.split(self.own(pieces), [self.shape[self.axis] - self.length])
 
@@ -59,21 +67,25 @@ class Recurrence:
             whole = jnp.moveaxis(jnp.concatenate([earlier, z]) if len(earlier) else z, 0, self.axis)
             return [*pieces[: self.index], whole.ravel(), *pieces[self.index + 1 :]]
 
-        def before(x: jax.Array) -> jax.Array:
+        def lagged(x: jax.Array) -> jax.Array:
             return jnp.concatenate([jnp.zeros_like(x[:1]), x[:-1]])
 
         ones = np.ones(wanted.shape)
-        signs, first = np.cumprod(-ones, axis=0), np.cumsum(ones, axis=0) == 1
-        rest, response = jax.linearize(lambda z: self.states(with_last(z), arrays), 0 * ones)
+        signs, is_first = np.cumprod(-ones, axis=0), np.cumsum(ones, axis=0) == 1
+        # The states are linearised at zero innovations, which `0 * ones` stands for.
+        baseline, response = jax.linearize(lambda z: self.states(with_last(z), arrays), 0 * ones)
         p, q = response(ones), response(signs)
-        determinant = jnp.where(first, 1, p * before(q) - q * before(p))
-        a = jnp.where(first, 1 / p[:1], (before(q) - signs * before(p)) / determinant)
-        b, x = (signs * p - q) / determinant, wanted - rest
-        return with_last(a * x + b * before(x)), jnp.log(jnp.abs(a)).sum()
+        determinant = jnp.where(is_first, 1, p * lagged(q) - q * lagged(p))
+        a = jnp.where(is_first, 1 / p[:1], (lagged(q) - signs * lagged(p)) / determinant)
+        b, x = (signs * p - q) / determinant, wanted - baseline
+        return with_last(a * x + b * lagged(x)), jnp.log(jnp.abs(a)).sum()
 
 
 def find_recurrences(graph: Graph, latent: Sequence[Block]) -> list[Recurrence]:
-    """Those for which the change of coordinates is seen to give the states that it should."""
+    """Find the `latent` blocks that are innovations of a chain, and can be replaced by states.
+
+    A candidate is kept only if the change of coordinates gives the right states at a random point.
+    """
     found: dict[Block, Recurrence] = {}
     (inputs, outputs), rng = graph.summands, np.random.default_rng(0)
     pieces = [rng.normal(0, 0.1, block.size) for block in graph.blocks]
@@ -83,21 +95,25 @@ def find_recurrences(graph: Graph, latent: Sequence[Block]) -> list[Recurrence]:
             shape = jax.eval_shape(states.parts, pieces[0], [*pieces[1:], *states.arrays()])[
                 0
             ].shape
-            above = set(ancestors([output]))
+            upstream = set(ancestors([output]))
             for index, block in enumerate(graph.blocks):
-                free = block in latent and block not in found and not block.transformed
-                if not (free and inputs[index] in above and len(block.shape) == len(shape)):
+                is_candidate = block in latent and block not in found and not block.transformed
+                if not (
+                    is_candidate and inputs[index] in upstream and len(block.shape) == len(shape)
+                ):
                     continue
-                alike = block.size // block.shape[axis] == math.prod(shape) // shape[axis]
+                same_width = block.size // block.shape[axis] == math.prod(shape) // shape[axis]
                 length, longer = sorted([block.shape[axis], shape[axis]])
                 recurrence = Recurrence(states, index, block.shape, axis, length)
-                if alike and longer - length <= MAX_EXTRA and _inverts(recurrence, pieces):
+                if same_width and longer - length <= MAX_EXTRA and _inverts(recurrence, pieces):
                     found[block] = recurrence
                     break
     return list(found.values())
 
 
 def _inverts(recurrence: Recurrence, pieces: Pieces) -> bool:
+    """Whether the innovations computed from some states lead back to the same states."""
+
     @jax.jit
     def error(pieces: Pieces, arrays: Any) -> jax.Array:
         reached = recurrence.states(recurrence.innovations(pieces, arrays)[0], arrays)

@@ -1,4 +1,4 @@
-"""The choices that a density's graph makes: comparisons, roundings and indices."""
+"""Finding where a density's graph makes a discrete choice: comparisons, roundings and indices."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from marglik.frontend.graph.ops import Tensor, does
 
+# The operations whose result jumps as their input changes.
 _CHOICES = ps.LT, ps.GT, ps.LE, ps.GE, ps.Floor, ps.Ceil, ps.RoundHalfToEven, ps.Sign, Argmax
 
 
 def branches(outputs: Sequence[Tensor], point: Tensor) -> list[Tensor] | None:
-    """The choices that depend on `point`; None if an Op, such as a scan, may hide its own."""
+    """Return the results of the comparisons and roundings that depend on `point`.
+
+    The result is None if some Op, such as a scan or a user's own Op, may hide such a choice.
+    """
     varying = _varying(outputs, point)
     nodes = [v.owner for v in varying if v.owner]
     inner = list(_inside(nodes))
@@ -67,5 +71,6 @@ def _is_indexing(op: object) -> bool:
 
 
 def _is_library(op: object) -> bool:
+    """Whether an Op belongs to PyTensor or PyMC, and does not wrap a user's function."""
     is_wrapper = type(op).__name__ in ("FromFunctionOp", "JAXOp")
     return type(op).__module__.startswith(("pytensor.", "pymc.")) and not is_wrapper

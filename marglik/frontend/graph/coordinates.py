@@ -18,13 +18,17 @@ from marglik.numerics.structure import Block
 
 
 def value_at(block: Block, point: Tensor) -> tuple[Tensor, Tensor]:
-    """What PyMC's value variable is at `point`, and the log Jacobian of getting there."""
+    """Return PyMC's value variable for `block` at `point`, and the log Jacobian of that map.
+
+    A discrete variable is its coordinate, rounded. An angle covers (-π, π) exactly once. A
+    covariance is built by `_cholesky_factor`. Any other variable keeps PyMC's coordinates.
+    """
     part = point[block.span].reshape(block.shape) if block.shape else point[block.span.start]
     if block.discrete:
         return pt.floor(pt.clip(part, -1e15, 1e15) + 0.5), 0.0
     if block.circular:
-        log_slope = np.log(2 * np.pi) - pt.softplus(part) - pt.softplus(-part)
-        return np.pi * pt.tanh(part / 2), log_slope.sum()
+        log_derivative = np.log(2 * np.pi) - pt.softplus(part) - pt.softplus(-part)
+        return np.pi * pt.tanh(part / 2), log_derivative.sum()
     if block.covariance:
         return _cholesky_factor(part, block.size)
     return part, 0.0
@@ -39,21 +43,21 @@ def coordinates_of(block: Block, value: Tensor) -> Tensor:
 
 
 def _cholesky_factor(x: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """A packed Cholesky factor with the logs of its diagonal, as PyMC holds it, and the Jacobian.
+    """Return PyMC's packed Cholesky factor, with logs on its diagonal, and the log Jacobian.
 
-    In place of each diagonal entry, `x` has the log of that row's standard deviation. In place of
-    the others it has the inverse tanh of their partial correlations (Lewandowski, Kurowicka and Joe
-    2009). In PyMC's coordinates a row shrinks to a point as its standard deviation goes to zero,
-    which is a funnel, and from four rows on the density has no maximum.
+    In place of each diagonal entry, `x` holds the log of that row's standard deviation. In place of
+    each other entry, it holds the inverse tanh of a partial correlation (Lewandowski, Kurowicka and
+    Joe 2009). PyMC's coordinates form a funnel, since a row shrinks to a point as its standard
+    deviation goes to zero. From four rows on, their density has no maximum.
     """
     rows, columns, diagonal_of = _packing(size)
     is_below = columns < rows
     log_cosh = pt.switch(is_below, pt.logaddexp(x, -x) - np.log(2), 0)
     earlier_in_row = (rows[:, None] == rows) & (columns[:, None] > columns)
-    # The log of the length that the earlier entries of its row leave to each entry.
-    log_left = x[diagonal_of] - earlier_in_row.astype(float) @ log_cosh
-    value = pt.switch(is_below, pt.exp(log_left) * pt.tanh(x), log_left)
-    return value, pt.sum(pt.switch(is_below, (columns + 1) * log_cosh, rows * log_left))
+    # For each entry, the log of the row's length that remains after the entries before it.
+    log_remaining = x[diagonal_of] - earlier_in_row.astype(float) @ log_cosh
+    value = pt.switch(is_below, pt.exp(log_remaining) * pt.tanh(x), log_remaining)
+    return value, pt.sum(pt.switch(is_below, (columns + 1) * log_cosh, rows * log_remaining))
 
 
 def _spreads_and_correlations(value: Tensor, size: int) -> Tensor:
@@ -67,6 +71,6 @@ def _spreads_and_correlations(value: Tensor, size: int) -> Tensor:
 
 
 def _packing(size: int) -> tuple[Array, Array, Array]:
-    """For each entry of a packed triangle: its row, its column, and where its row's diagonal is."""
+    """Return the row, the column and the index of the row's diagonal, for each packed entry."""
     rows, columns = np.tril_indices(math.isqrt(2 * size))
     return rows, columns, rows * (rows + 3) // 2

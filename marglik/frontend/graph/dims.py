@@ -1,4 +1,4 @@
-"""From the labelled tensors of ``pymc.dims`` to plain ones, and back."""
+"""Converting the labelled tensors of ``pymc.dims`` to plain tensors, and back."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def plain(variable: Tensor) -> Tensor:
 
 
 def like(variable: Tensor, value: Tensor) -> Tensor:
-    """A plain `value` with the type of `variable`, so that it can stand in for it."""
+    """Give a plain `value` the type of `variable`, so that it can replace that variable."""
     value = value.astype(variable.dtype)
     if is_labelled(variable) and not is_labelled(value):
         # Imported here because PyTensor warns that the module is experimental.
@@ -32,7 +32,7 @@ def like(variable: Tensor, value: Tensor) -> Tensor:
 
 
 def lowered(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """The same graphs in plain Ops, which alone can be run and differentiated."""
+    """Rewrite graphs in plain Ops, since labelled Ops cannot be run or differentiated."""
     if not any(map(is_labelled, ancestors(outputs))):
         return list(outputs)
     graph = FunctionGraph(outputs=list(map(plain, outputs)), copy_inputs=False)

@@ -1,4 +1,4 @@
-"""The distributions that a variable is made of."""
+"""Finding the distributions that a variable is made of, and what kind of values they give."""
 
 from __future__ import annotations
 
@@ -22,10 +22,15 @@ from marglik.frontend.copies import view_of
 from marglik.frontend.graph.ops import Tensor, does, is_random
 from marglik.frontend.pymc_private import HurdleRV
 
+# The packages whose distributions count as PyMC's own.
 _LIBRARIES = "pymc.", "pytensor."
+# The Ops that stand for a distribution.
 _RANDOM = RandomVariable, SymbolicRandomVariable, MinibatchRandomVariable, MeasurableOp
-_SAME_SUPPORT = TruncatedRV, MixtureRV, HurdleRV, PartialObservedRV  # as their parts, or less
+# The distributions whose support is that of their parts, or a subset of it.
+_SAME_SUPPORT = TruncatedRV, MixtureRV, HurdleRV, PartialObservedRV
+# The distributions that give a positive probability to single values.
 _POINT_MASSES = CensoredRV, HurdleRV, DiracDeltaRV
+# The operations that send a whole interval to one value, and so create a point mass.
 _FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven
 
 
@@ -102,7 +107,10 @@ def is_markov_chain(node: Any) -> bool:
 
 
 def unused_missing(model: pm.Model) -> list[Tensor]:
-    """Missing values with point masses on which nothing depends, so that they sum to 1."""
+    """The missing values that have point masses and on which nothing depends.
+
+    Their distribution has a total mass of 1, so they can be dropped from the integral.
+    """
     return [
         rv
         for rv in model.free_RVs
@@ -120,9 +128,10 @@ def missing_values(model: pm.Model) -> list[Tensor]:
 
 
 def unused_missing_of_states(model: pm.Model) -> list[Tensor]:
-    """Missing values on which nothing depends, and which depend on an array of discrete states.
+    """The missing values on which nothing depends, and which read an array of discrete states.
 
-    They sum to 1. While they have coordinates, they keep those states from being summed out.
+    Their distribution has a total mass of 1, so they can be dropped from the integral. If they were
+    kept, they would prevent those states from being summed out.
     """
     missing = missing_values(model)
     states = {rv for rv in model.free_RVs if rv.ndim and is_discrete(model, rv)} - set(missing)
@@ -134,11 +143,16 @@ def unused_missing_of_states(model: pm.Model) -> list[Tensor]:
 
 
 def _is_unused(model: pm.Model, rv: Tensor) -> bool:
+    """Whether no other variable and no Potential depends on `rv`."""
     return rv not in ancestors([v for v in (*model.basic_RVs, *model.potentials) if v is not rv])
 
 
 def with_plain_counts(model: pm.Model) -> pm.Model:
-    """The model; or, if PyMC gave a count a continuous variable's transform, a view without it."""
+    """Return a view of the model in which no discrete variable has a transform.
+
+    PyMC gives some counts the transform of a continuous variable. A model with no such count is
+    returned as it is.
+    """
     transformed = (rv for rv in model.free_RVs if model.rvs_to_transforms[rv] is not None)
     values = {rv: rv.type(rv.name) for rv in transformed if is_discrete(model, rv)}
     if not values:

@@ -18,11 +18,12 @@ from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import Tensor
 from marglik.frontend.graph.reference import rejecting
 
+# A constant square matrix counts as large if it has at least this many rows.
 LARGE_SIDE = 1000
 
 
 def folded(terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """With a constant in place of each expression in large square matrices and other constants."""
+    """Return `terms` with each constant expression in a large square matrix already evaluated."""
     fixed = {x for x in ancestors(terms.values()) if isinstance(x, Constant)}
     derived, wanted = set(filter(_is_large, fixed)), dict[Tensor, None]()
     for node in toposort(terms.values()) if derived else ():
@@ -41,5 +42,6 @@ def folded(terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _is_large(constant: Tensor) -> bool:
+    """Whether a constant is a square matrix with at least `LARGE_SIDE` rows."""
     shape = getattr(constant.type, "shape", ())
     return isinstance(constant.type, pt.TensorType) and shape[1:] == shape[:1] >= (LARGE_SIDE,)

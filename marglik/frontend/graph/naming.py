@@ -1,4 +1,4 @@
-"""Between flat points and the model's named variables."""
+"""Converting between the flat points that the numerical code uses and the named variables."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.terms import Graph
 
-LARGEST_DETERMINISTIC = 10_000  # elements a draw; larger ones would fill the memory
+# A Deterministic with more elements per draw than this is left out, since it would fill the memory.
+LARGEST_DETERMINISTIC = 10_000
 
 
 class Naming:
-    """Converts draws both ways. Each direction is compiled when first used."""
+    """Converts flat points to named draws and back. Each direction is compiled when first used."""
 
     def __init__(self, model: pm.Model, graph: Graph) -> None:
         self._model, self._graph = model, graph
@@ -46,7 +47,11 @@ class Naming:
         return {name: np.array(x) for name, x in zip(labels, function(points), strict=True)}
 
     def from_named(self, draws: Mapping[str, Array], rng: np.random.Generator | None) -> Array:
-        """The points of named draws. With `rng`, discrete values are spread over their cells."""
+        """Convert named draws to points shaped (draw, dim).
+
+        A discrete value k stands for the interval from k - 1/2 to k + 1/2 of its coordinate. With
+        `rng`, each is placed uniformly within that interval, and otherwise at its centre.
+        """
         draws = {stored_name(name): values for name, values in draws.items()}
         missing = [rv.name for rv in self.variables if stored_name(rv.name) not in draws]
         if missing:
@@ -70,6 +75,11 @@ class Naming:
         return points
 
     def _backward_within_memory(self, probe: Array) -> tuple[list[str], Batched]:
+        """The names that `to_named` returns, and the function from points to their values.
+
+        A Deterministic is left out if it is random, if it reads a summed-out variable, or if it is
+        too large at the point `probe`.
+        """
         model, graph = self._model, self._graph
         summed = {model.named_vars[name] for name in graph.summed_out}
         wanted = self.variables + [
@@ -89,6 +99,7 @@ class Naming:
 
     @cached_property
     def _forward(self) -> Batched:
+        """The function from the values of the free variables to flat points."""
         coordinates = []
         for rv, block in zip(self.variables, self._graph.blocks, strict=True):
             transform = self._model.rvs_to_transforms[rv]
@@ -102,7 +113,7 @@ class Naming:
 
 
 def labelled(model: pm.Model, arrays: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
-    """Arrays of the model's variables, with its dims and coords after the `leading` dims.
+    """Label arrays of the model's variables with the `leading` dims, then its dims and coords.
 
     PyMC lets a variable claim a dim that does not fit it, as Bambi's intercept-only mean does.
     Such an axis is numbered instead.
@@ -130,11 +141,12 @@ def stored_name(name: str) -> str:
 
 
 def _index(labels: Iterable[Any]) -> Any:
-    """Labels as xarray takes them, which would read a list of tuples as a matrix."""
+    """Prepare labels for xarray, which would read a plain list of tuples as a matrix."""
     labels = list(labels)
     has_tuples = any(isinstance(label, tuple) for label in labels)
     return pd.Index(labels, tupleize_cols=False) if has_tuples else labels
 
 
 def _is_parent(model: pm.Model, observed: Tensor) -> bool:
+    """Whether some free variable depends on this observed variable."""
     return observed in ancestors(model.free_RVs)

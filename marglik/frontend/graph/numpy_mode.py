@@ -1,4 +1,7 @@
-"""Running PyTensor graphs with NumPy, which needs no compiler, and slowly where need be."""
+"""Running PyTensor graphs with NumPy, which needs no compiler.
+
+A batch of points is evaluated at once if the graph can be vectorised, and otherwise in a loop.
+"""
 
 from __future__ import annotations
 
@@ -18,22 +21,29 @@ from marglik.compat import Array
 
 T = TypeVar("T")
 
+# PyTensor's mode that applies few rewrites and runs each Op in Python.
 MODE = get_mode("FAST_COMPILE")
-_LOCK = RLock()  # PyTensor's flags are process-wide, and its functions are not thread-safe
+# A lock is needed because PyTensor's flags are process-wide and its functions are not thread-safe.
+_LOCK = RLock()
 
 
 @contextmanager
 def without_compiler() -> Iterator[None]:
     """Keep PyTensor from spending seconds on C code for inner graphs and folded constants.
 
-    Nor does it note the stack at each new variable, which is a tenth of the time of a rewrite.
+    It also stops PyTensor from recording the stack at each new variable, which takes a tenth of the
+    time of a rewrite.
     """
     with _LOCK, pytensor.config.change_flags(cxx="", traceback__limit=0), np.errstate(all="ignore"):
         yield
 
 
 def with_fallback(fast: Callable[[], T], slow: Callable[[], T]) -> tuple[T, str | None]:
-    """The result of `fast`; or that of `slow`, with the cause. A real fault is raised by `slow`."""
+    """Return ``(fast(), None)``, or if `fast` raises, ``(slow(), cause)``.
+
+    The cause is one line that describes the error. A real fault is not hidden, because `slow` then
+    raises too.
+    """
     try:
         return fast(), None
     except Exception as error:  # each unsupported Op fails in its own way
@@ -42,7 +52,7 @@ def with_fallback(fast: Callable[[], T], slow: Callable[[], T]) -> tuple[T, str 
 
 
 def rewritten(logps: Sequence[Any]) -> list[Any]:
-    """Log densities in the stable form that PyMC runs, where a failed check gives -inf."""
+    """Rewrite log densities in the stable form that PyMC runs, where a failed check gives -inf."""
     graph = FunctionGraph(outputs=logps, copy_inputs=False)
     mode = MODE.including("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
     mode.excluding("shape_unsafe").optimizer.rewrite(graph)
@@ -50,9 +60,10 @@ def rewritten(logps: Sequence[Any]) -> list[Any]:
 
 
 class Batched:
-    """Graphs of `inputs`, evaluated along a new first axis of those inputs.
+    """A function that evaluates `outputs` for a batch of `inputs`, along a new first axis.
 
-    `fixed` inputs are the same for the whole batch, and follow the others in a call.
+    The `fixed` inputs are the same for the whole batch, and come after the others in a call. A call
+    returns a list with one array for each output.
     """
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], fixed: Sequence[Any] = ()):

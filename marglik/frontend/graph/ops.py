@@ -1,4 +1,4 @@
-"""Asking what a graph contains."""
+"""Small helpers that ask what a PyTensor graph contains."""
 
 from __future__ import annotations
 
@@ -61,7 +61,10 @@ def reads_values(output: Tensor, variable: Tensor) -> bool:
 
 
 def graph_signature(model: pm.Model) -> tuple[object, ...]:
-    """Changes when the user adds a variable, a Potential or a transform, but not with data."""
+    """Return a tuple that identifies the form of a model.
+
+    It changes when the user adds a variable, a Potential or a transform, but not when data change.
+    """
     transforms = (type(model.rvs_to_transforms[rv]) for rv in model.free_RVs)
     return (*dict.fromkeys(model.basic_RVs), *model.potentials, *transforms)
 
@@ -74,7 +77,7 @@ def within(outputs: Sequence[Tensor]) -> Iterator[Tensor]:
 
 
 def checksum(array: Array) -> int:
-    """Changes with an array's contents, also when they are overwritten in place."""
+    """A checksum of an array's contents, which reveals changes that were made in place."""
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
@@ -85,7 +88,7 @@ def constant_arrays(outputs: Sequence[Tensor]) -> list[Array]:
 
 
 def steps_of(transform: Any) -> list[Any]:
-    """The transforms that a chain applies in turn, or the transform itself."""
+    """List the steps of a chained transform. A plain transform has one step, and None has none."""
     if hasattr(transform, "transform_list"):
         return [step for part in transform.transform_list for step in steps_of(part)]
     return [] if transform is None else [transform]

@@ -1,4 +1,7 @@
-"""Forward draws of free variables, many at a time, leaving the model's own generators alone."""
+"""Drawing the free variables from their prior in batches.
+
+The draws use random generators of our own, so the model's generators are left as they were.
+"""
 
 from __future__ import annotations
 
@@ -27,14 +30,18 @@ from marglik.frontend.graph.numpy_mode import MODE, with_fallback, without_compi
 from marglik.frontend.graph.ops import Tensor, is_random
 
 _Errors: TypeAlias = tuple[type[Exception], ...]
+# The errors that a draw raises when its parameters are out of range.
 _BAD_PARAMETERS = (ValueError, IndexError, ArithmeticError, AssertionError, np.linalg.LinAlgError)
-PILOTS = 1, 512  # one draw fails soonest; if so many all succeed, under 1% of later ones fail
+# The sizes of the two pilot runs that test PyMC's rejection sampler. A single draw fails soonest.
+# If all draws of the second run succeed, under 1% of later draws fail.
+PILOTS = 1, 512
 
 
 class PriorSampler:
-    """Ancestral sampling, one variable at a time. A draw that fails is NaN.
+    """Draws the free variables by ancestral sampling, one variable at a time.
 
-    A parent that is `observed` keeps its value.
+    A call returns arrays by name, with the draws along the first axis. A draw that fails is NaN,
+    and so is every draw of a `skipped` variable. A parent that is `observed` keeps its value.
     """
 
     def __init__(
@@ -58,10 +65,10 @@ class PriorSampler:
 
     @cached_property
     def given_up(self) -> set[str]:
-        """Truncated variables that PyMC's rejection sampler cannot be relied on to draw.
+        """The truncated variables that PyMC's rejection sampler cannot be relied on to draw.
 
-        Such a failure takes long, and is no sign of a parameter out of range. So a pilot decides
-        once for all calls, whatever their seeds.
+        A failure of that sampler takes a long time, and does not mean that a parameter is out of
+        range. So pilot runs with a fixed seed decide once for all calls.
         """
         draws, names, rng = dict[str, Array](), set(), np.random.default_rng(0)
         steps = self._steps if any(step.rejects for step in self._steps) else []
@@ -105,6 +112,10 @@ class _Step:
         rng: np.random.Generator,
         excused: _Errors = (*_BAD_PARAMETERS, TruncationError),
     ) -> Array:
+        """Make `n` draws given the `earlier` draws of the parents.
+
+        A draw is NaN if one of its parents is not finite, or if it raises an `excused` error.
+        """
         parents = [earlier[name] for name in self._parents]
         usable = np.all(
             [np.ones(n), *(np.isfinite(x).reshape(n, -1).all(axis=1) for x in parents)], axis=0
@@ -144,6 +155,7 @@ class _Step:
 
     @cached_property
     def _whole(self) -> tuple[Any, list[Any]]:
+        """The compiled function that makes a whole batch of draws, and its generators."""
         n = pt.lscalar()
         if not self._inputs:
             return _compile([n], change_dist_size(self._output, (n,), expand=True))
@@ -161,22 +173,22 @@ class _Step:
 
 
 def _draws_by_rejection(variable: Tensor) -> bool:
-    """Whether it is truncated, and has a loop in place of an inverse cdf."""
+    """Whether a variable is truncated, and is drawn by a loop rather than by an inverse cdf."""
     op = variable.owner and variable.owner.op
     nodes = op.fgraph.apply_nodes if isinstance(op, TruncatedRV) else ()
     return any(isinstance(node.op, Scan) for node in nodes)
 
 
 def _compile(inputs: list[Tensor], output: Tensor) -> tuple[Any, list[Any]]:
-    """Compile with generators of our own, and return them for seeding."""
-    theirs = (v for v in graph_inputs([output]) if isinstance(v.type, RandomType))
-    ours = {v: pytensor.shared(np.random.default_rng(0)) for v in theirs}
+    """Return a function for `output` and its new random generators, which the caller seeds."""
+    originals = (v for v in graph_inputs([output]) if isinstance(v.type, RandomType))
+    replacements = {v: pytensor.shared(np.random.default_rng(0)) for v in originals}
     function = pm.compile(
         inputs,
-        clone_replace(output, ours),
+        clone_replace(output, replacements),
         random_seed=0,
         mode=MODE,
         on_unused_input="ignore",
         allow_input_downcast=True,
     )
-    return function, list(ours.values())
+    return function, list(replacements.values())

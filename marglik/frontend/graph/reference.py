@@ -20,12 +20,13 @@ from marglik.errors import EvidenceError, quoted
 from marglik.frontend.graph.numpy_mode import Batched, rewritten, without_compiler
 from marglik.frontend.graph.ops import Tensor, current, does
 
+# The errors that PyTensor raises when a model's shapes, indices or parameters are invalid.
 _REJECTIONS = IndexError, ValueError, AssertionError, TypeError
 
 
 @contextmanager
 def rejecting(names: Sequence[str]) -> Iterator[None]:
-    """Turn PyTensor's error in evaluating some variables' densities into a refusal."""
+    """Turn PyTensor's error in evaluating the named variables into an `EvidenceError`."""
     try:
         yield
     except np.linalg.LinAlgError:
@@ -43,9 +44,10 @@ def rejecting(names: Sequence[str]) -> Iterator[None]:
 
 
 class Reference:
-    """The value of each term, at one point at a time.
+    """Evaluates each term of the log density at one point at a time.
 
-    It runs the Ops in turn, since compiling a function for so few calls would cost far more.
+    It runs the Ops one after another, since compiling a function for so few calls would cost far
+    more.
     """
 
     def __init__(self, point: Tensor, terms: Mapping[str, Tensor]) -> None:
@@ -66,7 +68,7 @@ class Reference:
             ]
 
     def __call__(self, point: Array) -> dict[str, float]:
-        """Refuses, naming the variable, if PyMC would raise an error there."""
+        """Return each term by name, or refuse a variable for which PyMC would raise an error."""
         values = {}
         with without_compiler():
             for variable, cell in self._storage.items():
@@ -76,14 +78,18 @@ class Reference:
                 try:
                     with rejecting([name]):
                         values[name] = self._run(steps, self._terms[name], point)
-                except np.linalg.LinAlgError:  # of this point, and no fault of the model
+                except np.linalg.LinAlgError:  # The fault is the point's, and not the model's.
                     values[name] = np.nan
             for cell in self._storage.values():
                 cell[0] = None
         return values
 
     def _run(self, steps: Sequence[Callable[[], Any]], term: Tensor, point: Array) -> float:
-        """An error must outlast the rewrites, without which PyMC 5 cannot run its own CAR."""
+        """Evaluate one term, and if that fails, try once more with PyTensor's rewrites.
+
+        Only an error that survives the rewrites counts, since PyMC 5 cannot run its own CAR without
+        them.
+        """
         try:
             for step in steps:
                 step()
@@ -92,7 +98,7 @@ class Reference:
         return float(self._storage[term][0])
 
     def _check(self, node: Apply) -> None:
-        """A parameter out of range gives no density, as in PyMC's samplers."""
+        """Run a parameter check so that a failure gives -inf, as it does in PyMC's samplers."""
         value, *conditions = (self._storage[variable][0] for variable in node.inputs)
         self._storage[node.outputs[0]][0] = np.where(all(conditions), value, -np.inf)
 

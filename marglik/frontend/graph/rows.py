@@ -1,4 +1,7 @@
-"""Cutting some of the data's rows out of a model's own graph."""
+"""Restricting a model's own graph to a minibatch of its rows.
+
+Each per-row input is replaced by an indexed copy, so the user need not write the model again.
+"""
 
 from __future__ import annotations
 
@@ -27,17 +30,19 @@ _WAY_OUT = (
 def cut(
     model: pm.Model, graph: Graph, rows: Tensor, latent: Block | None
 ) -> tuple[Tensor, list[Tensor]]:
-    """A point, and `Graph.parts` at it with the likelihood of `rows` alone, shaped (row, term).
+    """Return a symbolic point, and `Graph.parts` at that point for the minibatch `rows`.
 
-    The point has only those rows of `latent`, whose log prior is scaled up to stand for all.
+    The pointwise log likelihood is shaped (row, term). `latent` is a variable with a value per row,
+    if there is one. The point holds only its minibatch rows, and their log prior is scaled up to
+    stand for all rows.
     """
     size, point = rows.type.shape[0], graph.point
     replacements = _data_at(model, rows)
     terms, priors = list(graph.pointwise.values()), dict(graph.prior)
     if latent:
         start, shape = latent.span.start, (size, *latent.shape[1:])
-        stop, hidden = start + math.prod(shape), latent.size
-        point = pt.tensor("point", dtype="float64", shape=(graph.dim - hidden + stop - start,))
+        stop, full_size = start + math.prod(shape), latent.size
+        point = pt.tensor("point", dtype="float64", shape=(graph.dim - full_size + stop - start,))
         value = model.rvs_to_values[model[latent.name]]
         replacements[value] = point[start:stop].reshape(shape).astype(value.dtype)
         terms.append(priors.pop(latent.name) * (latent.shape[0] / size))
@@ -56,13 +61,13 @@ def cut(
     if rows not in ancestors(parts):
         raise not_by_rows()
     if latent:
-        whole = pt.concatenate([point[:start], pt.zeros(hidden, "float64"), point[stop:]])
+        whole = pt.concatenate([point[:start], pt.zeros(full_size, "float64"), point[stop:]])
         parts = clone_replace(parts, {graph.point: whole})
     return point, parts
 
 
 def row_layout(model: pm.Model, graph: Graph, latent: Block | None) -> Array:
-    """Where each row's terms are in the pointwise log likelihood, shaped (row, term)."""
+    """The indices of each row's terms in the pointwise log likelihood, shaped (row, term)."""
     if per_row := [name for name in _per_row(model) if not latent or name != latent.name]:
         raise EvidenceError(
             f"{quoted(per_row)} has a value per row, so it cannot be cut into minibatches; "
@@ -99,14 +104,14 @@ def latent_block(model: pm.Model, graph: Graph) -> Block:
 
 
 def not_by_rows() -> EvidenceError:
-    """The refusal of a likelihood that does not come apart into rows."""
+    """The error for a likelihood that cannot be separated into rows."""
     return EvidenceError(
         f"The likelihood of a row depends on more than that row's pm.Data; {_WAY_OUT}."
     )
 
 
 def _data_at(model: pm.Model, rows: Tensor) -> dict[Tensor, Tensor]:
-    """What replaces each per-row input, and the number of rows."""
+    """Map each per-row input to its minibatch `rows`, and the row count to the batch size."""
     dim = _row_dim(model)
     inputs = [v for v in model.data_vars if _first_dim(model, v) == dim]
     inputs += [
@@ -119,6 +124,7 @@ def _data_at(model: pm.Model, rows: Tensor) -> dict[Tensor, Tensor]:
 
 
 def _row_dim(model: pm.Model) -> str:
+    """The name of the first dim, which all observed variables must share."""
     dims = {_first_dim(model, rv) for rv in model.observed_RVs}
     if len(dims) != 1 or (dim := dims.pop()) is None:
         raise EvidenceError(
@@ -128,6 +134,7 @@ def _row_dim(model: pm.Model) -> str:
 
 
 def _per_row(model: pm.Model) -> list[str]:
+    """The names of the free variables that have a value for each row of the data."""
     dim = _row_dim(model)
     return [rv.name for rv in model.free_RVs if _first_dim(model, rv) == dim]
 

@@ -13,12 +13,12 @@ from marglik.frontend.graph.ops import Tensor, does
 
 
 def summands(total: Tensor) -> list[Tensor]:
-    """Tensors whose entries add up to those of `total`, with as few sums left in them as can be."""
+    """Split `total` as finely as possible into tensors whose entries have the same overall sum."""
     return _opened(total) or [total]
 
 
 def _opened(total: Tensor) -> list[Tensor] | None:
-    """None if no sum is reached by linear steps."""
+    """The summands of `total`, or None if it is not a linear function of some sum."""
     node = total.owner
     if node is None or not total.dtype.startswith("float"):
         return None
@@ -47,5 +47,5 @@ def _opened(total: Tensor) -> list[Tensor] | None:
 
 
 def _repeats(part: Tensor, total: Tensor) -> Tensor:
-    """How often broadcasting repeats each entry."""
+    """How many times broadcasting to the shape of `total` repeats each entry of `part`."""
     return 1 if part.type.broadcastable == total.type.broadcastable else total.size / part.size

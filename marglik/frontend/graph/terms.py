@@ -35,16 +35,16 @@ from marglik.numerics.structure import Block
 
 
 class Graph:
-    """Prior and likelihood terms by variable name, all functions of `point`.
+    """A model's prior and likelihood terms by variable name, as functions of the vector `point`.
 
     With `only`, the graph is the prior of those free variables and Potentials alone, which
     must include their own parents. The Potentials then stand as its likelihood.
 
-    A discrete variable whose entry i meets only row i is always summed out, and the sums are still
-    the rows' log likelihoods. With a `reach` above 0, variables that tie rows into groups or chains
-    are summed out too. Those rows no longer come apart, so their sum counts as a Potential does.
-    The cutoff of an unbounded count is proportional to `reach`. A variable that one of the
-    `constraints` reads is never summed out.
+    A discrete variable whose entry i affects only row i is always summed out, and each sum is still
+    the log likelihood of one row. With a `reach` above 0, variables that tie rows into groups or
+    chains are summed out too. Such rows can no longer be separated, so their total is treated like
+    a Potential. An unbounded count is summed up to a cutoff that is proportional to `reach`. A
+    variable that one of the `constraints` reads is never summed out.
 
     Attributes
     ----------
@@ -147,17 +147,17 @@ class Graph:
 
     @cached_property
     def terms(self) -> dict[str, Tensor]:
-        """Each variable's own log density."""
+        """The total log density of each variable and Potential, as a scalar graph of `point`."""
         terms = self.prior | self.pointwise | self.potentials
         return dict(zip(terms, self.at_point([term.sum() for term in terms.values()]), strict=True))
 
     def log_jacobian_at(self, points: Array) -> Array:
-        """What our own coordinates add to PyMC's log density at some points."""
+        """The log Jacobian that our own coordinates add to PyMC's log density at each point."""
         total = sum((value_at(block, self.point)[1] for block in self.blocks), pt.zeros(()))
         return Batched([self.point], [total])(points)[0]
 
     def terms_at(self, points: Array) -> dict[str, Array]:
-        """`terms` at some points, to tell which one is at fault."""
+        """Evaluate `terms` at each point, so that a caller can tell which term is at fault."""
         return dict(zip(self.terms, self._batched_terms(points), strict=True))
 
     @cached_property
@@ -178,19 +178,23 @@ class Graph:
 
     @cached_property
     def summands(self) -> tuple[list[Tensor], list[Tensor]]:
-        """One vector for each block, and as functions of those, vectors of the smallest terms.
+        """The log joint split into its smallest terms, as the inputs and outputs of a graph.
 
-        The first has the likelihood, observations first. The others have each part of `prior`.
+        The inputs are one vector of coordinates for each block, and the outputs are vectors of
+        terms. The first output holds the likelihood, with the observations before the Potentials.
+        One output follows for each entry of `prior`.
         """
         pieces = [pt.tensor(dtype="float64", shape=(block.size,)) for block in self.blocks]
-        values, slopes = dict(self._values), {}
+        values, log_jacobians = dict(self._values), {}
         for block, variable, piece in zip(self.blocks, self._variables, pieces, strict=True):
-            value, slopes[block.name] = value_at(replace(block, span=slice(0, block.size)), piece)
+            value, log_jacobians[block.name] = value_at(
+                replace(block, span=slice(0, block.size)), piece
+            )
             values[variable] = like(variable, value)
 
         def opened(name: str) -> list[Tensor]:
             (total,) = lowered(clone_replace([self._unsummed[name]], values))
-            return [*summands(total), *([slopes[name]] if name in remapped else [])]
+            return [*summands(total), *([log_jacobians[name]] if name in remapped else [])]
 
         def joined(parts: Iterable[Tensor]) -> Tensor:
             return pt.concatenate(
@@ -198,9 +202,9 @@ class Graph:
             )
 
         remapped = [block.name for block in self.blocks if block.circular or block.covariance]
-        rest = (part for name in self.potentials for part in opened(name))
+        potential_terms = (part for name in self.potentials for part in opened(name))
         rows = lowered(clone_replace(list(self.pointwise.values()), values))
-        return pieces, [joined([*rows, *rest]), *map(joined, map(opened, self.prior))]
+        return pieces, [joined([*rows, *potential_terms]), *map(joined, map(opened, self.prior))]
 
 
 def variable_shapes(model: pm.Model) -> dict[str, tuple[int, ...]]:
@@ -240,6 +244,10 @@ def log_density_terms(model: pm.Model, sources: Sequence[Tensor]) -> dict[str, T
 def _lay_out(
     model: pm.Model, free: Sequence[Tensor], shapes: dict[str, Any], read: set[Tensor]
 ) -> list[Block]:
+    """Give each free variable a `Block` of consecutive coordinates.
+
+    `read` holds every variable of the graph that the likelihood depends on.
+    """
     blocks, start = [], 0
     gaps = names(missing_values(model))
     for rv in free:

@@ -17,9 +17,10 @@ from marglik.frontend.graph.ops import Tensor, does
 
 
 def weights_of(model: pm.Model, rv: Tensor) -> Array | None:
-    """The fixed numbers that multiply a log density of PyMC's in an observed variable's ``logp``.
+    """Return the fixed weights by which a hand-written ``logp`` multiplies a density of PyMC's.
 
-    There is one for each term of the likelihood, or one for all. None stands for any other density.
+    There is one weight for each term of the likelihood, or a single weight for all. The result is
+    None if the log density of `rv` does not have this form.
     """
     if not is_handwritten(rv.owner):
         return None
@@ -42,13 +43,21 @@ def weights_of(model: pm.Model, rv: Tensor) -> Array | None:
 
 
 def _lie_along_the_rows(model: pm.Model, rv: Tensor, weights: Array) -> bool:
-    """A sum may also run over something other than the rows, such as a mixture's components."""
+    """Whether the shape of the weights fits the observed values.
+
+    A weighted sum may also run over something other than rows, such as a mixture's components.
+    """
     shape = model.rvs_to_values[rv].shape.eval(mode=MODE)
     sizes = zip(weights.shape, shape, strict=False)
-    return weights.ndim <= len(shape) and all(own in (1, rows) for own, rows in sizes)
+    return weights.ndim <= len(shape) and all(
+        n_weights in (1, n_rows) for n_weights, n_rows in sizes
+    )
 
 
 def _is_log_density(factor: Tensor, rv: Tensor) -> bool:
-    """PyMC's densities end in a check of their parameters. Bambi names its classes by their use."""
+    """Whether one factor of a product is recognisably a log density.
+
+    PyMC's densities end in a check of their parameters. Bambi's are known by their class names.
+    """
     is_checked = does(factor.owner, CheckParameterValue)
     return is_checked or type(rv.owner.op).__name__.startswith("Weighted")

@@ -1,4 +1,8 @@
-"""Reading a model for priors that are not normalised, or cannot be."""
+"""Auditing a model for priors that are not normalised, or that cannot be.
+
+A sampler does not need a prior's normalising constant, but the evidence does. This module lists the
+priors whose mass must be measured, and refuses the models that have no evidence at all.
+"""
 
 from __future__ import annotations
 
@@ -39,9 +43,11 @@ from marglik.numerics.structure import Structure
 _FLAT = FlatRV, HalfFlatRV
 # Before PyMC 6.4, the normalising constant of the LKJ distribution was wrong.
 _LKJ_IS_WRONG = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 4)
+# The distributions whose normalising constant is wrong or missing in PyMC.
 _WRONG_CONSTANT = CARRV, ICARRV, *((LKJCorrRV, LKJCholeskyCovRV) if _LKJ_IS_WRONG else ())
 
-# Those whose mass is 1 if that of their parts is. The mass of any other prior is measured.
+# The distributions whose mass is 1, provided that the distributions inside them have mass 1. The
+# mass of any other prior is measured.
 UNIVARIATE = """
     AsymmetricLaplace Bernoulli Beta BetaBinomial Binomial Categorical Cauchy DiscreteUniform
     DiscreteWeibull ExGaussian Exponential Gamma Geometric Gumbel HalfCauchy HalfNormal HalfStudentT
@@ -61,16 +67,19 @@ _NORMALISED = *(kind for kind in _TYPES if isinstance(kind, type)), HurdleRV, LK
 def read_structure(
     model: pm.Model, prior_potentials: Sequence[str], graph: Graph, cdfs: Mapping[str, CdfTest]
 ) -> Structure:
-    """Classify every prior by its distribution and transform."""
+    """Build the model's `Structure`, classifying each prior by its distribution and transform."""
     potentials = [p for p in model.potentials if p.name in prior_potentials]
     lineage = {}
     for variable in (*model.free_RVs, *potentials):
-        above = set(ancestors([variable], blockers=model.observed_RVs))
-        lineage[variable.name] = tuple(rv.name for rv in model.free_RVs if rv in above)
-    shaped = {name for p in potentials for name in lineage[p.name]}  # so perhaps proper after all
+        upstream = set(ancestors([variable], blockers=model.observed_RVs))
+        lineage[variable.name] = tuple(rv.name for rv in model.free_RVs if rv in upstream)
+    # A flat prior that a prior Potential reshapes may be proper after all.
+    under_potential = {name for p in potentials for name in lineage[p.name]}
     in_prior = [name for name in names(potentials) if name in graph.prior]
     limiting = [
-        name for name, low in constraints(model).items() if name in in_prior and low == -np.inf
+        name
+        for name, penalty in constraints(model).items()
+        if name in in_prior and penalty == -np.inf
     ]
     suspects = [name for name in in_prior if name not in limiting]
     improper, imputed, predicted = [], [], []
@@ -78,7 +87,10 @@ def read_structure(
         rv for rv in model.free_RVs if rv.name in graph.prior or rv.name in graph.summed_out
     ):
         parts = _density_parts(model, rv)
-        if any(does(p, *_FLAT) or _is_disconnected(p) for p in parts) and rv.name not in shaped:
+        if (
+            any(does(p, *_FLAT) or _is_disconnected(p) for p in parts)
+            and rv.name not in under_potential
+        ):
             improper.append(rv.name)
         elif any(does(part, PartialObservedRV) for part in parts):
             if rv.name in graph.prior:
@@ -92,7 +104,7 @@ def read_structure(
             or (rv.name in cdfs and cdfs[rv.name].is_doubtful(graph.dim))
         ):
             suspects.append(rv.name)
-    lacking = (
+    unnormalised = (
         rv.name
         for rv in model.observed_RVs
         if any(does(part, CARRV, ICARRV, *_FLAT) for part in _density_parts(model, rv))
@@ -106,7 +118,7 @@ def read_structure(
         predicted=tuple(predicted),
         constraints=tuple(limiting),
         lineage=lineage,
-        unnormalised_observed=tuple(lacking),
+        unnormalised_observed=tuple(unnormalised),
         summed_out=tuple(graph.summed_out),
         singular=singular_form(model),
     )
@@ -168,10 +180,10 @@ def lacking_a_jacobian(model: pm.Model) -> list[str]:
 
 
 def _has_placeholder_density(model: pm.Model, rv: Tensor) -> bool:
-    """Whether a variable has draws of its own, and yet a log density that is the same everywhere.
+    """Whether a variable can be drawn from, and yet has the same log density everywhere.
 
-    No distribution on an unbounded range is both. Flat, which cannot be drawn from, is merely
-    improper, and so is a flat density that the user wrote without a way to draw from it.
+    No distribution on an unbounded range has both properties. Flat, which cannot be drawn from, is
+    merely improper, and so is a flat density that the user wrote without a way to draw from it.
     """
     node = rv.owner
     if is_labelled(rv) or model.rvs_to_transforms[rv] is not None:
@@ -179,14 +191,17 @@ def _has_placeholder_density(model: pm.Model, rv: Tensor) -> bool:
     if is_pymcs_own(node) or does(node, *_FLAT) or not has_draws(node):
         return False
     if any(other is not rv and other.owner is node for other in model.basic_RVs):
-        return False  # their joint density is booked under one of them
+        return False  # PyMC assigns the joint density of these variables to only one of them.
     term = log_density_terms(model, [rv])[rv.name]
     (simplified,) = rewritten([term])
     return not reads_values(simplified, model.rvs_to_values[rv])
 
 
 def _density_parts(model: pm.Model, rv: Tensor) -> list[Any]:
-    """The distributions in a variable's density. Beside a CustomDist's logp, `dist` only draws."""
+    """The nodes of the distributions that make up a variable's density.
+
+    If a CustomDist has a ``logp``, its ``dist`` is used only for drawing, and so is left out.
+    """
     return [rv.owner] if is_handwritten(rv.owner) else list(parts_of(model, rv))
 
 
@@ -196,6 +211,7 @@ def _has_tied_entries(dist: Tensor) -> bool:
 
 
 def _is_normalised(node: Any) -> bool:
+    """Whether a distribution is known to have mass 1, provided that its parts do."""
     if does(node, CustomSymbolicDistRV):
         return not is_handwritten(node)
     if does(node, *_WRONG_CONSTANT):
@@ -207,7 +223,11 @@ def _is_normalised(node: Any) -> bool:
 
 
 def _is_disconnected(node: Any) -> bool:
-    """One soft sum-to-zero term cannot pin the levels of an ICAR's separate components."""
+    """Whether a node is an ICAR whose adjacency graph has several connected components.
+
+    Such a prior is improper, since one soft sum-to-zero term cannot fix the level of each
+    component.
+    """
     if not does(node, ICARRV):
         return False
     edges = pt.neq(node.op.dist_params(node)[0], 0).eval(mode=MODE)
@@ -217,7 +237,8 @@ def _is_disconnected(node: Any) -> bool:
 def keeps_support(model: pm.Model, rv: Tensor) -> bool:
     """Whether the transform reaches all of the support, as the default one does."""
     actual = model.rvs_to_transforms[rv]
-    if is_labelled(rv):  # it has transforms of its own, of which only the plainest can be told
+    # A labelled variable has its own kinds of transform, of which we recognise only the simplest.
+    if is_labelled(rv):
         core = getattr(rv.owner.op, "core_op", None)
         if actual is None or actual.name not in ("log", "logodds"):
             return actual is None and getattr(core, "ndim_supp", 1) == 0

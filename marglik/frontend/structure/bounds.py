@@ -24,7 +24,7 @@ from marglik.frontend.graph.ops import Tensor, does, is_random, steps_of
 from marglik.frontend.structure.audit import keeps_support
 from marglik.frontend.structure.constraints import constraints
 
-# The place of the location among a family's parameters, by the name of its Op.
+# The position of the location among a family's parameters, by the name of the family's Op.
 _LOCATIONS = {
     **dict.fromkeys(("normal", "lognormal", "cauchy", "laplace", "logistic", "gumbel"), 0),
     **dict.fromkeys(("skewnormal", "truncated_normal", "moyal", "multivariate_normal"), 0),
@@ -39,19 +39,20 @@ def bounded_variables(model: pm.Model) -> list[Tensor]:
 
 
 def possible_data(model: pm.Model) -> list[str]:
-    """The bounds on variables that look like censored values, by a variable's or Potential's name.
+    """Return the names of the bounded variables and Potentials that may stand for censored data.
 
-    A variable looks so if the data do not depend on it, for its bound then has no other purpose.
-    It also looks so if an observed variable holds its uncensored counterparts, or if it is joined
-    with data into one array, as the censored entries of a predictor are.
+    A variable looks censored if the data do not depend on it, since its bound then has no other
+    purpose. It also looks censored if an observed variable holds its uncensored counterparts, or if
+    it is joined with data into one array, as the censored entries of a predictor are.
     """
     limiting = constraints(model)
     data = [*model.observed_RVs, *(p for p in model.potentials if p.name not in limiting)]
-    explaining = set(ancestors(data))
-    joined = _joined_with_data(model, explaining)
+    upstream_of_data = set(ancestors(data))
+    joined = _joined_with_data(model, upstream_of_data)
 
     def looks_censored(rv: Tensor) -> bool:
-        if rv not in explaining:  # but a ranking of values without parents would be data on nothing
+        if rv not in upstream_of_data:
+            # An ordering of values without parents is an exception: it would inform no parameter.
             return bool(_parents(model, rv)) or not _is_ordered(model, rv)
         if rv in joined:
             return True
@@ -64,23 +65,26 @@ def possible_data(model: pm.Model) -> list[str]:
 def _is_twin(model: pm.Model, rv: Tensor, observed: Tensor) -> bool:
     """Whether an observed variable seems to be drawn from the same population as `rv`.
 
-    A common location is a sign of that, also across families such as the Normal and the LogNormal.
+    A common location is a sign of that, even across families such as the Normal and the LogNormal.
     A common scale is a weaker sign, since an effect's prior often scales with the noise.
 
-    A variable that depends on `rv` is usually no twin. But a censored series does depend on its own
-    hidden values, which an Interval bounds.
+    An observed variable that depends on `rv` is usually from another population. The exception is a
+    censored series, which depends on its own hidden values, bounded by an Interval transform.
     """
     is_same_family = type(rv.owner.op) is type(observed.owner.op)
-    own, other = _location_parents(model, rv), _location_parents(model, observed)
+    rv_location, observed_location = (
+        _location_parents(model, rv),
+        _location_parents(model, observed),
+    )
     steps = steps_of(model.rvs_to_transforms[rv])
     if rv in ancestors([observed]):
         has_interval = any(isinstance(step, IntervalTransform) for step in steps)
         is_cut = has_interval and not keeps_support(model, rv)
-        return is_same_family and is_cut and bool(own & other)
+        return is_same_family and is_cut and bool(rv_location & observed_location)
     if not is_same_family:
-        return bool(own & other) and not _is_ordered(model, rv)
+        return bool(rv_location & observed_location) and not _is_ordered(model, rv)
     if parents := _parents(model, observed):
-        return bool(parents & _parents(model, rv)) and bool(own) == bool(other)
+        return bool(parents & _parents(model, rv)) and bool(rv_location) == bool(observed_location)
     return not _parents(model, rv) and _have_equal_parameters(rv, observed)
 
 
@@ -131,7 +135,7 @@ def _joined_with_data(model: pm.Model, graph: set[Tensor]) -> set[Tensor]:
 
 
 def _looks_measured(constant: Tensor) -> bool:
-    """Whether constants are varied, unlike a reference level's 0 or an outer cutpoint's -inf."""
+    """Whether constants vary as data do, unlike a reference level's 0 or a cutpoint's -inf."""
     if is_random(constant):
         return False
     values = _distinct(constant)

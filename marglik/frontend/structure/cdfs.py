@@ -1,9 +1,9 @@
 """Testing the cdfs by which PyMC normalises truncated and censored distributions.
 
-A continuous cdf's slope at each limit must be the density there, which PyMC 5's Wald fails. A
-discrete cdf must be the sum of its masses, which PyMC 5's DiscreteUniform fails. So must the
-probability above a count's limit, which PyMC takes as 1 - cdf, and which has no digits left far
-in the upper tail.
+The derivative of a continuous cdf at each limit must equal the density, which fails for PyMC 5's
+Wald. A discrete cdf must equal the sum of its masses, which fails for PyMC 5's DiscreteUniform. The
+probability above a count's limit must also equal a sum of masses. PyMC computes it as 1 - cdf,
+which has no correct digits left far in the upper tail.
 """
 
 from __future__ import annotations
@@ -28,19 +28,30 @@ from marglik.frontend.graph.ops import Tensor, does, is_random
 from marglik.frontend.graph.terms import Graph, log_density_terms
 from marglik.frontend.pymc_private import log_cdf_of, log_density_of
 
-STEP = 1e-4  # of the differences, as a share of the smaller tail's probability
-TOLERANCE = 1e-3  # on the slope, relative; the differences themselves are good to 1e-4
-LEAST_TAIL = 1e-8  # probability above a limit, below which a cdf has too few digits for a slope
-LOWEST = -1e8  # log cdf, below which the same holds of its differences
-N_MASSES = 32  # that are summed from a limit on, before the cdf is trusted with the rest
-SMALLEST_SUM = -700.0  # the log of a sum of masses, below which a cdf may rightly underflow
-NEGLIGIBLE = -14.0  # the log of the last mass's share of a sum that needs no further terms
+# The step of the finite differences, as a fraction of the smaller tail's probability.
+STEP = 1e-4
+# The largest relative error that passes the test. The differences themselves are good to 1e-4.
+TOLERANCE = 1e-3
+# If the probability above a limit is less than this, the cdf has too few digits for a derivative.
+LEAST_TAIL = 1e-8
+# If the log cdf is below this, its differences likewise have too few digits.
+LOWEST = -1e8
+# The number of masses that are summed from a limit on, before the cdf is trusted with the rest.
+N_MASSES = 32
+# If the log of a sum of masses is below this, the cdf may underflow without being wrong.
+SMALLEST_SUM = -700.0
+# A sum needs no further terms if the log of the ratio of its last mass to its total is below this.
+NEGLIGIBLE = -14.0
 
 _Error: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class CdfTest:
-    """The test of one variable's limits, as a function of the model's point."""
+    """The test of the cdf at one variable's limits, as a function of the model's point.
+
+    `is_constant` says that the result is the same at every point. `is_complete` says that every
+    limit can be evaluated from the point and the data alone.
+    """
 
     def __init__(self, model: pm.Model, graph: Graph, rv: Tensor, nodes: list[Any]) -> None:
         sides = [side for node in nodes for side in _sides(node)]
@@ -48,7 +59,8 @@ class CdfTest:
         sides += [(False, x) for node in nodes for x in _truncated_tails(node)]
         self._is_lower = [is_lower for is_lower, _ in sides]
         outputs = graph.at_point(model.replace_rvs_by_values([x for _, x in sides]))
-        # What lies inside a scan or a CustomDist has no parameters that could be read from here.
+        # The parameters of a distribution inside a scan or a CustomDist cannot be read from
+        # outside.
         kept = [x for x in outputs if _is_closed(x, graph.point)]
         self.is_constant = graph.point not in ancestors(outputs)
         self.is_complete = len(kept) == len(outputs)
@@ -57,20 +69,23 @@ class CdfTest:
         self._function = Batched([graph.point], rewritten.outputs)
 
     def __call__(self, points: Array) -> tuple[Array, bool]:
-        """Each point's largest relative error, and whether all truncations could be tested."""
+        """Return each point's largest relative error, and whether all truncations were tested."""
         if not self.is_complete:
             return np.zeros(len(points)), False
         errors, tested = [np.zeros(len(points))], True
         for is_lower, found in zip(self._is_lower, self._function(points), strict=True):
             log_cdf, error = np.moveaxis(found.reshape(len(points), 2, -1), 1, 0)
-            in_reach = ~(np.abs(log_cdf) < LEAST_TAIL)
-            tested &= not is_lower or bool(in_reach.all())
-            has_slope = in_reach & (log_cdf > LOWEST) & np.isfinite(error)
+            has_digits = ~(np.abs(log_cdf) < LEAST_TAIL)
+            tested &= not is_lower or bool(has_digits.all())
+            has_slope = has_digits & (log_cdf > LOWEST) & np.isfinite(error)
             errors.append(np.where(has_slope, error, 0).max(axis=1, initial=0))
         return np.max(errors, axis=0), tested
 
     def is_doubtful(self, dim: int) -> bool:
-        """Whether a prior's mass must be measured. One with parents is tested at the posterior."""
+        """Whether the prior's mass must be measured, as its cdf is wrong or cannot be tested.
+
+        A prior with parents is not judged here, since it is tested later at posterior draws.
+        """
         if not self.is_complete:
             return True
         errors, tested = self(np.zeros((1, dim))) if self.is_constant else (np.zeros(1), True)
@@ -88,11 +103,11 @@ def cdf_tests(model: pm.Model, graph: Graph) -> dict[str, CdfTest]:
 
 
 def _sides(node: Any) -> list[tuple[bool, Tensor]]:
-    """For each limit, whether it truncates from below, and its log cdf on top of its error."""
+    """For each limit, return whether it truncates from below, and its stacked log cdf and error."""
     base, (lower, upper) = base_of(node), node.inputs[-2:]
     sides = [(does(node, TruncatedRV), lower), (False, upper)]
     if does(node, TruncatedRV) and not base.dtype.startswith("float"):
-        sides[0] = True, lower - 1  # a count's lower limit is kept
+        sides[0] = True, lower - 1  # The support of a count includes its lower limit.
     given = (side for side, x in zip(sides, (lower, upper), strict=True) if not _is_absent(x))
     error = _slope_error if base.dtype.startswith("float") else _sum_error
     return [(is_lower, _where_finite(error, base, limit)) for is_lower, limit in given]
@@ -118,11 +133,12 @@ def _censored_tails(model: pm.Model, rv: Tensor) -> list[Tensor]:
         tail, upper = (pt.broadcast_to(x, missing.shape)[~missing] for x in (tail, upper))
     gap = _log_gap(log_density_terms(model, [rv])[rv.name], tail)
     gap = pt.switch(model.rvs_to_values[rv] >= upper, gap, 0)
-    return [pt.stack([pt.full_like(gap, -1), gap])]  # no log cdf puts this sum out of reach
+    # The -1 stands in for a log cdf, so that the test is never skipped for a lack of digits.
+    return [pt.stack([pt.full_like(gap, -1), gap])]
 
 
 def _truncated_tails(node: Any) -> list[Tensor]:
-    """The error in the probability that is left to counts which are truncated from below only."""
+    """The error in the normalising probability of a count that is truncated from below only."""
     base, (lower, upper) = base_of(node), node.inputs[-2:]
     is_count = does(node, TruncatedRV) and not base.dtype.startswith("float")
     if not is_count or _is_absent(lower) or not _is_absent(upper):
@@ -134,7 +150,7 @@ def _truncated_tails(node: Any) -> list[Tensor]:
 
 
 def _log_upper_tail(base: Tensor, x: Tensor) -> Tensor:
-    """The log probability of a count of `x` or more, by the cdf only for the far terms."""
+    """The log probability of a count of `x` or more, using the cdf only beyond `N_MASSES` terms."""
     masses = _log_masses(base, x, +1)
     near = pt.logsumexp(masses, axis=0)
     rest = pt.log1mexp(pt.minimum(log_cdf_of(base, x + N_MASSES - 1), 0))
@@ -142,12 +158,13 @@ def _log_upper_tail(base: Tensor, x: Tensor) -> Tensor:
 
 
 def _is_absent(limit: Tensor) -> bool:
+    """Whether a limit is an infinite constant, and so limits nothing."""
     value = pt.get_underlying_scalar_constant_value(limit, raise_not_constant=False)
     return value is not limit and bool(np.isinf(value))
 
 
 def _where_finite(error: _Error, base: Tensor, limit: Tensor) -> Tensor:
-    """The log cdf on top of its error at each finite limit, and NaN where there is no limit."""
+    """Stack the log cdf and its error along a new first axis, with NaN at infinite limits."""
     x = pt.cast(limit, "float64")
     finite = ~pt.isinf(x)
     both = pt.broadcast_arrays(*error(base, pt.switch(finite, x, 1.0)))
@@ -155,13 +172,16 @@ def _where_finite(error: _Error, base: Tensor, limit: Tensor) -> Tensor:
 
 
 def _slope_error(base: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The log cdf, and by what share its numerical slope differs from the one the density gives."""
+    """Return the log cdf at `x`, and the relative error of its numerical derivative.
+
+    The exact derivative is the density divided by the cdf.
+    """
     log_cdf = log_cdf_of(base, x)
-    slope = pt.exp(log_density_of(base, x) - log_cdf)
-    step = STEP * pt.minimum(pt.expm1(-log_cdf), 1) / slope
+    exact = pt.exp(log_density_of(base, x) - log_cdf)
+    step = STEP * pt.minimum(pt.expm1(-log_cdf), 1) / exact
     low, high = x - step, x + step
-    found = (log_cdf_of(base, high) - log_cdf_of(base, low)) / (high - low)
-    return log_cdf, pt.abs(found / slope - 1)
+    numerical = (log_cdf_of(base, high) - log_cdf_of(base, low)) / (high - low)
+    return log_cdf, pt.abs(numerical / exact - 1)
 
 
 def _sum_error(base: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -182,7 +202,7 @@ def _log_masses(base: Tensor, x: Tensor, direction: int) -> Tensor:
 
 
 def _log_gap(found: Tensor, right: Tensor) -> Tensor:
-    """The distance of two logs, which is kept finite so that a probability of 0 counts as wrong."""
+    """The distance between two logs, capped at 1 so that it is finite for a zero probability."""
     return pt.minimum(pt.abs(found - right), 1)
 
 

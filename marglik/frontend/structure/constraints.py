@@ -1,4 +1,8 @@
-"""Recognising a Potential that only allows or forbids, and so constrains the prior."""
+"""Recognising a Potential that only allows or forbids, and so constrains the prior.
+
+Such a Potential is 0 where a condition holds, and elsewhere -inf or a very large negative penalty.
+It is recognised by working out the set of values that each node of its graph can take.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +23,16 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from marglik.frontend.graph.dims import lowered
 from marglik.frontend.graph.ops import Tensor, does
 
-INDICATORS, ANYTHING = frozenset({0.0, 1.0}), frozenset({np.nan})
-UNDERFLOW = -745.0  # a log whose exponential is 0, as the -1e10 that some write for -inf
+# The possible values of a boolean.
+INDICATORS = frozenset({0.0, 1.0})
+# The set that stands for a variable which may take any value.
+ANYTHING = frozenset({np.nan})
+# A penalty below this has an exponential of 0, as has the -1e10 that some users write for -inf.
+UNDERFLOW = -745.0
+# The most distinct values that are tracked for a constant or an operand, before it counts as
+# `ANYTHING`.
 MOST_VALUES = 4
+# The arithmetic through which sets of values are followed.
 _ARITHMETIC = {
     ps.Add: np.add,
     ps.Sub: np.subtract,
@@ -29,11 +40,15 @@ _ARITHMETIC = {
     ps.Neg: np.negative,
     ps.Log: np.log,
 }
+# The operations whose results are among the values of their first input.
 _KEEPING = ViewOp, DimShuffle, Reshape, SpecifyShape, Alloc, Max, Min, ps.Cast, ps.Identity
 
 
 def constraints(model: pm.Model) -> dict[str, float]:
-    """The Potentials that only allow or forbid and read no observed value, with their penalties."""
+    """Return the Potentials that only allow or forbid, each with its mildest penalty, by name.
+
+    A Potential that reads an observed value is never counted as a constraint.
+    """
     values = (model.rvs_to_values[rv] for rv in model.observed_RVs)
     data = {*model.observed_RVs, *(v for v in ancestors(values) if isinstance(v, SharedVariable))}
     found = {}
@@ -47,7 +62,10 @@ def constraints(model: pm.Model) -> dict[str, float]:
 
 @np.errstate(all="ignore")
 def _values(variable: Tensor) -> frozenset[float]:
-    """All that a variable's entries can be, but for multiples of a penalty. NaN is anything."""
+    """Return the set of values that a variable's entries can take, where NaN means any value.
+
+    Multiples of a penalty are not listed, since they forbid just as the penalty does.
+    """
     node = variable.owner
     if isinstance(variable, Constant):
         unique = np.unique(variable.data).astype(float)
@@ -76,6 +94,7 @@ def _values(variable: Tensor) -> frozenset[float]:
 
 
 def _combined(function: np.ufunc, inputs: list[Tensor]) -> frozenset[float]:
+    """The values that `function` takes over all combinations of its inputs' possible values."""
     operands = []
     for variable in inputs:
         operands.append(values := _values(variable))

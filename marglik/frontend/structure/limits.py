@@ -1,4 +1,7 @@
-"""Reading the limits of bounds that are data, so that two models' data can be compared."""
+"""Reading the numerical limits of the bounds that count as data, such as detection limits.
+
+Two models can be compared only if they have the same data, and these limits are part of the data.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,13 @@ from marglik.frontend.graph.numpy_mode import MODE, without_compiler
 from marglik.frontend.graph.ops import Tensor, does, is_random, steps_of
 from marglik.frontend.pymc_private import default_transform
 
-ABOVE, BELOW = 1, -1  # the side of its limit on which a value lies
-MOST_COMPARISONS = 4  # in a Potential, since every combination of their outcomes is tried
-_ELEMENTWISE = ("interval", "log", "log_exp_m1", "logodds")  # the names of monotonic transforms
+# The side of its limit on which a value lies.
+ABOVE = 1
+BELOW = -1
+# The most comparisons that a Potential may contain, since every combination of outcomes is tried.
+MOST_COMPARISONS = 4
+# The names of PyMC's transforms that are monotonic and act on each entry separately.
+_ELEMENTWISE = ("interval", "log", "log_exp_m1", "logodds")
 
 
 class VariesError(Exception):
@@ -31,9 +38,11 @@ class VariesError(Exception):
 @without_compiler()
 @np.errstate(all="ignore")
 def limits_of(model: pm.Model, name: str) -> Array | None:
-    """Two rows: the finite limits of a bounded variable or a 0 or -inf Potential, and their sides.
+    """Return the finite limits of a bounded variable, or of a Potential that is 0 or -inf.
 
-    None stands for a bound of another form, such as an ordering. Raises `VariesError`.
+    The result is shaped (2, n), with the limits in the first row and `ABOVE` or `BELOW` in the
+    second. It is None for a bound of another form, such as an ordering. `VariesError` is raised if
+    a limit depends on parameters.
     """
     read = _of_transform if model[name] in model.free_RVs else _of_potential
     if (found := read(model, model[name])) is None:
@@ -44,7 +53,10 @@ def limits_of(model: pm.Model, name: str) -> Array | None:
 
 
 def _of_transform(model: pm.Model, rv: Tensor) -> list[tuple[Array, int]] | None:
-    """The ends of the transform's range, except those at which the support ends anyway."""
+    """Return the lower and the upper end of the transform's range, each with its side.
+
+    An end is NaN where the distribution's support ends anyway, since nothing is cut off.
+    """
     if (ends := _range(rv, model.rvs_to_transforms[rv])) is None:
         return None
     if any(map(is_random, ends)):
@@ -58,7 +70,7 @@ def _of_transform(model: pm.Model, rv: Tensor) -> list[tuple[Array, int]] | None
 
 
 def _range(rv: Tensor, transform: Any) -> list[Tensor] | None:
-    """Where a transform of single entries sends the two infinities."""
+    """The images of -inf and +inf under an elementwise transform, or None for any other kind."""
     steps = steps_of(transform)
     if is_labelled(rv) or not steps or any(step.name not in _ELEMENTWISE for step in steps):
         return None
@@ -69,7 +81,10 @@ def _range(rv: Tensor, transform: Any) -> list[Tensor] | None:
 
 
 def _of_potential(model: pm.Model, potential: Tensor) -> list[tuple[Array, int]] | None:
-    """The fixed side of each comparison, if exactly one outcome of them all is allowed."""
+    """Return the fixed operand of each comparison in a Potential, with the side that is allowed.
+
+    The result is None unless exactly one combination of the comparisons' outcomes is allowed.
+    """
     start = model.initial_point(random_seed=0)
     (graph,) = lowered(model.replace_rvs_by_values([potential]))
     variables = {v for v in ancestors([graph]) if v in model.value_vars}
@@ -96,7 +111,7 @@ def _of_potential(model: pm.Model, potential: Tensor) -> list[tuple[Array, int]]
         try:
             if np.all(at_start(clone_replace(graph, given)) == 0):
                 allowed.append(outcomes)
-        except ParameterValueError:  # which is how a failed check forbids
+        except ParameterValueError:  # A failed parameter check also forbids these outcomes.
             continue
     if len(allowed) != 1:
         return None

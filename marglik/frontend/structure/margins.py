@@ -1,4 +1,4 @@
-"""How far a point is from meeting a constraint, which shows the way to a small region."""
+"""Measuring how far a point is from meeting a constraint, to guide a search to a small region."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from marglik.frontend.graph.ops import Tensor, does
 
 
 def condition_of(potential: Tensor) -> Tensor | None:
-    """What must hold, for a Potential that is written ``switch(condition, 0, -inf)``."""
+    """The condition of a Potential written ``switch(condition, 0, -inf)``, or else None."""
     while does(potential.owner, ViewOp, ps.Identity):
         potential = potential.owner.inputs[0]
     if not does(potential.owner, ps.Switch):
@@ -25,7 +25,10 @@ def condition_of(potential: Tensor) -> Tensor | None:
 
 
 def margin(condition: Tensor) -> Tensor:
-    """Positive where the condition holds, and the lower the further it is from holding."""
+    """Return a graph that is positive where `condition` holds, and falls with distance from it.
+
+    A condition whose form is not recognised gives 1 where it holds and -1 elsewhere.
+    """
     node = condition.owner
     if does(node, ps.GT, ps.GE, ps.LT, ps.LE):
         left, right = (pt.cast(side, "float64") for side in node.inputs)

@@ -12,14 +12,15 @@ from pytensor.tensor.shape import SpecifyShape
 
 from marglik.frontend.graph.ops import Tensor, does
 
+# The nonlinearities that may be the activation of a neural network's layer.
 _ACTIVATIONS = ps.Tanh, ps.Softplus, ps.Sigmoid, ps.Maximum, ps.Switch
 
 
 def singular_form(model: pm.Model) -> str | None:
-    """What makes the likelihood singular, as a noun, or None if no known form is seen.
+    """Return "network", "factor model" or "mixture" if the likelihood has that form, else None.
 
-    Swapping or switching off a unit, factor or component then leaves the likelihood as it was,
-    and the complexity grows more slowly than (d/2) log n (Watanabe 2009).
+    These forms are singular: swapping or switching off a unit, factor or component leaves the
+    likelihood unchanged, and the complexity grows more slowly than (d/2) log n (Watanabe 2009).
     """
     free = set(model.free_RVs)
 
@@ -27,10 +28,11 @@ def singular_form(model: pm.Model) -> str | None:
         return not free.isdisjoint(ancestors([variable]))
 
     def is_layer(variable: Tensor) -> bool:
-        """Whether it is an activation of inputs whose weights are parameters.
+        """Whether a variable is an activation of inputs whose weights are parameters.
 
-        The hinges of a spline with free knots are no layer, since their knots only shift the data.
-        Nor are saturation curves, as each has its own column of data and none can swap.
+        The hinges of a spline with free knots are not a layer, since their knots only shift the
+        data. Nor are saturation curves, since each has its own column of data and so they cannot be
+        swapped.
         """
         if not does(variable.owner, *_ACTIVATIONS):
             return False
@@ -62,6 +64,7 @@ def _has_columns(variable: Tensor) -> bool:
 
 
 def _origin(variable: Tensor) -> Tensor:
+    """The variable as it was before any transposition or annotation of its shape."""
     while does(variable.owner, DimShuffle, SpecifyShape):
         variable = variable.owner.inputs[0]
     return variable

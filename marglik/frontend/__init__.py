@@ -1,4 +1,4 @@
-"""PyMC in, `Density` and `Structure` out. `Target` is its public face."""
+"""Turning a PyMC model into a `Density` and a `Structure`. `Target` is the public interface."""
 
 from marglik.frontend.target import Target
 

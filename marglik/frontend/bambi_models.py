@@ -3,7 +3,7 @@
 Bambi samples the intercept of centred predictors and the standardised offsets of group effects.
 It reports the intercept of the predictors as given, and the effects themselves.
 
-Bambi does not always build what its formula says, so `as_pymc` first holds the built model against
+Bambi does not always build what its formula says, so `as_pymc` first checks the built model against
 Bambi's own design matrices and priors.
 """
 

@@ -1,4 +1,8 @@
-"""What is built once per model, and kept for as long as the model lives unchanged."""
+"""The graphs and compiled functions of a model, which are built once and then cached.
+
+Compilation is most of a first call, so these pieces are kept for as long as the model lives
+unchanged. New ``pm.Data`` of the same shape can usually be passed to the same functions.
+"""
 
 from __future__ import annotations
 
@@ -58,16 +62,20 @@ def compiled(
 
 
 def forget_if_overwritten(model: pm.Model) -> None:
-    """Drop what was built from arrays that have since been changed in place.
+    """Drop the model's cached pieces if an array behind them has been changed in place.
 
-    This reads all the data, so it is done once a call and not at every use.
+    This reads all the data, so it is done once per call and not at every use.
     """
     if any(entry.is_overwritten() for entry in _CACHE.get(model, {}).values()):
         del _CACHE[model]
 
 
 class Compiled:
-    """Each piece is built when first used. The model is held weakly, so it can be collected."""
+    """The graphs, backends and samplers of one model, each of which is built when first used.
+
+    The model is held by a weak reference, so that the cache does not keep it alive. `Graph`
+    explains the arguments `only` and `reach`.
+    """
 
     def __init__(
         self, model: pm.Model, prior_potentials: Names, only: Names | None, reach: int
@@ -90,7 +98,7 @@ class Compiled:
         self.fallback: str | None = None  # why JAX could not be the backend
 
     def is_current(self) -> bool:
-        """Whether the pieces still describe the model."""
+        """Whether the pieces still describe the model. New data that they can take are adopted."""
         if self._signature != graph_signature(self._original):
             return False
         for i, (shared, old) in enumerate(zip(self._shared, self._data, strict=True)):
@@ -103,32 +111,41 @@ class Compiled:
         return True
 
     def is_overwritten(self) -> bool:
-        """Whether an array that the pieces were built from holds other values by now."""
-        if any(checksum(array) != was for array, was in self._constants):
-            raise EvidenceError(  # PyTensor remembers facts about a constant, so nothing mends this
+        """Whether an array that the pieces were built from has been changed in place."""
+        if any(checksum(array) != stored for array, stored in self._constants):
+            # PyTensor caches facts about a constant, so rebuilding the pieces would not help.
+            raise EvidenceError(
                 "An array that this model holds as a constant was changed in place; build the "
                 "model again, or hold that array in a pm.Data."
             )
         arrays = zip(self._shared, self._data, self._checksums, strict=True)
-        if any(current(shared) is old and checksum(old) != was for shared, old, was in arrays):
+        if any(
+            current(shared) is old and checksum(old) != stored for shared, old, stored in arrays
+        ):
             return True
         return self._read_written() != self._written
 
     @without_compiler()
     def _read_written(self) -> set[int]:
-        """A hand-written density is called again, since it may read any variable of the user's."""
+        """The checksums of the constants in the model's hand-written densities.
+
+        Each such density is called again, since it may read any Python variable of the user's.
+        """
         model = self.model
         written = [rv for rv in model.basic_RVs if any(map(is_handwritten, parts_of(model, rv)))]
         terms = log_density_terms(model, written) if written else {}
         return set(map(checksum, constant_arrays(list(terms.values()))))
 
     def _takes(self, shared: Any, old: Array, new: Array) -> bool:
-        """Whether new data can be passed to the functions that were compiled for the old."""
+        """Whether new data can be passed to the functions that were compiled for the old data.
+
+        It also drops the cached pieces that depend on the values of the data.
+        """
         if old.shape != new.shape or is_structural(shared):
             return False
-        vars(self).pop("structure", None)  # an adjacency matrix may be data
-        vars(self).pop("initial_point", None)  # or a result would depend on the data before
-        vars(self).pop("gradient_backend", None)  # a zero in the data can call for guards
+        vars(self).pop("structure", None)  # An adjacency matrix may be data.
+        vars(self).pop("initial_point", None)  # Otherwise a result would depend on earlier data.
+        vars(self).pop("gradient_backend", None)  # A zero in the data may need the guarded Ops.
         self._accepted = False
         if "_graph" not in vars(self):
             return True
@@ -162,9 +179,10 @@ class Compiled:
     @cached_property
     @without_compiler()
     def backend(self) -> Any:
-        """JAX where it can run the graph, and otherwise PyTensor."""
+        """The backend for values, which is JAX if it can run the graph and otherwise PyTensor."""
         graph = self.graph
-        with warnings.catch_warnings(action="ignore"):  # about Ops for which we fall back anyway
+        # PyTensor warns about Ops that JAX lacks, for which we fall back anyway.
+        with warnings.catch_warnings(action="ignore"):
             backend, self.fallback = with_fallback(
                 lambda: JaxBackend(graph), lambda: PyTensorBackend(graph)
             )
@@ -173,7 +191,11 @@ class Compiled:
     @cached_property
     @without_compiler()
     def gradient_backend(self) -> Any | None:
-        """A backend whose gradient is finite on the present data, if any is. Asking may compile."""
+        """A backend whose gradient is finite on the present data, or None if there is none.
+
+        The usual JAX backend is tried first, and then one with the `GUARDED` Ops. PyTensor is tried
+        if JAX raises. Reading this property may therefore compile.
+        """
 
         def usable(backend: Any) -> Any | None:
             return backend if backend.has_gradient() else None
@@ -188,7 +210,7 @@ class Compiled:
 
     @property
     def has_gradient(self) -> bool:
-        """See `Density`."""
+        """Whether some backend gives a usable gradient."""
         return self.gradient_backend is not None
 
     @cached_property
@@ -197,7 +219,7 @@ class Compiled:
 
     @without_compiler()
     def split(self, latent: tuple[Block, ...]) -> Kernels | None:
-        """The terms as functions of some variables, if JAX is the backend."""
+        """The kernels for the terms with these `latent` blocks, or None unless JAX is used."""
         backend, key = self.backend, tuple(block.name for block in latent)
         if key not in self._splits and isinstance(backend, JaxBackend):
             self._splits[key] = Kernels(
@@ -207,9 +229,11 @@ class Compiled:
 
     @cached_property
     def _summands(self) -> JaxGraph:
-        """Each variable is an input of its own, so what depends on θ alone is computed once.
+        """The smallest terms of the log joint, converted to JAX.
 
-        The guards cost less than compiling the joint gradient to see whether they are needed.
+        Each variable is a separate input, so whatever depends on the global variables alone is
+        computed once. The `GUARDED` Ops are always used, since they cost less than compiling the
+        joint gradient to see whether they are needed.
         """
         return JaxGraph(*self.graph.summands, versions=GUARDED)
 
@@ -235,7 +259,7 @@ class Compiled:
     @cached_property
     @without_compiler()
     def cdfs(self) -> dict[str, CdfTest]:
-        """The tests of the truncated and censored variables."""
+        """The tests of the cdfs of the truncated and censored variables, by name."""
         return cdf_tests(self.model, self.graph)
 
     @cached_property
@@ -251,26 +275,29 @@ class Compiled:
 
     @cached_property
     def branches(self) -> Batched | None:
-        """The choices that the density makes at a point, unless some are hidden."""
+        """A function for the density's discrete choices at points, or None if some are hidden."""
         choices = branches(list(self.graph.terms.values()), self.graph.point)
         return None if choices is None else Batched([self.graph.point], choices)
 
     @cached_property
     @without_compiler()
     def relaxed(self) -> Batched | None:
-        """See `Density`."""
+        """A function for the log prior without its constraints, and for their smallest margin.
+
+        It is None if no constraint is written in a form whose condition can be read.
+        """
         graph, limiting = self.graph, constraints(self.model)
         written = {name: condition_of(self.model[name]) for name in limiting if name in graph.terms}
         conditions = {name: x for name, x in written.items() if x is not None}
         if not conditions:
             return None
-        least = pt.min([margin(condition).min() for condition in conditions.values()])
-        rest = [graph.terms[name] for name in graph.prior if name not in conditions]
-        (slack,) = graph.at_point(self.model.replace_rvs_by_values([least]))
-        return Batched([graph.point], [*rewritten([pt.sum(rest)]), slack])
+        least_margin = pt.min([margin(condition).min() for condition in conditions.values()])
+        other_priors = [graph.terms[name] for name in graph.prior if name not in conditions]
+        (slack,) = graph.at_point(self.model.replace_rvs_by_values([least_margin]))
+        return Batched([graph.point], [*rewritten([pt.sum(other_priors)]), slack])
 
     def pointwise(self, points: Array) -> Array:
-        """The pointwise log likelihood; by NumPy for a method that has compiled nothing."""
+        """The pointwise log likelihood, which NumPy computes if no backend is compiled yet."""
         if "backend" in vars(self):
             return self.backend.pointwise(points)
         return self._pointwise(points)[0]
@@ -282,15 +309,15 @@ class Compiled:
 
     @cached_property
     def naming(self) -> Naming:
-        """The way to and from named variables."""
+        """The converter between flat points and named variables."""
         return Naming(self.model, self.graph)
 
     @cached_property
     def states(self) -> States:
-        """The way back to the discrete variables that were summed out."""
+        """The sampler that draws back the discrete variables that were summed out."""
         return States(self.model, self.graph)
 
     @cached_property
     def sampler(self) -> PriorSampler:
-        """Forward draws of the free variables."""
+        """The sampler that draws the free variables from their prior."""
         return PriorSampler(self.naming.variables, self.naming.observed, self.graph.shapes)

@@ -10,18 +10,22 @@ from pymc.model.fgraph import clone_model
 
 from marglik.errors import EvidenceError
 
+# The attributes of a model that a view holds its own copies of.
 _LISTS = ("free_RVs", "observed_RVs", "deterministics", "potentials")
 
 
 def view_of(model: pm.Model) -> pm.Model:
-    """A model of the very same variables, whose lists of them are its own."""
+    """Return a shallow copy of a model, with the same variables but its own lists of them."""
     view = object.__new__(pm.Model)
     vars(view).update(vars(model), **{name: copy.copy(getattr(model, name)) for name in _LISTS})
     return view
 
 
 def transformed(model: pm.Model, change: Callable[[pm.Model], pm.Model] = clone_model) -> pm.Model:
-    """The model after one of PyMC's transformations, none of which takes initial values."""
+    """Return a copy of the model after `change`, which is one of PyMC's model transformations.
+
+    Initial values are dropped first, because none of those transformations accepts them.
+    """
     view = view_of(model)
     view.rvs_to_initial_values = dict.fromkeys(model.rvs_to_initial_values)
     try:
@@ -33,5 +37,5 @@ def transformed(model: pm.Model, change: Callable[[pm.Model], pm.Model] = clone_
 
 
 def same_variables(model: pm.Model, copied: pm.Model) -> Mapping[object, object]:
-    """From each named variable of a model to that of its copy."""
+    """Map each named variable of a model to the variable of the same name in its copy."""
     return {variable: copied[name] for name, variable in model.named_vars.items() if name in copied}

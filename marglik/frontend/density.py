@@ -1,4 +1,4 @@
-"""The `Density` of a PyMC model."""
+"""The `Density` of a PyMC model, which passes each request on to the model's compiled pieces."""
 
 from __future__ import annotations
 
@@ -22,13 +22,16 @@ from marglik.numerics.variational.traced import Traced
 
 
 def _lazily(path: str) -> Any:
-    """A member of `Compiled`, which is built only when some method asks for it."""
+    """A property that reads `path` from `Compiled`, so that it is built only when needed."""
     return property(attrgetter(f"compiled.{path}"))
 
 
 @dataclass(frozen=True, eq=False)
 class ModelDensity:
-    """See `Density`. `work` counts the ``"values"`` and ``"gradients"`` that it evaluates."""
+    """A PyMC model as a `Density`. That protocol documents the methods.
+
+    `work` counts the ``"values"`` and ``"gradients"`` that have been evaluated.
+    """
 
     compiled: Compiled
     work: Counter[str]
@@ -43,8 +46,8 @@ class ModelDensity:
 
     def log_densities(self, points: Array, rows: Array | None = None) -> tuple[Array, Array]:
         self.work["values"] += len(points)
-        both = self.compiled.backend.values(points, rows)
-        return both[:, 0], both[:, 1]
+        values = self.compiled.backend.values(points, rows)
+        return values[:, 0], values[:, 1]
 
     def gradients(
         self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None

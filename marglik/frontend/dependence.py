@@ -28,7 +28,7 @@ from marglik.frontend.target import Target
 
 # The test is made this far from PyMC's initial point, at which a coefficient is often exactly 0.
 JITTER = 0.3
-# Terms that differ by less than this share of their size differ by rounding alone.
+# Two terms whose relative difference is below this differ by rounding alone.
 ROUNDING = 1e-10
 
 
@@ -96,7 +96,11 @@ def _reads_other_rows(model: pm.Model, rv: Tensor, values: Array) -> bool:
 
 
 def _choices(n: int, many: bool, rng: np.random.Generator) -> list[Array]:
-    """Masks of the rows to change. Alternate rows part all neighbours, and random ones the rest."""
+    """Return masks of the rows to change, out of `n`.
+
+    With `many`, each mask covers half of the rows: alternate rows separate all neighbours, and a
+    random half separates other pairs. Otherwise each mask covers a single row.
+    """
     places = np.arange(n)
     if not many:
         return [places == 0, places == n // 2]
@@ -105,7 +109,11 @@ def _choices(n: int, many: bool, rng: np.random.Generator) -> list[Array]:
 
 
 def _other_values(rows: Array, rng: np.random.Generator) -> list[Array]:
-    """The data's own values are sure to be in the support, and the extremes cross any threshold."""
+    """Return several sets of replacement values for the rows.
+
+    They come from the data, which are sure to be in the support, unless all rows are equal. The
+    minimum and the maximum are included because they cross any threshold.
+    """
     if np.all(rows == rows[0]):
         return [rows + np.ones_like(rows)]
     return [rng.permutation(rows), np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)]

@@ -1,4 +1,8 @@
-"""Digests of the observed data, by which results can be told to be of the same data."""
+"""Digests (short hashes) of the observed data, which show whether two results are comparable.
+
+Evidences can be compared only if they are of the same data. Besides the values themselves, that
+covers which values have a probability and not a density, and any weights, censoring and bounds.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +33,13 @@ from marglik.frontend.pymc_private import HurdleRV
 from marglik.frontend.structure.constraints import constraints
 from marglik.frontend.structure.limits import VariesError, limits_of
 
-NO_MASSES, SOME_MASSES = "none", "some"  # in place of a digest of them
-NOT_CENSORED = "none"  # in place of a digest of the censored values
-NO_BOUNDS, SOME_BOUNDS = "none", "some"  # in place of a digest of the bounds that are data
+# These words stand in for a digest when there is nothing to digest ("none"), or when there is
+# something that cannot be read from the graph ("some").
+NO_MASSES = "none"
+SOME_MASSES = "some"
+NOT_CENSORED = "none"
+NO_BOUNDS = "none"
+SOME_BOUNDS = "some"
 
 
 def identities(
@@ -50,18 +58,24 @@ def identities(
 
 
 def of_values(observed: Mapping[str, Array]) -> str | None:
-    """Ignores the values' names, order and grouping."""
+    """A digest of the observed values that ignores their names, order and grouping."""
     return _digest(np.sort(_joined(observed.values()))) if observed else None
 
 
 def of_order(observed: Mapping[str, Array]) -> str | None:
-    """Depends on each variable's order, but not on its name or its place among the variables."""
+    """A digest that depends on the order of the values within each observed variable.
+
+    It ignores the variables' names, and the order of the variables themselves.
+    """
     each = sorted(_digest(_joined([values])) for values in observed.values())
     return hashlib.sha256("".join(each).encode()).hexdigest()[:16] if observed else None
 
 
 def of_masses(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
-    """Of the values that are given a probability and not a density; None if that cannot be told."""
+    """A digest of the observed values that have a probability and not a density.
+
+    It is None if there are no data, or if a hand-written density hides which values those are.
+    """
     masses = []
     for name, values in observed.items():
         rv = model[name]
@@ -79,7 +93,7 @@ def of_masses(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
 
 
 def of_weights(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
-    """Of the values that do not count exactly once, with their weights; None if there are none."""
+    """A digest of the values whose weight is not 1, with their weights, or None if none has one."""
     pairs = []
     for name, values in observed.items():
         if (weights := weights_of(model, model[name])) is not None:
@@ -88,10 +102,11 @@ def of_weights(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
 
 
 def of_censoring(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
-    """Of the values that the data mark as censored, each with the side on which the truth lies.
+    """A digest of the values that are marked as censored, each with the side of its true value.
 
-    A limit that all rows share is part of the model, which can be compared with any other model
-    of the same values. The digest is then None, as it is where a density is written by hand.
+    A limit that all rows share is part of the model and not of the data, so such a model can be
+    compared with any other model of the same values. The digest is then None, as it is for a
+    hand-written density.
     """
     pairs, is_known = [], bool(observed)
     for name, values in observed.items():
@@ -114,7 +129,7 @@ def of_censoring(model: pm.Model, observed: Mapping[str, Array]) -> str | None:
 
 
 def of_bounds(model: pm.Model, likelihood_terms: Sequence[str]) -> str | None:
-    """Of the limits of the bounds that count as data, each with the side on which its value lies.
+    """A digest of the limits of the bounds that count as data, each with the side it allows.
 
     It is None if a limit depends on parameters. It is also None if there are no such bounds, but
     some other Potential may hold the probability of censored values.
@@ -146,7 +161,10 @@ def _is_opaque(model: pm.Model, rv: Tensor) -> bool:
 
 
 def _paired(values: Array, marks: Array, kept: Array) -> Array:
-    """Two rows: the values that are kept, and the mark of each. A mark may cover a whole vector."""
+    """Return the `kept` values and their marks (weights or sides), shaped (2, n).
+
+    One mark may cover a whole vector of values.
+    """
     trailing = (1,) * (values.ndim - marks.ndim)
     marks, kept = (
         np.broadcast_to(x.reshape(x.shape + trailing), values.shape) for x in (marks, kept)
@@ -155,13 +173,13 @@ def _paired(values: Array, marks: Array, kept: Array) -> Array:
 
 
 def _of_pairs(pairs: list[Array]) -> str | None:
-    """Ignores the pairs' order; None if there are no pairs."""
+    """A digest of pairs of a value and a mark in any order, or None if there are no pairs."""
     joined = np.concatenate([np.empty((2, 0)), *pairs], axis=1)
     return _digest(joined[:, np.lexsort(joined)].ravel()) if joined.size else None
 
 
 def _is_mass(model: pm.Model, rv: Tensor, values: Array) -> Array | None:
-    """Which values of a variable with point masses are at one, if those lie at known places."""
+    """A mask of the values that lie at a point mass, or None if the masses' places are unknown."""
     is_partial = does(rv.owner, PartialObservedRV)
     node = rv.owner.inputs[0].owner if is_partial else rv.owner
     if does(node, HurdleRV):

@@ -1,4 +1,8 @@
-"""Is the density that was integrated the model's own? These checks look at the posterior."""
+"""Checks, at posterior draws, that the density which was integrated is the model's own.
+
+They look for wrong cdfs, point masses that are added to densities, densities that underflow, and
+disagreement between JAX and PyTensor.
+"""
 
 from __future__ import annotations
 
@@ -21,15 +25,21 @@ from marglik.numerics.diagnostics.fringe import cliffs
 from marglik.numerics.optimize.survey import culprits
 from marglik.results import Check
 
-N_TESTED = 32  # draws at which cdfs are tested
-WRONG_SHARE = 0.1  # of those; fewer are where the differences reach over a kink or an edge
-GAP = 0.01  # nats between JAX and PyTensor, beyond a millionth of the log density
-WRONG_CDFS, NAN_SHARE = "wrong cdfs", "share of NaN density"  # the names of two checks
+# The number of draws at which cdfs and point masses are tested.
+N_TESTED = 32
+# A cdf is wrong if it fails at more than this fraction of those draws. A correct cdf can fail at a
+# few, where the finite differences reach across a kink or an edge.
+WRONG_SHARE = 0.1
+# The nats by which JAX and PyTensor may differ, in addition to a millionth of the log density.
+GAP = 0.01
+# The names of the two checks that `with_causes` links.
+WRONG_CDFS = "wrong cdfs"
+NAN_SHARE = "share of NaN density"
 
 
 @np.errstate(all="ignore")
 def failures(target: Target, draws: Array) -> list[Check]:
-    """The checks that fail. Refuses a model that PyMC would reject at some of the draws."""
+    """Return the checks that fail, or refuse a model that PyMC would reject at some `draws`."""
     rng, density = np.random.default_rng(0), target.density
     sample = rng.permutation(draws)[: affordable(density, 128, 16)]
     sample = sample[np.isfinite(log_joint(density, sample))]
@@ -47,7 +57,11 @@ def failures(target: Target, draws: Array) -> list[Check]:
 
 
 def with_causes(checks: Sequence[Check]) -> tuple[Check, ...]:
-    """A cdf without digits also makes the density NaN, and no narrower prior would mend that."""
+    """Return the checks, with the advice on NaN densities pointing to any wrong cdf.
+
+    A cdf that has lost its digits also makes the density NaN, and the usual advice of a narrower
+    prior would not mend that.
+    """
     if not any(check.name == WRONG_CDFS for check in checks):
         return tuple(checks)
     advice = f"The log density is NaN or +inf in places; mend the check {WRONG_CDFS!r} first."
@@ -55,7 +69,10 @@ def with_causes(checks: Sequence[Check]) -> tuple[Check, ...]:
 
 
 def _refuse_stray_indices(target: Target, draws: Array, rng: np.random.Generator) -> None:
-    """Let PyTensor try the values that a discrete index takes, in the posterior and the prior."""
+    """Refuse a model in which an index goes out of range at posterior or prior draws.
+
+    JAX clamps such an index silently, so PyTensor evaluates the most extreme draws.
+    """
     if not target.compiled.has_varying_index:
         return
     density = target.density
@@ -66,12 +83,16 @@ def _refuse_stray_indices(target: Target, draws: Array, rng: np.random.Generator
 
 
 def _extremes(points: Array) -> Array:
-    """Where some coordinate is least or greatest, which is where an index leaves its range."""
+    """Up to 64 points at which some coordinate is least or greatest, as a stray index would be."""
     return points[np.unique([points.argmin(axis=0), points.argmax(axis=0)])[:64]]
 
 
 def _cdf_check(target: Target, draws: Array) -> Check:
-    """A prior without parents is left out, since a wrong constant is divided out with its mass."""
+    """Check the cdfs of the truncated and censored variables at the draws.
+
+    A prior without parents is skipped if its mass is measured, since that divides out a wrong
+    constant.
+    """
     wrong = [
         name
         for name, test in target.compiled.cdfs.items()
@@ -87,7 +108,10 @@ def _cdf_check(target: Target, draws: Array) -> Check:
 
 
 def _atom_check(target: Target, draws: Array) -> Check:
-    """At a point mass, PyMC's Mixture adds to its probability the other components' densities."""
+    """Check that no observed Mixture has a point mass where another component has a density.
+
+    PyMC would add that density to the probability of the point mass.
+    """
     model, graph, wrong = target.compiled.model, target.compiled.graph, []
     for rv in (rv for rv in model.observed_RVs if has_point_masses(model, rv)):
         for node in (node for node in parts_of(model, rv) if atoms_of(node)):
@@ -106,7 +130,11 @@ def _atom_check(target: Target, draws: Array) -> Check:
 
 
 def _cliff_check(target: Target, draws: Array, rng: np.random.Generator) -> Check:
-    """A model's own edge is where some comparison changes. Any other is floating point's."""
+    """Check that the density does not drop to zero inside the posterior by under- or overflow.
+
+    At a true edge of the model's support, some comparison in the graph changes its result. A drop
+    at which none changes is put down to floating point.
+    """
     inside, outside = cliffs(target.density, draws, rng)
     choices = target.compiled.branches if len(inside) else None
     if choices is None:
@@ -124,7 +152,11 @@ def _cliff_check(target: Target, draws: Array, rng: np.random.Generator) -> Chec
 
 
 def _backend_check(target: Target, point: Array) -> Check:
-    """PyTensor's graph as written is less stable than ours, so its rewritten one has a say too."""
+    """Check that JAX and PyTensor give the same log density at `point`.
+
+    PyTensor's graph as written is less stable than ours, so its rewritten graph is tried too before
+    the check fails.
+    """
     ours = log_joint(target.density, point[None])[0] + target.log_prior_mass
     gap, allowed = (
         abs(sum(target.compiled.reference(point).values()) - ours),

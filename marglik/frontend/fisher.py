@@ -1,6 +1,6 @@
 """A model's Fisher information at a point, from the parameters of its observed variables.
 
-It is Jᵀ W J, where J is the Jacobian of those parameters and W their own information. With a
+It is Jᵀ W J, where J is the Jacobian of those parameters and W is their own information. With a
 canonical link, such as the softmax, that is the generalised Gauss-Newton matrix (Martens 2020).
 """
 
@@ -24,7 +24,8 @@ from marglik.frontend.graph.ops import Tensor, does
 from marglik.frontend.target import Target
 from marglik.numerics.gauss_newton.curvature import Layer
 
-# From a family's parameters: those that vary, each with the inverse of its information.
+# For each family, a function of its parameters that lists those which can vary, each paired with
+# the inverse of its information.
 _FAMILIES: dict[type, Callable[..., list[tuple[Tensor, Tensor]]]] = {
     basic.NormalRV: lambda mu, sigma: [(mu, sigma**2), (sigma, sigma**2 / 2)],
     basic.BernoulliRV: lambda p: [(p, p * (1 - p))],
@@ -32,12 +33,13 @@ _FAMILIES: dict[type, Callable[..., list[tuple[Tensor, Tensor]]]] = {
     basic.PoissonRV: lambda mu: [(mu, mu)],
     basic.CategoricalRV: lambda p: [(p, p)],
 }
-TINY = 1e-100  # a variance that has underflowed, where the Jacobian has too
+# The floor on a variance, which avoids 0/0 where both it and the Jacobian have underflowed.
+TINY = 1e-100
 USE_HESSIAN = "use curvature='hessian', or method='ais'"
 
 
 def refuse_unless_known(target: Target) -> None:
-    """Refuse a likelihood whose information is not in the table."""
+    """Refuse a likelihood whose Fisher information is not given by `_FAMILIES`."""
     model = target.model
     unknown = [rv.name for rv in model.observed_RVs if type(rv.owner.op) not in _FAMILIES]
     unknown += [p.name for p in model.potentials if p.name not in target.prior_potentials]
@@ -49,7 +51,7 @@ def refuse_unless_known(target: Target) -> None:
 
 
 class ModelFisher:
-    """See `Fisher`."""
+    """A PyMC model's curvature at one point. The protocol `Fisher` documents the methods."""
 
     def __init__(self, target: Target, point: Array) -> None:
         self._target, self._graph, self._point = target, target.compiled.graph, point
@@ -65,8 +67,8 @@ class ModelFisher:
         self._weights = kept / np.concatenate(variances, axis=None).clip(TINY)
 
         def times(data: Any, point: Any, weights: Any, vector: Any) -> jax.Array:
-            _, along = jax.linearize(lambda x: graph.parts(x, data)[0], point)
-            return jax.linear_transpose(along, point)(weights * along(vector))[0]
+            _, jvp = jax.linearize(lambda x: graph.parts(x, data)[0], point)
+            return jax.linear_transpose(jvp, point)(weights * jvp(vector))[0]
 
         self._times = jax.jit(times)
 
@@ -76,13 +78,15 @@ class ModelFisher:
     def layers(self) -> dict[str, Layer]:
         if not (products := self._products()):
             return {}
-        seed = pt.tensor(dtype="float64", shape=self._weights.shape)
-        pulls = pt.grad((self._flat * seed).sum(), list(products.values()))
+        cotangent = pt.tensor(dtype="float64", shape=self._weights.shape)
+        output_gradients = pt.grad((self._flat * cotangent).sum(), list(products.values()))
         inputs = [product.owner.inputs[0] for product in products.values()]
-        graph = JaxGraph([self._graph.point, seed], self._graph.at_point([*inputs, *pulls]))
+        graph = JaxGraph(
+            [self._graph.point, cotangent], self._graph.at_point([*inputs, *output_gradients])
+        )
         data, n = jax.device_put(graph.arrays()), len(products)
 
-        # Rows are independent, so one pass serves the same parameter of every row.
+        # Rows are independent, so one backward pass serves the same parameter of every row.
         (observed,) = self._target.observed.values()
         roots = np.sqrt(self._weights).reshape(len(observed), -1)
         information: list[Any] = [0.0] * n
@@ -96,7 +100,7 @@ class ModelFisher:
         return {name: Layer(a[used], g) for name, a, g in layers if len(a) == len(used)}
 
     def _parameters(self, rv: Tensor) -> tuple[Tensor, Tensor]:
-        """The values and their variances, each shaped (observation, parameter)."""
+        """The parameters of `rv` and their inverse information, shaped (observation, parameter)."""
         model, node = self._target.model, rv.owner
         pairs = _FAMILIES[type(node.op)](*model.replace_rvs_by_values(node.op.dist_params(node)))
         shape = self._graph.row_shapes[rv.name]
@@ -106,13 +110,18 @@ class ModelFisher:
             if wide is None:
                 wide = pt.stack([pt.broadcast_to(x, shape) for x in parts], axis=-1)
             n = int(np.prod(shape))
+            # Adding zeros broadcasts the parameters to every observation, and makes them float64.
             return (wide + pt.zeros((*shape, 1), "float64")).reshape((n, -1))
 
         values, variances = zip(*pairs, strict=True)
         return by_row(values), by_row(variances)
 
     def _products(self) -> dict[str, Tensor]:
-        """Each ``rows @ variable``, where the model has one observed variable."""
+        """The products ``matrix @ variable`` by the name of the free variable in them.
+
+        A variable in several products is left out. The result is empty unless the model has exactly
+        one observed variable.
+        """
         model, found = self._target.model, dict[str, list[Tensor]]()
         free = {model.rvs_to_values[rv]: rv.name for rv in model.free_RVs}
         for product in (x for x in ancestors([self._flat]) if does(x.owner, Dot)):
@@ -121,20 +130,27 @@ class ModelFisher:
                 weights = weights.owner.inputs[0]
             if weights in free and rows.ndim == product.ndim == 2:
                 found.setdefault(free[weights], []).append(product)
-        alone = len(self._target.observed) == 1
-        return {name: each[0] for name, each in found.items() if alone and len(each) == 1}
+        has_one_observed = len(self._target.observed) == 1
+        return {
+            name: each[0] for name, each in found.items() if has_one_observed and len(each) == 1
+        }
 
 
 def _prior_precision(target: Target, point: Array) -> Array:
-    """Minus the diagonal of the log prior's Hessian, which must be all that it has."""
-    whole, other = target.traceable(), np.linspace(1, 2, len(point))
+    """Return minus the diagonal of the log prior's Hessian, and refuse a Hessian with more.
+
+    The Hessian times a vector of ones gives the diagonal, if the Hessian is diagonal. Its product
+    with a second vector tests that. A diagonal that is not negative is refused too.
+    """
+    traceable, probe = target.traceable(), np.linspace(1, 2, len(point))
 
     @jax.jit
     def times(data: Any, point: Any, vector: Any) -> jax.Array:
-        return -jax.jvp(jax.grad(lambda x: whole.parts(x, data)[0]), (point,), (vector,))[1]
+        return -jax.jvp(jax.grad(lambda x: traceable.parts(x, data)[0]), (point,), (vector,))[1]
 
-    diagonal, product = (np.asarray(times(whole.data, point, x)) for x in (other**0, other))
-    if not ((diagonal > 0).all() and np.allclose(product, diagonal * other, rtol=1e-8, atol=0)):
+    # `probe**0` is the vector of ones.
+    diagonal, product = (np.asarray(times(traceable.data, point, x)) for x in (probe**0, probe))
+    if not ((diagonal > 0).all() and np.allclose(product, diagonal * probe, rtol=1e-8, atol=0)):
         raise EvidenceError(
             "The Gauss-Newton forms need independent priors that curve down at the mode, as "
             f"Normal ones do; {USE_HESSIAN}."

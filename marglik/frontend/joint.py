@@ -17,11 +17,15 @@ from marglik.frontend.target import Target
 from marglik.numerics.density import Density
 from marglik.numerics.leave_one_out import ByEntry
 
-MATRIX_ELEMENTS = 2**22  # of the covariances held at once
+# The most elements of covariance matrices that are held in memory at once.
+MATRIX_ELEMENTS = 2**22
 
 
 class Joint(NamedTuple):
-    """A variable with more entries than terms, which are `rows` of the pointwise likelihood."""
+    """An observed variable that has more entries than terms in the likelihood.
+
+    `rows` is the position of its terms in the pointwise log likelihood.
+    """
 
     name: str
     rows: slice
@@ -30,12 +34,12 @@ class Joint(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """Whether leaving out one of its terms would score no observation against the others."""
+        """Whether it has a single term or missing entries, so that no term can be left out."""
         return self.is_imputed or self.rows.stop - self.rows.start == 1
 
 
 def joint_variables(target: Target) -> list[Joint]:
-    """In the order of the pointwise likelihood."""
+    """The observed variables with a joint density, in the order of the pointwise likelihood."""
     found, start, observed = [], 0, target.observed
     for name, shape in target.compiled.graph.row_shapes.items():
         rows, node = slice(start, start + math.prod(shape)), target.model[name].owner
@@ -48,7 +52,7 @@ def joint_variables(target: Target) -> list[Joint]:
 
 
 def by_entry(target: Target, joints: list[Joint]) -> Density:
-    """The density, with each entry of some joint Normals as an observation."""
+    """Return the density in which each entry of the Normal `joints` counts as an observation."""
     if not joints:
         return target.density
     mask, observed = np.zeros(target.n_observations, dtype=bool), target.observed
@@ -60,7 +64,7 @@ def by_entry(target: Target, joints: list[Joint]) -> Density:
 
 
 def _conditionals(target: Target, joint: Joint) -> Callable[[Array], Array]:
-    """From points to the log density of each observed entry given the others.
+    """Return a function for the log density of each observed entry given the other entries.
     References
     ----------
     Bürkner, Gabry and Vehtari (2021), Efficient leave-one-out cross-validation for Bayesian
@@ -80,15 +84,21 @@ def _conditionals(target: Target, joint: Joint) -> Callable[[Array], Array]:
         residual, matrices = function(points)
         precision = _inverses(matrices if matrices.strides[0] else matrices[:1])
         precision = np.expand_dims(precision, tuple(range(1, residual.ndim + 2 - precision.ndim)))
-        pull, diagonal = (precision @ residual[..., None])[..., 0], precision.diagonal(0, -2, -1)
-        each = (np.log(diagonal / (2 * np.pi)) - pull**2 / diagonal) / 2
-        return each[:, np.broadcast_to(seen, each.shape[1:])]
+        scaled_residual, diagonal = (
+            (precision @ residual[..., None])[..., 0],
+            precision.diagonal(0, -2, -1),
+        )
+        logps = (np.log(diagonal / (2 * np.pi)) - scaled_residual**2 / diagonal) / 2
+        return logps[:, np.broadcast_to(seen, logps.shape[1:])]
 
     return lambda x: np.concatenate([of_chunk(x[i : i + size]) for i in range(0, len(x), size)])
 
 
 def _inverses(matrices: Array) -> Array:
-    """NaN for one that is singular, as a covariance far out in the prior may be."""
+    """Invert a stack of matrices, with NaN for any that is singular.
+
+    A covariance far out in the prior's tail may be singular.
+    """
     try:
         return np.linalg.inv(matrices)
     except np.linalg.LinAlgError:

@@ -23,9 +23,13 @@ from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import Tensor, does
 from marglik.frontend.target import Target
 
+# The number of bisection steps that locate a change of branch.
 HALVINGS = 40
-PAIRS = 3  # crossings that are examined for each operation
-RELATIVE_JUMP = 1e-6  # the pieces of a smooth special function meet more closely than this
+# The most changes of branch that are examined for each operation.
+PAIRS = 3
+# A relative change in the gradient below this is not a jump, since the pieces of a smooth special
+# function meet more closely than this.
+RELATIVE_JUMP = 1e-6
 
 _EXTREMES = ps.Maximum, ps.Minimum, ps.Clip, Max, Min
 _ROUNDINGS = ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero
@@ -67,7 +71,10 @@ def count_kinks(target: Target, points: Array) -> int:
 
 
 def _jumps(target: Target, near: Array, far: Array, weights: tuple[int, int]) -> Array:
-    """Whether the gradient changes far more across each gap than just before it."""
+    """Whether the gradient changes far more from `near` to `far` than over the step before.
+
+    `weights` are those of the log prior and the log likelihood. The result has one entry per pair.
+    """
     gradients = target.gradients(np.concatenate([2 * near - far, near, far]), *weights)[2]
     before, left, right = np.split(gradients, 3)
     with np.errstate(invalid="ignore"):
@@ -121,7 +128,11 @@ def _is_wall(value: Tensor) -> bool:
 
 
 def _hides_corner(node: Any) -> bool:
-    """OpFromGraph's subclasses are PyTensor's own functions, such as softmax, and are smooth."""
+    """Whether a scan or an OpFromGraph contains an ``abs``, a maximum or the like.
+
+    Subclasses of OpFromGraph are skipped. They are PyTensor's own smooth functions, such as
+    softmax.
+    """
     op = node and getattr(node.op, "core_op", node.op)
     inner = ancestors(op.inner_outputs) if type(op) in (Scan, OpFromGraph) else ()
     return any(does(v.owner, ps.Abs, *_EXTREMES) or _hides_corner(v.owner) for v in inner)

@@ -1,4 +1,4 @@
-"""A target as the gradient methods' loops need it."""
+"""Preparing a target for the jitted loops of the gradient methods, with or without minibatches."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ def traced(
     dtype: str = "float64",
     latent: Block | None = None,
 ) -> Traced:
-    """The target under JAX, on `batch_size` rows at a time if it has more than that.
+    """Return the target traced by JAX, on `batch_size` rows at a time if it has more than that.
 
-    `latent` is a free variable with a value per row. A minibatch's point then has only its own
-    rows of it, in their place, and their log prior is scaled up too.
+    `latent` is a free variable with a value per row. A minibatch's point then holds only the
+    minibatch's rows of that variable, and their log prior is scaled up like the likelihood.
     """
     inputs.choice("dtype", dtype, ("float64", "float32"))
-    target.traceable()  # which refuses a model that JAX cannot differentiate
+    target.traceable()  # This refuses a model that JAX cannot differentiate.
     graph, kept = target.compiled.graph, target.rows
     if batch_size is not None:
         batch_size = inputs.whole("batch_size", batch_size, 1)
@@ -39,7 +39,8 @@ def traced(
             (by_row, batch_size) if batch_size < by_row.any(1).sum() else (kept, None)
         )
 
-    # Kept with the model, so that a later call reuses the loops and a dropped model frees them.
+    # The kernel is cached with the model, so that a later call reuses the compiled loops, and they
+    # are freed when the model is.
     backend: Any = target.compiled.gradient_backend
     kernels, key = target.compiled.kernels, (backend, batch_size, dtype)
     if batch_size is None:
@@ -65,14 +66,14 @@ def latent_block(target: Target) -> tuple[Block, int]:
 
 
 def _refuse_mixed_rows(batched: Traced, layout: Array, latent: Block | None) -> None:
-    """Compare one minibatch with the same rows of the whole likelihood."""
+    """Refuse the model unless one minibatch agrees with the same rows of the whole likelihood."""
     rng = np.random.default_rng(0)
     point = rng.normal(0, 0.1, batched.density.dim)
     rows = rng.permutation(len(layout))[: batched.batch_size].astype(np.int32)
     expected = batched.density.pointwise(point[None])[0, layout[rows]]
     if latent:
-        before, own, after = np.split(point, [latent.span.start, latent.span.stop])
-        point = np.concatenate([before, own.reshape(latent.shape)[rows].ravel(), after])
+        before, latent_values, after = np.split(point, [latent.span.start, latent.span.stop])
+        point = np.concatenate([before, latent_values.reshape(latent.shape)[rows].ravel(), after])
     tolerance = 1e-7 if batched.dtype == "float64" else 1e-3
     try:
         with precision(batched.dtype):

@@ -1,4 +1,8 @@
-"""The distribution of the data at given parameters, not just its density at the data we have."""
+"""The distribution of the data at given parameters, as the code lengths need it.
+
+A `Density` gives only the likelihood of the data that were observed. Some codes also need each
+observed variable's family and parameters, which are read here from the graph.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +23,16 @@ from marglik.frontend.target import Target
 from marglik.numerics.codes.length import WAY_OUT, Observations, Observed
 from marglik.numerics.codes.region import INFORMATION, Region
 
-MOST_PARAMETERS = 20  # of a region, whose volume is found by quasi-Monte Carlo
+# The most parameters that a region may have, since its volume is found by quasi-Monte Carlo.
+MOST_PARAMETERS = 20
 
 
 def observations_of(target: Target, code: str) -> Observations:
-    """Refuses a model whose observations are not independent given its continuous parameters."""
+    """Return each observed variable's family, and a function from points to its parameters.
+
+    A model is refused unless its observations are independent given its continuous parameters.
+    `code` names the code in that refusal.
+    """
     model, observed, graph = target.model, target.observed, target.compiled.graph
     if unusable := names([*model.potentials, *model.discrete_value_vars]):
         raise EvidenceError(
@@ -38,12 +47,12 @@ def observations_of(target: Target, code: str) -> Observations:
         op = rv.owner.op
         given = op.dist_params(rv.owner) if type(op) in known else []
         parents = [set(ancestors([p], blockers=model.basic_RVs)) for p in given]
-        if any(outcomes & above for above in parents):
+        if any(outcomes & upstream for upstream in parents):
             raise EvidenceError(
                 f"code={code!r} needs independent observations, and {rv.name!r} depends on "
                 f"observed values; {WAY_OUT}."
             )
-        free = tuple(not above.isdisjoint(model.free_RVs) for above in parents)
+        free = tuple(not upstream.isdisjoint(model.free_RVs) for upstream in parents)
         variables.append(Observed(rv.name, known.get(type(op), "other"), observed[rv.name], free))
         tensors += given
     function = Batched([graph.point], graph.at_point(model.replace_rvs_by_values(tensors)))
@@ -56,7 +65,7 @@ def observations_of(target: Target, code: str) -> Observations:
 
 
 def region_of(target: Target, code: str, bounds: Any) -> Region:
-    """The model on a user's box of ``(low, high)`` for every variable."""
+    """Return the model on the user's box, for which `bounds` gives each variable's (low, high)."""
     observations, blocks = observations_of(target, code), target.structure.blocks
     if not 0 < target.dim <= MOST_PARAMETERS:
         raise EvidenceError(
@@ -94,6 +103,10 @@ def region_of(target: Target, code: str, bounds: Any) -> Region:
 
 
 def _by_row(parameter: Array, variable: Observed) -> Array:
+    """Broadcast a parameter to shape (point, observation, entry).
+
+    The last axis has length 1, except for the probabilities of a Categorical.
+    """
     if variable.distribution != "Categorical":
         parameter = parameter[..., None]
     n_points, *batch, entries = parameter.shape

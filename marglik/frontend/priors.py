@@ -36,7 +36,10 @@ def in_words(target: Target) -> tuple[str, ...]:
 
 
 def _or_else(write: Callable[[], str], words: str) -> str:
-    """The text, or words that claim less. No estimate is lost because a prior cannot be written."""
+    """Return ``write()``, or the vaguer `words` if that fails.
+
+    An estimate must not be lost because its prior cannot be written out.
+    """
     try:
         return write()
     except Exception:  # A model may hold any Op or transform, and each fails in its own way.
@@ -63,7 +66,7 @@ def _potential(writer: Writer, potential: Tensor, words: str) -> str:
 
 
 def _definitions(writer: Writer, target: Target) -> Iterator[str]:
-    """The Deterministics that the priors depend on. A definition may mention earlier ones."""
+    """The lines that define the Deterministics which the priors mention, directly or not."""
     model, lines = target.model, []
     for each in reversed(model.deterministics):
         # `inclusion` switches a term on and off by a product that PyMC calls do_TERM.
@@ -75,7 +78,7 @@ def _definitions(writer: Writer, target: Target) -> Iterator[str]:
 
 
 def _fixed(target: Target) -> Iterator[str]:
-    """The ``pm.Data`` that are one number and are not observed, as ``pm.do`` leaves a value."""
+    """The lines for the unobserved ``pm.Data`` that hold one number, such as ``pm.do`` makes."""
     model = target.model
     observed = {v.name for v in ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs])}
     for name, values in target.data.items():

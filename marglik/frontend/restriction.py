@@ -17,6 +17,7 @@ from marglik.frontend.copies import same_variables, transformed
 from marglik.frontend.graph.dims import plain
 from marglik.frontend.graph.ops import is_random
 
+# The start of the name of each Potential that `restrict` adds.
 PREFIX = "marglik_restriction_"
 
 

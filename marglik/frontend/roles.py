@@ -22,7 +22,7 @@ class Roles(NamedTuple):
 
     @classmethod
     def checked(cls, model: pm.Model, prior: Iterable[str], likelihood: Iterable[str]) -> Roles:
-        """Refuses a name that the model does not have, or that is in both lists."""
+        """Return the roles, refusing a name that the model lacks or that is in both lists."""
         prior = inputs.names("prior_potentials", prior)
         likelihood = inputs.names("likelihood_potentials", likelihood)
         if prior or likelihood:
@@ -36,7 +36,7 @@ class Roles(NamedTuple):
         return cls(prior, likelihood)
 
     def prior_potentials(self, model: pm.Model) -> tuple[str, ...]:
-        """The Potentials that belong to the prior: those listed so, and by default the constraints.
+        """The Potentials that belong to the prior: the listed ones and, by default, constraints.
 
         In a model that has no other data, the constraints are the data.
         """
@@ -51,5 +51,5 @@ class Roles(NamedTuple):
 
 
 def with_a_role(model: pm.Model) -> list[str]:
-    """The names that the two lists may hold. A transform's bound goes by its variable's name."""
+    """The names that the two lists may hold. A transform's bound takes its variable's name."""
     return names([*model.potentials, *bounded_variables(model)])

@@ -1,4 +1,4 @@
-"""The rows of a model's data, and the model of its first rows alone."""
+"""Cutting a model's data off after its first rows, where the rows are ordered in time."""
 
 from __future__ import annotations
 
@@ -20,18 +20,23 @@ from marglik.frontend.joint import joint_variables
 from marglik.frontend.pymc_private import log_density_of_op
 from marglik.frontend.target import Target
 
-_RECURRENCES = AutoRegressiveRV, EulerMaruyamaRV, GARCH11RV  # whose densities take any length
+# The time series whose log densities accept values of any length.
+_RECURRENCES = AutoRegressiveRV, EulerMaruyamaRV, GARCH11RV
 
 
 def row_numbers(target: Target) -> Array:
-    """For each observation, its place along the first axis of its variable."""
+    """For each observation, its index along the first axis of its variable."""
     shapes = target.compiled.graph.row_shapes.values()
     rows = (np.repeat(np.arange((*shape, 1)[0]), math.prod(shape[1:])) for shape in shapes)
     return np.concatenate([np.empty(0, dtype=int), *rows])
 
 
 def first_rows(target: Target, min_rows: Any) -> Target:
-    """The target whose data end after that many rows."""
+    """Return the target whose data end after the first `min_rows` rows.
+
+    Independent rows are masked. A series with one joint density is replaced by a Potential that
+    holds the density of its first values.
+    """
     model, observed, n = target.model, target.observed, inputs.whole("min_rows", min_rows, 1)
     if target.structure.imputed:
         raise EvidenceError(
@@ -63,6 +68,7 @@ def first_rows(target: Target, min_rows: Any) -> Target:
 
 
 def _log_density_of_first(rv: Tensor, values: Array, n: int) -> Tensor:
+    """The joint log density of the first `n` values of a series, as a scalar graph."""
     node, first = rv.owner, pt.as_tensor(values[..., :n])
     if does(node, *_RECURRENCES):
         if n < (order := getattr(node.op, "ar_order", 1)):
@@ -70,8 +76,8 @@ def _log_density_of_first(rv: Tensor, values: Array, n: int) -> Tensor:
         return log_density_of_op(node.op, (first,), *node.inputs).sum()
     if does(node, RandomWalkRV) and node.op.ndim_supp == 1:
         start, steps = node.inputs[:2]
-        each = pm.logp(steps, np.diff(values))[..., : n - 1]
-        return pm.logp(start, values[..., 0]).sum() + each.sum()
+        step_logps = pm.logp(steps, np.diff(values))[..., : n - 1]
+        return pm.logp(start, values[..., 0]).sum() + step_logps.sum()
     if does(node, MvNormalRV) and values.ndim == 1:
         mean, covariance = node.op.dist_params(node)
         return pm.logp(pm.MvNormal.dist(mean[:n], covariance[:n, :n]), first)

@@ -37,9 +37,9 @@ ROWS_WORTH_COMPILING = 100
 N_RETESTED = 4
 # A cutoff is judged by this many posterior draws.
 N_JUDGED = 2000
-# A count is near its cutoff if it lies above this share of the cutoff.
+# A count is near its cutoff if it lies above this fraction of the cutoff.
 NEAR_CUTOFF = 0.75
-# At most this share of the draws may have a count near its cutoff. The mass beyond the cutoff is
+# At most this fraction of the draws may have a count near its cutoff. The mass beyond the cutoff is
 # smaller still for any tail that falls off faster than the count's fourth power.
 MOST_NEAR_CUTOFF = 0.002
 
@@ -99,7 +99,10 @@ class States:
         return [check for check in checks if not check.passed]
 
     def _structure_check(self, points: Array, drawn: Mapping[str, Array]) -> Check:
-        """A term may read other entries only where the trial points did not reach."""
+        """Check at posterior draws that each term reads only the entries that its sum assumed.
+
+        That structure was found at trial points, which may not have reached the posterior.
+        """
         values = dict(zip(self._variables, drawn.values(), strict=True))
         values |= self._graph.values_at(points)
         each = [{variable: x[i] for variable, x in values.items()} for i in range(len(points))]
@@ -116,7 +119,10 @@ class States:
         return list(map(self._table, range(len(self._sums))))
 
     def _table(self, index: int) -> tuple[int, Function]:
-        """The size of a batch, and a function from batches of what is given to one sum's tables."""
+        """Return a batch size, and a function for the tables of sum number `index`.
+
+        The function takes batches of points and of the variables that are drawn before this one.
+        """
         summed, given = self._sums[index], self._variables[:index]
         # A table may hold the sums that were made before it, once for each of its own states.
         inner = sum(earlier.incidence.n_values for earlier in self._sums[index + 1 :])
@@ -158,14 +164,21 @@ class States:
     @cached_property
     @without_compiler()
     def _validity(self) -> tuple[list[str], Batched]:
-        """A prior that reads another summed variable is left out, as a point does not decide it."""
+        """The names of some summed variables, and a function for whether their priors are valid.
+
+        A prior that reads another summed variable is left out, since a point alone does not decide
+        it.
+        """
         tested = [x for x in self._sums if set(self._variables).isdisjoint(ancestors([x.is_valid]))]
         outputs = self._graph.at_point([x.is_valid for x in tested])
         return [x.rv.name for x in tested], Batched([self._graph.point], outputs)
 
 
 def _cutoff_check(summed: Sum, counts: Array) -> Check:
-    """The posterior of a count piles up below its cutoff if much of it lies beyond."""
+    """Check that few draws of a count lie near the cutoff of its sum.
+
+    The posterior piles up below the cutoff if much of it lies beyond.
+    """
     assert summed.cutoff is not None
     near = counts.reshape(len(counts), -1).max(axis=1) > NEAR_CUTOFF * summed.cutoff
     advice = (

@@ -1,4 +1,4 @@
-"""What an estimator sees of a model."""
+"""`Target`, through which an estimator gets a model's densities, prior draws and data."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Target:
     rows
         None, or a mask of the observations that count in the likelihood.
     reach
-        0, unless this is the target that `with_states_summed` gave.
+        0, unless this target was returned by `with_states_summed`.
     work
         How many ``"values"`` and ``"gradients"`` have been evaluated.
     """
@@ -79,7 +79,7 @@ class Target:
         self.refresh()
 
     def refresh(self) -> None:
-        """Notice arrays that were overwritten in place, as making a Target or an estimate does."""
+        """Notice arrays that were overwritten in place. Each new Target or estimate does this."""
         forget_if_overwritten(self.model)
 
     @property
@@ -89,7 +89,7 @@ class Target:
 
     @property
     def density(self) -> Density:
-        """What the numerical code sees."""
+        """The `Density` that the numerical code sees, with `rows` and `log_prior_mass` applied."""
         density: Density = ModelDensity(self.compiled, self.work)
         density = density if self.rows is None else Masked(density, self.rows)
         return Normalised(density, self.log_prior_mass) if self.log_prior_mass else density
@@ -125,7 +125,7 @@ class Target:
         return self.density.has_gradient
 
     def normalised(self, log_prior_mass: float) -> Target:
-        """The target whose prior is PyMC's, divided by that mass."""
+        """Return a copy whose log prior is PyMC's minus `log_prior_mass`."""
         return self._with(log_prior_mass=log_prior_mass)
 
     def with_rows(self, rows: Array) -> Target:
@@ -148,7 +148,7 @@ class Target:
         return ModelDensity(prior, Counter())
 
     def log_densities(self, points: Array) -> tuple[Array, Array]:
-        """Log prior and log likelihood. NaN is passed on as it came."""
+        """The log prior and the log likelihood, each shaped (n,). A NaN is left as it is."""
         return self.density.log_densities(self._checked(points))
 
     def gradients(
@@ -158,7 +158,7 @@ class Target:
         return self.density.gradients(self._checked(points), prior, likelihood)
 
     def pointwise_log_likelihood(self, points: Array) -> Array:
-        """One column per observation, with the observed variables side by side."""
+        """The log likelihood shaped (n, n_observations), with the observed variables in order."""
         return self.density.pointwise(self._checked(points))
 
     def traceable(self) -> Traceable:
@@ -193,7 +193,10 @@ class Target:
     def from_named(
         self, draws: Mapping[str, Array], rng: np.random.Generator | None = None
     ) -> Array:
-        """The points of named draws. With `rng`, discrete values are spread over their cells."""
+        """Convert named draws to points shaped (n, dim).
+
+        With `rng`, each discrete value is spread uniformly over the interval that rounds to it.
+        """
         return self.compiled.naming.from_named(draws, rng)
 
     def to_idata(self, points: Array, sampling: str) -> InferenceData:
@@ -211,7 +214,8 @@ class Target:
         """As `to_idata`, from named draws shaped (chain, draw, ...)."""
         posterior = labelled(self.model, draws, ("chain", "draw")).assign_attrs(sampling=sampling)
         observed = labelled(self.model, self.observed, ())
-        # Without the data, PyMC's predictions take them for changed, and redraw their children.
+        # Without constant_data, PyMC's predictive sampling assumes that the data have changed, and
+        # draws the variables that depend on them again.
         constant = labelled(self.model, self.data, ())
         groups = {"posterior": posterior, "observed_data": observed, "constant_data": constant}
         return compat.container({name: group for name, group in groups.items() if group})

@@ -1,4 +1,4 @@
-"""Reading the draws in an ArviZ container, be they the user's or a method's."""
+"""Reading the draws in an ArviZ container, whether the user or one of our methods made them."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from marglik.numerics.density import log_joint
 from marglik.numerics.diagnostics.mixing import Trace, some_rows
 from marglik.numerics.integral import N_DRAWS
 
-MIN_DRAWS = 100  # in each chain
-MOST_POINTWISE = 2**23  # draws times observations in a result, which is 64 MB
+# The fewest draws that each chain of a user's posterior must have.
+MIN_DRAWS = 100
+# The most draws times observations for which a result stores pointwise values, which is 64 MB.
+MOST_POINTWISE = 2**23
 SAMPLE_AGAIN = "sample this model again, or leave idata out"
 
 
@@ -27,7 +29,7 @@ SAMPLE_AGAIN = "sample this model again, or leave idata out"
 def read_trace(
     target: Target, idata: InferenceData, rng: np.random.Generator, by_predictions: bool = False
 ) -> Trace:
-    """Match draws to the model by name, and refuse them if they come from another one.
+    """Match draws to the model by name, and refuse them if they come from another model.
 
     With `by_predictions`, mixing is judged on the rows' log likelihoods, not on the parameters.
     """
@@ -57,7 +59,7 @@ def read_trace(
 
 
 def posterior_points(target: Target, idata: InferenceData | None) -> Array | None:
-    """The points of a method's own draws, if it has any of every variable."""
+    """A method's own draws as points shaped (draw, dim), or None if some variable has none."""
     groups = compat.any_groups(idata)
     named = _named(target, groups.get("posterior", xr.Dataset()))
     if idata is not None and not target.structure.blocks and target.compiled.graph.sums:
@@ -70,7 +72,7 @@ def posterior_points(target: Target, idata: InferenceData | None) -> Array | Non
 def with_rows(
     target: Target, idata: InferenceData, points: Array, rng: np.random.Generator
 ) -> InferenceData:
-    """With what each draw has for each row: its log likelihood, and any summed-out state.
+    """Return `idata` with the pointwise log likelihood and draws of any summed-out variables.
 
     A row that was summed within a group or a chain has its log likelihood given the drawn states.
     """
@@ -91,7 +93,7 @@ def with_rows(
         return labelled(target.model, split, tuple(leading)).assign_coords(leading)
 
     drawn = compiled.states.draw(points, rng)
-    # LOO would take these terms for those of separate observations.
+    # The terms of dependent rows are not stored, since LOO would treat them as independent.
     if n_rows and not (sharing_a_density(target.model) or with_dependent_rows(target)):
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
         columns = np.split(compiled.pointwise(points), ends[:-1], axis=1) if shapes else []
@@ -110,7 +112,7 @@ def _named(target: Target, posterior: xr.Dataset) -> dict[str, Array]:
 
 
 def _flat(target: Target, name: str, draws: xr.DataArray) -> Array:
-    """Draws along one axis, with the model's dims in the model's order where they are named."""
+    """Merge chains and draws into one axis, and put any named dims in the model's order."""
     dims = [dim for dim in target.model.named_vars_to_dims.get(name, ()) if dim in draws.dims]
     ordered = draws.transpose("chain", "draw", *(dims if len(dims) == draws.ndim - 2 else [...]))
     return ordered.to_numpy().reshape(-1, *ordered.shape[2:])
@@ -133,7 +135,10 @@ def _refuse_other_data(target: Target, observed: xr.Dataset) -> None:
 
 
 def _refuse_other_density(target: Target, points: Array, logps: Array, stats: xr.Dataset) -> None:
-    """Compare with the log density that the sampler stored, where it is the same quantity."""
+    """Refuse draws whose stored log density differs from this model's by more than a constant.
+
+    The comparison is skipped if the sampler stored no log density, or stored another quantity.
+    """
     name = next((name for name in ("lp", "logp") if name in stats), None)
     if (
         name is None
@@ -142,7 +147,8 @@ def _refuse_other_density(target: Target, points: Array, logps: Array, stats: xr
         or target.discrete.any()
     ):
         return
-    if {"accepted", "nstep_in"} & set(stats):  # other steps moved on after it was stored
+    # With these step methods, other steps changed the point after its log density was stored.
+    if {"accepted", "nstep_in"} & set(stats):
         return
     log_jacobian = target.compiled.graph.log_jacobian_at(points.reshape(-1, target.dim))
     logps = logps - log_jacobian.reshape(logps.shape)

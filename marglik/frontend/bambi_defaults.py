@@ -1,4 +1,4 @@
-"""Why Bambi's default priors, which it scales by the data, are sometimes no distributions."""
+"""Explaining why Bambi's default priors, which it scales by the data, are sometimes undefined."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def _is_undefined(prior: Any) -> bool:
 
 
 def _in_response(model: Any) -> str | None:
-    """The cause and any remedy but own priors, if Bambi found no mean and sd of the response."""
+    """If Bambi found no mean and sd of the response, the cause and a remedy, as text.
+
+    The caller ends the sentence with the remedy that always applies, which is to give the priors.
+    """
     response = compat.bambi_response(model)
     if np.isfinite(model.scaler.response_std) and model.scaler.response_std > 0:
         return None

@@ -16,7 +16,10 @@ class _UnknownError(Exception):
 
 
 def identity(model: Any) -> str | None:
-    """It ignores the terms' names and order. None stands for a model with a user's own code."""
+    """A digest of a Bambi model that ignores its terms' names and order.
+
+    It is None for a model that contains a user's own code.
+    """
     family, response = model.family, compat.bambi_response(model)
     constant, predicted = compat.bambi_parameters(model)
     links = {name: link.name for name, link in family.link.items()}

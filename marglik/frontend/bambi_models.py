@@ -32,10 +32,14 @@ from marglik.frontend.bambi_terms import name_of, parts_with_priors
 from marglik.frontend.copies import view_of
 from marglik.frontend.graph.ops import graph_signature
 
-_FORMULA = "_marglik_bambi"  # the attribute of a PyMC model that holds its `Formula`
-_IDENTITY = "_marglik_model_id"  # an attribute of its own, since no changed copy may inherit it
-_CHECKED = "_marglik_checked"  # the attribute of Bambi's backend that keeps the checked model
-_ROWS = "__obs__"  # Bambi's name for the dimension of the observations
+# The attribute of a PyMC model that holds its `Formula`.
+_FORMULA = "_marglik_bambi"
+# The attribute that holds a model's digest. It is separate since no changed copy may inherit it.
+_IDENTITY = "_marglik_model_id"
+# The attribute of Bambi's backend that keeps the checked model.
+_CHECKED = "_marglik_checked"
+# Bambi's name for the dimension of the observations.
+_ROWS = "__obs__"
 SCALED = (
     "Bambi scales its default priors by the data, and a Bayes factor is sensitive to them; give "
     "priors that you mean, or vary them."
@@ -82,7 +86,7 @@ class Formula:
         return compat.container(groups | {"posterior": posterior.transpose(..., *factors)})
 
     def sampled(self, idata: InferenceData) -> InferenceData:
-        """The inverse of `reported`, with any offsets that were dropped."""
+        """The inverse of `reported`, which also restores any offsets that were dropped."""
         groups = compat.any_groups(idata)
         if "posterior" not in groups:
             return idata
@@ -141,7 +145,7 @@ def identity_of(model: pm.Model) -> str | None:
 
 
 def formula_of(model: pm.Model) -> Formula | None:
-    """That of a model which came from Bambi through `as_pymc`."""
+    """The `Formula` of a model that came from Bambi through `as_pymc`, and otherwise None."""
     return getattr(model, _FORMULA, None)
 
 
@@ -208,5 +212,8 @@ def _parts(term: Any) -> tuple[set[str], set[str]]:
 
 
 def _is_marginal(lower: tuple[set[str], set[str]], higher: tuple[set[str], set[str]]) -> bool:
-    """As ``a`` is to ``a:b``, and as both ``a`` and ``1|g`` are to ``a|g`` (Nelder 1977)."""
+    """Whether one term is marginal to another (Nelder 1977).
+
+    For example, ``a`` is marginal to ``a:b``, and both ``a`` and ``1|g`` are marginal to ``a|g``.
+    """
     return lower != higher and lower[0] <= higher[0] and lower[1] in (set(), higher[1])

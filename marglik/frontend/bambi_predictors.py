@@ -1,4 +1,4 @@
-"""Holding the linear predictors that Bambi built against its own design matrices.
+"""Checking the linear predictors that Bambi built against its own design matrices.
 
 A predictor is linear in its coefficients. It is therefore right everywhere if, term by term, it is
 right at arbitrary values of them.

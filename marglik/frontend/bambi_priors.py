@@ -1,4 +1,4 @@
-"""Holding the priors that Bambi built against those that it lists."""
+"""Checking the priors that Bambi built against those that it lists."""
 
 from __future__ import annotations
 
@@ -78,7 +78,10 @@ def _claims(built: pm.Model, name: str, prior: Any, aliases: Mapping[str, str]) 
 
 
 def _noncentred(built: pm.Model, name: str, prior: Any, arguments: Mapping[str, Any]) -> _Claim:
-    """A standard normal offset stands only for a Normal, whose value is mu + sigma * offset."""
+    """What must hold of a term that Bambi built as mu + sigma * offset.
+
+    A standard normal offset can stand only for a Normal prior, so any other prior is refused.
+    """
     if distribution_of(prior) is not pm.Normal:
         lost = f"replaces the {prior.name} prior of {name!r} by a Normal"
     elif others := sorted(set(arguments) - {"mu", "sigma"}):

@@ -1,4 +1,4 @@
-"""Holding the likelihood that Bambi built against the left side of its formula."""
+"""Checking the likelihood that Bambi built against the left side of its formula."""
 
 from __future__ import annotations
 

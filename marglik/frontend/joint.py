@@ -65,6 +65,7 @@ def by_entry(target: Target, joints: list[Joint]) -> Density:
 
 def _conditionals(target: Target, joint: Joint) -> Callable[[Array], Array]:
     """Return a function for the log density of each observed entry given the other entries.
+
     References
     ----------
     Bürkner, Gabry and Vehtari (2021), Efficient leave-one-out cross-validation for Bayesian

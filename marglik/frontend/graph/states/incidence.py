@@ -25,7 +25,7 @@ from marglik.frontend.graph.states.codings import Coding
 # The model's other variables are held at some point.
 Probe: TypeAlias = Callable[[Array], Array]
 
-# Two log densities that differ by less than this share of their size differ by rounding alone.
+# Two log densities whose relative difference is below this differ by rounding alone.
 ROUNDING = 1e-10
 # An element that also reads another entry passes each trial with a chance of about a half.
 N_TRIALS = 24
@@ -110,7 +110,7 @@ def read(probes: Sequence[Probe], coding: Coding, sizes: Sequence[int]) -> Incid
         return None
     uniform = patterns(coding, None)[None]
     owners = _owners(probes, uniform, np.ones(coding.size, dtype=bool))
-    # An element that reads no entry can stand with any. A row stands with the entry of its index.
+    # An element that reads no entry may be assigned to any. A row gets the entry of its own index.
     spare = np.concatenate([np.arange(size) * coding.size // max(size, 1) for size in sizes])
     single = np.where(owners < 0, spare, owners)
     groups = Incidence(coding, single, single)
@@ -137,7 +137,7 @@ def _read_chains(
     even = _owners(probes, grid.swapaxes(0, 1), places % 2 == 0)[paired]
     if (odd == SEVERAL_ENTRIES).any() or (even == SEVERAL_ENTRIES).any():
         return None
-    # An element that reads fewer than two entries stands with a link that has those it reads.
+    # An element that reads fewer than two entries is assigned to a link that includes them.
     last = np.maximum(np.maximum(even, odd), 0)
     both = (even != NO_ENTRY) & (odd != NO_ENTRY)
     if (both & ((abs(even - odd) != stride) | (places[last] == 0))).any():
@@ -185,9 +185,11 @@ def _may_be_chains(probe: Probe, coding: Coding, axis: int) -> bool:
 
 
 def _random_states(coding: Coding, rng: np.random.Generator) -> Array:
-    """Half are independent. The others keep a share of entries at the least or greatest state.
+    """Random arrays of states for the trials, shaped (trial, entry).
 
-    The second kind reaches an element that responds only when most of its entries agree.
+    In half of the trials the entries are independent. In the others most entries are at the least
+    or the greatest state, which reaches an element that responds only when most of its entries
+    agree.
     """
     states = rng.integers(coding.n_states, size=(N_TRIALS, coding.size))
     share = np.where(np.arange(N_TRIALS) % 2, rng.uniform(0.5, 1, N_TRIALS), 0)[:, None]

@@ -229,7 +229,7 @@ class Elimination:
         return None
 
     def _least_count(self, evaluator: Evaluator, shape: tuple[int, ...]) -> int:
-        """About the least count at which every element has been possible, for it or a lower one."""
+        """Roughly the least count such that every element is finite at it or at a lower count."""
         counts = np.multiply.outer(np.r_[0, COUNTS_TRIED], np.ones(shape, dtype=int))
         possible = np.isfinite(evaluator.joined(self._points[0], counts))
         return int(counts[possible.argmax(axis=0).max()].max())

@@ -76,7 +76,7 @@ class Tables:
         return total.reshape(self._found.coding.shape)
 
     def _of_factor(self, values: Tensor, span: slice) -> Tensor:
-        """One factor's share of the table, with the entries along the first axis."""
+        """One factor's contribution to the table, with the entries along the first axis."""
         found, coding = self._found, self._found.coding
         owners = found.later[span]
         if (owners == found.earlier[span]).all():

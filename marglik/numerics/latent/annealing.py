@@ -17,16 +17,23 @@ from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.monte_carlo import log_sum, resample
 
-STEP_OVERHEAD = 6000  # what the calls of one step cost whatever their size
-PERSISTENCE = 0.9  # of the momentum, which so lasts for a few turns
-N_CENTRING, CENTRING_ROUNDS = 32, 4  # pairs of draws, which leave 3% of the skew's variance
+# The cost of the calls in one step, whatever the size of their arrays, in units of `Density.cost`.
+STEP_OVERHEAD = 6000
+# The fraction of the momentum that survives a step, so that it lasts for a few turns.
+PERSISTENCE = 0.9
+# The antithetic pairs of draws in a round of `centred`. They leave 3% of the skew's variance.
+N_CENTRING = 32
+# The rounds in which `centred` moves the Gaussian towards the posterior's mass.
+CENTRING_ROUNDS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Annealing:
-    """With no steps it is importance sampling, which is exact for Gaussian latents.
+    """A rule that integrates the latents by annealed importance sampling.
 
-    The particles start at `shift` in whitened coordinates, and turn by `angle` a step.
+    With no steps it is plain importance sampling, which is exact for Gaussian latents. The
+    particles are drawn around `shift`, in whitened coordinates. Each step rotates their positions
+    and momenta by `angle` radians.
     """
 
     layout: Layout
@@ -34,7 +41,8 @@ class Annealing:
     shift: Array | float = 0.0
     angle: float = 0.6
 
-    reach = 1.0  # sds within which another mode is the same one
+    # Two modes count as the same if they are within this many sds of each other.
+    reach = 1.0
 
     @property
     def n_particles(self) -> int:
@@ -48,18 +56,21 @@ class Annealing:
 
     @property
     def description(self) -> str:
-        """For a note on the result."""
+        """The words that name this rule in a note on the result."""
         if self.layout.quadratic:
             return "exactly, as they are Gaussian"
         how = f"annealing in {self.n_steps} steps" if self.n_steps else "importance sampling"
         return f"by {how} from their Laplace approximation"
 
     def __call__(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array]:
-        """The log of an unbiased estimate of the integral, and a draw that it weights."""
+        """Return the log of an unbiased estimate of the integral, and one draw of the latents.
+
+        The draw is one of the particles, chosen in proportion to its weight.
+        """
         terms, at = self.layout.terms, self._shifted(at)
         n = self.n_particles
 
-        def draw() -> Array:  # in opposite pairs, in which the odd part of the error cancels
+        def draw() -> Array:  # in antithetic pairs, in which the odd part of the error cancels
             half = rng.standard_normal((-(-n // 2), len(at.center)))
             return np.concatenate([half, -half])[:n]
 
@@ -79,16 +90,20 @@ class Annealing:
         return log_sum(log_weights) - np.log(n), latents[resample(log_weights, 1, rng)[0]]
 
     def centred(self, at: Conditional, rng: np.random.Generator) -> Annealing:
-        """Moved to where the mean gradient vanishes, since skew puts the mass beside the mode."""
+        """Return the rule with its Gaussian shifted to where the mean gradient vanishes.
+
+        A skewed posterior has its mass to one side of its mode, so the shift evens out the weights.
+        """
         rule = self
         for _ in range(CENTRING_ROUNDS):
             z = rng.standard_normal((N_CENTRING, len(at.center)))
-            pulls = self._residual(rule._shifted(at), np.concatenate([z, -z]))
-            stiffness = max(1, 1 - np.mean(pulls * np.concatenate([z, -z])))
-            rule = replace(rule, shift=rule.shift + 0.7 * pulls.mean(axis=0) / stiffness)
+            gradients = self._residual(rule._shifted(at), np.concatenate([z, -z]))
+            curvature = max(1, 1 - np.mean(gradients * np.concatenate([z, -z])))
+            rule = replace(rule, shift=rule.shift + 0.7 * gradients.mean(axis=0) / curvature)
         return rule
 
     def _shifted(self, at: Conditional) -> Conditional:
+        """Return the Gaussian with its centre moved by `shift`."""
         return at._replace(center=at.at(np.array([self.shift]))[0]) if np.ndim(self.shift) else at
 
     def _residual(self, at: Conditional, z: Array) -> Array:
@@ -97,4 +112,5 @@ class Annealing:
 
 
 def _energy(x: Array) -> Array:
+    """Return half the squared length of each row."""
     return np.einsum("ij,ij->i", x, x) / 2

@@ -18,8 +18,10 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from marglik.compat import Array
 
-SPARSE = 0.1  # share of a matrix's entries, above which its dense product is the quicker
-SMALL = 2**14  # entries of an edge, up to which SciPy's sparse arrays cost more than they save
+# The fraction of a matrix's entries that are nonzero, above which a dense product is quicker.
+SPARSE = 0.1
+# The size of an edge (see `bordered`) up to which SciPy's sparse arrays cost more than they save.
+SMALL = 2**14
 
 
 class Factor(NamedTuple):
@@ -27,6 +29,8 @@ class Factor(NamedTuple):
 
     Attributes
     ----------
+    log_det
+        The log determinant of L, which is half that of the precision.
     whiten
         L⁻¹, which takes a gradient to the coordinates where the precision is the identity.
     spread
@@ -39,7 +43,10 @@ class Factor(NamedTuple):
 
 
 def dense(matrix: Array) -> Factor:
-    """From the lower triangle. Like the others, it raises LinAlgError if that is not definite."""
+    """Factorise a dense matrix, of which only the lower triangle is read.
+
+    Like the other factorisations, it raises LinAlgError if the matrix is not positive definite.
+    """
     root = np.linalg.cholesky(matrix).T  # SciPy's would hold the interpreter lock
     return Factor(
         np.log(root.diagonal()).sum(),
@@ -49,7 +56,7 @@ def dense(matrix: Array) -> Factor:
 
 
 def banded(band: Array) -> Factor:
-    """From the diagonals on and below the main one."""
+    """Factorise a banded matrix. The rows of `band` are its main diagonal and those below it."""
     if len(band) == 1:
         if not (band > 0).all():
             raise linalg.LinAlgError("A diagonal entry is not positive.")
@@ -64,7 +71,10 @@ def banded(band: Array) -> Factor:
 
 
 def bordered(band: Array, edge: Array | sparse.csr_array, corner: Array) -> Factor:
-    """Of the matrix ``[[band, edgeᵀ], [edge, corner]]``. A sparse edge needs a diagonal band."""
+    """Factorise ``[[band, edgeᵀ], [edge, corner]]`` by the Schur complement of the band.
+
+    The `edge` may be sparse only if the band is diagonal.
+    """
     first, n = banded(band), band.shape[1]
     if isinstance(edge, sparse.csr_array):
         below = edge.multiply(1 / np.sqrt(band)).tocsr()
@@ -85,7 +95,11 @@ def bordered(band: Array, edge: Array | sparse.csr_array, corner: Array) -> Fact
 
 
 def updated(factor: Factor, directions: Array, weights: Array) -> Factor:
-    """After adding each weight, of either sign, times its direction's outer product."""
+    """Return the factor of the precision after an update of low rank.
+
+    The update adds each of the `weights`, which may be negative, times the outer product of the
+    matching row of `directions`.
+    """
     basis, triangle = np.linalg.qr(factor.whiten(directions).T)
     changes, axes = np.linalg.eigh(triangle * weights @ triangle.T)
     if not (changes > -1).all():
@@ -104,10 +118,12 @@ def updated(factor: Factor, directions: Array, weights: Array) -> Factor:
 
 @dataclass(frozen=True)
 class Ordering:
-    """Where the entries of one sparsity pattern go. `flops` is the cost of factorising.
+    """An order of the coordinates that turns a sparsity pattern into a band with a border.
 
-    Coordinate i has the `place` i; the first `n_band` places are the band. The entries lie at
-    `rows` and `columns` of the lower triangle, counted in places.
+    Coordinate i goes to position ``place[i]``, and `order` is the inverse permutation. The first
+    `n_band` positions are the band, which has `width` diagonals below the main one. The nonzero
+    entries of the reordered lower triangle lie at `rows` and `columns`. One factorisation costs
+    `flops` operations.
     """
 
     place: Array
@@ -120,13 +136,13 @@ class Ordering:
 
     @classmethod
     def of(cls, rows: Array, columns: Array, borders: Sequence[Array]) -> Ordering:
-        """The cheapest of those whose border is one of some masks."""
+        """Return the ordering that is cheapest to factorise, trying each mask in `borders`."""
         n, found = len(borders[0]), []
         graph = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (n, n))
         graph = (graph + graph.T).tocsr()
         for border in borders:
             band = np.flatnonzero(~border)
-            # As written, a lattice is often a narrower band than Cuthill and McKee make it.
+            # A lattice's own order often gives a narrower band than reverse Cuthill-McKee does.
             for inner in (band, band[reverse_cuthill_mckee(graph[band][:, band], True)]):
                 order = np.concatenate([inner, np.flatnonzero(border)])
                 found.append(cls._along(order, len(band), rows, columns))
@@ -134,6 +150,7 @@ class Ordering:
 
     @classmethod
     def _along(cls, order: Array, n_band: int, rows: Array, columns: Array) -> Ordering:
+        """Return the ordering for a given permutation, with its bandwidth and its cost."""
         place, border = np.argsort(order), len(order) - n_band
         columns, rows = np.sort([place[rows], place[columns]], axis=0)
         width = int((rows - columns)[rows < n_band].max(initial=0))
@@ -142,7 +159,7 @@ class Ordering:
 
     @cached_property
     def _destinations(self) -> list[tuple[Array, Array]]:
-        """The entries of the band, of the corner and of the edge, with their flat indices there."""
+        """For the band, the corner and the edge: which entries each takes, and at which indices."""
         n, rows, columns = self.n_band, self.rows, self.columns
         border, in_band, in_corner = len(self.place) - n, rows < n, columns >= n
         parts = (
@@ -154,7 +171,7 @@ class Ordering:
 
     @cached_property
     def _sparse_edge(self) -> sparse.csr_array | None:
-        """The numbers of the edge's entries, in their places, if it is worth keeping sparse."""
+        """The edge as a sparse array of indices into the entries, or None if dense is quicker."""
         (entries, places), n = self._destinations[2], self.n_band
         shape = len(self.place) - n, n
         if self.width or not max(SMALL, len(entries) / SPARSE) < shape[0] * n:
@@ -166,7 +183,10 @@ class Ordering:
         return bool((self.order[1:] > self.order[:-1]).all())
 
     def factor(self, entries: Array) -> Factor:
-        """The factor, in the coordinates' own order, of the matrix with these entries."""
+        """Factorise the matrix that has these `entries` at `rows` and `columns`.
+
+        The factor that is returned acts on coordinates in their original order.
+        """
         n, border = self.n_band, len(self.place) - self.n_band
 
         def filled(part: int, *shape: int) -> Array:
@@ -174,20 +194,20 @@ class Ordering:
             matrix.put(places, entries[chosen])
             return matrix
 
-        band, numbers = filled(0, n, self.width + 1), self._sparse_edge
-        if numbers is not None:
-            parts = entries[numbers.data], numbers.indices, numbers.indptr
-            found = bordered(
-                band.T, sparse.csr_array(parts, numbers.shape), filled(1, border, border)
+        band, edge_indices = filled(0, n, self.width + 1), self._sparse_edge
+        if edge_indices is not None:
+            parts = entries[edge_indices.data], edge_indices.indices, edge_indices.indptr
+            factor = bordered(
+                band.T, sparse.csr_array(parts, edge_indices.shape), filled(1, border, border)
             )
         elif border:
-            found = bordered(band.T, filled(2, border, n), filled(1, border, border))
+            factor = bordered(band.T, filled(2, border, n), filled(1, border, border))
         else:
-            found = banded(band.T)
+            factor = banded(band.T)
         if self._is_in_order:
-            return found
+            return factor
         return Factor(
-            found.log_det,
-            lambda x: found.whiten(x.take(self.order, axis=1)).take(self.place, axis=1),
-            lambda z: found.spread(z.take(self.order, axis=1)).take(self.place, axis=1),
+            factor.log_det,
+            lambda x: factor.whiten(x.take(self.order, axis=1)).take(self.place, axis=1),
+            lambda z: factor.spread(z.take(self.order, axis=1)).take(self.place, axis=1),
         )

@@ -1,4 +1,9 @@
-"""The `Density` of the global parameters, with the latent variables integrated out."""
+"""The `Density` of the global parameters θ, with the latent variables u integrated out.
+
+At each θ, Newton's method finds the mode of the latents and the Gaussian at that mode. The Gaussian
+gives Laplace's approximation, which is smooth enough for a search. It is also the starting point of
+a rule, either quadrature or annealing, whose estimate is unbiased.
+"""
 
 from __future__ import annotations
 
@@ -20,17 +25,22 @@ from marglik.numerics.parallel import generators, in_threads
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
 
-# Squared Newton steps at which the Gaussian will do: to draw from, and to place a group's nodes.
-ROUGH, FOR_NODES = 1e-2, 1e-1
+# The squared Newton step, in sds, at which the Gaussian is accurate enough to draw from.
+ROUGH = 1e-2
+# The squared Newton step, for each group, at which the Gaussian can place the quadrature's nodes.
+FOR_NODES = 1e-1
 # What NumPy's and JAX's calls cost in one Newton step whatever their size, in units of `cost`.
 OVERHEAD = 10_000
 # How many of LAPACK's operations take the time of one unit of `cost`.
 FLOPS_PER_COST = 500
-THREADED, AT_ONCE = 150_000, 8  # the cost from which threads gain, and the points that they share
+# The cost of one point from which it pays to evaluate points in several threads.
+THREADED = 150_000
+# The number of points that are handed to the threads together.
+AT_ONCE = 8
 
 
 class Evaluation(NamedTuple):
-    """The density at one θ, and a draw of the `latents` that has the log joint as its weight."""
+    """The density at one θ, with a draw of the `latents` whose log weight is `log_joint`."""
 
     log_prior: float
     log_joint: float
@@ -47,11 +57,12 @@ class Collapsed:
     Laplace's version ignores the restrictions on the prior, so that it has a smooth maximum. The
     version with a rule is zero outside them.
 
-    It remembers the highest mode and the last, for Newton's method to start from.
+    It remembers the latents' mode at the best θ so far and at the latest θ, as starting points for
+    Newton's method.
     """
 
     has_gradient, relaxed = False, None
-    n_observations = 0  # the rows no longer come apart, and count as a Potential does
+    n_observations = 0  # the likelihood no longer factorises by row, so it is like a Potential
 
     def __init__(
         self, layout: Layout, rng: np.random.Generator, budget: Budget | None = None
@@ -76,7 +87,11 @@ class Collapsed:
             self.cost += 3 * (OVERHEAD + self._fitting.cost)
 
     def with_rule(self, rule: Rule, at_mode: Conditional, affine: Affine | None) -> Collapsed:
-        """The density whose inner integral has no bias, for use around the mode's `affine`."""
+        """Return the density whose inner integral is estimated without bias by `rule`.
+
+        It is meant for use near the mode of θ. `at_mode` is the Gaussian of the latents at that
+        mode, and `affine` gives the posterior scale of θ.
+        """
         other = Collapsed(rule.layout, self._rng)
         other.rule, other._known, other._tolerance = rule, [at_mode], ROUGH
         other._is_restricted, other.cost = (
@@ -88,8 +103,8 @@ class Collapsed:
         if affine and not (rule.layout.quadratic or rule.layout.kinked):
             # A step of Newton's method along each axis shows how the latents follow θ.
             thetas = at_mode.theta + affine.scale.T
-            pulls = [self.layout.expand(x, at_mode.center).gradient for x in thetas]
-            moves = at_mode.factor.spread(at_mode.factor.whiten(or_flat(np.array(pulls))))
+            gradients = [self.layout.expand(x, at_mode.center).gradient for x in thetas]
+            moves = at_mode.factor.spread(at_mode.factor.whiten(or_flat(np.array(gradients))))
             other._drift = np.linalg.solve(affine.scale.T, moves)
         return other
 
@@ -100,29 +115,33 @@ class Collapsed:
         return other
 
     def allows(self, theta: Array) -> bool:
-        """False if a restriction that reads no latent variable rules θ out."""
+        """Return False if θ is ruled out by a restriction that reads no latent variable."""
         is_known = self._is_restricted and self.layout.restricts_parameters
         return not is_known or self.layout.terms.allows(theta, self._cold)
 
     def lift_deadline(self) -> None:
-        """For use after the search, whose budget it was."""
+        """Drop the search's deadline, so that the density can still be evaluated afterwards."""
         self._budget = Budget()
 
     def conditional(self, theta: Array) -> Conditional | float:
-        """The Gaussian at the latents' mode; or else the density, which is -inf or NaN."""
+        """Return the Gaussian at the latents' mode given θ.
+
+        If no mode is found, a float is returned in its place: -inf where the density is zero, and
+        NaN otherwise.
+        """
         self._remember([found := self._solve(theta)])
         return found
 
     def evaluate(self, points: Array) -> Iterator[Evaluation]:
-        """At each point in turn. Costly ones are shared among threads, a few at a time."""
+        """Yield an `Evaluation` for each point. Costly points are evaluated in several threads."""
 
         def at_one(theta: Array, rng: np.random.Generator) -> tuple[Any, Evaluation]:
             at = self._solve(theta) if self.allows(theta) else -np.inf
             if not isinstance(at, Conditional):
                 return at, Evaluation(0.0, at, self._cold)
             log_joint, u = self._integrate(at, rng)
-            is_cut = self._is_restricted and not self.layout.terms.allows(theta, u)
-            return at, Evaluation(at.log_prior, -np.inf if is_cut else log_joint, u)
+            is_forbidden = self._is_restricted and not self.layout.terms.allows(theta, u)
+            return at, Evaluation(at.log_prior, -np.inf if is_forbidden else log_joint, u)
 
         if self.cost < THREADED:
             for theta in points:
@@ -130,9 +149,10 @@ class Collapsed:
                 self._remember([at])
                 yield result
             return
-        first = 1 if len(points) % 2 or not self._known else AT_ONCE  # a start for the others
-        for some in np.split(points, range(first, len(points), AT_ONCE)):
-            done = in_threads(at_one, some, generators(self._rng, len(some)))
+        # A first point that is solved alone gives Newton's method a start for the others.
+        first = 1 if len(points) % 2 or not self._known else AT_ONCE
+        for batch in np.split(points, range(first, len(points), AT_ONCE)):
+            done = in_threads(at_one, batch, generators(self._rng, len(batch)))
             self._remember([at for at, _ in done])
             yield from (result for _, result in done)
 
@@ -170,6 +190,7 @@ class Collapsed:
         return PriorDraws(points[:, ~self.layout.is_latent], clipped)
 
     def _solve(self, theta: Array) -> Conditional | float:
+        """Do the work of `conditional` without remembering the result, as a thread must."""
         near = min(self._known, key=lambda at: np.abs(at.theta - theta).sum(), default=None)
         if near and np.array_equal(near.theta, theta):
             return near
@@ -179,6 +200,7 @@ class Collapsed:
         return self._fitting.fitted(at) if self._fitting and isinstance(at, Conditional) else at
 
     def _by_newton(self, theta: Array, near: Conditional | None) -> Conditional | float:
+        """Run Newton's method from the mode at a nearby θ, or failing that the initial point."""
         if near is None:
             return conditional(self.layout, theta, self._cold, self._tolerance)
         start = near.center
@@ -195,13 +217,17 @@ class Collapsed:
         return self.rule(at, rng) if self.rule else (at.log_mass, at.center)
 
     def _remember(self, found: Sequence[Conditional | float]) -> None:
+        """Keep the Gaussian with the most mass and the latest Gaussian, unless there is a rule."""
         new = [at for at in found if isinstance(at, Conditional)]
         if new and self.rule is None:
             self._known = [max([*self._known, *new], key=lambda at: at.log_mass), new[-1]]
 
 
 class Differentiable(Collapsed):
-    """By quadrature with the same shifts at every θ, which is smooth and has a cheap gradient."""
+    """A collapsed density by quadrature, which is smooth and has a cheap gradient.
+
+    It is smooth because the nodes have the same random shifts at every θ.
+    """
 
     has_gradient = True
 
@@ -218,6 +244,7 @@ class Differentiable(Collapsed):
     ) -> tuple[Array, Array, Array]:
         powers = np.full(self.layout.n_terms, float(likelihood))
         powers[self.layout.in_prior] = prior
+        # The slopes start as zeros shaped like the points, and stay so where no mode is found.
         log_prior, log_joint, slopes = np.zeros(len(points)), np.empty(len(points)), 0 * points
         for i, at in enumerate(map(self.conditional, points)):
             if isinstance(at, Conditional):

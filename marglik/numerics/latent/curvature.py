@@ -1,4 +1,9 @@
-"""The gradient and Hessian of the log joint in the latent coordinates, sparse or dense."""
+"""The gradient and Hessian of the log joint in the latent coordinates, sparse or dense.
+
+Newton's method needs both at every step. A dense Hessian takes one pass of derivatives for each
+coordinate. A sparse one takes far fewer, because coordinates that share no term are given the same
+colour and are differentiated together.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +27,7 @@ class Expansion(NamedTuple):
     """The terms at one point, and their sum to second order.
 
     ``factor(damping)`` factorises minus the Hessian. With damping, its diagonal is made positive
-    and raised by that share (Marquardt 1963).
+    and raised by that fraction (Marquardt 1963).
     """
 
     values: Array
@@ -35,7 +40,7 @@ def _damped(diagonal: Array, damping: float) -> Array:
 
 
 class Dense:
-    """The expansion where every coordinate may meet every other."""
+    """Computes the `Expansion` with a dense Hessian, for terms that may read any coordinates."""
 
     def __init__(self, terms: Terms, size: int, n_terms: int) -> None:
         self._terms, self.n_passes, self.flops = terms, size, size**3 / 3 + 4.0 * size**2 * n_terms
@@ -63,13 +68,15 @@ def have_rank_one(terms: Terms, theta: Array, u: Array, rng: np.random.Generator
 
 
 class Sparse:
-    """The expansion as a sum of each term's own small Hessian.
+    """Computes the `Expansion` as a sum of each term's own small Hessian.
 
-    The `matrix` is shaped (term, coordinate), and no term has two coordinates of one colour. So one
-    pass of derivatives along two colours gives one entry of every term's Hessian. If those Hessians
-    have `rank_one`, their product with a single vector determines them, and one pass for each
-    colour is enough. Each of the `wide` terms is left out of the matrix, and varies along its one
-    of the `directions` only.
+    The incidence `matrix` is shaped (term, coordinate), and no term has two coordinates of one
+    colour. So one pass of derivatives along two colours gives one entry of every term's Hessian. If
+    those Hessians have `rank_one`, their product with a single vector determines them, and one pass
+    for each colour is enough.
+
+    The `wide` terms read too many coordinates to be in the matrix. Each varies only along its own
+    row of `directions`, so it enters the factor as an update of rank one.
     """
 
     def __init__(
@@ -86,25 +93,32 @@ class Sparse:
         (n_terms, n), n_colours = matrix.shape, colours.max() + 1
         seeds = (colours == np.arange(n_colours)[:, None]).astype(float)
         term, coordinate = matrix.nonzero()
-        met = np.full((n_colours, n_terms), -1)
-        met[colours[coordinate], term] = coordinate
+        # The coordinate of each colour that each term reads, or -1 if it reads none.
+        coordinate_of = np.full((n_colours, n_terms), -1)
+        coordinate_of[colours[coordinate], term] = coordinate
 
         # The pairs of colours, those of one colour first, with the terms that have both.
         pairs = sorted(
             combinations_with_replacement(range(n_colours), 2), key=lambda p: p[0] != p[1]
         )
-        sharing = {(c, d): np.flatnonzero((met[c] >= 0) & (met[d] >= 0)) for c, d in pairs}
+        sharing = {
+            (c, d): np.flatnonzero((coordinate_of[c] >= 0) & (coordinate_of[d] >= 0))
+            for c, d in pairs
+        }
         sharing = {(c, d): shared for (c, d), shared in sharing.items() if len(shared) or c == d}
         first, second = np.array(list(sharing)).T
         pair = np.repeat(np.arange(len(sharing)), list(map(len, sharing.values())))
         self._term = np.concatenate(list(sharing.values()))
-        ends = np.sort([met[first[pair], self._term], met[second[pair], self._term]], axis=0)
+        ends = np.sort(
+            [coordinate_of[first[pair], self._term], coordinate_of[second[pair], self._term]],
+            axis=0,
+        )
         keys, diagonal = (n, 1) @ ends, np.arange(n) * (n + 1)
         entries = np.unique(np.concatenate([diagonal, keys]))
         self._entry, self._diagonal = (np.searchsorted(entries, x) for x in (keys, diagonal))
         self._ordering = Ordering.of(*np.divmod(entries, n), borders)
 
-        # Places in the flattened passes, which are shaped (pass, term).
+        # Indices into the flattened passes, which are shaped (pass, term).
         self._meetings, self._met = colours[coordinate] * n_terms + term, (term, coordinate)
         self._vector: Array | None = None
         if rank_one and len(sharing) > n_colours:
@@ -122,8 +136,8 @@ class Sparse:
         gradient = np.bincount(self._met[1], slopes.take(self._meetings), len(u))
         entries = -np.bincount(self._entry, self._products(curvatures), len(self._ordering.rows))
         diagonal = entries[self._diagonal]
-        own = self.n_passes - len(self._wide) + np.arange(len(self._wide)), self._wide
-        gradient += slopes[own] @ self._directions
+        wide_passes = self.n_passes - len(self._wide) + np.arange(len(self._wide)), self._wide
+        gradient += slopes[wide_passes] @ self._directions
 
         def factor(damping: float) -> Factor:
             entries[self._diagonal] = _damped(diagonal, damping)
@@ -137,15 +151,15 @@ class Sparse:
             return cholesky.updated(
                 self._ordering.factor(entries),
                 np.vstack([self._directions, axes]),
-                np.append(-curvatures[own], -stiffness),
+                np.append(-curvatures[wide_passes], -stiffness),
             )
 
         return Expansion(values, gradient, factor)
 
     def _products(self, curvatures: Array) -> Array:
-        """Each term's second derivative in each pair of its coordinates.
+        """Return each term's second derivative in each pair of its coordinates.
 
-        A matrix H of rank one is ``(Hv)(Hv)ᵀ / vᵀHv`` for almost any vector v.
+        A matrix H of rank one equals ``(Hv)(Hv)ᵀ / vᵀHv`` for almost any vector v.
         """
         if self._vector is None:
             return curvatures.take(self._places[0])

@@ -18,16 +18,27 @@ from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.quadrature import Quadrature
 from marglik.results import Check
 
-NODES = (8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450, 700, 1000)  # an axis, tried in turn
-MAX_WORK = 2**26  # nodes times terms, for one draw
-GAP = 0.1  # nats in the sum of the scores, between two rules; its sampling error is far larger
-ELEMENTS, DRAWS = 2**24, (50, 1000)  # draws times rows, which is 128 MB; the fewest and the most
-WORK = 2**31  # draws times nodes times terms, which takes about half a minute
+# The numbers of nodes along an axis that are tried, in turn.
+NODES = (8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450, 700, 1000)
+# The most nodes times terms for one draw, which limits how far the rule is refined.
+MAX_WORK = 2**26
+# The change in the summed scores between two rules, in nats, at which refining stops. The sampling
+# error of that sum is far larger.
+GAP = 0.1
+# The most draws times rows in the table, which is then 128 MB.
+ELEMENTS = 2**24
+# The fewest and the most posterior draws that are scored.
+DRAWS = (50, 1000)
+# The most draws times nodes times terms in all, which takes about half a minute.
+WORK = 2**31
 
 
 @dataclass(frozen=True, eq=False)
 class Tabulated(Wrapper):
-    """With the pointwise log likelihood looked up: a point is the number of a row of `table`."""
+    """A density whose pointwise log likelihood is looked up in a `table`.
+
+    The table is shaped (draw, observation), and a point holds only the index of a draw.
+    """
 
     table: Array
 
@@ -38,9 +49,11 @@ class Tabulated(Wrapper):
 def integrated(
     layout: Layout, draws: Array, rng: np.random.Generator
 ) -> tuple[Tabulated, Array, Check] | None:
-    """A density whose rows have the groups integrated out, points for it, and a check of its nodes.
+    """Tabulate each row's predictive density given θ, with its group's effects integrated out.
 
-    None if the model has no groups.
+    Returns the table as a density, the points that stand for the draws in it, and a check that the
+    quadrature had enough nodes. Returns None if the model has no independent groups that can be
+    integrated in this way.
     """
     if not (grouped := layout.of_groups()) or not grouped.groups:
         return None

@@ -1,4 +1,9 @@
-"""The Gaussian at the mode of the latent variables, given the global parameters."""
+"""The Gaussian at the mode of the latent variables, given the global parameters.
+
+Newton's method finds the mode, with damping where the Hessian is not negative definite. Independent
+components of the latents have separate line searches, so that one difficult group does not shorten
+the steps of all the others.
+"""
 
 from __future__ import annotations
 
@@ -11,19 +16,34 @@ from marglik.numerics.latent.cholesky import Factor
 from marglik.numerics.latent.curvature import Expansion
 from marglik.numerics.latent.layout import Layout
 
-CONVERGED = 1e-9  # squared Newton step, in sds; the log determinant errs by about its root
-CANCELS = 1e6  # a Gaussian's one step is repeated if it gains more, which would cost digits
-MAX_STEPS = 40  # of Newton's method
-KINKED_STEPS = 3  # of Newton's method among kinks, around which it would zigzag for ever
-MAX_CUTS = 20  # of one step's length
-KINKED_CUTS = 3  # of a step's length among kinks, where a step from a kink gains at no length
-CUT = 0.3  # the share of its length that a step keeps
+# The squared Newton step, in sds, at which the mode counts as found. The error of the log
+# determinant is about the square root of this.
+CONVERGED = 1e-9
+# Gaussian latents need one Newton step. It is repeated if its squared length is above this limit,
+# since so long a step loses digits.
+CANCELS = 1e6
+# The most steps of Newton's method.
+MAX_STEPS = 40
+# The most steps if the terms have kinks, around which Newton's method would zigzag for ever.
+KINKED_STEPS = 3
+# The most times that the line search shortens one step.
+MAX_CUTS = 20
+# The most times that it does so among kinks, where a step from a kink gains at no length.
+KINKED_CUTS = 3
+# The fraction of its length that a step keeps when it is shortened.
+CUT = 0.3
+# The dampings of the Hessian that are tried, in turn, until it can be factorised.
 DAMPINGS = (0.0, *10.0 ** np.arange(-3, 4))
+# The log of a standard normal's normalising constant.
 LOG_ROOT = 0.5 * np.log(2 * np.pi)
 
 
 class Conditional(NamedTuple):
-    """`logp` is the log joint at the `center`, and `log_prior` is the part that θ has alone."""
+    """The Gaussian approximation of the latents' posterior, given one `theta`.
+
+    Its mean is `center`, and `factor` is a square root of its precision. `logp` is the log joint at
+    the mode, and `log_prior` is the part of it that is the prior of θ alone.
+    """
 
     theta: Array
     center: Array
@@ -42,7 +62,7 @@ class Conditional(NamedTuple):
         return self.logp + self.log_volume
 
     def at(self, z: Array) -> Array:
-        """The latents at whitened coordinates shaped (draw, u)."""
+        """Return the latents that have the whitened coordinates `z`, shaped (draw, u)."""
         return self.center + self.factor.spread(z)
 
     def moved(self, means: Array, sds: Array) -> Conditional:
@@ -57,48 +77,53 @@ class Conditional(NamedTuple):
 def conditional(
     layout: Layout, theta: Array, start: Array, tolerance: float
 ) -> Conditional | float:
-    """By Newton's method; or else the log joint at the `start`, as -inf or NaN.
+    """Find the latents' mode by Newton's method, and return the Gaussian at that mode.
 
-    An ascent that stops short still gives a Gaussian, which serves as a proposal.
+    An ascent that stops short still gives a Gaussian, which serves as a proposal. If there is no
+    Gaussian even at `start`, the result is -inf where the density is zero, and NaN otherwise.
     """
-    u, found, local = start, None, layout.expand(theta, start)
+    u, found, expansion = start, None, layout.expand(theta, start)
     for _ in range(KINKED_STEPS if layout.kinked else MAX_STEPS):
-        logp = local.values.sum()
-        if not np.isfinite(logp + local.gradient.sum()) or not (definite := _definite(local)):
+        logp = expansion.values.sum()
+        if not np.isfinite(logp + expansion.gradient.sum()) or not (
+            definite := _definite(expansion)
+        ):
             return found or (-np.inf if logp == -np.inf else np.nan)
         factor, damped = definite
-        z = factor.whiten(local.gradient[None])
-        step, gain = factor.spread(z)[0], float(z[0] @ z[0])
-        found = Conditional(theta, u, factor, logp, local.values[layout.in_prior].sum())
-        if gain < (CANCELS if layout.quadratic and not damped else tolerance):
-            return found._replace(center=u + step, logp=logp + gain / 2)
-        before, moved = layout.components.totals(local.values), u + step
-        local = layout.expand(theta, moved)
-        if _worse(layout.components.totals(local.values), before).any():
+        z = factor.whiten(expansion.gradient[None])
+        step, squared_step = factor.spread(z)[0], float(z[0] @ z[0])
+        found = Conditional(theta, u, factor, logp, expansion.values[layout.in_prior].sum())
+        if squared_step < (CANCELS if layout.quadratic and not damped else tolerance):
+            return found._replace(center=u + step, logp=logp + squared_step / 2)
+        before, moved = layout.components.totals(expansion.values), u + step
+        expansion = layout.expand(theta, moved)
+        if _worse(layout.components.totals(expansion.values), before).any():
             moved = _line_search(layout, theta, u, step, before)
-            local = layout.expand(theta, moved)
+            expansion = layout.expand(theta, moved)
         u = moved
-        if local.values.sum() - logp < tolerance / 10:  # at a kink, or at the limit of rounding
+        if expansion.values.sum() - logp < tolerance / 10:  # at a kink, or at the limit of rounding
             break
     return found or np.nan
 
 
 def by_chords(layout: Layout, theta: Array, near: Conditional, tolerance: float) -> Array:
-    """Newton's steps with the Hessian of a nearby θ, for as long as they shrink.
+    """Return a start for Newton's method, found with the Hessian of a nearby θ.
 
-    A dense Hessian costs as much as a hundred gradients, and after these one is enough.
+    This is the chord method, and it goes on for as long as its steps shrink.
+
+    A dense Hessian costs as much as a hundred gradients, and after these steps one is enough.
     """
-    u, best, least = near.center, near.center, np.inf
+    u, best, shortest = near.center, near.center, np.inf
     for _ in range(MAX_STEPS):
         z = near.factor.whiten(layout.terms.gradients(theta, u[None]))
-        if not tolerance / 10 < (gain := z[0] @ z[0]) < least:
-            return u if gain < least else best
-        u, best, least = u + near.factor.spread(z)[0], u, gain
+        if not tolerance / 10 < (squared_step := z[0] @ z[0]) < shortest:
+            return u if squared_step < shortest else best
+        u, best, shortest = u + near.factor.spread(z)[0], u, squared_step
     return best
 
 
 def _definite(local: Expansion) -> tuple[Factor, bool] | None:
-    """The factor with the least damping that gives one, and whether it needed any."""
+    """Return the factor under the least damping that gives one, and whether any was needed."""
     for damping in DAMPINGS:
         try:
             factor = local.factor(damping)
@@ -109,11 +134,15 @@ def _definite(local: Expansion) -> tuple[Factor, bool] | None:
 
 
 def _worse(after: Array, before: Array) -> Array:
+    """Return a mask of the values that fell by more than rounding, or became NaN."""
     return ~(after >= before - 1e-12 * (1 + np.abs(before)))
 
 
 def _line_search(layout: Layout, theta: Array, u: Array, step: Array, before: Array) -> Array:
-    """Shorten the step in each component that it lowers."""
+    """Return the latents after the step, shortened in each component whose density it lowers.
+
+    A component stays where it was if even the shortest step lowers its density.
+    """
     lengths = np.ones(len(before))
     for _ in range(KINKED_CUTS if layout.kinked else MAX_CUTS):
         moved = u + lengths[layout.components.of_coordinate] * step

@@ -1,4 +1,9 @@
-"""Choosing a model's latent variables, and reading how they meet one another."""
+"""Choosing a model's latent variables, and finding which of them share terms.
+
+Any large variable may be latent. The choice is made from the slopes and curvatures of the terms
+around one generic point. It prefers latents that are Gaussian given the other parameters, since
+their integral is exact, and latents whose Hessian is sparse, since it is cheap to factorise.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +23,26 @@ from marglik.numerics.latent.sparsity import Incidence, incidence
 from marglik.numerics.structure import Block, Structure
 from marglik.numerics.terms import Terms
 
-FEW_LEVELS, MANY_LEVELS = 3, 8  # entries from which a variable may be latent; and a positive one
+# The fewest entries with which an untransformed variable may be latent.
+FEW_LEVELS = 3
+# The fewest entries with which a transformed variable, such as a positive one, may be latent. It is
+# also the fewest latent coordinates in all.
+MANY_LEVELS = 8
 # With fewer latents, sampling all parameters together does as well as a noisy inner integral. An
 # exact one is still worth having, since it leaves no funnel.
 FEWEST_LATENT = 20
-MAX_GLOBAL = 80  # their Hessian takes the square of this many inner integrals
-MAX_GROUP = 3  # coordinates; a product rule's nodes grow as this power
-MAX_DENSE = 3000  # coordinates, whose Hessian then takes seconds
-MAX_FLOPS, MAX_PASSES = 2e10, 300  # of one sparse factorisation, which then takes about a second
-FAR = 30.0  # a move of the latents over which only a quadratic keeps its second derivatives
+# The most global parameters. Their Hessian takes the square of this many inner integrals.
+MAX_GLOBAL = 80
+# The most coordinates in a group, since the nodes of a product rule grow as this power.
+MAX_GROUP = 3
+# The most latent coordinates with a dense Hessian, which then takes seconds.
+MAX_DENSE = 3000
+# The most operations in one sparse factorisation, which then takes about a second.
+MAX_FLOPS = 2e10
+# The most passes of derivatives that one sparse Hessian may take.
+MAX_PASSES = 300
+# A move of the latents so long that only a quadratic keeps its second derivatives over it.
+FAR = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +51,12 @@ class Layout:
 
     Attributes
     ----------
+    expand
+        Computes the log joint's gradient and Hessian in the latents.
+    components
+        The parts of the latents that are independent given the global parameters.
+    patterns
+        For each latent variable of a sparse layout, which terms read which of its coordinates.
     groups
         Small parts that are independent given the border, which is any smaller crossed factors.
     quadratic
@@ -64,7 +86,7 @@ class Layout:
 
     @cached_property
     def in_prior(self) -> Array:
-        """The terms that make up the prior of the global parameters."""
+        """The indices of the terms that make up the prior of the global parameters."""
         alone = self.components.of_term == self.components.n_parts
         return np.flatnonzero(alone & self.terms.in_prior)
 
@@ -85,14 +107,17 @@ class Layout:
         return bool(_grouped(self.patterns))
 
     def of_groups(self) -> Layout | None:
-        """The layout in which the groups alone are latent, if there are any."""
+        """Return the layout in which the groups alone are latent, or None if there are none."""
         grouped = _grouped(self.patterns)
         layout = _sparse(self.density, grouped, self.point, False) if grouped else None
         return layout and replace(layout, kinked=self.kinked)
 
 
 def candidates(structure: Structure) -> tuple[Block, ...]:
-    """The variables that may be latent; none if the others would be too many, or discrete."""
+    """Return the variables that may be latent.
+
+    There are none if too many parameters would remain global, or if any variable is discrete.
+    """
     found = tuple(
         b for b in structure.blocks if b.size >= (MANY_LEVELS if b.transformed else FEW_LEVELS)
     )
@@ -101,10 +126,12 @@ def candidates(structure: Structure) -> tuple[Block, ...]:
 
 @np.errstate(all="ignore")
 def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
-    """As many sparse variables as are jointly Gaussian, or else as have concave terms.
+    """Choose the latent variables, and return their layout, or None if no choice will do.
 
-    Where variables multiply, as an item's discrimination does a person's ability, their joint mode
-    says little. Then only those that form groups are latent. Failing all that, it is dense.
+    The first choice is as many sparse variables as are jointly Gaussian, and the second is as many
+    as have concave terms. Where variables multiply, as an item's discrimination does a person's
+    ability, their joint mode says little. Then only the variables that form groups are latent. If
+    no sparse layout works, a dense one is tried.
     """
     structure, blocks = density.structure, candidates(density.structure)
     if not blocks or (terms := density.split(blocks)) is None:
@@ -124,7 +151,7 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
         return terms.derivatives(theta, u + distance * seed, seed, seed)[1:]
 
     def is_quadratic(chosen: Collection[Block]) -> bool:
-        """The slopes are tested too, since a kink changes them and leaves the curvature."""
+        """Test slopes as well as curvatures, since a kink changes only the slopes."""
         return bool(np.all(_as_a_quadratic(along(chosen), along(chosen, FAR))))
 
     def has_kinks(chosen: Collection[Block]) -> bool:
@@ -138,32 +165,35 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
     def extended(
         chosen: Collection[Block], others: Collection[Block], holds: Callable[..., bool]
     ) -> tuple[Block, ...]:
-        """With each of the others, largest first, that leaves a property of the terms true."""
+        """Add each of the `others` to `chosen`, largest first, if the property still `holds`."""
         chosen = set(chosen)
         for block in sorted((b for b in others if b not in chosen), key=lambda block: -block.size):
-            chosen |= {block} if holds({*chosen, block}) else set()
+            if holds({*chosen, block}):
+                chosen.add(block)
         return tuple(block for block in blocks if block in chosen)
 
     direction = rng.standard_normal(len(u))
     patterns = {b: x for b in blocks if (x := incidence(partial(slopes, b), b.size, rng))}
     # A variable whose entries all meet in some term, as a regression's slopes do, is latent only
     # where that is exact. A restriction on it is followed more easily if it stays global.
-    found = {b: x for b, x in patterns.items() if x.colours.max() + 1 < b.size}
+    sparse_patterns = {b: x for b, x in patterns.items() if x.colours.max() + 1 < b.size}
     unrestricted = [b for b in blocks if b.name not in _restricted(structure, terms)]
     optional = [block for block in patterns if block in unrestricted]
-    choices = [choice for choice in _prefixes(found) if _will_do(structure, choice)]
+    # The sparse choices, in order of preference: Gaussian, concave, grouped, and the largest.
+    choices = [choice for choice in _prefixes(sparse_patterns) if _will_do(structure, choice)]
     quadratic = [
         {block: patterns[block] for block in extended(choice, optional, is_quadratic)}
         for choice in islice(filter(is_quadratic, choices), 1)
     ]
     choices = [choice for choice in choices if _size(choice) >= FEWEST_LATENT]
     concave = list(filter(is_concave, choices))
-    grouped = [choice for choice in [_grouped(found)] if choice in choices]
+    grouped = [choice for choice in [_grouped(sparse_patterns)] if choice in choices]
     for choice in (*quadratic[:1], *concave[:1], *grouped, *choices[:1]):
         if layout := _sparse(density, choice, point, any(choice is other for other in quadratic)):
             return replace(layout, kinked=True) if layout.groups and has_kinks(choice) else layout
 
-    # Under a shrinkage prior, the coefficients are Gaussian or concave only given their scales.
+    # No sparse choice worked, so the layout is dense. It need not take every large variable: under
+    # a shrinkage prior, the coefficients are Gaussian or concave only given their scales.
     gaussian, largest = extended((), unrestricted, is_quadratic), max(b.size for b in blocks)
     latent = next(
         choice
@@ -176,9 +206,11 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
         or (dense := density.split(latent)) is None
     ):
         return None
-    alone = np.all([slopes(block, direction[spans[block]]) == 0 for block in latent], axis=0)
-    whole = Partition(np.zeros(size, dtype=int), alone.astype(int), 1)
-    expand = Dense(dense, size, len(alone))
+    reads_no_latent = np.all(
+        [slopes(block, direction[spans[block]]) == 0 for block in latent], axis=0
+    )
+    whole = Partition(np.zeros(size, dtype=int), reads_no_latent.astype(int), 1)
+    expand = Dense(dense, size, len(reads_no_latent))
     return Layout(density, latent, dense, expand, whole, None, is_quadratic(latent), point)
 
 
@@ -195,10 +227,12 @@ def _restricted(structure: Structure, terms: Terms) -> set[str]:
 
 
 def _large(blocks: Collection[Block]) -> tuple[Block, ...]:
+    """Return the variables that have at least `MANY_LEVELS` entries."""
     return tuple(block for block in blocks if block.size >= MANY_LEVELS)
 
 
 def _will_do(structure: Structure, latent: Collection[Block]) -> bool:
+    """Whether this choice has enough latent coordinates, and leaves few enough global ones."""
     return _size(latent) >= MANY_LEVELS and structure.dim - _size(latent) <= MAX_GLOBAL
 
 
@@ -207,30 +241,35 @@ def _size(blocks: Collection[Block]) -> int:
 
 
 def _spans(blocks: Collection[Block]) -> dict[Block, slice]:
+    """Return each variable's slice of the vector of latents."""
     ends = pairwise(accumulate((block.size for block in blocks), initial=0))
     return {block: slice(*pair) for block, pair in zip(blocks, ends, strict=True)}
 
 
 def _prefixes(found: Mapping[Block, Incidence]) -> list[dict[Block, Incidence]]:
-    """All the variables, then all but the smallest, and so on."""
+    """Return the choices to try: all the variables, then all but the smallest, and so on."""
     by_size = sorted(found, key=lambda block: -block.size)
     return [{b: found[b] for b in found if b in by_size[:n]} for n in range(len(found), 0, -1)]
 
 
 def _grouped(found: Mapping[Block, Incidence]) -> dict[Block, Incidence]:
-    """As many of the largest variables as form small groups."""
+    """Return as many of the largest variables as form groups of `MAX_GROUP` coordinates at most."""
     small = (c for c in _prefixes(found) if _partition(c, c).largest <= MAX_GROUP)
     return next(small, {})
 
 
 def _stacked(found: Mapping[Block, Incidence]) -> tuple[sparse.csr_array, Array]:
-    """The incidence of several variables, and their wide terms."""
+    """Return the joint incidence matrix of several variables, and the indices of the wide terms.
+
+    The rows of the wide terms are zero in the matrix.
+    """
     matrix = sparse.hstack([pattern.matrix for pattern in found.values()], format="csr")
     wide = np.unique(np.concatenate([pattern.wide for pattern in found.values()]))
     return matrix.multiply(~np.isin(np.arange(matrix.shape[0]), wide)[:, None]).tocsr(), wide
 
 
 def _partition(found: Mapping[Block, Incidence], inner: Collection[Block]) -> Partition:
+    """Return the independent parts of the `inner` variables, with all others as the border."""
     matrix, wide = _stacked(found)
     border = np.repeat([block not in inner for block in found], [block.size for block in found])
     return Partition.connected(matrix, border, wide)
@@ -239,7 +278,11 @@ def _partition(found: Mapping[Block, Incidence], inner: Collection[Block]) -> Pa
 def _generic_point(
     density: Density, terms: Terms, is_latent: Array, rng: np.random.Generator
 ) -> Array:
-    """Off the initial point, where products vanish, but not so far that terms saturate."""
+    """Return a random point near the initial one, at which to read the structure.
+
+    At the initial point itself, products vanish and hide dependences. Too far from it, terms
+    saturate.
+    """
     start, offsets = density.initial_point, rng.standard_normal(density.dim)
 
     def values(point: Array) -> Array:
@@ -256,7 +299,10 @@ def _generic_point(
 def _sparse(
     density: Density, found: Mapping[Block, Incidence], point: Array, quadratic: bool
 ) -> Layout | None:
-    """None if it would cost too much, or a wide term varies along more than one direction."""
+    """Return the sparse layout in which the variables of `found` are latent.
+
+    Returns None if it would cost too much, or if a wide term varies along more than one direction.
+    """
     latent, (matrix, wide) = tuple(found), _stacked(found)
     if (terms := density.split(latent)) is None:
         return None
@@ -285,7 +331,11 @@ def _sparse(
 
 
 def _borders(matrix: sparse.csr_array, variables: list[slice]) -> list[Array]:
-    """None, then the variable whose entries are in most terms, and so on."""
+    """Return masks of the borders to try in the factorisation.
+
+    The first is empty. Each of the next adds the remaining variable whose entries are read by the
+    most terms.
+    """
     counts, borders = matrix.sum(axis=0), [np.zeros(matrix.shape[1], dtype=bool)]
     for span in sorted(variables, key=lambda span: -counts[span].mean())[:-1]:
         borders.append(borders[-1].copy())

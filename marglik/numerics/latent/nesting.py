@@ -1,4 +1,8 @@
-"""What is learnt of a model with latent variables before any of it is sampled."""
+"""The nested Laplace approximation, which is made before any of the model is sampled.
+
+The latents are integrated approximately at each θ, and the resulting smooth density is searched for
+the modes of θ. "Nested" is meant as in INLA, and has nothing to do with nested sampling.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,16 @@ from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.latent.search import Outline, outline
 
-MANY_GLOBAL = 10  # parameters, from which differences of Laplace's cost more than a gradient
-N_GLOBAL = 400  # values of θ among the approximation's draws, as each needs a factorisation
-KINKED_NODES = 256  # of a group, along all its axes together
-NODES = (8, 6, 5)  # an axis, by the size of the groups; enough to place a proposal
+# The number of global parameters from which finite differences of Laplace's approximation cost more
+# than the gradient of a quadrature.
+MANY_GLOBAL = 10
+# The most values of θ among the approximation's draws, since each needs a factorisation.
+N_GLOBAL = 400
+# The nodes of a group whose terms have kinks, along all of its axes together.
+KINKED_NODES = 256
+# The nodes along an axis for groups of one, two and three coordinates. They are enough to place a
+# proposal.
+NODES = (8, 6, 5)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class Nesting:
     def of(
         cls, layout: Layout, rng: np.random.Generator, budget: Budget, by_laplace: bool = False
     ) -> Nesting | None:
-        """None if there is no mode to be found."""
+        """Search for the modes of θ, and return the approximation, or None if no mode is found."""
         densities = [Collapsed(layout, rng, budget)] if by_laplace else _smooth(layout, rng, budget)
         for density in densities:
             if not isinstance(density.conditional(density.initial_point), Conditional):
@@ -54,12 +64,12 @@ class Nesting:
         return self.outline.modes[0].log_mass if self.outline.modes else self.at_mode.log_mass
 
     def with_rule(self, rule: Rule) -> Collapsed:
-        """The density whose inner integral has no bias."""
+        """Return the collapsed density whose inner integral is estimated without bias by `rule`."""
         modes = self.outline.modes
         return self.density.with_rule(rule, self.at_mode, modes[0].affine if modes else None)
 
     def draws(self, n: int, rng: np.random.Generator) -> Array:
-        """Points of the whole model, from the Gaussian of θ and that of the latents given it."""
+        """Draw `n` points of the whole model: θ from its Gaussian, then the latents given θ."""
         z, points = rng.standard_normal((min(n, N_GLOBAL), self.density.dim)), list[Array]()
         thetas = self.outline.modes[0].affine.to_x(z) if self.outline.modes else z
         for at, places in zip(
@@ -72,7 +82,7 @@ class Nesting:
 
 
 def _smooth(layout: Layout, rng: np.random.Generator, budget: Budget) -> Iterator[Collapsed]:
-    """Densities to search, in turn. Laplace's is the cheapest, but a kink makes it wrong."""
+    """Yield the densities to search, in turn. Laplace's is the cheapest, but is wrong at a kink."""
     laplace = Collapsed(layout, rng, budget)
     few = laplace.dim < MANY_GLOBAL
     if few and not layout.kinked:
@@ -86,6 +96,6 @@ def _smooth(layout: Layout, rng: np.random.Generator, budget: Budget) -> Iterato
 
 
 def _for_kinks(rule: Quadrature) -> Quadrature:
-    """With many more nodes, since at a kink the error falls only as one over their number."""
+    """Return a rule with many more nodes, as at a kink the error falls only as 1 / nodes."""
     n_nodes = int(KINKED_NODES ** (1 / rule.groups.largest))
     return replace(rule, n_nodes=max(rule.n_nodes, min(n_nodes, rule.finest.n_nodes)))

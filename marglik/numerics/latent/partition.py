@@ -1,4 +1,9 @@
-"""Latent coordinates and terms, sorted into parts that share none."""
+"""Latent coordinates and terms, sorted into parts that are independent of one another.
+
+No term reads coordinates of two parts, so each part can be optimised and integrated on its own.
+Coordinates that would join the parts can be set aside as a border, given which the parts are
+independent.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,10 @@ from marglik.compat import Array
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The part of each coordinate and term. Those that belong to none have the number `n_parts`."""
+    """The index of the part to which each coordinate and each term belongs.
+
+    Coordinates and terms that belong to no part have the index `n_parts`.
+    """
 
     of_coordinate: Array
     of_term: Array
@@ -22,12 +30,15 @@ class Partition:
 
     @classmethod
     def connected(cls, matrix: sparse.csr_array, border: Array, wide: Array) -> Partition:
-        """The components of an incidence matrix, without the coordinates in the mask `border`.
+        """Return the connected components of an incidence matrix shaped (term, coordinate).
 
-        Any `wide` term joins them all.
+        The coordinates in the mask `border` are left out. Any `wide` term joins all the others into
+        one part.
         """
         inner = matrix[:, ~border]
-        labels = connected_components(inner.T @ inner, directed=False)[1] * (not len(wide))
+        labels = connected_components(inner.T @ inner, directed=False)[1]
+        if len(wide):
+            labels = np.zeros_like(labels)
         n_parts, (term, coordinate) = int(labels.max()) + 1, inner.nonzero()
         of_coordinate, of_term = np.full(len(border), n_parts), np.full(inner.shape[0], n_parts)
         of_coordinate[~border], of_term[term], of_term[wide] = labels, labels[coordinate], 0
@@ -53,7 +64,7 @@ class Partition:
         ] * ~self.border
 
     def totals(self, values: Array) -> Array:
-        """Sums of terms shaped (..., term), by part, and last of those in none."""
+        """Sum values shaped (..., term) by part. A last column sums the terms that have no part."""
         return (self._members @ values.T).T
 
     @cached_property

@@ -21,18 +21,29 @@ from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.partition import Partition
 from marglik.numerics.monte_carlo import log_sum
 
-WIDTH = 0.7  # of the logistic, over the root of the nodes: more nodes lie closer and reach further
-SELDOM = 0.05  # chance of a node beyond the rule's reach
-CHUNK = 2**19  # nodes times terms at a time
-MAX_NODES, MAX_WORK = 256, 2**24  # along an axis, and times the terms, in the finest rule
-# The nodes along an axis with which a Gaussian is fitted to a group, and the most rounds of that.
+# The scale of the logistic, divided by the square root of the number of nodes. So more nodes both
+# lie closer together and reach further.
+WIDTH = 0.7
+# The probability that a node falls beyond the distance that is called the rule's reach.
+SELDOM = 0.05
+# The most nodes times terms that are evaluated at a time.
+CHUNK = 2**19
+# The most nodes along an axis in the finest rule.
+MAX_NODES = 256
+# The most nodes times terms in the finest rule.
+MAX_WORK = 2**24
+# The nodes along an axis with which a Gaussian is fitted to a group.
 FITTING_NODES = 8
+# The most rounds of that fitting.
 FITTING_ROUNDS = 10
 # The most by which one such round narrows a Gaussian, which is a third of the nodes' spacing.
 NARROWING = 0.3
-# A round that finds at least this share of the width that it expected has resolved the group.
+# A round that finds at least this fraction of the width that it expected has resolved the group.
 SETTLED = 0.6
-N_CENTRING, CENTRING_ROUNDS = 12, 2  # draws, each of which finds the border's mean to 0.2 sd or so
+# The draws in a round of `centred`, which finds the border's mean to about 0.2 sd.
+N_CENTRING = 12
+# The rounds in which `centred` moves the border towards its posterior mean.
+CENTRING_ROUNDS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +60,14 @@ class Quadrature:
 
     @property
     def finest(self) -> Quadrature:
-        """The rule that the others are held against."""
+        """The finest affordable rule, against which coarser rules are compared."""
         nodes = min(MAX_WORK / self.layout.n_terms, MAX_NODES**1.5) ** (1 / self.groups.largest)
         return replace(self, n_nodes=int(np.clip(nodes, 12, MAX_NODES)))
 
     @property
     def description(self) -> str:
-        """For a note on the result."""
-        crossed = ", with the smaller factors sampled" * bool(self.groups.border.any())
+        """The words that name this rule in a note on the result."""
+        crossed = ", with the smaller factors sampled" if self.groups.border.any() else ""
         return f"by quadrature with {self.n_nodes} nodes an axis{crossed}"
 
     @property
@@ -66,11 +77,14 @@ class Quadrature:
 
     @property
     def reach(self) -> float:
-        """How many sds from the mode the nodes go, now and then."""
+        """The distance from the mode, in sds, beyond which a node seldom falls."""
         return self._width * np.log(self.n_nodes / SELDOM)
 
     def __call__(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array]:
-        """The log of an unbiased estimate of the integral, and a draw that it weights."""
+        """Return the log of an unbiased estimate of the integral, and one draw of the latents.
+
+        In the draw, each group lies at one of its nodes, chosen in proportion to its weight.
+        """
         offsets = rng.standard_normal(self.groups.border.sum())
         value, u = self.given(offsets, at, rng)
         return value + offsets @ offsets / 2 + len(offsets) * LOG_ROOT, u
@@ -78,7 +92,10 @@ class Quadrature:
     def given(
         self, offsets: Array | float, at: Conditional, rng: np.random.Generator
     ) -> tuple[float, Array]:
-        """The same over the groups alone, with the border at `offsets` from its mean."""
+        """Return the log integral over the groups alone, and one draw of the latents.
+
+        The border is held at `offsets` from its mean, in whitened coordinates.
+        """
         z, log_steps = self._nodes(offsets, rng)
         logs = np.concatenate([logs for _, logs in self._chunks(at, z, log_steps)])
         totals = log_sum(logs)
@@ -87,13 +104,16 @@ class Quadrature:
         return totals.sum() - at.factor.log_det, at.at(np.take_along_axis(z, digits[None], 0))[0]
 
     def centred(self, at: Conditional, rng: np.random.Generator) -> Quadrature:
-        """With the border where its mean gradient vanishes, which is beside the joint mode."""
+        """Return the rule with the border shifted to where its mean gradient vanishes.
+
+        The border's posterior mass lies to one side of the joint mode.
+        """
         rule, border = self, self.groups.border
-        for _ in range(CENTRING_ROUNDS * border.any()):
+        for _ in range(CENTRING_ROUNDS if border.any() else 0):
             half = rng.standard_normal((N_CENTRING // 2, border.sum()))
             draws = np.array([rule.given(offsets, at, rng)[1] for offsets in (*half, *-half)])
-            pulls = or_flat(at.factor.whiten(self.layout.terms.gradients(at.theta, draws)))
-            rule = replace(rule, shift=rule.shift + pulls[:, border].mean(axis=0))
+            gradients = or_flat(at.factor.whiten(self.layout.terms.gradients(at.theta, draws)))
+            rule = replace(rule, shift=rule.shift + gradients[:, border].mean(axis=0))
         return rule
 
     def fitted(self, at: Conditional) -> Conditional:
@@ -106,19 +126,23 @@ class Quadrature:
         for _ in range(FITTING_ROUNDS):
             z, log_steps = self._nodes_at(np.full(len(groups.rank), 0.5), 0.0)
             logs = np.concatenate([logs for _, logs in self._chunks(at, z, log_steps)])
-            shares = np.nan_to_num(np.exp(logs - log_sum(logs)))[:, groups.of_coordinate]
+            weights = np.nan_to_num(np.exp(logs - log_sum(logs)))[:, groups.of_coordinate]
             nodes = np.take_along_axis(z, axis, axis=0)
-            means = np.sum(shares * nodes, axis=0)
-            sds = np.sqrt(np.sum(shares * (nodes - means) ** 2, axis=0))
+            means = np.sum(weights * nodes, axis=0)
+            sds = np.sqrt(np.sum(weights * (nodes - means) ** 2, axis=0))
             # Mass that lies on one node may be anywhere between that node's neighbours.
-            least = NARROWING * np.maximum(1, np.abs(means))
-            at = at.moved(means, np.where(groups.border, 1.0, np.maximum(sds, least)))
+            least_sds = NARROWING * np.maximum(1, np.abs(means))
+            at = at.moved(means, np.where(groups.border, 1.0, np.maximum(sds, least_sds)))
             if (sds > SETTLED)[~groups.border].all():
                 break
         return at
 
     def masses(self, at: Conditional, rng: np.random.Generator) -> tuple[float, Array, Array]:
-        """`given` the border's mean; and of each node and group, its distance and its share."""
+        """Return the log integral with the border at its mean, and where the mass lies.
+
+        The two arrays are shaped (node, group). They hold each node's largest distance from the
+        mode along any axis, in sds, and the fraction of its group's mass that it carries.
+        """
         z, log_steps = self._nodes(0.0, rng)
         logs = np.concatenate([logs for _, logs in self._chunks(at, z, log_steps)])
         by_axis, totals = self._by_axis(np.abs(z)), log_sum(logs)
@@ -128,17 +152,19 @@ class Quadrature:
     def with_gradient(
         self, at: Conditional, powers: Array, rng: np.random.Generator
     ) -> tuple[float, Array]:
-        """The log integral, and its gradient in θ with each term's times its one of the `powers`.
+        """Return the log integral, and its gradient in θ.
 
-        By Fisher's identity, that is the mean of the log joint's gradient over the nodes.
+        By Fisher's identity, that is the posterior mean of the log joint's gradient over the nodes.
+        In the gradient, each term is multiplied by its entry of `powers`.
         """
         z, log_steps = self._nodes(0.0, rng)
         logs = np.concatenate([logs for _, logs in self._chunks(at, z, log_steps)])
         totals, gradient = log_sum(logs), np.zeros(len(at.theta))
-        z, shares = np.clip(z, -self.reach, self.reach), np.exp(logs - totals)  # lest 0 meet inf
+        # The nodes are clipped so that a weight of zero never multiplies an infinite gradient.
+        z, node_weights = np.clip(z, -self.reach, self.reach), np.exp(logs - totals)
         for nodes in self._batches:
             latents = at.at(np.take_along_axis(z, self._digits[nodes][:, self.groups.rank], axis=0))
-            weights = shares[nodes][:, self.groups.of_term] * powers
+            weights = node_weights[nodes][:, self.groups.of_term] * powers
             gradient += self.layout.terms.global_gradient(at.theta, latents, weights)
         return totals.sum() - at.factor.log_det, gradient
 
@@ -152,7 +178,10 @@ class Quadrature:
         return np.take(whole, groups) - without
 
     def n_coupled(self, at: Conditional, rng: np.random.Generator, trials: int = 12) -> int:
-        """How many terms change when other groups than their own move, at the rule's nodes."""
+        """Count the terms that change when groups other than their own move among the nodes.
+
+        The rule is valid only if there are none.
+        """
         groups, z = self.groups, self._nodes(0.0, rng)[0]
         coupled = np.zeros(self.layout.n_terms, dtype=bool)
         for trial in range(trials):
@@ -170,7 +199,7 @@ class Quadrature:
 
     @cached_property
     def _digits(self) -> Array:
-        """Each node's index along each axis."""
+        """Each node's index along each axis, shaped (node, axis)."""
         size = self.groups.largest
         return np.indices((self.n_nodes,) * size).reshape(size, -1).T
 
@@ -181,7 +210,7 @@ class Quadrature:
         return [slice(start, start + size) for start in range(0, len(self._digits), size)]
 
     def _by_axis(self, values: Array) -> Array:
-        """From (node, coordinate) to (axis, node, group), with zeros where there is none."""
+        """Rearrange (node, coordinate) as (axis, node, group), padding small groups with 0."""
         groups = self.groups
         found = np.zeros((groups.largest, self.n_nodes, groups.n_parts + 1))
         found[groups.rank, :, groups.of_coordinate] = values.T
@@ -189,10 +218,14 @@ class Quadrature:
         return found
 
     def _nodes(self, offsets: Array | float, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Shaped (node, coordinate): the nodes, and the log slopes of the map there."""
+        """Return randomly shifted nodes in whitened coordinates, and the log Jacobian at each.
+
+        Both are shaped (node, coordinate).
+        """
         return self._nodes_at(rng.uniform(1e-12, 1 - 1e-12, len(self.groups.rank)), offsets)
 
     def _nodes_at(self, shifts: Array, offsets: Array | float) -> tuple[Array, Array]:
+        """Return what `_nodes` does, for given `shifts` between 0 and 1."""
         places = (np.arange(self.n_nodes)[:, None] + shifts) / self.n_nodes
         below, above = np.log(places), np.log(1 - places)
         z = self._width * (below - above)
@@ -200,7 +233,11 @@ class Quadrature:
         return z, np.log(self._width) - below - above
 
     def _chunks(self, at: Conditional, z: Array, log_steps: Array) -> Iterator[tuple[Array, Array]]:
-        """The terms at some nodes, and each group's log weighted height there."""
+        """Yield the terms at a batch of nodes, and each group's log weighted integrand.
+
+        They are shaped (node, term) and (node, group). The last group holds the terms that belong
+        to no group.
+        """
         terms, by_axis = self.layout.terms, self._by_axis(log_steps)
         for digits in (self._digits[nodes] for nodes in self._batches):
             nodes = np.take_along_axis(z, digits[:, self.groups.rank], axis=0)

@@ -1,4 +1,9 @@
-"""Finding the modes and long tails of a density in few dimensions that is costly to evaluate."""
+"""Finding the modes and long tails of a density in few dimensions that is costly to evaluate.
+
+The collapsed density usually has no gradient, and each value needs a factorisation. So the search
+climbs from a few starts, one at a time, by L-BFGS on finite differences. A climb stops early if it
+nears a known mode, and Newton's method finishes any other.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +27,9 @@ from marglik.numerics.symmetry.search import LIKELIHOOD, find_flips, probes_near
 from marglik.numerics.symmetry.signs import SignFold, flipped
 from marglik.results import Check
 
-# The nats that an ascent is still promised when it stops on its way to a mode.
+# The predicted further gain, in nats, at which an ascent to a mode stops.
 PRECISION = 1e-3
-# The same for an ascent that only looks for another basin.
+# The predicted further gain at which an ascent stops if it only looks for another basin.
 ROUGH = 0.1
 # The step of second differences, in sds. Shorter ones would see the error of the inner mode.
 STEP = 0.1
@@ -34,12 +39,13 @@ ROUNDS = 8
 STEPS = 15
 # The prior draws among which the starts are chosen.
 N_DRAWS = 32
-# The starts of a costly density and of a cheap one.
+# The number of starts for a costly density.
 FEWEST_STARTS = 2
+# The number of starts for a cheap density.
 MOST_STARTS = 16
 # The gradients that one start is expected to take.
 PER_START = 50
-# The shares of the way from the initial point to a prior draw at which starts lie, in turn. The
+# The fractions of the way from the initial point to a prior draw at which starts lie, in turn. The
 # draws of a vague prior are slow to climb from.
 PULLS = (1, 1, 0.3, 0.01)
 # The sds from a known mode within which an ascent can stop.
@@ -69,10 +75,11 @@ class Outline:
 def outline(
     density: Density, rng: np.random.Generator, budget: Budget, exact: Density | None = None
 ) -> Outline | None:
-    """Climb from the prior's draws, from where the data alone point, and from mirror images.
+    """Return the modes and tails of a density, or None if its highest point is no smooth maximum.
 
-    None if the highest summit is no smooth maximum. Symmetries are read from the `exact` density,
-    if the one that is climbed has an error that would hide them.
+    The climbs start from the prior's draws, from near the maximum of the likelihood, and from
+    mirror images of the modes. Symmetries are read from the `exact` density, if the density that is
+    climbed has an error that would hide them.
     """
     budget.report("Searching for modes", 0)
     draws = density.draw_prior(max(N_DRAWS, budget.n_starts or 0), rng).points
@@ -99,8 +106,11 @@ def outline(
     kept = [_beside(mode, fold) for mode in kept] if fold else kept
     tails, plateau = list[Mode](), 0.0
     for mode in (mode for mode in kept if mode.regular):
-        own, share = long_tails(density, mode, draws, budget)
-        tails, plateau = tails + own, plateau + share * np.exp(mode.log_mass - top)
+        mode_tails, plateau_fraction = long_tails(density, mode, draws, budget)
+        tails, plateau = (
+            tails + mode_tails,
+            plateau + plateau_fraction * np.exp(mode.log_mass - top),
+        )
     advice = "A vague prior leaves mass where a scale is all but zero; give it a less vague one."
     checks = (
         Check.at_most("modes of the global parameters", len(climbs.modes), climbs.most, ADVICE),
@@ -118,7 +128,7 @@ class _Climbs:
     flips
         The sign flips that leave the density as it is. They are sought at the first regular mode.
     rough_flips
-        Those that leave the likelihood as it is, and so lead near to other modes.
+        The sign flips that leave the likelihood as it is, and so lead near to other modes.
     """
 
     def __init__(
@@ -170,12 +180,15 @@ class _Climbs:
                 if self._are_known(image[None])[0] or len(self.modes) > self.most:
                     continue
                 pair = np.array([image, (image + mode.center) / 2])
-                there, halfway = log_joint(self._density, pair)
-                if there > max(best.log_density - RIVAL, halfway):
+                at_image, halfway = log_joint(self._density, pair)
+                if at_image > max(best.log_density - RIVAL, halfway):
                     self.climb(image)
 
     def _are_known(self, points: Array) -> Array:
-        """Which points are near a mode or an image of one, or are lost down a funnel's neck."""
+        """Return a mask of the points from which there is no need to climb.
+
+        They are near a known mode or one of its images, or are lost down a funnel's neck.
+        """
         known = np.abs(_log_changes(self._density, points)).max(axis=1) > EXTREME
         for affine in (mode.affine for mode in self.modes):
             images = flipped(points, SignFold.around(self.flips, affine).nearest(points))
@@ -191,7 +204,11 @@ def _beside(mode: Mode, fold: SignFold) -> Mode:
 
 
 def differences(density: Density, affine: Affine, step: float) -> tuple[float, Array, Array]:
-    """The height at the centre, and the slope and the curvature along each of the map's axes."""
+    """Return the log density at the map's centre, and its slope and curvature along each axis.
+
+    They come from central differences, in whitened coordinates. The curvature is minus the second
+    derivative, so it is positive at a maximum.
+    """
     shifts = step * np.concatenate([np.zeros((1, density.dim)), affine.scale.T, -affine.scale.T])
     logps = log_joint(density, affine.center + shifts)
     logp, (ahead, behind) = logps[0], logps[1:].reshape(2, -1)
@@ -207,17 +224,22 @@ def _ascend(
     arrived: Callable[[Array], Array] | None = None,
     precision: float = ROUGH,
 ) -> tuple[Array, float]:
-    """From one start. One-sided differences will do, as Newton's method finishes a climb."""
+    """Run L-BFGS from one start, and return where it ends and the log density at that point.
+
+    One-sided differences are accurate enough, since Newton's method finishes a climb.
+    """
     found = ascend(density, start[None], affine, n_steps, budget, arrived, precision, True)
     return found[0][0], found[1][0]
 
 
 def _second_order(density: Density, affine: Affine) -> tuple[float, Array, Array]:
-    """The height, the gradient and minus the Hessian, in whitened coordinates."""
+    """Return the log density, its gradient and minus its Hessian, in whitened coordinates."""
     axes = STEP * affine.scale.T
     if density.has_gradient:
+        # The first offset is zero, for the centre itself.
         logps, slopes = with_slopes(density, affine.center + np.vstack([0 * axes[0], axes]), affine)
-        hessian = (slopes[0] - slopes[1:]) / STEP + 0 * logps.sum()  # NaN if any is off an edge
+        # Zero times -inf is NaN, so the Hessian is NaN if any point lies outside the support.
+        hessian = (slopes[0] - slopes[1:]) / STEP + 0 * logps.sum()
         return logps[0], slopes[0], (hessian + hessian.T) / 2
     logp, slope, curvature = differences(density, affine, STEP)
     i, j = np.triu_indices(len(axes), 1)
@@ -228,22 +250,26 @@ def _second_order(density: Density, affine: Affine) -> tuple[float, Array, Array
 
 
 def _log_changes(density: Density, points: Array) -> Array:
-    """From the initial point, of the coordinates that are logs or logits; 0 for the others."""
+    """Return each log or logit coordinate's offset from the initial point, and 0 for the rest."""
     return (points - density.initial_point) * density.structure.mask(lambda b: b.transformed)
 
 
 def _starts(
     density: Density, draws: Array, n: int, rng: np.random.Generator
 ) -> tuple[Array, Affine]:
-    """The best of `n` prior draws, then other high ones. Some are pulled inwards first."""
+    """Return starts chosen among `n` prior draws, and a map with the spread of the draws.
+
+    Some draws are first moved towards the initial point, by `PULLS`. The highest comes first, and
+    the rest of the highest three quarters follow in random order.
+    """
     points = np.where(np.isnan(draws), density.initial_point + rng.normal(size=draws.shape), draws)
     changes = _log_changes(density, points)
     points = points - changes + np.clip(changes, -FURTHEST / 2, FURTHEST / 2)
     origin = density.initial_point
-    pulled = origin + np.resize(PULLS, n)[:, None] * (points[:n] - origin)
-    logps = log_joint(density, pulled)
+    shrunk = origin + np.resize(PULLS, n)[:, None] * (points[:n] - origin)
+    logps = log_joint(density, shrunk)
     order = np.argsort(-logps)[: max(1, np.isfinite(logps).sum() * 3 // 4)]
-    return pulled[[order[0], *rng.permutation(order[1:])]], Affine.around(points)
+    return shrunk[[order[0], *rng.permutation(order[1:])]], Affine.around(points)
 
 
 def _climb(
@@ -253,7 +279,10 @@ def _climb(
     arrived: Callable[[Array], Array],
     budget: Budget,
 ) -> tuple[Affine, float]:
-    """L-BFGS, on axes that are scaled afresh as it goes, since the data narrow them manyfold."""
+    """Climb by L-BFGS, and return a map centred on the end point, with its log density.
+
+    The axes are rescaled between rounds, since the posterior is many times narrower than the prior.
+    """
     affine, logp, n_steps = affine.stretched(0.1), -np.inf, STEPS + density.dim
     for _ in range(ROUNDS):
         if arrived(affine.center[None])[0]:
@@ -267,7 +296,7 @@ def _climb(
 
 
 def _rescaled(density: Density, affine: Affine, widest: Array) -> tuple[Affine, float]:
-    """A diagonal map whose widths are about the conditional sds; and the height."""
+    """Return a diagonal map whose widths are about the conditional sds, and the log density."""
     for _ in range(ROUNDS):
         logp, _, curvature = differences(density, affine, STEP)
         change = np.nan_to_num(
@@ -280,7 +309,10 @@ def _rescaled(density: Density, affine: Affine, widest: Array) -> tuple[Affine, 
 
 
 def _summit(density: Density, affine: Affine, budget: Budget) -> Mode:
-    """Newton's method on second differences, until the map whitens the Hessian roughly."""
+    """Finish a climb by Newton's method on second differences, and return the mode.
+
+    The mode is regular if the steps become short and the map roughly whitens the Hessian.
+    """
     for _ in range(ROUNDS):
         logp, slope, hessian = _second_order(density, affine)
         if not np.isfinite(hessian).all():
@@ -300,7 +332,7 @@ def _summit(density: Density, affine: Affine, budget: Budget) -> Mode:
 
 
 def _reflections(density: Density, point: Array) -> Iterator[Array]:
-    """With signs flipped or entries swapped, which may leave the likelihood as it was."""
+    """Yield the point with signs flipped or entries reversed, as guesses at mirror images."""
     blocks = density.structure.blocks
     plain = [np.arange(density.dim)[block.span] for block in blocks if not block.positive]
     subsets = (part for n in (1, len(plain), 2, 3) for part in combinations(plain, n) if part)

@@ -14,14 +14,24 @@ from scipy import sparse
 
 from marglik.compat import Array
 
-BRANCHES = 4  # parts of an interval; two would need as many probes, and twice the colourings
-MAX_LOCAL = 12  # coordinates of one variable in a term, as a region and its neighbours have
-MAX_WIDE = 4  # terms with more, such as a soft sum to zero; with more of those it is dense
-LEAK = 1e-7  # share of a term's slope that may be rounding, as after undoing a cumulative sum
+# The parts into which an interval is split. Two would need as many probes, and twice as many
+# colourings.
+BRANCHES = 4
+# The most coordinates of one variable that a term may read, enough for a region and its neighbours.
+# A term that reads more, such as a soft sum to zero, is called wide.
+MAX_LOCAL = 12
+# The most wide terms. A variable that has more is treated as dense.
+MAX_WIDE = 4
+# The fraction of a term's slope that may be rounding error, as after undoing a cumulative sum.
+LEAK = 1e-7
 
 
 class Incidence(NamedTuple):
-    """A matrix shaped (term, coordinate), without the `wide` terms, and a colouring of it."""
+    """Which terms read which coordinates of one variable.
+
+    The `matrix` is shaped (term, coordinate), and its rows for the `wide` terms are empty.
+    `colours` labels the coordinates so that no other term reads two of the same colour.
+    """
 
     matrix: sparse.csr_array
     colours: Array
@@ -31,23 +41,26 @@ class Incidence(NamedTuple):
 def incidence(
     slopes: Callable[[Array], Array], size: int, rng: np.random.Generator
 ) -> Incidence | None:
-    """The incidence of one variable, from the terms' `slopes` along a direction; None if dense."""
+    """Return the incidence of a variable with `size` coordinates, or None if it is dense.
+
+    ``slopes(direction)`` gives every term's derivative along a direction in that variable.
+    """
     direction = rng.uniform(1, 2, size)
-    usual = np.abs([slopes(direction), slopes(rng.standard_normal(size))]).max(axis=0)
-    terms = np.flatnonzero(usual != 0)
+    typical_slopes = np.abs([slopes(direction), slopes(rng.standard_normal(size))]).max(axis=0)
+    terms = np.flatnonzero(typical_slopes != 0)
     intervals, colours = np.zeros(len(terms), dtype=int), np.zeros(1, dtype=int)
-    wide, width = np.zeros(len(usual), dtype=bool), BRANCHES
+    wide, width = np.zeros(len(typical_slopes), dtype=bool), BRANCHES
     while width < size:
         width *= BRANCHES
     while (width := width // BRANCHES) >= 1:
         parent, branch = np.divmod(np.arange(size) // width, BRANCHES)
         found = []
         for colour in range(colours.max() + 1):
-            own = colours[intervals] == colour
-            probed, parents = terms[own], intervals[own]
+            has_colour = colours[intervals] == colour
+            probed, parents = terms[has_colour], intervals[has_colour]
             for b in range(BRANCHES):
                 seed = direction * ((colours[parent] == colour) & (branch == b))
-                moved = ~(np.abs(slopes(seed)[probed]) <= LEAK * usual[probed])
+                moved = ~(np.abs(slopes(seed)[probed]) <= LEAK * typical_slopes[probed])
                 found.append([probed[moved], parents[moved] * BRANCHES + b])
         terms, intervals = np.concatenate(found, axis=1)
         wide |= np.bincount(terms, minlength=len(wide)) > MAX_LOCAL
@@ -62,7 +75,7 @@ def incidence(
 
 
 def colouring(matrix: sparse.csr_array) -> Array:
-    """Greedy colours of the columns, of which no row has two alike (Curtis, Powell and Reid)."""
+    """Colour the columns greedily, so that no row has two alike (Curtis, Powell and Reid)."""
     if np.diff(matrix.indptr).max(initial=0) <= 1:
         return np.zeros(matrix.shape[1], dtype=int)
     earlier = sparse.tril(matrix.T @ matrix, -1, format="csr")

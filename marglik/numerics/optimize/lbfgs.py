@@ -16,12 +16,19 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient, or_flat
 from marglik.numerics.proposals.affine import Affine
 
-# The first two are Nocedal and Wright's (2006) usual values.
-MEMORY = 6  # pairs of steps and changes of gradient
-SUFFICIENT = 1e-4  # share of the gain that the slope promises, in Armijo's condition
-CURVED = 0.05  # share by which the slope must fall, in Wolfe's, for a pair to be remembered
-LONGER, SHORTER = 4.0, 0.2  # the next step, after one too short to feel curvature or one too long
-CONVERGED = 1e-9  # nats still promised
+# The pairs of a step and a change of gradient that are remembered. This and `SUFFICIENT` are the
+# usual values of Nocedal and Wright (2006).
+MEMORY = 6
+# The fraction of the gain predicted by the slope that a step must achieve (Armijo's condition).
+SUFFICIENT = 1e-4
+# The fraction by which the slope must fall for a pair to be remembered (Wolfe's condition).
+CURVED = 0.05
+# The factor on the next step's length, after a step too short to measure any curvature.
+LONGER = 4.0
+# The factor on the next step's length, after a step so long that it was rejected.
+SHORTER = 0.2
+# The predicted further gain, in nats, below which an ascent has converged.
+CONVERGED = 1e-9
 
 
 def with_slopes(
@@ -32,14 +39,17 @@ def with_slopes(
     one_sided: bool = False,
     floor: Array | float = -np.inf,
 ) -> tuple[Array, Array]:
-    """The log joint and its gradient in whitened coordinates, by differences if need be.
+    """Return the log joint at each point, and its gradient in the map's whitened coordinates.
 
-    None are taken at a point below the `floor`. Those that are `one_sided` cost half as much.
+    If the density has no gradient, finite differences stand in for it. They are skipped at points
+    whose log joint is below `floor`, where the slopes are left at zero. Differences that are
+    `one_sided` cost half as much as central ones.
     """
     if density.has_gradient:
         logps, gradient = log_joint_and_gradient(density, points)
         return logps, or_flat(affine.pull_back(gradient))
-    step = np.sqrt(10 * precision)  # in sds, over which the density changes by more than that
+    # Over this step, in sds, the log density changes by more than `precision`.
+    step = np.sqrt(10 * precision)
     ahead = affine.scale.T
     shifts = step / 10 * ahead if one_sided else step * np.concatenate([ahead, -ahead])
     logps, slopes = log_joint(density, points), np.zeros(points.shape)
@@ -64,10 +74,12 @@ def ascend(
     one_sided: bool = False,
     held: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Run L-BFGS from every start, each with its own line search; return the ends and heights.
+    """Run L-BFGS from every start, and return the end points and the log joint at each.
 
-    A start stops when it is promised less than `precision`, or has `arrived` at a known end.
-    Each may have a unit vector in whitened coordinates along which it is `held` still.
+    `starts` is shaped (start, dim), and each start has its own line search. A start stops when its
+    predicted gain is less than `precision`, or when ``arrived(points)`` says that it has reached a
+    known maximum. Each row of `held` is a unit vector, in whitened coordinates, along which its
+    start may not move.
     """
 
     def evaluate(points: Array, floor: Array | float) -> tuple[Array, Array]:
@@ -80,51 +92,54 @@ def ascend(
     x = starts.copy()
     logp, slope = evaluate(x, -np.inf)
     logps = logp.copy()
-    gain = 1 / np.maximum(np.linalg.norm(slope, axis=1), 1)  # inverse curvature of the last step
+    # The inverse curvature along the last step scales the initial inverse Hessian.
+    scaling = 1 / np.maximum(np.linalg.norm(slope, axis=1), 1)
     length = np.ones(len(x))
     history: deque[tuple[Array, Array, Array]] = deque(maxlen=MEMORY)
 
     for _ in range(n_steps):
         if budget.expired:
             break
-        step = length[:, None] * _direction(slope, gain, history)
-        promise = np.vecdot(step, slope)
+        step = length[:, None] * _direction(slope, scaling, history)
+        predicted = np.vecdot(step, slope)
         trial = x + affine.linear(step)
-        floor = logp + SUFFICIENT * np.maximum(promise, 0)
+        floor = logp + SUFFICIENT * np.maximum(predicted, 0)
         new_logp, new_slope = evaluate(trial, floor)
         accept = new_logp >= floor
 
         change = slope - new_slope
         curvature = np.vecdot(step, change)
-        useful = accept & (curvature > CURVED * promise) & np.isfinite(curvature) & (promise > 0)
+        useful = (
+            accept & (curvature > CURVED * predicted) & np.isfinite(curvature) & (predicted > 0)
+        )
         if useful.any():
             pair = np.where(useful[:, None], [step, change], 0)
             history.append((pair[0], pair[1], np.where(useful, 1 / curvature, 0)))
-        gain = np.where(useful, curvature / np.vecdot(change, change), gain)
+        scaling = np.where(useful, curvature / np.vecdot(change, change), scaling)
         length = np.where(useful, 1.0, length * np.where(accept, LONGER, SHORTER))
         for old, new in ((x, trial), (logp, new_logp), (slope, new_slope)):
             old[accept] = new[accept]
         ends[index], logps[index] = x, logp
 
-        going = (np.abs(promise) > precision) | (accept & ~useful & (promise > 0))
+        active = (np.abs(predicted) > precision) | (accept & ~useful & (predicted > 0))
         if arrived is not None:
-            going &= ~arrived(x)
-        if not going.any():
+            active &= ~arrived(x)
+        if not active.any():
             break
-        if going.sum() <= 0.75 * len(x):  # enough have stopped to be worth the copies
-            x, logp, slope = x[going], logp[going], slope[going]
-            gain, length, index = gain[going], length[going], index[going]
-            history = deque(((s[going], y[going], r[going]) for s, y, r in history), MEMORY)
+        if active.sum() <= 0.75 * len(x):  # enough have stopped to be worth the copies
+            x, logp, slope = x[active], logp[active], slope[active]
+            scaling, length, index = scaling[active], length[active], index[active]
+            history = deque(((s[active], y[active], r[active]) for s, y, r in history), MEMORY)
     return ends, logps
 
 
-def _direction(slope: Array, gain: Array, history: deque[tuple[Array, Array, Array]]) -> Array:
-    """The two-loop recursion (Nocedal 1980), row by row."""
-    direction, shares = slope.copy(), []
+def _direction(slope: Array, scaling: Array, history: deque[tuple[Array, Array, Array]]) -> Array:
+    """Return each start's search direction, by the two-loop recursion (Nocedal 1980)."""
+    direction, alphas = slope.copy(), []
     for step, change, inverse in reversed(history):
-        shares.append(inverse * np.vecdot(step, direction))
-        direction -= shares[-1][:, None] * change
-    direction *= gain[:, None]
-    for (step, change, inverse), share in zip(history, reversed(shares), strict=True):
-        direction += (share - inverse * np.vecdot(change, direction))[:, None] * step
+        alphas.append(inverse * np.vecdot(step, direction))
+        direction -= alphas[-1][:, None] * change
+    direction *= scaling[:, None]
+    for (step, change, inverse), alpha in zip(history, reversed(alphas), strict=True):
+        direction += (alpha - inverse * np.vecdot(change, direction))[:, None] * step
     return direction

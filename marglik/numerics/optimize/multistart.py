@@ -1,4 +1,9 @@
-"""Multistart search for the posterior's modes."""
+"""Multistart search for the posterior's modes.
+
+L-BFGS climbs from points all over the prior, and Newton's method examines the high end points. A
+mode is regular if it is a smooth maximum with a positive definite curvature. The search also judges
+whether it may have missed modes, from how many starts agree on those that it found.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +23,30 @@ from marglik.numerics.optimize.survey import Survey
 from marglik.numerics.proposals.affine import Affine
 from marglik.results import Check
 
-MAX_DIM = 2000  # a Hessian then takes seconds to factorise
-N_STARTS = 128  # one batch; it reaches a basin with 2% of the prior nine times in ten
-ROUGH_STEPS, LARGE_DIM = (12, 150), 100  # of L-BFGS before Newton's, which cost more when large
-STEPS, STEPS_WITHOUT_MODE = 200, 60  # where nothing is regular, more would settle nothing
-MAX_REFINED = 24  # ends that Newton's method examines; each costs a few Hessians
-NEGLIGIBLE = 1e-5  # share of the mass, far below any target_se
-ENOUGH_HITS = 4  # a mode that fewer starts reach suggests others that none did
-MAX_MODES = 6  # so too do more modes than this
-MOST_UNEXPLAINED = 0.1  # share of the starts that may end alone
+# The most parameters for methods with dense matrices. A Hessian then takes seconds to factorise.
+MAX_DIM = 2000
+# The usual number of starts, which is one batch. Nine times in ten, they reach a basin that holds
+# 2% of the prior.
+N_STARTS = 128
+# The steps of L-BFGS before Newton's method is first used, in a small model and in a large one. A
+# large model takes more, since its Newton steps cost more.
+ROUGH_STEPS = (12, 150)
+# The number of parameters above which a model counts as large.
+LARGE_DIM = 100
+# The further steps of L-BFGS, if Newton's method has found a regular mode.
+STEPS = 200
+# The further steps if it has not, in which case more steps would settle nothing.
+STEPS_WITHOUT_MODE = 60
+# The most high end points that Newton's method examines, since each costs a few Hessians.
+MAX_REFINED = 24
+# The mass, as a fraction of the heaviest mode's, that is ignored. It is far below any target_se.
+NEGLIGIBLE = 1e-5
+# The fewest starts that must reach each mode. Fewer suggest other modes that no start reached.
+ENOUGH_HITS = 4
+# The most modes of a conclusive search. More suggest other modes that no start reached.
+MAX_MODES = 6
+# The largest fraction of the starts that may end where no other start does.
+MOST_UNEXPLAINED = 0.1
 
 
 @dataclass(frozen=True)
@@ -74,7 +94,11 @@ class ModeSearch:
 
 
 def refuse_large(dim: int, unstructured: bool = False, instead: str = "") -> None:
-    """Refuse a model too large for dense matrices; `unstructured` if it was searched for less."""
+    """Raise `EvidenceError` if a model has too many parameters for dense matrices.
+
+    `unstructured` says that a latent structure was sought and not found, which changes the advice.
+    `instead` is text that goes before the list of other methods.
+    """
     if dim <= MAX_DIM:
         return
     cause = f"this method takes at most {MAX_DIM:,}; use method='auto' for the evidence,"
@@ -91,21 +115,24 @@ def refuse_large(dim: int, unstructured: bool = False, instead: str = "") -> Non
 
 
 def n_starts(density: Density, budget: Budget) -> int:
-    """The user's number of starts; or the usual one, and fewer where each takes long."""
+    """Return the user's number of starts, or else `N_STARTS`, or fewer for a costly density."""
     return budget.n_starts or affordable(density, 4 * N_STARTS, 64) // 4
 
 
 @np.errstate(all="ignore")
 def find_modes(
-    density: Density, look: Survey, rng: np.random.Generator, budget: Budget
+    density: Density, survey: Survey, rng: np.random.Generator, budget: Budget
 ) -> ModeSearch:
-    """Climb from points all over the prior."""
+    """Climb from the survey's points, and return the modes with a measure of what was missed.
+
+    A model with discrete variables is not climbed, and its search is marked as inconclusive.
+    """
     refuse_large(density.dim)
     budget.report("Searching for modes", 0)
-    starts = look.starts(rng)
+    starts = survey.starts(rng)
     spread = Affine.around(starts)
     if density.structure.discrete.any():
-        highest = Mode(spread.moved(starts[0]), look.log_joint.max(), regular=False)
+        highest = Mode(spread.moved(starts[0]), survey.log_joint.max(), regular=False)
         return ModeSearch(spread, (), highest, 1, starts[:N_STARTS], budget.in_time())
 
     n_steps = ROUGH_STEPS[density.dim > LARGE_DIM]
@@ -127,23 +154,23 @@ def find_modes(
 
 
 class _Maxima:
-    """The regular modes found so far, and the high points that are none."""
+    """The regular modes found so far, and the high end points that are not regular modes."""
 
     def __init__(self, density: Density, first: Mode) -> None:
         self.density = density
         self.regular, self.irregular = ([first], []) if first.regular else ([], [first])
 
     def hold(self, points: Array) -> Array:
-        """Which points are at a regular mode."""
+        """Return a mask of the points that are at one of the regular modes."""
         return np.any([np.zeros(len(points)), *(m.holds(points) for m in self.regular)], axis=0)
 
     def settle(
         self, affine: Affine, ends: Array, logps: Array, rng: np.random.Generator, budget: Budget
     ) -> float:
-        """Take `ends` to their maxima, and return the share that is alone at a low one.
+        """Move `ends` to their maxima, and return the fraction that are alone at a low maximum.
 
-        By Good and Turing's rule, that estimates the share of the basins that no start reached.
-        It is 1 if high ends were left unexamined.
+        By Good and Turing's rule, that fraction estimates the probability of the basins that no
+        start reached. It is 1 if high end points were left unexamined. `ends` is changed in place.
         """
         pending = ~self.hold(ends)
 
@@ -171,6 +198,6 @@ class _Maxima:
         return len(alone) / len(ends) * float(np.mean(~self.hold(ends[tried])))
 
     def _floor(self) -> float:
-        """The height below which a maximum would have to be absurdly wide to hold any mass."""
+        """Return the log density below which a maximum must be absurdly wide to hold any mass."""
         top = max(self.regular or self.irregular, key=lambda mode: mode.log_mass)
         return top.log_density - 25 - 2 * self.density.dim

@@ -1,4 +1,9 @@
-"""Converging on one maximum, and measuring its curvature."""
+"""Converging on one maximum by Newton's method, and measuring its curvature.
+
+The curvature is kept as an affine map that whitens the Hessian. Each step takes its finite
+differences along the axes of the previous map, so they stay accurate in an ill-conditioned
+posterior.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +17,25 @@ from marglik.numerics.density import Density, log_joint
 from marglik.numerics.optimize.lbfgs import with_slopes
 from marglik.numerics.proposals.affine import Affine
 
-STEP = 1e-3  # of the finite differences, in standard deviations
-LENGTHS = 2.0 ** np.arange(6, -26, -1)  # of a step, all tried in one batch
-SETTLED = 0.02  # how far the whitened Hessian may be from the identity: 0.01 nats a coordinate
-MAX_STALLS = 5  # steps that gain nothing, and may still be whitening an ill-conditioned maximum
-GRADIENTS = 12_000  # that one maximum may cost, in 6 to 80 steps
+# The step of the finite differences, in standard deviations.
+STEP = 1e-3
+# The multiples of a Newton step that the line search tries, all in one batch.
+LENGTHS = 2.0 ** np.arange(6, -26, -1)
+# How far the whitened Hessian may be from the identity. This is 0.01 nats for each coordinate.
+SETTLED = 0.02
+# The most steps in a row that may gain nothing. Such steps may still be whitening an
+# ill-conditioned maximum.
+MAX_STALLS = 5
+# The gradients that one maximum may cost, though the limit on steps stays between 6 and 80.
+GRADIENTS = 12_000
 
 
 @dataclass(frozen=True)
 class Mode:
-    """Where an ascent ended. If `regular`, a smooth maximum whose map whitens the Hessian."""
+    """The end of an ascent, as a map centred on the end point, with the log density at it.
+
+    If it is `regular`, it is a smooth maximum, and the map whitens the Hessian.
+    """
 
     affine: Affine
     log_density: float
@@ -34,20 +48,21 @@ class Mode:
 
     @property
     def log_mass(self) -> float:
-        """The Laplace approximation of the mass around the mode."""
+        """The Laplace approximation of the log mass around the mode."""
         return self.log_density + self.affine.log_det + len(self.center) / 2 * np.log(2 * np.pi)
 
     def holds(self, points: Array) -> Array:
-        """Which points lie within half a standard deviation of the maximum."""
+        """Return a mask of the points that lie within half a standard deviation of the maximum."""
         return np.sum(self.affine.to_z(points) ** 2, axis=1) < 0.25
 
 
 def newton(density: Density, affine: Affine, budget: Budget) -> Mode:
-    """Newton's method from the map's centre, whitening the map at every step.
+    """Run Newton's method from the map's centre, and return the `Mode` at which it ends.
 
     The Hessian comes from central differences of the gradient, because JAX's own is silently
-    wrong for some Gaussian processes. Each pass resolves another factor of 1e10 or so in its
-    condition number. A saddle, ridge, cliff, kink or funnel never settles, and is not regular.
+    wrong for some Gaussian processes. The map is whitened again at every step, which resolves
+    another factor of 1e10 or so in the Hessian's condition number. A saddle, ridge, cliff, kink or
+    funnel never settles, and is not regular.
     """
     dim = len(affine.center)
     stalled = 0

@@ -1,6 +1,7 @@
-"""Random search over a plateau, where no slope leads to a peak.
+"""Random search over a plateau of the likelihood, where no slope leads to a peak.
 
-The likelihood of a source's place is one: it changes only near a sensor.
+For example, the likelihood of a source's location changes only near a sensor. The flat coordinates
+are drawn many times from their priors, while the others stay at their best values.
 """
 
 from __future__ import annotations
@@ -16,34 +17,44 @@ from marglik.numerics.optimize.survey import FEW, Survey
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.marginals import Marginals
 
-FLAT = 1e-3  # nats over a typical distance between prior draws, at most of the survey's points
-MAX_FLAT = 8  # coordinates; in more, no affordable number of points would come near a peak
-MOST_POINTS, BATCH = 2**20, 2**14
-STEPS = 30  # of L-BFGS, to bring the other coordinates near their best
+# A coordinate is flat if its median slope changes the log likelihood by less than this many nats
+# over a typical distance between prior draws.
+FLAT = 1e-3
+# The most flat coordinates. In more, no affordable number of points would come near a peak.
+MAX_FLAT = 8
+# The most points that are tried on the plateau.
+MOST_POINTS = 2**20
+# The most points that are evaluated at once.
+BATCH = 2**14
+# The steps of L-BFGS that bring the other coordinates near their best values.
+STEPS = 30
 
 
 @np.errstate(all="ignore")
 def with_plateau_peaks(
-    density: Density, look: Survey, rng: np.random.Generator, budget: Budget
+    density: Density, survey: Survey, rng: np.random.Generator, budget: Budget
 ) -> Survey:
-    """The survey, with the highest of many points on any plateau that it shows."""
+    """Return the survey, with the highest of many random points on any plateau that it shows."""
     if not density.has_gradient:
-        return look
-    some = look.points[np.isfinite(look.log_joint)][: affordable(density, 128, FEW)]
-    slopes = np.abs(density.gradients(some, 0.0, 1.0)[2])
+        return survey
+    probes = survey.points[np.isfinite(survey.log_joint)][: affordable(density, 128, FEW)]
+    slopes = np.abs(density.gradients(probes, 0.0, 1.0)[2])
     # An entry with no slope anywhere, in a variable that has some, is one that no datum reads.
-    felt = (slopes > 0).any(axis=0)
-    felt |= density.structure.mask(lambda block: not felt[block.span].any())
-    flat = felt & density.structure.mask(lambda block: block.in_likelihood and not block.discrete)
-    flat &= np.median(slopes, axis=0) * np.median(np.abs(some - some[::-1]), axis=0) < FLAT
+    is_read = (slopes > 0).any(axis=0)
+    is_read |= density.structure.mask(lambda block: not is_read[block.span].any())
+    flat = is_read & density.structure.mask(
+        lambda block: block.in_likelihood and not block.discrete
+    )
+    flat &= np.median(slopes, axis=0) * np.median(np.abs(probes - probes[::-1]), axis=0) < FLAT
     if not 0 < flat.sum() <= MAX_FLAT:
-        return look
-    starts = look.starts(rng)
+        return survey
+    starts = survey.starts(rng)
     ends, logps = ascend(density, starts[:FEW], Affine.around(starts), STEPS, budget)
-    prior = Marginals.of(look.points[np.isfinite(look.log_prior)][:, flat])
+    prior = Marginals.of(survey.points[np.isfinite(survey.log_prior)][:, flat])
     best, plateau_peaks, logps, tried = ends[logps.argmax()], starts[:0], logps[:0], 0
     most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
     budget = budget.share(0.5)
+    # The fewest and the most draws are equal, so the error is never asked for; `float` stands in.
     for n in budget.batches("Searching", float, most, most, affordable(density, BATCH, FEW)):
         points = np.tile(best, (n, 1))
         points[:, flat] = prior.draw(n, rng)
@@ -54,4 +65,4 @@ def with_plateau_peaks(
         highest = np.argsort(-logps)[:FEW]
         plateau_peaks, logps, tried = plateau_peaks[highest], logps[highest], tried + n
     checks = (budget.in_time(),) if tried < most else ()
-    return replace(look, plateau_peaks=plateau_peaks, n_scanned=tried, checks=checks)
+    return replace(survey, plateau_peaks=plateau_peaks, n_scanned=tried, checks=checks)

@@ -1,4 +1,8 @@
-"""A first look at a density: points spread over its prior, and the values there."""
+"""A first look at a density: points spread over its prior, and the density at each.
+
+The survey gives the search for modes its starts, and shows where the density is zero or NaN. A
+model that has no finite density at any of the points is refused here.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +16,22 @@ from marglik.numerics.density import Density, PriorDraws, affordable, or_zero_de
 from marglik.numerics.splitting import within_region
 from marglik.results import Check
 
-N_POINTS = 512  # in a round
-MAX_ROUNDS = 64  # in search of a support that fills little of the prior
-FEW = 16  # points of finite density that are enough to go on with
-EXTREME = 30.0  # a log or logit coordinate beyond which rounding takes over
-# In few dimensions, more points of a cheap density stand a real chance of hitting a narrow peak.
-LOW_DIM, LOW_COST, LOW_DIM_ROUNDS = 4, 1000, 4
-WIDTHS = (0.01, 0.3, 1, 1, 3, 3, 10)  # about the initial point, since no scale is known
+# The points in one round of the survey.
+N_POINTS = 512
+# The most rounds, which are needed only if the support fills little of the prior.
+MAX_ROUNDS = 64
+# The number of points with a finite density that is enough to go on with.
+FEW = 16
+# The size of a log or logit coordinate beyond which rounding error takes over.
+EXTREME = 30.0
+# The most dimensions in which extra points stand a real chance of hitting a narrow peak.
+LOW_DIM = 4
+# The highest cost of a density that is given those extra points.
+LOW_COST = 1000
+# The fewest rounds for a density that is so small and so cheap.
+LOW_DIM_ROUNDS = 4
+# The sds of points scattered about the initial point. They vary, since no scale is known.
+WIDTHS = (0.01, 0.3, 1, 1, 3, 3, 10)
 
 
 @dataclass(frozen=True)
@@ -40,11 +53,11 @@ class Survey:
 
     @property
     def log_joint(self) -> Array:
-        """With NaN counted as zero density."""
+        """The log joint at each point, with NaN counted as zero density."""
         return or_zero_density(self.log_prior + self.log_likelihood)
 
     def starts(self, rng: np.random.Generator) -> Array:
-        """Points of finite density to start from: the highest few, then the rest shuffled."""
+        """Return starts of finite density: any plateau peaks, the highest few, then others."""
         log_joint = self.log_joint
         order = np.argsort(-log_joint)[: np.isfinite(log_joint).sum()]
         order = order[: max(FEW, len(order) * 3 // 4)]  # the lowest are slow to come back
@@ -56,7 +69,11 @@ class Survey:
 def survey(
     density: Density, rng: np.random.Generator, n_starts: int = 0, most: int = N_POINTS
 ) -> Survey:
-    """Spread points over the prior, or around the initial point where it cannot be drawn from."""
+    """Return a survey of the prior, in rounds until enough points have a finite density.
+
+    Coordinates that cannot be drawn from the prior are scattered around the initial point. So are
+    all coordinates, if half of the rounds have found too little support.
+    """
     from_prior = set(density.structure.undrawable) <= set(density.structure.predicted)
     rounds: list[tuple[Array, ...]] = []
     n_finite = 0
@@ -84,7 +101,7 @@ def survey(
 
 
 def _no_density(density: Density, points: Array, n_tried: int) -> EvidenceError:
-    """The refusal of a model with no density anywhere, whether a prior or the data are at fault."""
+    """Return the error for a model with no density anywhere, which blames a prior or the data."""
     at_fault = culprits(density, points)
     if priors := [block.name for block in density.structure.blocks if block.name in at_fault]:
         at_fault = priors
@@ -105,15 +122,18 @@ def _no_density(density: Density, points: Array, n_tried: int) -> EvidenceError:
 
 
 def is_extreme(density: Density, draws: PriorDraws) -> Array:
-    """Draws with a coordinate so far out that whatever depends on it may have overflowed."""
+    """Return a mask of the draws so far out that what depends on them may have overflowed."""
     logs = draws.points[:, density.structure.mask(lambda block: block.transformed)]
     return draws.clipped | (np.abs(logs) > EXTREME).any(axis=1)
 
 
 def culprits(density: Density, points: Array, only_nan: bool = False) -> list[str]:
-    """The variables whose own term is most often not finite at some of the `points`."""
+    """Return the names of the variables whose own term is most often not finite at `points`.
+
+    With `only_nan`, a term of -inf is not counted, though NaN and +inf are.
+    """
     bad = {
         name: np.mean(~(term < np.inf) if only_nan else ~np.isfinite(term))
         for name, term in density.terms(points[:64]).items()
     }
-    return [name for name, share in bad.items() if share == max(bad.values())]
+    return [name for name, fraction in bad.items() if fraction == max(bad.values())]

@@ -1,7 +1,8 @@
 """Following a mode's long tails, along the profile of each coordinate.
 
-As a spread goes to zero or a share to one, the likelihood levels off and only the prior makes the
-density fall. A heavy-tailed prior in conflict with the data leaves such a shoulder too.
+As a scale goes to zero or a proportion to one, the likelihood levels off and only the prior makes
+the density fall. A heavy-tailed prior in conflict with the data leaves such a shoulder too. The
+Gaussian at the mode misses this mass, so a proposal needs further components along the tail.
 """
 
 from __future__ import annotations
@@ -18,18 +19,30 @@ from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.proposals.affine import Affine
 
-FIRST_REACH, LAST_REACH = 4.0, 2.0**14  # sds along a tail
-FURTHEST = 12.0  # along the tail of a log, beyond which rounding sets in
+# The distance from the mode, in sds, at which a tail is first examined. It then doubles.
+FIRST_REACH = 4.0
+# The distance, in sds, at which the tail of an untransformed coordinate is given up.
+LAST_REACH = 2.0**14
+# The distance at which the tail of a log coordinate is given up, since rounding then sets in.
+FURTHEST = 12.0
 # The dimensions up to which a tail's ridge is followed without a gradient. That takes the square of
 # their number in evaluations, so beyond it each tail is followed in a straight line.
 MOST_DIFFERENCED = 12
-STEPS, ROUGH = 4, 0.1  # of L-BFGS across the tail, and the nats still promised at which it stops
+# The steps of L-BFGS across the tail, which bring each point back to the tail's ridge.
+STEPS = 4
+# The predicted further gain, in nats, at which those steps stop.
+ROUGH = 0.1
 
 
 def long_tails(
     density: Density, mode: Mode, prior_draws: Array, budget: Budget
 ) -> tuple[list[Mode], float]:
-    """Gaussians along each tail while it holds mass; and the mode's share past the end."""
+    """Return Gaussians along the tails that hold mass, and the mass beyond the tails' ends.
+
+    Each coordinate is followed in both directions, and the others are maximised over where that is
+    affordable. The mass beyond the ends is a fraction of the mode's mass. `prior_draws` show how
+    far the tail of a log coordinate may extend.
+    """
     affine, plateau, tails = mode.affine, 0.0, []
     coordinates, signs = np.repeat(np.arange(density.dim), 2), np.tile([-1, 1], density.dim)
     sds, along = affine.sd[coordinates], signs[:, None] * np.eye(density.dim)[coordinates]
@@ -39,35 +52,37 @@ def long_tails(
     extents, ends = offsets.max(axis=0) * is_log, np.where(is_log, FURTHEST, LAST_REACH * sds)
 
     points, distances = affine.to_x(FIRST_REACH * axes), FIRST_REACH * sds
-    going = np.arange(len(points))
+    active = np.arange(len(points))
     if not density.has_gradient:
-        # Slopes then cost differences, so a tail that falls as a Gaussian's does is left. That
-        # misses one whose ridge bends away by just as much as it rises.
+        # Slopes then need finite differences, so a tail that falls as a Gaussian's does is not
+        # followed. This misses a tail whose ridge bends away by just as much as it rises.
         falls = mode.log_density - log_joint(density, points)
-        going = going[~(np.abs(falls / FIRST_REACH**2 - 0.5) < 0.1)]
-    while len(going):
+        active = active[~(np.abs(falls / FIRST_REACH**2 - 0.5) < 0.1)]
+    while len(active):
         if density.has_gradient or density.dim <= MOST_DIFFERENCED:
-            points[going], logps = ascend(
-                density, points[going], affine, STEPS, budget, None, ROUGH, True, axes[going]
+            points[active], logps = ascend(
+                density, points[active], affine, STEPS, budget, None, ROUGH, True, axes[active]
             )
         else:
-            logps = log_joint(density, points[going])
+            logps = log_joint(density, points[active])
         further = []
-        for i, logp in zip(going, logps, strict=True):
-            level = np.exp(logp - mode.log_density) / (np.sqrt(2 * np.pi) * sds[i])
+        for i, logp in zip(active, logps, strict=True):
+            marginal_density = np.exp(logp - mode.log_density) / (np.sqrt(2 * np.pi) * sds[i])
             distance, extent = distances[i], extents[i]
-            if not level * max(distance, extent) > NEGLIGIBLE:
+            if not marginal_density * max(distance, extent) > NEGLIGIBLE:
                 continue
-            if level * distance > TOLERATED / 5:
+            if marginal_density * distance > TOLERATED / 5:
                 scale = affine.scale + np.outer(
                     along[i] * distance / 3 - affine.linear(axes[i]), axes[i]
                 )
                 tails.append(Mode(Affine(points[i].copy(), scale), logp, regular=False))
             if distance >= ends[i]:
-                plateau += level * (extent * (extent > EXTREME) if is_log[i] else distance)
+                plateau += marginal_density * (
+                    extent * (extent > EXTREME) if is_log[i] else distance
+                )
                 continue
             step = min(distance, ends[i] - distance + 1e-9)
             points[i], distances[i] = points[i] + step * along[i], distance + step
             further.append(i)
-        going = np.array(further, dtype=int)
+        active = np.array(further, dtype=int)
     return tails, plateau

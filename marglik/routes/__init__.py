@@ -30,13 +30,17 @@ ROUTES = [
 def integrate(
     density: Density, rng: np.random.Generator, budget: Budget, routes: Sequence[Route] = ROUTES
 ) -> Integral:
-    """Integrate the joint density, draw from the posterior, and look where no route can see."""
+    """Return the integral of the joint density, with posterior draws and checks.
+
+    The routes are tried in turn. The result is then inspected for failures of floating point, which
+    no route can see.
+    """
     return solve(Problem(density, rng, budget), routes)
 
 
 @np.errstate(all="ignore")
 def solve(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
-    """`integrate`, for a caller that has a use for the survey or the modes afterwards."""
+    """Do as `integrate` does, for a caller that wants the problem's survey or modes afterwards."""
     result = first_to_pass(problem, routes)
     if not problem.given.dim:
         return result

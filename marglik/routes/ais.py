@@ -1,4 +1,8 @@
-"""Annealed importance sampling, for networks and for large models with no structure."""
+"""Annealed importance sampling, for networks and for large models with no structure.
+
+Chains are annealed from the prior to the posterior, which tends to give too low a log evidence, and
+then back, which tends to give too high a one. The result is trusted only if the two agree.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,10 @@ CUT_SHORT = "Time ran out before the chains reached the posterior, so there is n
 
 
 def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
-    """A network is followed in float32, and any other model in float64, unless `dtype` says."""
+    """Return the annealed estimate, or a failed check if JAX cannot differentiate the density.
+
+    Unless a `dtype` is given, a network is computed in float32 and any other model in float64.
+    """
     density = problem.given
     dtype = dtype or ("float32" if density.structure.singular == "network" else "float64")
     if (loops := density.traced(dtype)) is None:
@@ -37,7 +44,7 @@ def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
 
 
 def judged(found: Bracket, rng: np.random.Generator) -> Integral:
-    """The forward estimate, which is only a bound unless the reverse one agrees with it."""
+    """Return the forward estimate with its checks. It is only a bound unless they pass."""
     forward, reverse, draws = found.forward, found.reverse, found.states
     reverse = reverse._replace(value=np.nan) if found.cut_short else reverse
     gap, errors = abs(reverse.value - forward.value), (forward.se, reverse.se)
@@ -49,8 +56,8 @@ def judged(found: Bracket, rng: np.random.Generator) -> Integral:
     result = Integral(forward.value, forward.se, draws, 1, checks, reverse=reverse[:2])
     if found.n_undefined:
         advice = "The density is NaN on part of the prior; restrict it to where it is defined."
-        share = found.n_undefined / len(found.forward_weights)
-        result = result.checked(Check.at_most("share of NaN density", share, 0, advice))
+        nan_fraction = found.n_undefined / len(found.forward_weights)
+        result = result.checked(Check.at_most("share of NaN density", nan_fraction, 0, advice))
     if all(check.passed for check in checks):
         draws = draws[resample(found.forward_weights[: len(draws)], len(draws), rng)]
         return replace(result, draws=draws, n_effective=min(forward.n_effective, len(draws)) / 2)
@@ -63,7 +70,7 @@ def judged(found: Bracket, rng: np.random.Generator) -> Integral:
 
 
 def applies(structure: Structure) -> bool:
-    """Where the routes that fit a proposal to the posterior cannot."""
+    """Whether the model is continuous, and is a network or too large for a fitted proposal."""
     wanted = structure.singular == "network" or structure.dim > MAX_DIM
     return wanted and not structure.discrete.any()
 

@@ -1,4 +1,10 @@
-"""Integrating out the latent variables, for each draw of the few global parameters."""
+"""Integrating out the latent variables, for each draw of the few global parameters.
+
+The route finds the modes of the global parameters under Laplace's approximation, chooses an
+unbiased rule for the inner integral, and then samples the global parameters by importance. It
+appears twice in the list of routes: `ROUTE` comes before importance sampling for a model with many
+parameters, and `FOR_FEW` comes after it.
+"""
 
 from __future__ import annotations
 
@@ -18,13 +24,22 @@ from marglik.numerics.structure import MANY, Structure
 from marglik.results import Check
 from marglik.routes.route import Route
 
-WIDEST = 500  # coefficients, past which their slight skews defeat importance sampling
-N_CHECKED = 2  # draws of θ at which the inner integral is checked, beside the mode
-TIME_SHARE = 0.8  # the rest is for the last checks and the draws, or for another route
+# The most coefficients of a regression that importance sampling takes first. With more, their
+# slight skews defeat it.
+WIDEST = 500
+# The posterior draws of θ at which the inner integral is checked, in addition to the mode.
+N_CHECKED = 2
+# The fraction of the time that this route may use. The rest is for the last checks and the draws,
+# or for another route.
+TIME_SHARE = 0.8
 
 
 def integrate(problem: Problem) -> Integral | Check:
-    """Give up if the model has no structure, or its global parameters have no smooth maximum."""
+    """Return the integral, or a failed check if the route has to give up.
+
+    It gives up if the model has no latent structure, or if its global parameters have no smooth
+    maximum.
+    """
     rng, budget = problem.rng, problem.budget.share(TIME_SHARE)
     if problem.layout is None:
         return Check.at_least("latent structures", 0, 1, "It has no groups, chain or field.")
@@ -35,12 +50,12 @@ def integrate(problem: Problem) -> Integral | Check:
 
 
 def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integral:
-    """Importance sampling of the global parameters, with an unbiased inner integral for each."""
+    """Sample the global parameters by importance, with an unbiased inner integral for each."""
     rule = inner.choose(nesting.layout, nesting.at_mode, rng, budget.share(0.3))
-    result, ats = _with_rule(nesting, rule, rng, budget)
+    result, conditionals = _with_rule(nesting, rule, rng, budget)
     if isinstance(rule, Quadrature) and not result.reliable and not budget.expired:
         # The nodes were chosen at the mode, and the groups may have longer tails elsewhere.
-        finer = inner.with_enough_nodes(rule, ats, rng, budget)
+        finer = inner.with_enough_nodes(rule, conditionals, rng, budget)
         if finer.n_nodes > rule.n_nodes:
             result, _ = _with_rule(nesting, rule := finer, rng, budget)
 
@@ -56,23 +71,28 @@ def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integr
 def _with_rule(
     nesting: Nesting, rule: inner.Rule, rng: np.random.Generator, budget: Budget
 ) -> tuple[Integral, list[Conditional]]:
-    """The integral with the checks of its inner rule, and the latents at which they were made."""
+    """Return the integral with its inner rule's checks, and the Gaussians that were checked."""
     checks, density = inner.checks_at_mode(rule, nesting.at_mode, rng), nesting.with_rule(rule)
     result = outer.integrate(density, nesting.outline, rng, budget)
     drawn = map(density.conditional, result.draws[:N_CHECKED, ~rule.layout.is_latent])
-    ats = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
-    return result.checked(*checks, *inner.checks_at_draws(rule, ats, result.se or 0, rng)), ats
+    conditionals = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
+    return result.checked(
+        *checks, *inner.checks_at_draws(rule, conditionals, result.se or 0, rng)
+    ), conditionals
 
 
 def applies(structure: Structure) -> bool:
-    """A singular model's symmetries give it more modes than the search here would find."""
+    """Whether the model has variables that may be latent, and is not singular.
+
+    A singular model's symmetries give it more modes than this route's search would find.
+    """
     return bool(candidates(structure)) and structure.singular is None
 
 
 def _is_wide_regression(problem: Problem) -> bool:
     """Whether the latents are only many coefficients, whose Hessian at every θ would be wasted.
 
-    A latent Gaussian process is dense too, but there each joint draw costs a factorisation as well.
+    A latent Gaussian process is dense too, but each of its joint draws also costs a factorisation.
     """
     layout, density = problem.layout, problem.given
     dense = layout is not None and isinstance(layout.expand, Dense) and not layout.quadratic
@@ -80,11 +100,16 @@ def _is_wide_regression(problem: Problem) -> bool:
 
 
 def _first(problem: Problem) -> Integral | Check | None:
+    """Run the route before importance sampling, except on a wide regression."""
     return None if _is_wide_regression(problem) else integrate(problem)
 
 
 def _after_importance(problem: Problem) -> Integral | Check | None:
-    """Tempering is quicker for a small regression, unless a funnel spoilt the search for modes."""
+    """Run the route after importance sampling has failed, or return None to pass it over.
+
+    A small regression is left to tempering, which is quicker, unless a funnel spoilt the search for
+    modes.
+    """
     if problem.given.dim > MANY:  # any other model of this size was taken first
         wanted = _is_wide_regression(problem)
     else:

@@ -1,4 +1,8 @@
-"""Integrating one of the mirror images that a sign or label symmetry gives each mode."""
+"""Integrating one of the mirror images that a sign or label symmetry gives each mode.
+
+Folding the images onto one leaves fewer modes, so the other routes are tried again on the folded
+density.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,10 @@ ADVICE = (
 
 
 def integrate(problem: Problem) -> Integral | None:
-    """None unless the best mode has mirror images. The draws are spread over all of them."""
+    """Return the integral over all mirror images, or None if the best mode has no images.
+
+    The draws are spread over all of the images.
+    """
     density, rng, best = problem.density, problem.rng, problem.search.best
     if not best.regular or (fold := find_fold(density, best.affine, rng)) is None:
         return None

@@ -1,4 +1,8 @@
-"""A bridge from posterior draws that the user already has."""
+"""Bridge sampling from posterior draws that the user already has.
+
+A bridge cannot see mass that the chains never visited. So it is checked against a rough, fresh
+estimate that ignores the draws.
+"""
 
 from __future__ import annotations
 
@@ -25,24 +29,33 @@ from marglik.routes.loop import NEARLY, first_to_pass
 from marglik.routes.route import Route
 
 NAME = "bridge from idata"
-N_STRETCHES = 10  # of each chain; they stand in for chains, so that the fit can hold some out
-FEWEST_DRAWS, MORE = 4096, 32  # draws of the proposal, and the factor by which they may grow
-FRESH_SE = 0.03  # of the estimate that ignores the draws; a missed mode is larger than that
-MISSED = 0.01  # share of the evidence, at ratios e² above the chains' largest
+# The stretches into which each chain's first half is cut. They stand in for chains, so that the fit
+# of the proposal can hold some out.
+N_STRETCHES = 10
+# The fewest draws of the proposal, unless the density is costly.
+FEWEST_DRAWS = 4096
+# The largest factor by which the number of those draws may grow.
+MORE = 32
+# The target standard error of the fresh estimate. The effect of a missed mode is larger than this.
+FRESH_SE = 0.03
+# The largest fraction of the evidence that the chains may miss. Mass counts as missed where the
+# ratio of posterior to proposal is e² times the largest ratio in the chains.
+MISSED = 0.01
 ADVICE = "The chains missed a mode or a funnel's neck, or come from another model; leave idata out."
 LONGER = "Other routes are more precise here; sample for longer, or leave idata out."
 
 
 def route(trace: Trace) -> Route:
-    """The route that takes these draws, however poor."""
+    """Return a route that bridges from these draws, however poor they are."""
     return Route(NAME, lambda problem: integrate(trace, problem)[0])
 
 
 def among_routes(trace: Trace) -> list[Route]:
-    """The usual routes, with this one before the others that sample all parameters together.
+    """Return the usual routes, with the bridge inserted before importance sampling.
 
-    It is passed over at once if the chains have not mixed, or never came to a mode; and in the end
-    if it misses the target and even the rough estimate without them is more precise.
+    The bridge is passed over at once if the chains have not mixed, or have missed a mode. Its
+    result is also passed over if it misses the target error and even the fresh estimate is more
+    precise.
     """
 
     def unless_poor(problem: Problem) -> Integral | Check:
@@ -60,19 +73,19 @@ def among_routes(trace: Trace) -> list[Route]:
 
 
 def _unvisited(trace: Trace, search: ModeSearch) -> Check:
-    """The share of the mass, by Laplace, in modes that are the nearest one to no draw."""
-    share = 0.0
+    """Check the fraction of the mass, by Laplace, in modes that are nearest to no draw."""
+    unvisited = 0.0
     if len(search.modes) > 1:
         modes = Mixture(tuple(mode.affine for mode in search.modes), search.shares)
         nearest = modes.radii(np.concatenate(trace.points)).argmin(axis=0)
-        share = np.delete(search.shares, np.unique(nearest)).sum()
-    return Check.at_most("mass that the chains missed", share, MISSED, ADVICE)
+        unvisited = np.delete(search.shares, np.unique(nearest)).sum()
+    return Check.at_most("mass that the chains missed", unvisited, MISSED, ADVICE)
 
 
 def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
-    """Fit a proposal to the first half of each chain, and bridge from the second.
+    """Fit a proposal to the first half of each chain, and bridge from the second half.
 
-    Returns the rough estimate too, which ignores the draws and against which they were checked.
+    Returns the bridge's estimate, and the fresh estimate against which it was checked.
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
     half, dim = trace.points.shape[1] // 2, density.dim
@@ -93,11 +106,13 @@ def integrate(trace: Trace, problem: Problem) -> tuple[Integral, Integral]:
     at_fresh = log_joint(density, fresh.draws) if fresh.logps is None else fresh.logps
     excess = at_fresh - proposal.log_density(fresh.draws) - at_posterior.max()
 
-    # The bridge is low by about the share beyond the chains' reach, which its own error omits.
+    # The bridge is low by about the fraction of the mass beyond the chains' reach, and its own
+    # error omits that.
     beyond = float(np.mean(excess > 0))
     solved = _bridge(density, proposal, at_posterior, bridge_rng, budget.beside(beyond))
     gap = fresh.value - solved.value
-    scale = np.exp(min(gap, 0))  # from shares of the fresh estimate to those of the larger
+    # This turns a fraction of the fresh estimate into a fraction of the larger of the two.
+    scale = np.exp(min(gap, 0))
     gap = abs(gap) if fresh.reliable else gap  # a run that mixes badly falls short
     result = Integral(solved.value, solved.se, scored, trace.n_effective, trace.checks).checked(
         *solved.checks,
@@ -116,7 +131,11 @@ def _bridge(
     rng: np.random.Generator,
     budget: Budget,
 ) -> Integral:
-    """Draw from the proposal until the error meets its target, since the chains cannot grow."""
+    """Return the bridge's estimate, drawing from the proposal until the error meets its target.
+
+    The chains cannot be made longer. `at_posterior` is the log ratio of the joint density to the
+    proposal at their draws, shaped (chain, draw).
+    """
     ratios: list[Array] = []
 
     @lru_cache(maxsize=1)
@@ -134,4 +153,5 @@ def _bridge(
 
 
 def _variance_of_mean(terms: Array) -> float:
+    """Return the variance of a mean over chains, allowing for their autocorrelation."""
     return float(terms.var(ddof=1) / min(compat.ess(terms, "mean"), terms.size))

@@ -8,11 +8,16 @@ from marglik.numerics.sampling.importance import adapt, sample
 from marglik.results import Check
 from marglik.routes.route import Route
 
-RETRIES = 2  # each costs a tenth or so of what tempering would
+# The most times that a failed sample is retried. Each costs about a tenth of what tempering would.
+RETRIES = 2
 
 
 def integrate(problem: Problem, walk: bool = True) -> Integral | Check:
-    """Give up as soon as a check is sure to fail, unless there is no time for another route."""
+    """Adapt a proposal to the modes, and return the importance sampling estimate.
+
+    As soon as a check is sure to fail, that check is returned instead, unless there is no time left
+    for another route.
+    """
     search = problem.search
     if not search.check.passed and not (search.modes and problem.budget.expired):
         return search.check

@@ -23,7 +23,7 @@ MORE_TIME = "raise max_seconds, so that there is time for another route."
 
 
 def first_to_pass(problem: Problem, routes: Sequence[Route]) -> Integral:
-    """The result of the first route whose checks pass; or else the best of the flagged ones."""
+    """Return the result of the first route whose checks pass, or else the best flagged result."""
     results, tried = list[tuple[Route, Integral]](), dict[str, tuple[Check, ...]]()
     for route in (route for route in routes if route.applies(problem.given.structure)):
         if route.brackets and (results or problem.budget.n_draws):
@@ -51,7 +51,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route]) -> Integral:
 
 
 def _merit(result: Integral) -> tuple[bool, bool, float]:
-    """What ranks the results.
+    """Return the key by which results are ranked: reliable, then finite, then highest.
 
     A run that fails has nearly always missed some mass, and by Markov's inequality it can seldom
     have found too much. So the best guess among flagged results is the one that is surely highest.
@@ -61,7 +61,7 @@ def _merit(result: Integral) -> tuple[bool, bool, float]:
 
 
 def _held_against(outcome: Integral, earlier: Sequence[tuple[Route, Integral]]) -> Integral:
-    """With a failed check if it lacks mass that an earlier route without bias has found."""
+    """Add a failed check if the outcome lacks mass that an earlier, unbiased route has found."""
     for route, result in earlier:
         surplus, errors = result.value - outcome.value, (result.se, outcome.se)
         check = agreement(f"surplus of the {route.name} route", surplus, errors, DISAGREE)
@@ -71,7 +71,7 @@ def _held_against(outcome: Integral, earlier: Sequence[tuple[Route, Integral]]) 
 
 
 def _with_precision(result: Integral, budget: Budget) -> Integral:
-    """With a check on the size of the error, and a note if it missed its target."""
+    """Add a check on the size of the standard error, and a note if it missed its target."""
     if result.se is None or result.only_bound or result.route:  # an inner loop has judged it
         return result
     advice = "The estimate is too noisy for its error bar to hold; raise max_seconds."

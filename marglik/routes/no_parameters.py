@@ -8,7 +8,7 @@ from marglik.routes.route import Route
 
 
 def integrate(problem: Problem) -> Integral:
-    """The density at the only point that there is."""
+    """Return the log density at the model's only point."""
     return Integral(problem.survey.log_joint[0])
 
 

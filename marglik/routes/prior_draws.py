@@ -13,15 +13,24 @@ from marglik.numerics.problem import Problem
 from marglik.results import Check
 from marglik.routes.route import Route
 
-DRAWS = 2**14, 2**20  # the fewest and the most, by default
+# The fewest and the most prior draws, by default.
+DRAWS = 2**14, 2**20
+# The smallest effective sample size with which the mean is trusted.
 MIN_ESS = 400
+# The largest fraction of the sum that a single draw may carry.
 LARGEST_SHARE = 0.01
-LEAST_EFFICIENCY = 0.04  # in the survey; the most draws then give an se of 0.005
+# The smallest effective fraction of the survey's draws with which the route is tried. The most
+# draws then give a standard error of 0.005.
+LEAST_EFFICIENCY = 0.04
 ADVICE = f"A few prior draws carry the sum; raise n_draws, or {USE_AUTO}"
 
 
 def mean_likelihood(problem: Problem, limits: tuple[int, int] = DRAWS) -> Integral:
-    """A draw that failed, or that the prior forbids, counts as zero."""
+    """Return the log of the mean likelihood over prior draws, with its checks.
+
+    `limits` are the fewest and the most draws. A draw that failed, or that the prior forbids,
+    counts as zero.
+    """
     density, rng = problem.density, problem.rng
 
     def draw(n: int) -> tuple[Array, Array]:
@@ -43,11 +52,11 @@ def mean_likelihood(problem: Problem, limits: tuple[int, int] = DRAWS) -> Integr
 
 
 def integrate(problem: Problem) -> Integral | Check:
-    """Give up at once if the survey's draws show that too few would count."""
-    look = problem.survey
-    log_weights = np.where(np.isfinite(look.log_joint), look.log_likelihood, -np.inf)
-    share = effective_size(log_weights) / len(log_weights) * look.from_prior
-    check = Check.at_least("effective share of draws", share, LEAST_EFFICIENCY, ADVICE)
+    """Return the mean likelihood, or a failed check if the survey shows that few draws count."""
+    survey = problem.survey
+    log_weights = np.where(np.isfinite(survey.log_joint), survey.log_likelihood, -np.inf)
+    efficiency = effective_size(log_weights) / len(log_weights) if survey.from_prior else 0.0
+    check = Check.at_least("effective share of draws", efficiency, LEAST_EFFICIENCY, ADVICE)
     return mean_likelihood(problem) if check.passed else check
 
 

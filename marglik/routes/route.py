@@ -1,4 +1,4 @@
-"""The shape of a route."""
+"""What a route to the evidence consists of, and what the loop over routes must know of it."""
 
 from __future__ import annotations
 

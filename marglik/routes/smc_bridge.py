@@ -1,4 +1,8 @@
-"""Tempering, then a bridge from its particles. The bridge answers, and tempering checks it."""
+"""Sequential Monte Carlo by tempering, followed by bridge sampling from its particles.
+
+The bridge gives the estimate, and tempering's own estimate checks it. This is the route of last
+resort, since it needs no smooth mode.
+"""
 
 from __future__ import annotations
 
@@ -14,22 +18,28 @@ from marglik.numerics.sampling.smc import Rebased, Run, pooled, temper
 from marglik.results import Check
 from marglik.routes.route import Route
 
-LEAST_SUPPORT = 0.05  # share of the prior with any density; with less, whole islands would die
+# The fraction of the prior that must have a finite density for tempering to start from the prior.
+# With less, whole islands of particles would die out.
+LEAST_SUPPORT = 0.05
 
 
 def integrate(problem: Problem) -> Integral:
-    """The bridge, with tempering's checks and the gap between the two."""
+    """Return the bridge's estimate, with tempering's checks and a check that the two agree.
+
+    If tempering was cut short, there is no bridge, and tempering's own estimate is returned.
+    """
     run, bridge, checks = temper_and_bridge(problem)
     smc = pooled([run], problem.rng).checked(*checks)
     return smc if bridge is None else bridge.checked(*smc.checks, cross_check(smc, bridge))
 
 
 def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Check, ...]]:
-    """A run, its bridge unless it was cut short, and the checks on what both may have missed.
+    """Return a tempering run, its bridge, and the checks on what both may have missed.
 
-    Tempering from the prior can miss a mode, or fall short over a long way although its
-    particles end in the right place. Then it sets out again, from a mixture that covers all that
-    is known by then, and the first run can only show mass that the second lacks.
+    The bridge is None if the run was cut short. Tempering from the prior can miss a mode. Over a
+    long path it can also underestimate the evidence, although its particles end in the right place.
+    In either case it starts again, from a mixture that covers all the mass that is known by then.
+    The first run then serves only to show mass that the second lacks.
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
     start, first, sought = _start(problem), None, conflict.Missed()
@@ -58,16 +68,19 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
 
 
 def cross_check(smc: Integral, bridge: Integral) -> Check:
-    """Whether the two estimates agree."""
+    """Check that the estimates of tempering and of the bridge agree."""
     gap = abs(smc.value - bridge.value)
     return agreement("gap between tempering and bridge", gap, (smc.se, bridge.se), DISAGREE)
 
 
 def _start(problem: Problem) -> Density:
-    """The prior where possible, as its draws reach every mode; or else a wide Student-t."""
-    look, dim = problem.survey, problem.density.dim
-    supported = np.isfinite(look.log_joint).mean() > LEAST_SUPPORT
-    if look.from_prior and supported and not look.clipped.any():
+    """Return the density to temper, based on the prior if possible and else on a wide Student-t.
+
+    The prior is preferred because its draws reach every mode.
+    """
+    survey, dim = problem.survey, problem.density.dim
+    supported = np.isfinite(survey.log_joint).mean() > LEAST_SUPPORT
+    if survey.from_prior and supported and not survey.clipped.any():
         return problem.density
     wide = problem.search.spread.stretched(1 + 2 / dim)
     return Rebased(problem.density, Mixture((wide,), np.ones(1), 4 + dim / 4))

@@ -1,4 +1,8 @@
-"""All that the numerical code sees of a model, and the densities that wrap another."""
+"""All that the numerical code sees of a model, and the densities that wrap another.
+
+A `Density` is a log prior and a log likelihood, evaluated on batches of points. A `Wrapper` changes
+one aspect of a density, such as its normalisation or its rows, and leaves the rest.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,15 @@ from marglik.compat import Array
 from marglik.numerics.structure import Block, Structure
 from marglik.numerics.terms import Loops, Terms
 
-LIMIT = 690.0  # a log coordinate beyond which its exponential under- or overflows
+# The size of a log coordinate beyond which its exponential underflows or overflows.
+LIMIT = 690.0
 
-WORK = 2**25  # points times their cost, which takes about a second
-LEAST_ACCEPTED, MAX_ATTEMPTS = 0.02, 1000  # share of draws that makes rejection worth its cost
+# The amount of work, in points times their cost, that takes about a second.
+WORK = 2**25
+# The fraction of prior draws that must be accepted for rejection sampling to be worth its cost.
+LEAST_ACCEPTED = 0.02
+# The most batches that rejection sampling draws.
+MAX_ATTEMPTS = 1000
 
 Parts: TypeAlias = tuple[Array, Array]  # log prior, log likelihood
 
@@ -57,15 +66,21 @@ class Density(Protocol):
         """The number of pointwise likelihood terms."""
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
-        """Log prior, and log likelihood of the observations in the mask `rows`; maybe NaN."""
+        """Return the log prior and the log likelihood, each shaped (n,). Either may be NaN.
+
+        If the mask `rows` is given, the likelihood counts only those observations.
+        """
 
     def gradients(
         self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
     ) -> tuple[Array, Array, Array]:
-        """Both again, and the gradient of their sum with the given weights."""
+        """Return the log prior, the log likelihood, and a gradient shaped like `points`.
+
+        It is the gradient of their sum, with the weights `prior` and `likelihood`.
+        """
 
     def pointwise(self, points: Array) -> Array:
-        """The log likelihood, with one column an observation."""
+        """Return the log likelihood, shaped (point, observation)."""
 
     def terms(self, points: Array) -> dict[str, Array]:
         """Each variable's own log density, to tell which one is at fault."""
@@ -73,14 +88,23 @@ class Density(Protocol):
     def split(
         self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
     ) -> Terms | None:
-        """Its terms, less `log_mass`, as functions of some variables; None if it has none."""
+        """Return the density as a sum of terms in the `latent` variables and the others.
+
+        `log_mass` is subtracted from the log prior. Returns None if the density cannot be split.
+        """
 
     def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
-        """Itself, less `log_mass`, under ``jax.jit``; None if JAX cannot differentiate it."""
+        """Return the density for loops under ``jax.jit``, or None if JAX cannot differentiate it.
+
+        `log_mass` is to be subtracted from the log prior.
+        """
 
     @property
     def relaxed(self) -> Callable[[Array], Parts] | None:
-        """The log prior without its constraints, and the margin by which they hold, if known."""
+        """A function that gives the log prior without its constraints, and their margin.
+
+        The margin is positive where the constraints hold. This is None if no margin is known.
+        """
 
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
@@ -110,13 +134,13 @@ class Wrapper:
         return *self.altered(points, log_prior, log_likelihood), gradient
 
     def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
-        """This density's two parts, from the inner one's."""
+        """Return this density's log prior and log likelihood, given the inner density's."""
         return log_prior, log_likelihood
 
     def split(
         self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
     ) -> Terms | None:
-        """The inner density's terms need not add up to this one."""
+        """Return None, since the inner density's terms need not add up to this density."""
         return None
 
     def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
@@ -125,13 +149,17 @@ class Wrapper:
 
 @dataclass(frozen=True, eq=False)
 class Normalised(Wrapper):
-    """With the prior divided by its mass."""
+    """A density whose prior is divided by its mass."""
 
     log_mass: float
 
     @cached_property
     def structure(self) -> Structure:
-        """Rejecting what the prior forbids would also reject what only a missing value does."""
+        """The inner structure, with no missing value marked as one that can be drawn.
+
+        Rejecting the draws that the prior forbids would also reject those that only a missing value
+        forbids.
+        """
         return replace(self.inner.structure, predicted=())
 
     def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
@@ -156,7 +184,7 @@ class Normalised(Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class Restricted(Wrapper):
-    """With no prior density where any coordinate is above `upper`."""
+    """A density whose prior is zero wherever any coordinate is above `upper`."""
 
     upper: Array
 
@@ -166,7 +194,7 @@ class Restricted(Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class Tempered(Wrapper):
-    """With the likelihood and the prior raised to powers."""
+    """A density with its likelihood raised to the power `beta`, and its prior to `prior_power`."""
 
     beta: float = 1.0
     prior_power: float = 1.0
@@ -182,7 +210,7 @@ class Tempered(Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class Masked(Wrapper):
-    """With only the observations in the mask `kept` in the likelihood."""
+    """A density whose likelihood counts only the observations in the mask `kept`."""
 
     kept: Array
 
@@ -208,7 +236,7 @@ class Masked(Wrapper):
 def by_rejection(
     density: Density, n: int, rng: np.random.Generator, attempts: int = MAX_ATTEMPTS
 ) -> PriorDraws:
-    """The forward draws that the prior allows; NaN for those still wanting after all attempts."""
+    """Return `n` forward draws that the prior allows, padded with NaN if the attempts run out."""
     points, clipped = np.full((n, density.dim), np.nan), np.zeros(n, dtype=bool)
     found = 0
     for _ in range(attempts):
@@ -226,7 +254,10 @@ def by_rejection(
 
 
 def affordable(density: Density, wanted: int, fewest: int) -> int:
-    """How many points to take at once, so that the clock is read every second or so."""
+    """Return how many points take about a second, kept between `fewest` and `wanted`.
+
+    Work in batches of that size lets the clock be read every second or so.
+    """
     return int(np.clip(WORK // max(density.cost, 1), min(fewest, wanted), wanted))
 
 
@@ -248,6 +279,6 @@ def log_joint(density: Density, points: Array) -> Array:
 
 @np.errstate(invalid="ignore", over="ignore")
 def log_joint_and_gradient(density: Density, points: Array) -> tuple[Array, Array]:
-    """`log_joint`, and its gradient."""
+    """Return `log_joint` and its gradient, in which entries that are not finite are zero."""
     log_prior, log_likelihood, gradient = density.gradients(points)
     return or_zero_density(log_prior + log_likelihood), or_flat(gradient)

@@ -11,10 +11,15 @@ import numpy as np
 from marglik.compat import Array
 from marglik.results import Check
 
-N_DRAWS = 4000  # posterior draws that are handed on, as many as PyMC's four chains give
-TOLERATED = 0.005  # share of the evidence that may be missed: half the default target_se
-AGREEMENT_SE = 4.0  # two honest estimates are further apart once in 16,000 times
-AGREEMENT_NATS = 0.01  # a gap that changes no Bayes factor by more than 1%
+# The number of posterior draws in a result, which is as many as PyMC's four chains give.
+N_DRAWS = 4000
+# The fraction of the evidence that may be missed, which is half of the default target_se.
+TOLERATED = 0.005
+# The standard errors by which two estimates may differ. Two correct estimates are further apart
+# once in 16,000 times.
+AGREEMENT_SE = 4.0
+# A further gap that is always allowed, since it changes no Bayes factor by more than 1%.
+AGREEMENT_NATS = 0.01
 # The remedy for a failed check of one route. The loop over all routes puts another in its place.
 USE_AUTO = "use method='auto', which goes on to other routes."
 DISAGREE = (
@@ -28,9 +33,12 @@ class Integral:
     """The log of the joint density's integral, with equally weighted posterior draws.
 
     `draws` is shaped (draw, dim), and is worth `n_effective` independent draws. The loop over
-    routes fills in the `route` that gave it, and the failed checks of every route that it `tried`.
-    Annealing adds the `reverse` estimate with its error, and may end with `only_bound` from below.
-    Importance sampling adds `logps`, the log joint density at its draws; replace both or none.
+    routes fills in `route`, the name of the route that gave the result, and `tried`, the failed
+    checks of every route that it tried.
+
+    Annealing adds the `reverse` estimate with its error, and sets `only_bound` if the value is only
+    a lower bound. Importance sampling adds `logps`, the log joint density at the draws. Code that
+    replaces `draws` must replace `logps` too.
     """
 
     value: float
@@ -56,11 +64,11 @@ class Integral:
         return not self.failures
 
     def checked(self, *checks: Check, notes: Iterable[str] = ()) -> Integral:
-        """With further checks and notes."""
+        """Return a copy with further checks and notes."""
         return replace(self, checks=(*self.checks, *checks), notes=(*self.notes, *notes))
 
     def widened(self, error: float | None) -> Integral:
-        """With a further, independent error."""
+        """Return a copy whose standard error includes a further, independent `error`."""
         return replace(self, se=math.hypot(self.se or 0, error)) if error else self
 
 

@@ -1,4 +1,9 @@
-"""Leaving out each observation by reweighting posterior draws, and telling where that fails."""
+"""Leaving out each observation by reweighting posterior draws, and telling where that fails.
+
+The method is Pareto-smoothed importance sampling (PSIS), in which a draw's weight is the inverse of
+the observation's likelihood. Pareto k shows when those weights have too heavy a tail, and
+`confining` looks for the failures that no weights can show.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +19,19 @@ from marglik.numerics.density import Density, Parts, Wrapper
 from marglik.numerics.monte_carlo import log_sum
 from marglik.numerics.predictive import MAX_ELEMENTS, by_chunks, pointwise
 
+# The usual limit on Pareto k, above which an observation's score is not trusted.
 PARETO_K = 0.7
-EVEN = 2.0  # times their mean; among many observations, weights below that are not smoothed
-SLACK = 3.0  # nats below the typical draw, down to which a point counts as part of a posterior
+# Among many observations, weights that all lie below this multiple of their mean are not smoothed.
+EVEN = 2.0
+# The nats below the typical draw down to which a point counts as part of a posterior.
+SLACK = 3.0
 
 
 @dataclass(frozen=True, eq=False)
 class ByEntry(Wrapper):
-    """With the rows in the mask `joint` replaced by their entries, which come after the others.
+    """A density in which each entry of a multivariate observation counts as an observation.
+
+    The rows in the mask `joint` are replaced by their entries, which come after the other rows.
 
     ``conditionals(points)`` gives each entry's log density given the rest. Dividing by one of
     those leaves its entry out, so a mask may leave out one entry only.
@@ -59,9 +69,9 @@ class Reweighted:
 
 @np.errstate(all="ignore")
 def reweight(density: Density, draws: Array, skipped: Array | None = None) -> Reweighted:
-    """Pareto-smoothed importance sampling, a block of observations at a time.
+    """Return each observation's leave-one-out score by PSIS, computed a block at a time.
 
-    Observations in the mask `skipped` are scored, but have no share in the `influence`.
+    Observations in the mask `skipped` are scored, but add nothing to the `influence`.
     """
     n, n_rows = len(draws), density.n_observations
     counted = np.ones(n_rows, dtype=bool) if skipped is None else ~skipped
@@ -89,9 +99,10 @@ def reweight(density: Density, draws: Array, skipped: Array | None = None) -> Re
 
 
 def _smoothed(log_weights: Array) -> tuple[Array, Array]:
-    """PSIS, with k = -inf where ties defeat the fit and the weights are too even to have a tail.
+    """Return the smoothed log weights, shaped (observation, draw), and each Pareto k.
 
-    A row far from a change point has one likelihood in most draws.
+    The k is -inf where ties defeat the fit and the weights are too even to have a tail. For
+    example, a row far from a change point has the same likelihood in most draws.
     """
     smoothed, k = compat.psis(log_weights)
     largest = np.exp(smoothed.max(axis=1)) * smoothed.shape[1]
@@ -102,7 +113,7 @@ def _smoothed(log_weights: Array) -> tuple[Array, Array]:
 def confining(
     density: Density, draws: Array, found: Reweighted, probes: Array, rows_are_all: bool
 ) -> Array:
-    """A mask of the observations that alone keep the posterior away from some of the `probes`.
+    """Return a mask of the observations that alone keep the posterior from some of the `probes`.
 
     Without such an observation the posterior reaches where no draw is: past a bound that it sets,
     or into a mode that it rules out. No weights can show that, and so Pareto k does not.
@@ -110,6 +121,7 @@ def confining(
     """
 
     def rest(points: Array) -> Array:
+        """Return the part of the log joint that belongs to no observation."""
         if rows_are_all:  # which spares compiling the density with a mask
             return density.log_densities(points)[0]
         return np.add(*density.log_densities(points, np.zeros(len(mask), dtype=bool)))
@@ -121,9 +133,9 @@ def confining(
     for points in (probes[start : start + size] for start in range(0, len(probes), size)):
         rows = np.nan_to_num(density.pointwise(points), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
         worst = (rows - found.scores).argmin(axis=1)
-        own = rows[np.arange(len(points)), worst]
+        worst_logp = rows[np.arange(len(points)), worst]
         rows[np.arange(len(points)), worst] = 0
         others = rest(points) + rows.sum(axis=1)
-        unseen = (own < found.lowest[worst]) & (others + own < low)
+        unseen = (worst_logp < found.lowest[worst]) & (others + worst_logp < low)
         mask[worst[unseen & (others > typical[worst]) & (others < np.inf)]] = True
     return mask

@@ -15,7 +15,11 @@ from marglik.numerics.structure import Block, Structure
 
 @dataclass(frozen=True, eq=False)
 class Marginal(Wrapper):
-    """Without some variables, on which no other term depends, so that their priors sum to 1."""
+    """A density from which the `dropped` variables are integrated out.
+
+    No other term may depend on them, so that their priors integrate to 1. They are held at their
+    initial values, and their log prior at those values is subtracted.
+    """
 
     dropped: tuple[str, ...]
     relaxed = None
@@ -45,6 +49,7 @@ class Marginal(Wrapper):
 
     @cached_property
     def _surplus(self) -> float:
+        """The log prior of the dropped variables at their initial values."""
         terms = self.inner.terms(self.inner.initial_point[None])
         return sum(float(terms[name][0]) for name in self.dropped)
 

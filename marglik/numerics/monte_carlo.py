@@ -13,10 +13,17 @@ from marglik.numerics.density import Density, affordable
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.results import Check
 
-BATCH_ELEMENTS, KEPT_ELEMENTS = 2**21, 2**24  # coordinates drawn at once, and held: 16 and 128 MB
-PARETO_K = 0.6  # stricter than the usual 0.7, near which the standard error comes out too small
-EVEN = 6.0  # weights within this multiple of their mean have no tail, and Pareto k is noise
-FLAT_TOP = 0.1  # nats; so too where the largest weights lie this close to one bound
+# The most coordinates that are drawn at once, which is 16 MB.
+BATCH_ELEMENTS = 2**21
+# The most coordinates that are held for resampling, which is 128 MB.
+KEPT_ELEMENTS = 2**24
+# The limit on Pareto k. It is stricter than the usual 0.7, near which the standard error comes out
+# too small.
+PARETO_K = 0.6
+# Weights that all lie within this multiple of their mean have no tail, and their Pareto k is noise.
+EVEN = 6.0
+# Weights also have no tail if the largest of them lie within this many nats of one bound.
+FLAT_TOP = 0.1
 
 
 def log_sum(logs: Array) -> Array:
@@ -43,14 +50,17 @@ def effective_size(log_weights: Array) -> float:
 
 
 def resample(log_weights: Array, n: int, rng: np.random.Generator) -> Array:
-    """Indices chosen by systematic resampling, in random order; evenly if no weight is positive."""
+    """Return `n` indices by systematic resampling, in random order.
+
+    If no weight is positive, all are taken to be equal.
+    """
     cumulative = np.cumsum(np.nan_to_num(np.exp(log_weights - log_weights.max()), nan=1))
     places = (np.arange(n) + rng.random()) / n * cumulative[-1]
     return rng.permutation(np.searchsorted(cumulative, places))
 
 
 def tail_check(log_weights: Array, advice: str, threshold: float) -> Check:
-    """Pareto k of the weights (Vehtari and others 2024), unless they have no tail."""
+    """Check the weights' Pareto k (Vehtari and others 2024), unless they have no tail."""
     largest = np.exp(log_weights.max() - log_mean(log_weights)[0])
     if largest <= EVEN:
         return Check.at_most("largest weight", largest, EVEN, advice)
@@ -64,7 +74,7 @@ def tail_check(log_weights: Array, advice: str, threshold: float) -> Check:
 def pareto_k(log_weights: Array) -> float:
     """The shape of a generalised Pareto fit to the largest weights (Zhang and Stephens 2009).
 
-    It is ArviZ's number, whose import would add a third to a small model's first call.
+    ArviZ gives the same number, but importing it would add a third to a small model's first call.
     """
     n_tail = int(np.ceil(min(0.2 * len(log_weights), 3 * np.sqrt(len(log_weights)))))
     top = np.exp(np.sort(log_weights)[-n_tail - 1 :] - log_weights.max())
@@ -79,7 +89,11 @@ def pareto_k(log_weights: Array) -> float:
 
 
 def error_so_far(log_weights: Array, least_share: float, budget: Budget) -> float:
-    """The se; or 0 below an effective share that is hopeless, which leaves the time to others."""
+    """Return the standard error of the log mean weight, and report it to the progress bar.
+
+    If the effective fraction of the draws is below `least_share`, the run is hopeless. Then 0 is
+    returned, which stops the sampling and leaves the time to other routes.
+    """
     budget.report(se=(se := log_mean(log_weights)[1]))
     return 0 if effective_size(log_weights) < least_share * len(log_weights) else se
 
@@ -94,28 +108,28 @@ def weighted_mean(
 ) -> tuple[Integral, Array, Array]:
     """Average ``draw(n) -> (points, log_weights)`` until the error meets the budget's target.
 
-    The number of draws stays within `limits`, and see `error_so_far` for `least_share`. Returns
-    the log weights too, for checking, and the place of each resampled draw among them.
+    The number of draws stays within `limits`, and `least_share` is passed to `error_so_far`.
+    Returns the integral, all the log weights, and the index among them of each resampled draw.
     """
     dim = density.dim
     size = affordable(density, int(np.clip(BATCH_ELEMENTS // dim, 512, 2**14)), 128)
-    room = np.clip(KEPT_ELEMENTS // dim, 2 * N_DRAWS, 2**16)
-    pool, pool_weights, places = np.empty((0, dim)), np.empty(0), np.empty(0, dtype=int)
-    every: list[Array] = []
+    pool_limit = np.clip(KEPT_ELEMENTS // dim, 2 * N_DRAWS, 2**16)
+    pool, pool_weights, indices = np.empty((0, dim)), np.empty(0), np.empty(0, dtype=int)
+    batches: list[Array] = []
 
     def error() -> float:
-        return error_so_far(np.concatenate(every), least_share, budget)
+        return error_so_far(np.concatenate(batches), least_share, budget)
 
     for n in budget.batches("Sampling", error, *limits, size, density.cost + dim):
         points, log_weights = draw(n)
-        places = np.append(places, sum(map(len, every)) + np.arange(n))
-        every.append(log_weights)
+        indices = np.append(indices, sum(map(len, batches)) + np.arange(n))
+        batches.append(log_weights)
         pool, pool_weights = np.concatenate([pool, points]), np.append(pool_weights, log_weights)
-        if len(pool) > room:  # fewer draws take their place, with the same total weight
+        if len(pool) > pool_limit:  # fewer draws take their place, with the same total weight
             kept = resample(pool_weights, N_DRAWS, rng)
-            pool, places = pool[kept], places[kept]
+            pool, indices = pool[kept], indices[kept]
             pool_weights = np.full(N_DRAWS, log_sum(pool_weights) - np.log(N_DRAWS))
 
-    log_weights, kept = np.concatenate(every), resample(pool_weights, N_DRAWS, rng)
+    log_weights, kept = np.concatenate(batches), resample(pool_weights, N_DRAWS, rng)
     n_effective = 1 / (1 / N_DRAWS + 1 / max(effective_size(pool_weights), 1))
-    return Integral(*log_mean(log_weights), pool[kept], n_effective), log_weights, places[kept]
+    return Integral(*log_mean(log_weights), pool[kept], n_effective), log_weights, indices[kept]

@@ -10,12 +10,16 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-MOST_THREADS = 4  # each holds arrays of its own, and they share one interpreter lock
+# The most threads. Each holds arrays of its own, and all of them share one interpreter lock.
+MOST_THREADS = 4
 _T = TypeVar("_T")
 
 
 def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
-    """As `map`. The calls must share no generator, or the result would depend on their order."""
+    """Return what `map` would, as a list, with the calls spread over several threads.
+
+    The calls must share no random generator, or the result would depend on their order.
+    """
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
     try:
         return list(pool.map(_with_our_settings(function), *arguments))
@@ -24,12 +28,12 @@ def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_
 
 
 def interruptibly(function: Callable[..., _T], *arguments: Any) -> _T:
-    """Call it in another thread, so that Ctrl-C is heard while XLA compiles."""
+    """Call the function in another thread, so that Ctrl-C is heard while XLA compiles."""
     return in_threads(lambda each: function(*each), [arguments])[0]
 
 
 def in_background(function: Callable[[], _T]) -> Future[_T]:
-    """Start it in another thread, and return at once."""
+    """Start the function in another thread, and return its future at once."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(_with_our_settings(function))
     pool.shutdown(wait=False)
@@ -37,12 +41,15 @@ def in_background(function: Callable[[], _T]) -> Future[_T]:
 
 
 def generators(rng: np.random.Generator, n: int) -> list[np.random.Generator]:
-    """One for each call. They follow from the state of `rng`, which ``spawn`` ignores."""
+    """Return `n` independent generators, one for each call in a thread.
+
+    They follow from the current state of `rng`, which ``rng.spawn`` would ignore.
+    """
     return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n)]
 
 
 def _with_our_settings(function: Callable[..., _T]) -> Callable[..., _T]:
-    """The function under the settings of NumPy and JAX that this thread has and a new one lacks."""
+    """Wrap a function to run with this thread's NumPy and JAX settings, which a new one lacks."""
     errors, is_double = np.geterr(), jax.enable_x64.value
 
     def call(*arguments: Any) -> _T:

@@ -21,7 +21,7 @@ def double_precision() -> Iterator[None]:
 
 @contextmanager
 def precision(dtype: str) -> Iterator[None]:
-    """With 64-bit types off, JAX reads every float64 in a graph as float32."""
+    """Compute in `dtype`. With 64-bit types off, JAX reads every float64 in a graph as float32."""
     with jax.enable_x64(dtype == "float64"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Explicitly requested dtype")
         yield

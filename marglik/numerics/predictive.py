@@ -11,12 +11,16 @@ from scipy.special import logsumexp
 from marglik.compat import Array
 from marglik.numerics.density import Density, or_zero_density
 
-MAX_ELEMENTS = 2**24  # draws times observations held at once, which is 128 MB
-MOST_EVALUATED, FEWEST_DRAWS = 2**26, 1000  # draws times observations, and what thinning leaves
+# The most draws times observations that are held at once, which is 128 MB.
+MAX_ELEMENTS = 2**24
+# The draws times observations above which the draws are thinned.
+MOST_EVALUATED = 2**26
+# The least number of draws that thinning aims for, however many observations there are.
+FEWEST_DRAWS = 1000
 
 
 def thinned(density: Density, draws: Array) -> Array:
-    """Fewer draws where there are many observations, each of which then says little."""
+    """Return fewer draws if there are many observations, since each of those then says little."""
     most = max(FEWEST_DRAWS, MOST_EVALUATED // density.n_observations)
     return draws[:: -(-len(draws) // most)]
 
@@ -40,7 +44,7 @@ def log_predictive(log_likelihood: Array, n_effective: float) -> tuple[Array, fl
 
 
 def gain_from_doubling(log_likelihood: Array) -> float:
-    """The summed score of all the draws less that of half of them, which estimates its bias."""
+    """Estimate the summed score's bias, as its value on all the draws less that on half of them."""
     whole, *halves = (
         log_predictive(part, 1)[0].sum()
         for part in (log_likelihood, *np.array_split(log_likelihood, 2))
@@ -49,7 +53,11 @@ def gain_from_doubling(log_likelihood: Array) -> float:
 
 
 def error_of_sum(log_shares: Array, n_effective: float) -> float:
-    """The delta-method error of a sum of log means, from each draw's terms over their mean."""
+    """Return the Monte Carlo error of a sum of log means, by the delta method.
+
+    `log_shares` is shaped (draw, observation), and holds the log of each likelihood divided by its
+    mean over the draws.
+    """
     with np.errstate(invalid="ignore"):
         influence = np.exp(log_shares).sum(axis=1)
         return float(influence.std() / np.sqrt(min(n_effective, len(influence))))

@@ -25,7 +25,11 @@ from marglik.numerics.rounding import truncated
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What the routes share, so that none repeats another's search. Each is made when wanted."""
+    """What the routes share, so that none repeats another's search.
+
+    The survey, the layout and the search are each computed on first use and then kept. They draw
+    from `rng`, so their results depend on the order in which they are first used.
+    """
 
     given: Density
     rng: np.random.Generator
@@ -37,12 +41,12 @@ class Problem:
 
     @cached_property
     def density(self) -> Density:
-        """The given one, without any tail where it is rounding error."""
+        """The given density, without any far tail in which it is only rounding error."""
         return truncated(self.given, self._first_look)
 
     @cached_property
     def survey(self) -> Survey:
-        """Points all over the prior."""
+        """Points all over the prior, with the peaks on any plateau of the likelihood."""
         if not 0 < self.given.dim <= MAX_DIM:
             return self._first_look
         return with_plateau_peaks(self.density, self._first_look, self.rng, self.budget)
@@ -57,7 +61,7 @@ class Problem:
         return self.with_budget(self.budget.with_target(target_se))
 
     def with_budget(self, budget: Budget) -> Problem:
-        """The same problem, with all that has been found of it."""
+        """Return the same problem with another budget, keeping all that has been computed."""
         other = copy(self)
         vars(other)["budget"] = budget
         return other
@@ -69,9 +73,9 @@ class Problem:
 
     @property
     def notes(self) -> list[str]:
-        """How narrow a peak could have been found, if there is a sign of several or of a plateau.
+        """Notes on how narrow a peak could have been missed, given a plateau or several modes.
 
-        By the rule of three, n points miss a share 3/n of the prior once in twenty times.
+        By the rule of three, n points miss a fraction 3/n of the prior once in twenty times.
         """
         if n := self.survey.n_scanned:
             return [

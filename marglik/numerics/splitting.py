@@ -9,14 +9,26 @@ import numpy as np
 
 from marglik.compat import Array
 
-Relaxed: TypeAlias = Callable[[Array], tuple[Array, Array]]  # log prior without limits, and margin
+# A function that gives the log prior without its constraints, and the margin by which they hold.
+Relaxed: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
-KEPT, MOST_LEVELS = 0.25, 60  # the share at each level; together they reach a mass of 1e-36
-N_MOVES, ACCEPTANCE = 12, 0.3  # of a random walk at each level
+# The fraction of the particles that is kept at each level.
+KEPT = 0.25
+# The most levels, which together reach a region with a prior mass of 1e-36.
+MOST_LEVELS = 60
+# The random-walk Metropolis moves at each level.
+N_MOVES = 12
+# The acceptance rate towards which the size of those moves is adapted.
+ACCEPTANCE = 0.3
 
 
 def within_region(relaxed: Relaxed, points: Array, rng: np.random.Generator) -> Array:
-    """Prior draws, moved through ever higher margins until those are positive, if they can be."""
+    """Move prior draws into the region where the constraints hold, and return them.
+
+    Each level keeps the particles with the highest margins, resamples them, and moves them without
+    letting their margins fall below the level. If the margins never become positive, the points
+    that are returned still lie outside the region.
+    """
     log_prior, margin = map(np.array, relaxed(points))
     step = 1 / np.sqrt(points.shape[1])
     for _ in range(MOST_LEVELS):

@@ -9,18 +9,21 @@ import numpy as np
 
 from marglik.compat import Array
 
-MANY = 100  # parameters, past which integrating out latent ones is cheaper than sampling them all
+# The number of parameters above which integrating out latent ones is cheaper than sampling all.
+MANY = 100
 
 
 @dataclass(frozen=True)
 class Block:
-    """The coordinates of one free variable.
+    """The coordinates of one free variable, which are the slice `span` of a point.
 
-    A discrete variable is the nearest integer to its coordinate, which turns the sum over it
-    into an integral of a step function. A circular one is stretched from one period to the line.
-    The coordinates of a positive one are logs, log odds or log ratios. One that only priors
-    depend on is not `in_likelihood`. A `missing` one stands for gaps in the data. The
-    coordinates of a `covariance` are log standard deviations and transformed partial correlations.
+    A `discrete` variable is the nearest integer to its coordinate, which turns the sum over it into
+    an integral of a step function. A `circular` variable is stretched from one period to the whole
+    line. The coordinates of a `positive` variable are logs, log odds or log ratios. The coordinates
+    of a `covariance` are log standard deviations and transformed partial correlations.
+
+    A variable on which only priors depend is not `in_likelihood`. A `missing` variable stands for
+    gaps in the data.
     """
 
     name: str
@@ -93,7 +96,7 @@ class Structure:
         return (*self.improper, *self.suspects, *self.imputed)
 
     def mask(self, wanted: Callable[[Block], bool]) -> Array:
-        """A mask of the coordinates of some blocks."""
+        """Return a mask of the coordinates of the blocks for which `wanted` is true."""
         flags = np.array([wanted(block) for block in self.blocks], dtype=bool)
         return np.repeat(flags, [block.size for block in self.blocks])
 

@@ -24,16 +24,16 @@ class Terms(Protocol):
 
     @property
     def batch(self) -> int:
-        """How many draws cost no more than one."""
+        """The number of draws that can be evaluated together in the time of a single draw."""
 
     def values(self, theta: Array, latents: Array) -> Array:
         """The terms, shaped (draw, term)."""
 
     def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
-        """Each term, its slope along `a`, and that slope's own slope along `b`."""
+        """Return each term's value, its derivative along `a`, and its second along `a` and `b`."""
 
     def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:
-        """`derivatives` as a function of θ and u, along each row of `a` and of `b` in one call."""
+        """Return `derivatives` as a function of θ and u, for all rows of `a` and `b` at once."""
 
     def allows(self, theta: Array, u: Array) -> bool:
         """Whether a point lies within the restrictions on the prior, which the terms leave out.
@@ -48,7 +48,7 @@ class Terms(Protocol):
         """The gradient in θ of the sum over draws and terms, with `weights` shaped (draw, term)."""
 
     def hessian(self, theta: Array, u: Array) -> Array:
-        """The dense Hessian of their sum."""
+        """Return the dense Hessian in u of the sum of the terms."""
 
     def to_point(self, theta: Array, u: Array) -> Array:
         """The point of the whole density. Its latent coordinates need not be u itself."""
@@ -67,4 +67,4 @@ class Loops(Protocol):
         """Return ``loop(terms, data, *arguments, **static)``, compiled on first use."""
 
     def count(self, gradients: int) -> None:
-        """Add to the record of the work done."""
+        """Add this many gradients to the record of the work done."""

@@ -79,9 +79,9 @@ class Problem:
         """
         if n := self.survey.n_scanned:
             return [
-                f"The likelihood is flat over most of the prior. Of {n:,} points tried there, all "
-                f"may have missed a peak that covers less than {3 / n:.0e} of it; narrow the "
-                "prior if you expect one."
+                f"The likelihood is flat over most of the prior, or has many ripples. Of {n:,} "
+                f"points tried there, all may have missed a peak that covers less than {3 / n:.0e} "
+                "of it; narrow the prior if you expect one."
             ]
         search = vars(self).get("search")
         if search is None or self.density.structure.discrete.any():

@@ -29,6 +29,8 @@ from marglik.routes.route import Route
 WIDEST = 500
 # The posterior draws of θ at which the inner integral is checked, in addition to the mode.
 N_CHECKED = 2
+# The standard error that is enough for a result whose inner rule has already failed a check.
+FLAGGED_SE = 0.2
 # The fraction of the time that this route may use. The rest is for the last checks and the draws,
 # or for another route.
 TIME_SHARE = 0.8
@@ -73,12 +75,13 @@ def _with_rule(
 ) -> tuple[Integral, list[Conditional]]:
     """Return the integral with its inner rule's checks, and the Gaussians that were checked."""
     checks, density = inner.checks_at_mode(rule, nesting.at_mode, rng), nesting.with_rule(rule)
+    if not all(check.passed for check in checks):  # it will be flagged, so others need the time
+        budget = budget.with_target(max(budget.target_se, FLAGGED_SE))
     result = outer.integrate(density, nesting.outline, rng, budget)
     drawn = map(density.conditional, result.draws[:N_CHECKED, ~rule.layout.is_latent])
     conditionals = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
-    return result.checked(
-        *checks, *inner.checks_at_draws(rule, conditionals, result.se or 0, rng)
-    ), conditionals
+    checks += inner.checks_at_draws(rule, conditionals, result.se or 0, rng)
+    return result.checked(*checks), conditionals
 
 
 def applies(structure: Structure) -> bool:

@@ -150,6 +150,25 @@ def test_coefficients_are_integrated_out_given_the_scales_of_a_horseshoe():
     assert_right(result, sum(map(of_effect, effects)))
 
 
+def test_the_true_peak_is_found_among_the_ripples_of_an_unknown_frequency():
+    rng = np.random.default_rng(5)
+    times = rng.uniform(0, 3000, 30)
+    y = rng.normal(2 * np.sin(2.1 * times), 1)
+
+    def define():
+        wave = pt.sin(pm.Uniform("frequency", 0, 3) * times)
+        pm.Normal("y", pm.Normal("amplitude", 0, 2) * wave, 1, observed=y)
+
+    def log_joint(frequency):
+        waves = np.sin(np.outer(frequency, times))
+        precision = 0.25 + np.sum(waves**2, axis=1)
+        return (waves @ y) ** 2 / precision / 2 - np.log(4 * precision) / 2 - np.log(3)
+
+    result = run(define, target_se=0.03)
+    assert_right(result, stats.norm.logpdf(y).sum() + on_grid(log_joint, (0, 3, 200_000)))
+    assert any("ripples" in note for note in result.notes)
+
+
 def test_the_hinges_of_a_spline_are_no_network():
     x = np.linspace(0, 1, 20)[:, None]
 

@@ -201,10 +201,11 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
         if _will_do(structure, choice) and any(block.size == largest for block in choice)
     )
     fewest = MANY_LEVELS if latent == gaussian else FEWEST_LATENT
-    if (
-        not fewest <= (size := _size(latent)) <= MAX_DENSE
-        or (dense := density.split(latent)) is None
-    ):
+    size = _size(latent)
+    # Among kinks the Gaussian at the mode says nothing, and only groups have a rule without it.
+    if not fewest <= size <= MAX_DENSE or has_kinks(latent):
+        return None
+    if (dense := density.split(latent)) is None:
         return None
     reads_no_latent = np.all(
         [slopes(block, direction[spans[block]]) == 0 for block in latent], axis=0

@@ -1,7 +1,9 @@
 """Random search over a plateau of the likelihood, where no slope leads to a peak.
 
 For example, the likelihood of a source's location changes only near a sensor. The flat coordinates
-are drawn many times from their priors, while the others stay at their best values.
+are drawn many times from their priors, while the others stay at their best values. A rugged
+coordinate, such as an unknown period, is searched in the same way, since its slope leads only to
+the nearest of thousands of ripples.
 """
 
 from __future__ import annotations
@@ -20,6 +22,8 @@ from marglik.numerics.proposals.marginals import Marginals
 # A coordinate is flat if its median slope changes the log likelihood by less than this many nats
 # over a typical distance between prior draws.
 FLAT = 1e-3
+# A coordinate is rugged if its slope promises this many times the change that moving it brings.
+RUGGED = 20.0
 # The most flat coordinates. In more, no affordable number of points would come near a peak.
 MAX_FLAT = 8
 # The most points that are tried on the plateau.
@@ -38,14 +42,16 @@ def with_plateau_peaks(
     if not density.has_gradient:
         return survey
     probes = survey.points[np.isfinite(survey.log_joint)][: affordable(density, 128, FEW)]
-    slopes = np.abs(density.gradients(probes, 0.0, 1.0)[2])
+    _, log_likelihood, gradients = density.gradients(probes, 0.0, 1.0)
+    slopes = np.abs(gradients)
     # An entry with no slope anywhere, in a variable that has some, is one that no datum reads.
     is_read = (slopes > 0).any(axis=0)
     is_read |= density.structure.mask(lambda block: not is_read[block.span].any())
     flat = is_read & density.structure.mask(
         lambda block: block.in_likelihood and not block.discrete
     )
-    flat &= np.median(slopes, axis=0) * np.median(np.abs(probes - probes[::-1]), axis=0) < FLAT
+    promised = np.median(slopes, axis=0) * np.median(np.abs(probes - probes[::-1]), axis=0)
+    flat &= (promised < FLAT) | _is_rugged(density, probes, log_likelihood, promised)
     if not 0 < flat.sum() <= MAX_FLAT:
         return survey
     starts = survey.starts(rng)
@@ -66,3 +72,20 @@ def with_plateau_peaks(
         plateau_peaks, logps, tried = plateau_peaks[highest], logps[highest], tried + n
     checks = (budget.in_time(),) if tried < most else ()
     return replace(survey, plateau_peaks=plateau_peaks, n_scanned=tried, checks=checks)
+
+
+def _is_rugged(density: Density, probes: Array, before: Array, promised: Array) -> Array:
+    """A mask of the coordinates along which the log likelihood changes far less than `promised`.
+
+    Each coordinate is moved to its value at another of the `probes`, whose log likelihoods were
+    `before`. That is done only for those that promise more than moving all the coordinates brings,
+    which a smooth likelihood seldom does.
+    """
+    rugged = np.zeros(density.dim, dtype=bool)
+    suspects = np.flatnonzero(promised > 2 * np.median(np.abs(before - before[::-1])))
+    for coordinate in suspects[:MAX_FLAT]:
+        moved = probes.copy()
+        moved[:, coordinate] = probes[::-1, coordinate]
+        change = np.median(np.abs(density.log_densities(moved)[1] - before))
+        rugged[coordinate] = promised[coordinate] > RUGGED * change
+    return rugged

@@ -12,6 +12,7 @@ from marglik import inputs
 from marglik.comparison.bayes_factor import SIDES, BayesFactor, in_words
 from marglik.comparison.inclusion import Inclusion
 from marglik.comparison.provenance import Provenance, provenance_of
+from marglik.comparison.submodels import name_of
 from marglik.errors import EvidenceError
 from marglik.report import saved_priors
 from marglik.report.markup import STYLES
@@ -139,7 +140,7 @@ def _of_terms(found: Inclusion) -> _Account:
     )
     # A term's prior is that in the full model, and a submodel's LOO plays no part.
     sources = {name: provenance_of(result) for name, result in found.estimates.items()}
-    priors = max((source.priors for source in sources.values()), key=len)
+    priors = sources[name_of(list(found.terms.index))].priors
     return _Account(
         finding, pd.DataFrame(shown), {n: x._replace(priors=priors) for n, x in sources.items()}
     )

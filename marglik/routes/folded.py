@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from marglik.numerics.integral import Integral
+from marglik.numerics.integral import TOLERATED, Integral
 from marglik.numerics.problem import Problem
 from marglik.numerics.symmetry.folding import Folded
-from marglik.numerics.symmetry.search import find_fold, same_under
+from marglik.numerics.symmetry.images import MOST_IMAGES, Images
+from marglik.numerics.symmetry.search import LIKELIHOOD, find_fold, same_under
 from marglik.results import Check
 from marglik.routes import importance, smc_bridge
 from marglik.routes.loop import first_to_pass
@@ -26,23 +27,44 @@ ADVICE = (
 
 
 def integrate(problem: Problem) -> Integral | None:
-    """Return the integral over all mirror images, or None if the best mode has no images.
-
-    The draws are spread over all of the images.
-    """
+    """Return the integral, with draws spread over all the images; or None if there are none."""
     density, rng, best = problem.density, problem.rng, problem.search.best
-    if not best.regular or (fold := find_fold(density, best.affine, rng)) is None:
+    if not best.regular:
         return None
-    inner = Problem(Folded(density, fold), rng, problem.budget)
-    result = first_to_pass(inner, [importance.ROUTE, ROUTE, smc_bridge.ROUTE])
+    if (fold := find_fold(density, best.affine, rng)) is None:
+        return None if isinstance(problem.given, Folded) else _with_uneven_prior(problem)
+    result = _one_image(problem, Folded(density, fold))
     draws = fold.unfolded(result.draws, rng)
     is_same = same_under(density)(result.draws[:N_TESTED], draws[:N_TESTED])
     check = Check.at_most("draws that break the symmetry", (~is_same).sum(), 0, ADVICE)
+    return replace(result, draws=draws, logps=None).checked(check)
+
+
+def _with_uneven_prior(problem: Problem) -> Integral | None:
+    """Fold by the symmetries of the likelihood, if the prior leaves mass to more than one image."""
+    density, rng, mode = problem.density, problem.rng, problem.search.best.affine
+    fold = find_fold(density, mode, rng, [LIKELIHOOD])
+    if fold is None or fold.size > MOST_IMAGES:
+        return None
+    images = Images.of(density, fold, mode.center)
+    if images.shares.max() > 1 - TOLERATED:
+        return None
+    mode = images.highest(mode)
+    if (fold := find_fold(density, mode, rng, [LIKELIHOOD])) is None:
+        return None
+    result = _one_image(problem, Folded(density, fold, is_uneven=True))
+    return Images.of(density, fold, mode.center).counted(density, result, rng)
+
+
+def _one_image(problem: Problem, folded: Folded) -> Integral:
+    """Integrate a folded density, which may have further symmetries."""
+    inner = Problem(folded, problem.rng, problem.budget)
+    result = first_to_pass(inner, [importance.ROUTE, ROUTE, smc_bridge.ROUTE])
     note = (
-        f"The model is unchanged by {fold.description}, so one of its {fold.size:,} mirror images "
-        f"was integrated for all of them, by the route {result.route!r}."
+        f"The likelihood is unchanged by {folded.fold.description}, so one of {folded.fold.size:,} "
+        f"mirror images was integrated for all of them, by the route {result.route!r}."
     )
-    return replace(result, draws=draws, logps=None).checked(check, notes=[note])
+    return result.checked(notes=[note])
 
 
-ROUTE = Route("folded", integrate)
+ROUTE = Route("folded", integrate, is_unbiased=True)

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 
 from marglik import routes
 from marglik.numerics.density import log_joint
+from marglik.numerics.integral import Integral
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
 from marglik.numerics.symmetry.folding import Folded
+from marglik.numerics.symmetry.images import Images
 from marglik.numerics.symmetry.labels import LabelFold, relabelled
 from marglik.numerics.symmetry.search import find_flips, find_fold
 from marglik.numerics.symmetry.signs import SignFold, flipped
@@ -136,3 +138,12 @@ def test_a_symmetry_that_fails_within_the_posterior_is_flagged(monkeypatch):
         folded, "find_fold", lambda density, *_: wrong if isinstance(density, Toy) else None
     )
     assert failed(folded.integrate(problem_of(density))) == {"draws that break the symmetry"}
+
+
+def test_images_that_the_prior_makes_very_unlike_are_flagged():
+    """Within the mode at 2, the prior's ratio between the two images changes by many nats."""
+    density = Toy(lambda x: normal(x**2, 4, 0.5) + (x < 0) * 40 * (x + 2), sd=2.0)
+    fold, rng = SignFold(np.array([[True]]), np.array([[20.0]])), np.random.default_rng(0)
+    one = Integral(0.0, 0.01, rng.normal(2, 0.125, (2000, 1)), 2000)
+    found = Images.of(density, fold, np.array([2.0])).counted(density, one, rng)
+    assert failed(found) == {"effective share of the images"}

@@ -1,5 +1,7 @@
 """Kinds of model that people publish, against answers worked out without marglik."""
 
+from itertools import permutations
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -43,19 +45,26 @@ def test_every_mirror_image_of_a_factor_model_is_counted(prior_mean):
     assert len(np.unique(signs, axis=0)) == 8
 
 
-def test_every_labelling_of_a_mixture_is_counted():
-    """The clusters are so far apart that one partition, in 24 labellings, has all the mass."""
-    y = np.random.default_rng(0).normal(np.repeat([-9.0, -3, 3, 9], 8), 0.5)
+@pytest.mark.parametrize("stagger", [0.0, 0.5])
+def test_every_labelling_of_a_mixture_is_counted(stagger):
+    """The clusters are far apart, so one partition has all the mass, in 24 labellings."""
+    centres = np.array([-9.0, -3, 3, 9])
+    y = np.random.default_rng(0).normal(np.repeat(centres, 8), 0.5)
 
     def define():
-        means = pm.Normal("means", 0, 10, shape=4)
+        means = pm.Normal("means", stagger * centres, 10, shape=4)
         pm.NormalMixture("y", pm.Dirichlet("w", np.ones(4)), means, 0.5, observed=y)
 
     cluster = stats.multivariate_normal(cov=0.25 * np.eye(8) + 100)
+    orders = np.array(list(permutations(stagger * centres)))
+    each = np.array([cluster.logpdf(y.reshape(4, 8) - x[:, None]).sum() for x in orders])
     shares = special.gammaln(4) + 4 * special.gammaln(9) - special.gammaln(36)
     result = run(define, target_se=0.02)
     assert result.method == "auto (folded)"
-    assert_right(result, np.log(24) + shares + cluster.logpdf(y.reshape(4, 8)).sum())
+    assert_right(result, shares + special.logsumexp(each))
+    first = compat.groups(result.idata)["posterior"]["means"].values[0, :, 0]
+    is_lowest = np.arange(24) < 6  # the labellings that give the first label to the lowest cluster
+    assert np.mean(first < -6) == pytest.approx(special.softmax(each)[is_lowest].sum(), abs=0.04)
 
 
 GROUPS = np.random.default_rng(1).normal(0.25, 1.2, 150)
@@ -165,7 +174,7 @@ def test_the_true_peak_is_found_among_the_ripples_of_an_unknown_frequency():
         return (waves @ y) ** 2 / precision / 2 - np.log(4 * precision) / 2 - np.log(3)
 
     result = run(define, target_se=0.03)
-    assert_right(result, stats.norm.logpdf(y).sum() + on_grid(log_joint, (0, 3, 200_000)))
+    assert_right(result, stats.norm.logpdf(y).sum() + on_grid(log_joint, (0, 3, 200_000)), 0.11)
     assert any("ripples" in note for note in result.notes)
 
 

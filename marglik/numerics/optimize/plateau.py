@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import WORK, Density, affordable, log_joint
 from marglik.numerics.optimize.lbfgs import ascend

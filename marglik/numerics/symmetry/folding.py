@@ -9,14 +9,15 @@ images, and so the folded density has one mode where f has many.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.density import Parts, PriorDraws, Wrapper
-from marglik.numerics.structure import Block
+from marglik.numerics.structure import Block, Structure
 
 
 class Fold(Protocol):
@@ -29,6 +30,12 @@ class Fold(Protocol):
     @property
     def description(self) -> str:
         """What the symmetries are, for a note on the result."""
+
+    def elements(self) -> Array:
+        """All the elements of the group, one to a row."""
+
+    def applied(self, points: Array, elements: Array) -> Array:
+        """The image of each point under its own element."""
 
     def log_weight(self, points: Array) -> Array:
         """The log of the weight w at each point."""
@@ -50,10 +57,22 @@ def log_factor(fold: Fold, points: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Folded(Wrapper):
-    """With the images of each point folded onto one. A symmetric prior stays normalised."""
+    """With the images of each point folded onto one.
+
+    A symmetric prior stays normalised, and its folded draws follow it. Any other prior `is_uneven`,
+    and its draws then serve only as starting points.
+    """
 
     fold: Fold
+    is_uneven: bool = False
     relaxed = None
+
+    @cached_property
+    def structure(self) -> Structure:
+        structure = self.inner.structure
+        if not self.is_uneven:
+            return structure
+        return replace(structure, suspects=tuple(block.name for block in structure.blocks))
 
     def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
         return log_prior + log_factor(self.fold, points), log_likelihood

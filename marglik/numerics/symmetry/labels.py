@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations, islice
+from itertools import combinations, islice, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -126,6 +126,12 @@ class LabelFold:
     def description(self) -> str:
         return f"relabelling {len(self.ranking)} components"
 
+    def elements(self) -> Array:
+        return np.array(list(permutations(range(len(self.ranking)))))
+
+    def applied(self, points: Array, elements: Array) -> Array:
+        return relabelled(points, self.axes, elements)
+
     def log_weight(self, points: Array) -> Array:
         scores, remaining = self._ranked(points)
         return np.sum(scores - remaining, axis=1)
@@ -139,11 +145,11 @@ class LabelFold:
     def folded(self, points: Array, rng: np.random.Generator) -> Array:
         scores = np.nan_to_num(points) @ self.directions.T
         ranked = np.argsort(-(scores + rng.gumbel(size=scores.shape)), axis=1)
-        return relabelled(points, self.axes, ranked[:, np.argsort(self.ranking)])
+        return self.applied(points, ranked[:, np.argsort(self.ranking)])
 
     def unfolded(self, points: Array, rng: np.random.Generator) -> Array:
         orders = rng.random((len(points), len(self.ranking))).argsort(axis=1)
-        return relabelled(points, self.axes, orders)
+        return self.applied(points, orders)
 
     def _ranked(self, points: Array) -> tuple[Array, Array]:
         """The scores in the order of `ranking`, and the log-sum-exp of each with those after it."""

@@ -57,13 +57,21 @@ def find_flips(
     return sign_flips(same_under(density, parts), probes, candidates)
 
 
-def find_fold(density: Density, mode: Affine, rng: np.random.Generator) -> Fold | None:
-    """A fold under which the mode stands for all its images; None if it has none that are apart."""
+def find_fold(
+    density: Density,
+    mode: Affine,
+    rng: np.random.Generator,
+    parts: Sequence[int] = (PRIOR, LIKELIHOOD),
+) -> Fold | None:
+    """A fold under which the mode stands for all its images; None if it has none that are apart.
+
+    Its symmetries leave each of some `parts` of the density as it is.
+    """
     if not len(probes := probes_near(density, mode, rng)):
         return None
-    for count, axes in label_axes(same_under(density), probes, density.structure):
+    for count, axes in label_axes(same_under(density, parts), probes, density.structure):
         if by_labels := LabelFold.around(count, axes, mode, rng):
             return by_labels
-    by_signs = SignFold.around(find_flips(density, probes), mode)
+    by_signs = SignFold.around(find_flips(density, probes, parts), mode)
     apart = by_signs.directions @ mode.center > LEAST_LOG_ODDS
     return SignFold(by_signs.flips[apart], by_signs.directions[apart]) if apart.any() else None

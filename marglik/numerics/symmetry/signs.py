@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations, compress
+from itertools import combinations, compress, product
 from typing import TypeAlias
 
 import numpy as np
@@ -150,6 +150,12 @@ class SignFold:
     def description(self) -> str:
         return "flipping the signs of some parameters"
 
+    def elements(self) -> Array:
+        return np.array(list(product([False, True], repeat=len(self.flips))))
+
+    def applied(self, points: Array, elements: Array) -> Array:
+        return flipped(points, self._composed(elements))
+
     def log_weight(self, points: Array) -> Array:
         return log_expit(points @ self.directions.T).sum(axis=1)
 
@@ -162,10 +168,10 @@ class SignFold:
 
     def folded(self, points: Array, rng: np.random.Generator) -> Array:
         log_odds = np.nan_to_num(points) @ self.directions.T
-        return flipped(points, self._composed(rng.logistic(size=log_odds.shape) > log_odds))
+        return self.applied(points, rng.logistic(size=log_odds.shape) > log_odds)
 
     def unfolded(self, points: Array, rng: np.random.Generator) -> Array:
-        return flipped(points, self._composed(rng.random((len(points), len(self.flips))) < 0.5))
+        return self.applied(points, rng.random((len(points), len(self.flips))) < 0.5)
 
     def _composed(self, chosen: Array) -> Array:
         return chosen.astype(float) @ self.flips % 2 == 1

@@ -52,27 +52,34 @@ def with_plateau_peaks(
         lambda block: block.in_likelihood and not block.discrete
     )
     promised = np.median(slopes, axis=0) * np.median(np.abs(probes - probes[::-1]), axis=0)
-    flat &= (promised < FLAT) | _is_rugged(density, probes, log_likelihood, promised)
+    rugged = flat & _is_rugged(density, probes, log_likelihood, promised)
+    flat &= (promised < FLAT) | rugged
     if not 0 < flat.sum() <= MAX_FLAT:
         return survey
     starts = survey.starts(rng)
     ends, logps = ascend(density, starts[:FEW], Affine.around(starts), STEPS, budget)
     prior = Marginals.of(survey.points[np.isfinite(survey.log_prior)][:, flat])
-    best, plateau_peaks, logps, tried = ends[logps.argmax()], starts[:0], logps[:0], 0
-    most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
-    budget = budget.share(0.5)
-    # The fewest and the most draws are equal, so the error is never asked for; `float` stands in.
-    for n in budget.batches("Searching", float, most, most, affordable(density, BATCH, FEW)):
-        points = np.tile(best, (n, 1))
-        points[:, flat] = prior.draw(n, rng)
-        plateau_peaks, logps = (
-            np.concatenate([plateau_peaks, points]),
-            np.append(logps, log_joint(density, points)),
-        )
-        highest = np.argsort(-logps)[:FEW]
-        plateau_peaks, logps, tried = plateau_peaks[highest], logps[highest], tried + n
-    checks = (budget.in_time(),) if tried < most else ()
-    return replace(survey, plateau_peaks=plateau_peaks, n_scanned=tried, checks=checks)
+    # On a plateau all climbs leave the other coordinates alike. Among ripples each climb fits them
+    # to its own ripple, such as by a phase, and the true peak shows only with some of those values.
+    bases = ends if rugged.any() else ends[[logps.argmax()]]
+    most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim)) // len(bases)
+    budget, size = budget.share(0.5), affordable(density, BATCH, FEW)
+
+    def scan(base: Array) -> tuple[Array, int]:
+        """Return the highest points that differ from `base` on the plateau, and the count tried."""
+        peaks, logps, tried = starts[:0], np.empty(0), 0
+        # The fewest and the most draws are equal, so no error is asked for; `float` stands in.
+        for n in budget.batches("Searching", float, most, most, size):
+            points = np.tile(base, (n, 1))
+            points[:, flat] = prior.draw(n, rng)
+            peaks, logps = np.vstack([peaks, points]), np.append(logps, log_joint(density, points))
+            highest = np.argsort(-logps)[: FEW // len(bases)]
+            peaks, logps, tried = peaks[highest], logps[highest], tried + n
+        return peaks, tried
+
+    peaks, counts = zip(*map(scan, bases), strict=True)
+    checks = (budget.in_time(),) if min(counts) < most else ()
+    return replace(survey, plateau_peaks=np.vstack(peaks), n_scanned=sum(counts), checks=checks)
 
 
 def _is_rugged(density: Density, probes: Array, before: Array, promised: Array) -> Array:

@@ -58,6 +58,7 @@ def estimate(
     progressbar: bool = True,
     target_se: float | None = None,
     max_seconds: float = 120,
+    max_evaluations: float | None = None,
     prior_potentials: Iterable[str] = (),
     allow_improper: Iterable[str] = (),
     likelihood_potentials: Iterable[str] = (),
@@ -76,7 +77,7 @@ def estimate(
         Any PyMC model with observed data or a likelihood Potential, or a Bambi model.
     method
         A method's name, or a function ``f(target, **options) -> Estimate``. The function is
-        also given ``rng``, a NumPy Generator, if it has a parameter of that name.
+        also given ``rng``, a NumPy Generator, and ``max_evaluations``, if it has such parameters.
     idata
         Posterior draws that you already have, for ``auto``, ``bridge`` and ``loo``.
     random_seed
@@ -89,6 +90,11 @@ def estimate(
     max_seconds
         When to stop sampling and return what there is, flagged if need be. Compilation and a tenth
         more for the last checks come on top.
+    max_evaluations
+        A budget in evaluations of the density, in which a gradient counts as one. A sampler spends
+        all of it, unless you also give a `target_se` and that is reached first. A method that would
+        need more than a tenth extra is refused. What a method spends on its checks is not charged.
+        ``details.attrs`` always holds both counts, as ``evaluations`` and ``check_evaluations``.
     prior_potentials
         Names of the Potentials that belong to the prior. So does one that is only ever 0 or -inf,
         which is a constraint. The others are likelihood. A transform that bounds a variable, such
@@ -132,6 +138,9 @@ def estimate(
             raise EvidenceError(f"{name} must be a positive number, but is {limit!r}.")
     if idata is not None:
         options["idata"] = idata
+    if max_evaluations is not None:
+        max_evaluations = math.ceil(inputs.positive("max_evaluations", max_evaluations))
+    options |= _own_limit(function, max_evaluations)
     supplied = _check_options(function, options)
     improper = inputs.names("allow_improper", allow_improper)
     n_starts = None if n_starts is None else inputs.whole("n_starts", n_starts, 16)
@@ -155,12 +164,14 @@ def estimate(
         mass = Integral(0.0)
         if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
             mass = normalise(target, improper, rng, budget)
-        target = target.normalised(mass.value)
+        target = target.normalised(mass.value).metered(max_evaluations or math.inf)
+        budget = budget.metered(target.meter, spends_all=target_se is None)
         if mass.se:
             budget = budget.beside(mass.se)
         context = {"rng": rng, "budget": budget}
         run = partial(function, **{name: context[name] for name in supplied}, **options)
         result, target = with_checked_sums(run, target, lambda: not budget.expired)
+        target.meter.is_checking = True  # all that follows only checks and labels the result
 
         if not isinstance(result, Estimate):
             raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
@@ -169,7 +180,7 @@ def estimate(
         if budget.ran_out.is_set() and not any("max_seconds" in note for note in result.notes):
             result = replace(result, notes=(*result.notes, RAN_OUT))
         points = posterior_points(target, result.idata)
-        result = _complete(result, target, points, mass, improper)
+        result = _with_cost(_complete(result, target, points, mass, improper), budget)
         if log_likelihood and points is not None:
             result = replace(result, idata=with_rows(target, result.idata, points, rng))
     if formula:
@@ -215,6 +226,34 @@ def _check_options(function: Callable[..., Estimate], options: Iterable[str]) ->
             f"its options are: {quoted(accepted) or 'none'}."
         )
     return [p.name for p in parameters if p.name in _SUPPLIED]
+
+
+def _own_limit(function: Callable[..., Estimate], max_evaluations: float | None) -> dict[str, Any]:
+    """The keyword ``max_evaluations`` for an estimator that has a parameter of that name."""
+    parameter = inspect.signature(function).parameters.get("max_evaluations")
+    if parameter is None:
+        return {}
+    if max_evaluations is None and parameter.default is parameter.empty:
+        raise EvidenceError(
+            f"Method {getattr(function, '__name__', function)!r} needs a budget; pass one, such as "
+            "max_evaluations=100_000."
+        )
+    return {} if max_evaluations is None else {"max_evaluations": max_evaluations}
+
+
+def _with_cost(result: Estimate, budget: Budget) -> Estimate:
+    """Record the evaluations, and name their limit in any remedy if it was the one that bound."""
+    meter = budget.meter
+    counts = {"evaluations": meter.spent, "check_evaluations": meter.on_checks}
+    result = replace(result, details=result.details.assign_attrs(counts))
+    if meter.limit == math.inf or budget.ran_out.is_set():
+        return result
+
+    def reworded(text: str) -> str:
+        return text.replace("max_seconds", "max_evaluations").replace("Time ran", "Evaluations ran")
+
+    checks = (replace(check, advice=reworded(check.advice)) for check in result.checks)
+    return replace(result, checks=tuple(checks), notes=tuple(map(reworded, result.notes)))
 
 
 def _is_unchecked(result: Estimate, function: Callable[..., Estimate]) -> bool:

@@ -10,7 +10,7 @@ from marglik.frontend import Target
 from marglik.numerics.diagnostics.floating_point import inspect
 from marglik.numerics.integral import Integral
 from marglik.numerics.problem import Problem
-from marglik.numerics.sampling.importance import adapt, sample
+from marglik.numerics.sampling.joint import adapt, sample
 from marglik.results import Check
 
 TOLERANCE = 0.25  # nats, or a factor of 1.3 in a Bayes factor
@@ -30,10 +30,11 @@ def labelled(target: Target, method: str, *notes: str) -> dict[str, Any]:
 @np.errstate(all="ignore")
 def accuracy_checks(problem: Problem, value: float) -> list[Check]:
     """Test an approximate log evidence against a short run of importance sampling."""
-    problem = problem.with_target(TOLERANCE / 5)
-    # A rough answer will do, so the weights may have a heavier tail than usual.
-    sampled = sample(problem, adapt(problem)[0], pareto_k=1.0)
-    sampled = inspect(problem.density, problem.survey, sampled, problem.rng)
+    with problem.budget.checking():
+        problem = problem.thorough.with_target(TOLERANCE / 5)
+        # A rough answer will do, so the weights may have a heavier tail than usual.
+        sampled = sample(problem, adapt(problem).proposal, pareto_k=1.0)
+        sampled = inspect(problem.density, problem.survey, sampled, problem.rng)
     return [gap_check(value, sampled), *sampled.checks]
 
 

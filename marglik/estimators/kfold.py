@@ -69,6 +69,11 @@ def kfold(
     refuse_without_observations(target, "kfold")
     _refuse_unknown(fit, fit_options)
     refuse_dependent_rows(target, "kfold")
+    if budget.meter.is_limiting:
+        raise EvidenceError(
+            "'kfold' fits each fold apart, and cannot share max_evaluations among them; limit it "
+            "by max_seconds, or use method='loo'."
+        )
     if imputed := [joint.name for joint in joint_variables(target) if joint.is_imputed]:
         raise EvidenceError(
             f"The rows of {quoted(imputed)} hold imputed entries, which would be scored as data; "

@@ -93,11 +93,14 @@ def _nested(target: Target, problem: Problem) -> Estimate | None:
     nesting = layout and Nesting.of(layout, rng, problem.budget.share(0.3), by_laplace=True)
     if not nesting or not (nesting.outline.modes or target.dim > MAX_DIM):
         return None
-    sampled = collapsed.sample(nesting, rng, problem.budget.share(0.6).with_target(TOLERANCE / 5))
+    with problem.budget.checking():
+        budget = problem.budget.share(0.6).with_target(TOLERANCE / 5)
+        sampled = collapsed.sample(nesting, rng, budget)
+        draws = nesting.draws(len(sampled.draws), rng)
     return Estimate(
         value=nesting.log_mass,
         kind="approximation",
         method="laplace (nested)",
         checks=(gap_check(nesting.log_mass, sampled), *sampled.checks),
-        idata=target.to_idata(nesting.draws(len(sampled.draws), rng)[None], "approximate"),
+        idata=target.to_idata(draws[None], "approximate"),
     )

@@ -27,7 +27,9 @@ def prior_mc(
     data, and with too few it falls short. It takes `n_draws`, or by default as many as
     ``target_se`` needs, up to about a million.
     """
-    limits = DRAWS if n_draws is None else (inputs.whole("n_draws", n_draws, 100),) * 2
+    limits = DRAWS[0], budget.or_unlimited(DRAWS[1])
+    if n_draws is not None:
+        limits = (inputs.whole("n_draws", n_draws, 100),) * 2
     target.draw_prior(1, rng)  # refuses a prior that PyMC cannot draw from
     # From PyMC's own draws, of which those that the prior forbids count as zero.
     route = Route("prior_mc", partial(mean_likelihood, limits=limits))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from marglik.errors import EvidenceError
 from marglik.frontend.compiled import Compiled
 from marglik.frontend.graph.numpy_mode import with_fallback
 from marglik.numerics.density import LIMIT, PriorDraws
+from marglik.numerics.meter import Meter
 from marglik.numerics.structure import Block
 from marglik.numerics.terms import Loops, Terms
 from marglik.numerics.variational.traced import Traced
@@ -30,11 +30,11 @@ def _lazily(path: str) -> Any:
 class ModelDensity:
     """A PyMC model as a `Density`. That protocol documents the methods.
 
-    `work` counts the ``"values"`` and ``"gradients"`` that have been evaluated.
+    The `meter` is charged for every evaluation.
     """
 
     compiled: Compiled
-    work: Counter[str]
+    meter: Meter
 
     structure = _lazily("structure")
     dim = _lazily("graph.dim")
@@ -45,7 +45,7 @@ class ModelDensity:
     relaxed = _lazily("relaxed")
 
     def log_densities(self, points: Array, rows: Array | None = None) -> tuple[Array, Array]:
-        self.work["values"] += len(points)
+        self.meter.charge("values", len(points))
         values = self.compiled.backend.values(points, rows)
         return values[:, 0], values[:, 1]
 
@@ -56,11 +56,12 @@ class ModelDensity:
             raise EvidenceError(
                 "The model's gradient is NaN, or an Op has none; use method='auto'."
             )
-        self.work["gradients"] += len(points)
+        self.meter.charge("gradients", len(points))
         out = backend.gradients(points, (prior, likelihood), rows)
         return out[:, 0], out[:, 1], out[:, 2:]
 
     def pointwise(self, points: Array) -> Array:
+        self.meter.charge("values", len(points))
         return self.compiled.backend.pointwise(points)
 
     def terms(self, points: Array) -> dict[str, Array]:
@@ -71,14 +72,16 @@ class ModelDensity:
     ) -> Terms | None:
         if (kernels := self.compiled.split(latent)) is None:
             return None
-        terms, u = kernels.bound(rows, log_mass), np.zeros(sum(block.size for block in latent))
+        terms = kernels.bound(rows, log_mass, self.meter)
+        u = np.zeros(sum(block.size for block in latent))
         # Some Ops have no derivative, and a custom_vjp has none in forward mode.
         probe = partial(terms.derivatives, np.zeros(self.dim - len(u)), u, u, u)
-        return terms if with_fallback(probe, tuple)[0] else None
+        with self.meter.checking():
+            return terms if with_fallback(probe, tuple)[0] else None
 
     def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> Loops | None:
         kernel = self.compiled.kernel(dtype)
-        return Traced(self, kernel, dtype, None, rows, log_mass, self.work) if kernel else None
+        return Traced(self, kernel, dtype, None, rows, log_mass, self.meter) if kernel else None
 
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()

@@ -52,7 +52,7 @@ def traced(
             converted = JaxGraph([point, rows], outputs, versions=backend.versions)
         kernels[key] = Kernel(converted.parts, converted.arrays)
     result = Traced(
-        target.density, kernels[key], dtype, batch_size, kept, target.log_prior_mass, target.work
+        target.density, kernels[key], dtype, batch_size, kept, target.log_prior_mass, target.meter
     )
     if batch_size:
         _refuse_mixed_rows(result, layout, latent)

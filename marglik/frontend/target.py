@@ -27,6 +27,7 @@ from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import current, names
 from marglik.frontend.roles import Roles
 from marglik.numerics.density import Density, Masked, Normalised, by_rejection
+from marglik.numerics.meter import Meter
 from marglik.numerics.structure import Structure
 
 
@@ -53,14 +54,14 @@ class Target:
         None, or a mask of the observations that count in the likelihood.
     reach
         0, unless this target was returned by `with_states_summed`.
-    work
-        How many ``"values"`` and ``"gradients"`` have been evaluated.
+    meter
+        Counts the evaluations. Each call of `estimate` has its own.
     """
 
     model: pm.Model
     roles: Roles
     prior_potentials: tuple[str, ...]
-    work: Counter[str]
+    meter: Meter
     log_prior_mass: float = 0.0
     rows: Array | None = None
     reach: int = 0
@@ -75,12 +76,17 @@ class Target:
             raise EvidenceError(f"Expected a pm.Model, but got {type(model).__name__}.")
         roles = Roles.checked(model, prior_potentials, likelihood_potentials)
         in_prior = roles.prior_potentials(model)
-        vars(self).update(model=model, roles=roles, prior_potentials=in_prior, work=Counter())
+        vars(self).update(model=model, roles=roles, prior_potentials=in_prior, meter=Meter())
         self.refresh()
 
     def refresh(self) -> None:
         """Notice arrays that were overwritten in place. Each new Target or estimate does this."""
         forget_if_overwritten(self.model)
+
+    @property
+    def work(self) -> Counter[str]:
+        """How many ``"values"`` and ``"gradients"`` have been evaluated, over all calls."""
+        return self.meter.work
 
     @property
     def compiled(self) -> Compiled:
@@ -90,7 +96,7 @@ class Target:
     @property
     def density(self) -> Density:
         """The `Density` that the numerical code sees, with `rows` and `log_prior_mass` applied."""
-        density: Density = ModelDensity(self.compiled, self.work)
+        density: Density = ModelDensity(self.compiled, self.meter)
         density = density if self.rows is None else Masked(density, self.rows)
         return Normalised(density, self.log_prior_mass) if self.log_prior_mass else density
 
@@ -128,6 +134,10 @@ class Target:
         """Return a copy whose log prior is PyMC's minus `log_prior_mass`."""
         return self._with(log_prior_mass=log_prior_mass)
 
+    def metered(self, max_evaluations: float) -> Target:
+        """Return a copy that counts its evaluations from zero, and is held to a limit on them."""
+        return self._with(meter=Meter(max_evaluations, self.work))
+
     def with_rows(self, rows: Array) -> Target:
         """The target whose likelihood keeps only the observations in the mask `rows`."""
         return self._with(rows=np.asarray(rows, dtype=bool))
@@ -145,7 +155,7 @@ class Target:
     def prior_of(self, variables: Iterable[str]) -> Density:
         """The prior of some free variables, parents included, with its Potentials as likelihood."""
         prior = compiled(self.model, self.prior_potentials, tuple(variables), self.reach)
-        return ModelDensity(prior, Counter())
+        return ModelDensity(prior, Meter())
 
     def log_densities(self, points: Array) -> tuple[Array, Array]:
         """The log prior and the log likelihood, each shaped (n,). A NaN is left as it is."""

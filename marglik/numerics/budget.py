@@ -1,7 +1,8 @@
 """How precise a run should be, how much work it may do, and when it has drawn enough.
 
 Work is counted in the units of `Density.cost`, so that a plan does not depend on the machine. The
-clock only stops work that has run past its deadline, and the `Budget` remembers that it did.
+clock only stops work that has run past its deadline, and the `Budget` remembers that it did. A user
+may also limit the number of evaluations, which then stops work just as the deadline does.
 """
 
 from __future__ import annotations
@@ -9,13 +10,14 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from threading import Event
 
 from marglik.errors import EvidenceError
 from marglik.numerics.density import WORK
+from marglik.numerics.meter import Meter
 from marglik.progress import Report, silent
 from marglik.results import Check
 
@@ -35,6 +37,11 @@ GROWTH = 2.5
 OVERTIME = 0.1
 # The fewest seconds past its deadline at which a call is abandoned, where a tenth would be less.
 GRACE = 10.0
+# The share of the remaining evaluations that a first batch may take, if each of its draws takes
+# one. That batch shows how many a draw really takes.
+TRIAL_SHARE = 0.005
+# A number of draws that no run reaches.
+UNLIMITED = 2**62
 
 # The engine's only clock, which a test may replace.
 clock: Callable[[], float] = time.monotonic
@@ -84,6 +91,12 @@ class Budget:
         What is left of `USUAL_WORK` for this part of the run.
     ran_out
         Is set when any part of the run meets its deadline. All parts of a run share it.
+    meter
+        Counts the evaluations of the whole run, and holds the user's limit on them.
+    last_evaluation
+        The count of evaluations at which this part of the run stops.
+    spends_all
+        Whether to go on to that limit whatever the error, as when the user named no `target_se`.
     """
 
     target_se: float = USUAL_SE
@@ -95,6 +108,9 @@ class Budget:
     enough_se: float = 0.0
     usual_work: float = USUAL_WORK
     ran_out: Event = field(default_factory=Event, compare=False)
+    meter: Meter = field(default_factory=Meter, compare=False)
+    last_evaluation: float = math.inf
+    spends_all: bool = False
 
     @classmethod
     def starting_now(
@@ -114,11 +130,36 @@ class Budget:
         return self.deadline - now()
 
     @property
+    def evaluations_left(self) -> float:
+        """How many more evaluations this part of the run may make. Checks have no limit."""
+        return self.last_evaluation - self.meter.spent if self.meter.is_limiting else math.inf
+
+    @property
     def expired(self) -> bool:
-        """Whether the time is up."""
+        """Whether the time is up, or the evaluations are spent."""
         if is_late := self.seconds_left < 0:
             self.ran_out.set()
-        return is_late
+        return is_late or self.evaluations_left < 1
+
+    def metered(self, meter: Meter, spends_all: bool = False) -> Budget:
+        """The same budget, held to the limit of a meter."""
+        if spends_all and meter.is_limiting:
+            return replace(self.metered(meter), spends_all=True, enough_se=0.0)
+        return replace(self, meter=meter, last_evaluation=meter.limit)
+
+    def checking(self) -> AbstractContextManager[None]:
+        """A block whose evaluations check a result, and so are counted apart from it."""
+        return self.meter.checking()
+
+    def within(self, wanted: int, share: float, fewest: int = 2) -> int:
+        """The count that is `wanted`, or a `share` of max_evaluations if that is smaller."""
+        if not self.meter.is_limiting:
+            return wanted
+        return min(wanted, max(fewest, int(share * self.meter.limit)))
+
+    def or_unlimited(self, most: int) -> int:
+        """A method's usual limit on its draws, which is lifted if it `spends_all`."""
+        return UNLIMITED if self.spends_all and self.meter.is_limiting else most
 
     def affordable(self, count: float, seconds: float) -> float:
         """The `count` of steps of so many `seconds` each, or as many as there is time for."""
@@ -145,14 +186,19 @@ class Budget:
         return replace(self, deadline=self.deadline + OVERTIME * self.seconds)
 
     def share(self, fraction: float) -> Budget:
-        """A budget for one part of the work, with that fraction of the time that is left."""
-        start = now()
-        return replace(self, deadline=start + fraction * (self.deadline - start))
+        """A budget for one part of the work, with that fraction of what is left."""
+        start, spent = now(), self.meter.spent
+        return replace(
+            self,
+            deadline=start + fraction * (self.deadline - start),
+            last_evaluation=spent + fraction * (self.last_evaluation - spent),
+        )
 
     def with_target(self, target_se: float) -> Budget:
         """The same clock and bar, with another precision. A finer one tightens `enough_se` too."""
         enough_se = self.enough_se * min(1, target_se / self.target_se) if self.enough_se else 0.0
-        return replace(self, target_se=target_se, enough_se=enough_se)
+        spends_all = self.spends_all and target_se <= self.target_se
+        return replace(self, target_se=target_se, enough_se=enough_se, spends_all=spends_all)
 
     def beside(self, error: float) -> Budget:
         """What an independent error leaves of the target; at least half of its variance."""
@@ -164,6 +210,8 @@ class Budget:
 
     def draws_needed(self, variance: float, cost: float) -> float:
         """How many draws to make in all, given the variance and the cost of a single one."""
+        if variance and self.spends_all and self.meter.is_limiting:
+            return math.inf
         wanted = variance / self.target_se**2
         if not (self.enough_se and cost):
             return wanted
@@ -178,15 +226,18 @@ class Budget:
         size: int = 1,
         cost: float = 0.0,
     ) -> Iterator[int]:
-        """Yield how many to draw next, up to `size`, until ``error()`` or the time is met.
+        """Yield how many to draw next, up to `size`, until ``error()`` or a limit is met.
 
         There is always one batch. The error is asked for after `fewest` draws, and then where
         it should have reached the target, since it falls as their square root. `cost` is the work
         of one draw.
         """
-        n, wanted = 0, min(fewest, most)
+        n, wanted, before = 0, min(fewest, most), self.meter.spent
         while n < wanted and not (n and self.expired):
-            yield (count := min(size, wanted - n))
+            per_draw = max(self.meter.spent - before, 1) / n if n else 1 / TRIAL_SHARE
+            if (room := self.evaluations_left / per_draw) < 1 and n:
+                return
+            yield (count := int(min(size, wanted - n, max(room, 1))))
             n += count
             self.report(label, n / wanted)
             if n == wanted < most:

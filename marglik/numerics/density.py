@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -115,14 +116,35 @@ class Density(Protocol):
         """
 
 
+def _as_inner(name: str) -> Any:
+    """A property of a `Wrapper` whose value is the inner density's."""
+    return property(attrgetter(f"inner.{name}"))
+
+
 @dataclass(frozen=True, eq=False)
 class Wrapper:
     """A density that is `inner` in all that it does not override."""
 
     inner: Density
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.inner, name)
+    has_gradient = _as_inner("has_gradient")
+    cost = _as_inner("cost")
+    structure = _as_inner("structure")
+    dim = _as_inner("dim")
+    initial_point = _as_inner("initial_point")
+    n_observations = _as_inner("n_observations")
+    relaxed = _as_inner("relaxed")
+
+    def pointwise(self, points: Array) -> Array:
+        return self.inner.pointwise(points)
+
+    def terms(self, points: Array) -> dict[str, Array]:
+        return self.inner.terms(points)
+
+    def draw_prior(
+        self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
+    ) -> PriorDraws:
+        return self.inner.draw_prior(n, rng, held)
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
         return self.altered(points, *self.inner.log_densities(points, rows))
@@ -206,6 +228,9 @@ class Tempered(Wrapper):
 
     def altered(self, points: Array, log_prior: Array, log_likelihood: Array) -> Parts:
         return self.prior_power * log_prior, self.beta * log_likelihood
+
+    def pointwise(self, points: Array) -> Array:
+        return self.beta * self.inner.pointwise(points)
 
 
 @dataclass(frozen=True, eq=False)

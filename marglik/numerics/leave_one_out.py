@@ -38,9 +38,14 @@ class ByEntry(Wrapper):
     """
 
     joint: Array
-    n_observations: int
+    n_scored: int
     conditionals: Callable[[Array], Array]
     has_gradient = False
+
+    @property
+    def n_observations(self) -> int:
+        """The number of entries and other rows together."""
+        return self.n_scored
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
         if rows is None:

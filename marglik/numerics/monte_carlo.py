@@ -17,6 +17,12 @@ from marglik.results import Check
 BATCH_ELEMENTS = 2**21
 # The most coordinates that are held for resampling, which is 128 MB.
 KEPT_ELEMENTS = 2**24
+# The draws times parameters that a result may hold, which is 64 MB.
+RESULT_ELEMENTS = 2**23
+# The draws that a result holds however large the model is.
+FEWEST_KEPT = 50
+# The most weighted draws that wait to be resampled, however small the model is.
+MOST_WAITING = 2**16
 # The limit on Pareto k. It is stricter than the usual 0.7, near which the standard error comes out
 # too small.
 PARETO_K = 0.6
@@ -98,6 +104,38 @@ def error_so_far(log_weights: Array, least_share: float, budget: Budget) -> floa
     return 0 if effective_size(log_weights) < least_share * len(log_weights) else se
 
 
+class Reservoir:
+    """Weighted draws that arrive in batches, and are resampled whenever they outgrow memory."""
+
+    def __init__(self, dim: int, rng: np.random.Generator) -> None:
+        self._size = int(np.clip(RESULT_ELEMENTS // max(dim, 1), FEWEST_KEPT, N_DRAWS))
+        self._limit = np.clip(KEPT_ELEMENTS // max(dim, 1), 2 * self._size, MOST_WAITING)
+        self._rng, self._n_seen = rng, 0
+        self._batches: list[Array] = []
+        self._log_weights, self._indices = np.empty(0), np.empty(0, dtype=int)
+
+    @property
+    def n_effective(self) -> float:
+        """How many independent draws the `resampled` ones are worth."""
+        return 1 / (1 / self._size + 1 / max(effective_size(self._log_weights), 1))
+
+    def add(self, points: Array, log_weights: Array) -> None:
+        """Take in a batch of draws."""
+        self._batches.append(points)
+        self._log_weights = np.append(self._log_weights, log_weights)
+        self._indices = np.append(self._indices, self._n_seen + np.arange(len(points)))
+        self._n_seen += len(points)
+        if len(self._indices) > self._limit:  # fewer draws take their place, with the same weight
+            points, self._indices = self.resampled()
+            each = log_sum(self._log_weights) - np.log(self._size)
+            self._batches, self._log_weights = [points], np.full(self._size, each)
+
+    def resampled(self) -> tuple[Array, Array]:
+        """Return equally weighted draws, and the index of each among all that were added."""
+        kept = resample(self._log_weights, self._size, self._rng)
+        return np.concatenate(self._batches)[kept], self._indices[kept]
+
+
 def weighted_mean(
     draw: Callable[[int], tuple[Array, Array]],
     density: Density,
@@ -111,25 +149,15 @@ def weighted_mean(
     The number of draws stays within `limits`, and `least_share` is passed to `error_so_far`.
     Returns the integral, all the log weights, and the index among them of each resampled draw.
     """
-    dim = density.dim
-    size = affordable(density, int(np.clip(BATCH_ELEMENTS // dim, 512, 2**14)), 128)
-    pool_limit = np.clip(KEPT_ELEMENTS // dim, 2 * N_DRAWS, 2**16)
-    pool, pool_weights, indices = np.empty((0, dim)), np.empty(0), np.empty(0, dtype=int)
-    batches: list[Array] = []
+    size = affordable(density, int(np.clip(BATCH_ELEMENTS // max(density.dim, 1), 512, 2**14)), 4)
+    reservoir, batches = Reservoir(density.dim, rng), list[Array]()
 
     def error() -> float:
         return error_so_far(np.concatenate(batches), least_share, budget)
 
-    for n in budget.batches("Sampling", error, *limits, size, density.cost + dim):
+    for n in budget.batches("Sampling", error, *limits, size, density.cost + density.dim):
         points, log_weights = draw(n)
-        indices = np.append(indices, sum(map(len, batches)) + np.arange(n))
+        reservoir.add(points, log_weights)
         batches.append(log_weights)
-        pool, pool_weights = np.concatenate([pool, points]), np.append(pool_weights, log_weights)
-        if len(pool) > pool_limit:  # fewer draws take their place, with the same total weight
-            kept = resample(pool_weights, N_DRAWS, rng)
-            pool, indices = pool[kept], indices[kept]
-            pool_weights = np.full(N_DRAWS, log_sum(pool_weights) - np.log(N_DRAWS))
-
-    log_weights, kept = np.concatenate(batches), resample(pool_weights, N_DRAWS, rng)
-    n_effective = 1 / (1 / N_DRAWS + 1 / max(effective_size(pool_weights), 1))
-    return Integral(*log_mean(log_weights), pool[kept], n_effective), log_weights, indices[kept]
+    log_weights, (draws, indices) = np.concatenate(batches), reservoir.resampled()
+    return Integral(*log_mean(log_weights), draws, reservoir.n_effective), log_weights, indices

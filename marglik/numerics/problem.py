@@ -19,8 +19,11 @@ from marglik.numerics.optimize.multistart import (
     n_starts,
 )
 from marglik.numerics.optimize.plateau import with_plateau_peaks
-from marglik.numerics.optimize.survey import Survey, survey
+from marglik.numerics.optimize.survey import FEW, MOST_POINTS, Survey, survey
 from marglik.numerics.rounding import truncated
+
+# The share of max_evaluations that the survey may take.
+SURVEY_SHARE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +40,30 @@ class Problem:
 
     @cached_property
     def _first_look(self) -> Survey:
-        return survey(self.given, self.rng, self.budget.n_starts or 0)
+        most = self.budget.within(MOST_POINTS, SURVEY_SHARE, 2 * FEW)
+        return survey(self.given, self.rng, self.budget.n_starts or 0, most)
 
     @cached_property
     def density(self) -> Density:
         """The given density, without any far tail in which it is only rounding error."""
-        return truncated(self.given, self._first_look)
+        first_look = self._first_look
+        with self.budget.checking():
+            return truncated(self.given, first_look)
+
+    @cached_property
+    def _for_checks(self) -> Problem:
+        other = Problem(self.given, self.rng, self.budget)
+        vars(other)["_for_checks"] = other
+        return other
+
+    @property
+    def thorough(self) -> Problem:
+        """The problem as checks see it, which is this problem unless evaluations are limited.
+
+        Such a limit thins out the survey and the search. So checks make their own, at full size,
+        and must use them within ``budget.checking()``.
+        """
+        return self if self.budget.meter.limit == np.inf else self._for_checks
 
     @cached_property
     def survey(self) -> Survey:

@@ -44,8 +44,9 @@ def solve(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
     result = first_to_pass(problem, routes)
     if not problem.given.dim:
         return result
-    if not any(route.joint for route in routes if route.name == result.route):
-        return inspect(problem.given, None, result, problem.rng)
-    return inspect(problem.density, problem.survey, result, problem.rng).checked(
-        notes=problem.notes
-    )
+    with problem.budget.checking():
+        if not any(route.joint for route in routes if route.name == result.route):
+            return inspect(problem.given, None, result, problem.rng)
+        problem = problem.thorough
+        result = inspect(problem.density, problem.survey, result, problem.rng)
+        return result.checked(notes=problem.notes)

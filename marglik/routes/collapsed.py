@@ -13,7 +13,7 @@ import numpy as np
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, Integral
-from marglik.numerics.latent import inner, outer
+from marglik.numerics.latent import drawing, inner
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import candidates
@@ -74,13 +74,16 @@ def _with_rule(
     nesting: Nesting, rule: inner.Rule, rng: np.random.Generator, budget: Budget
 ) -> tuple[Integral, list[Conditional]]:
     """Return the integral with its inner rule's checks, and the Gaussians that were checked."""
-    checks, density = inner.checks_at_mode(rule, nesting.at_mode, rng), nesting.with_rule(rule)
+    with budget.checking():
+        checks = inner.checks_at_mode(rule, nesting.at_mode, rng)
+    density = nesting.with_rule(rule)
     if not all(check.passed for check in checks):  # it will be flagged, so others need the time
         budget = budget.with_target(max(budget.target_se, FLAGGED_SE))
-    result = outer.integrate(density, nesting.outline, rng, budget)
-    drawn = map(density.conditional, result.draws[:N_CHECKED, ~rule.layout.is_latent])
-    conditionals = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
-    checks += inner.checks_at_draws(rule, conditionals, result.se or 0, rng)
+    result = drawing.integrate(density, nesting.outline, rng, budget)
+    with budget.checking():
+        drawn = map(density.conditional, result.draws[:N_CHECKED, ~rule.layout.is_latent])
+        conditionals = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]
+        checks += inner.checks_at_draws(rule, conditionals, result.se or 0, rng)
     return result.checked(*checks), conditionals
 
 

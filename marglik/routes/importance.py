@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from marglik.numerics.integral import Integral
 from marglik.numerics.problem import Problem
-from marglik.numerics.sampling.importance import adapt, sample
+from marglik.numerics.sampling.joint import adapt, sample
 from marglik.results import Check
 from marglik.routes.route import Route
 
@@ -21,7 +21,7 @@ def integrate(problem: Problem, walk: bool = True) -> Integral | Check:
     search = problem.search
     if not search.check.passed and not (search.modes and problem.budget.expired):
         return search.check
-    proposal, efficiency = adapt(problem)
+    proposal, efficiency, _ = adapt(problem)
     hopeful = efficiency.passed or problem.budget.expired
     return sample(problem, proposal, retries=RETRIES, walk=walk) if hopeful else efficiency
 

@@ -19,7 +19,7 @@ from marglik.routes.route import Route
 LARGEST_SE = 0.2
 # The factor on a target_se within which an error still counts as meeting it.
 NEARLY = 1.05
-MORE_TIME = "raise max_seconds, so that there is time for another route."
+MORE_TIME = "raise max_seconds, so that another route can be tried."
 
 
 def first_to_pass(problem: Problem, routes: Sequence[Route]) -> Integral:
@@ -44,6 +44,8 @@ def first_to_pass(problem: Problem, routes: Sequence[Route]) -> Integral:
     remedy = MORE_TIME if any(route.is_last_resort for route in routes) else USE_AUTO
     if not results:
         refuse_large(problem.given.dim, unstructured=any(route.is_unbiased for route in routes))
+        if problem.budget.evaluations_left < 1:
+            remedy = "raise max_evaluations."
         raise EvidenceError(f"No route gave a result (tried: {quoted(tried)}); {remedy}")
     best = max((result for _, result in results), key=_merit)
     checks = (replace(x, advice=x.advice.replace(USE_AUTO, remedy)) for x in best.checks)
@@ -76,7 +78,7 @@ def _with_precision(result: Integral, budget: Budget) -> Integral:
         return result
     advice = "The estimate is too noisy for its error bar to hold; raise max_seconds."
     check = Check.at_most("standard error", result.se, max(LARGEST_SE, budget.target_se), advice)
-    if result.se <= NEARLY * budget.target_se:
+    if result.se <= NEARLY * budget.target_se or budget.spends_all:
         return result.checked(check)
     if budget.expired:
         note = "The se is above target_se, as max_seconds ran out."

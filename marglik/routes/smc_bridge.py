@@ -50,8 +50,10 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
             return run, None, ()
         smc = pooled([run], rng)
         mixture, proposal = fit_to_pilots(density, run, modes, rng, budget.share(0.75))
-        missed = conflict.beyond_draws(problem, run.points, smc.value)
-        missed = missed if sought.reached_by(density, run.points, smc.value) else sought
+        with budget.checking():
+            known = problem.thorough.search.modes
+            missed = conflict.beyond_draws(problem, run.points, smc.value, known)
+            missed = missed if sought.reached_by(density, run.points, smc.value) else sought
         if missed.failures(0) and first is None and not budget.expired:
             mixture, sought = missed.covered(mixture), missed
         else:

@@ -9,7 +9,7 @@ from marglik.numerics.optimize.tails import long_tails
 from marglik.numerics.proposals.adaptation import variational
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
-from marglik.numerics.sampling import importance
+from marglik.numerics.sampling import joint
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -48,15 +48,15 @@ def test_a_gaussian_has_no_long_tail():
 def test_importance_sampling_is_right_on_a_long_tail(seed):
     density, truth = shoulder()
     problem = problem_of(density, seed)
-    assert_near(importance.sample(problem, importance.adapt(problem)[0]), truth)
+    assert_near(joint.sample(problem, joint.adapt(problem)[0]), truth)
 
 
 def test_a_proposal_that_fails_its_checks_is_refitted():
     density, truth, _ = regression()
     problem = problem_of(density)
     wide = Mixture((problem.search.modes[0].affine.stretched(4),), np.ones(1))
-    assert "effective share of draws" in failed(importance.sample(problem, wide))
-    assert_near(importance.sample(problem, wide, retries=1), truth)
+    assert "effective share of draws" in failed(joint.sample(problem, wide))
+    assert_near(joint.sample(problem, wide, retries=1), truth)
 
 
 def test_natural_gradient_steps_reach_a_gaussian():
@@ -79,6 +79,6 @@ class Skewed(Toy):
 
 def test_skew_in_many_dimensions_is_fitted():
     problem = problem_of(Skewed(60))
-    proposal, efficiency = importance.adapt(problem)
+    proposal, efficiency, _ = joint.adapt(problem)
     assert efficiency.value > 0.3
-    assert_near(importance.sample(problem, proposal), -60 * np.log(2))
+    assert_near(joint.sample(problem, proposal), -60 * np.log(2))

@@ -10,7 +10,7 @@ from marglik.numerics.budget import Budget, now
 from marglik.numerics.density import Tempered, log_joint
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
-from marglik.numerics.sampling import bridge, chains, importance, smc
+from marglik.numerics.sampling import bridge, chains, joint, smc
 from marglik.numerics.sampling.mcmc import Moves, Particles
 from marglik.numerics.sampling.noncentring import find_flows
 from marglik.numerics.structure import Block
@@ -35,30 +35,30 @@ def independent(terms):
 def test_importance_sampling_is_right_on_two_modes():
     density, truth = peaks([-3, 3], [0.1, 1], [0.3, 0.7])
     problem = problem_of(density)
-    assert_near(importance.sample(problem, importance.adapt(problem)[0]), truth)
+    assert_near(joint.sample(problem, joint.adapt(problem)[0]), truth)
 
 
 @pytest.mark.parametrize("target_se", [0.01, 0.001])  # the second outgrows the pool of draws
 def test_importance_sampling_hands_on_the_density_at_its_draws(target_se):
     problem = problem_of(peaks([0], [1], [1])[0]).with_target(target_se)
-    result = importance.sample(problem, gaussian(0.5, 1.5))
+    result = joint.sample(problem, gaussian(0.5, 1.5))
     assert np.allclose(result.logps, log_joint(problem.density, result.draws))
 
 
 def test_a_poor_proposal_fails_on_its_effective_share():
     problem = problem_of(peaks([0], [0.1], [1])[0])
-    assert "effective share of draws" in failed(importance.sample(problem, gaussian(0, 2)))
+    assert "effective share of draws" in failed(joint.sample(problem, gaussian(0, 2)))
 
 
 def test_prior_draws_find_a_mode_that_the_proposal_lacks():
     problem = problem_of(peaks([-6, 6], [0.01, 1], [0.5, 0.5])[0])
-    result = importance.sample(problem, gaussian(-6, 0.01))
+    result = joint.sample(problem, gaussian(-6, 0.01))
     assert "mass outside the proposal" in failed(result)
 
 
 def test_a_climb_finds_a_mode_that_no_prior_draw_comes_near():
     problem = problem_of(peaks([0, 40], [1, 1], [1e-14, 1])[0])
-    result = importance.sample(problem, gaussian(0, 1), retries=1)
+    result = joint.sample(problem, gaussian(0, 1), retries=1)
     assert failed(result) == {"mass outside the proposal"}
 
 
@@ -69,12 +69,12 @@ def test_sampling_until_the_deadline_does_not_silence_that_climb(seconds, check)
     problem = problem_of(peaks([0, 40], [1, 1], [1e-14, 1])[0])
     assert problem.search.check.passed
     late = problem.with_budget(Budget(deadline=now(), seconds=seconds))
-    assert failed(importance.sample(late, gaussian(0, 1))) == {check}
+    assert failed(joint.sample(late, gaussian(0, 1))) == {check}
 
 
 def test_a_search_for_modes_that_was_cut_short_says_so():
     problem = problem_of(peaks([0], [1], [1])[0]).with_budget(Budget(deadline=0))
-    assert failed(importance.sample(problem, gaussian(0, 1))) == {"searches cut short"}
+    assert failed(joint.sample(problem, gaussian(0, 1))) == {"searches cut short"}
 
 
 def test_markov_moves_forget_their_start(rng):

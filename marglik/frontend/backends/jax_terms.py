@@ -19,6 +19,7 @@ from marglik.compat import Array
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.recurrences import find_recurrences
 from marglik.frontend.graph.terms import Graph
+from marglik.numerics.meter import Meter
 from marglik.numerics.parallel import interruptibly
 from marglik.numerics.structure import Block
 
@@ -131,7 +132,7 @@ class Kernels:
         """The model's current data."""
         return [graph.arrays() for graph in self._graphs]
 
-    def bound(self, rows: Array | None, log_mass: float) -> JaxTerms:
+    def bound(self, rows: Array | None, log_mass: float, meter: Meter) -> JaxTerms:
         """The terms on the current data, keeping only the observations in the mask `rows`."""
         kept = (
             None
@@ -139,7 +140,7 @@ class Kernels:
             else np.pad(rows, (0, self.n_likelihood - len(rows)), constant_values=True)
         )
         data = jax.device_put(_Data(self.arrays(), kept, log_mass))
-        return JaxTerms(self, data, jnp.ones(self.n_terms), self.in_prior, self.batch)
+        return JaxTerms(self, data, jnp.ones(self.n_terms), self.in_prior, self.batch, meter)
 
 
 @jax.tree_util.register_dataclass
@@ -154,18 +155,24 @@ class _Data:
 
 @dataclass(frozen=True, eq=False)
 class JaxTerms:
-    """`Kernels` bound to the current data. The protocol `Terms` documents the methods."""
+    """`Kernels` bound to the current data. The protocol `Terms` documents the methods.
+
+    The `meter` is charged one evaluation for each pass over all the terms.
+    """
 
     kernels: Kernels
     data: _Data
     ones: jax.Array
     in_prior: Array
     batch: int
+    meter: Meter
 
     def values(self, theta: Array, latents: Array) -> Array:
+        self.meter.charge("values", len(latents))
         return self._map(self.kernels.values, theta, latents)
 
     def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        self.meter.charge("gradients", 1)
         values, slopes, curvatures = self.kernels.derivatives(self.data, theta, u, a, b)
         return np.asarray(values), np.asarray(slopes), np.asarray(curvatures)
 
@@ -174,6 +181,7 @@ class JaxTerms:
             on_device = jax.device_put((a, b))
 
             def at_once(theta: Array, u: Array) -> tuple[Array, Array, Array]:
+                self.meter.charge("gradients", len(a))
                 values, slopes, curvatures = self.kernels.passes(self.data, theta, u, *on_device)
                 return np.asarray(values), np.asarray(slopes), np.asarray(curvatures)
 
@@ -195,13 +203,16 @@ class JaxTerms:
         return not self.restrictions or bool(self.kernels.allows(self.data, theta, u))
 
     def gradients(self, theta: Array, latents: Array, weights: Array | None = None) -> Array:
+        self.meter.charge("gradients", len(latents))
         weighted = self.ones if weights is None else weights
         return self._map(self.kernels.gradients, theta, latents, weighted)
 
     def global_gradient(self, theta: Array, latents: Array, weights: Array) -> Array:
+        self.meter.charge("gradients", len(latents))
         return np.asarray(self.kernels.global_gradient(self.data, theta, latents, weights))
 
     def hessian(self, theta: Array, u: Array) -> Array:
+        self.meter.charge("gradients", len(u))
         return np.asarray(self.kernels.hessian(self.data, theta, u))
 
     def to_point(self, theta: Array, u: Array) -> Array:

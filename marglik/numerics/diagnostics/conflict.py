@@ -9,7 +9,7 @@ from where that ends. It measures the mass of any new maximum by importance samp
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -112,17 +112,25 @@ class Missed:
 
 
 @np.errstate(all="ignore")
-def beyond_draws(problem: Problem, draws: Array, log_evidence: float) -> Missed:
-    """What a sample of the posterior has missed, or has reached with too few of its draws."""
-    far = outlying(draws)
-    if 0 < far.mean() < STRAYS:
-        missed = _beyond_range(problem, draws[~far], log_evidence)
-        if missed.failures(0) and not missed.reached_by(problem.density, draws, log_evidence):
-            return missed
-    return _beyond_range(problem, draws, log_evidence)
+def beyond_draws(
+    problem: Problem, draws: Array, log_evidence: float, modes: Sequence[Mode] = ()
+) -> Missed:
+    """What a sample of the posterior has missed, or has reached with too few of its draws.
+
+    Any `modes` that are known serve as further starts.
+    """
+    far, problem = outlying(draws), problem.thorough
+    with problem.budget.checking():
+        if 0 < far.mean() < STRAYS:
+            missed = _beyond_range(problem, draws[~far], log_evidence, modes)
+            if missed.failures(0) and not missed.reached_by(problem.density, draws, log_evidence):
+                return missed
+        return _beyond_range(problem, draws, log_evidence, modes)
 
 
-def _beyond_range(problem: Problem, draws: Array, log_evidence: float) -> Missed:
+def _beyond_range(
+    problem: Problem, draws: Array, log_evidence: float, modes: Sequence[Mode]
+) -> Missed:
     """Search for mass outside the draws' range, or where the density is higher than they imply."""
     density, cover = problem.density, Mixture((Affine.around(draws),), np.ones(1), DF)
     ceiling = np.max(log_joint(density, draws) - cover.log_density(draws)) + 2
@@ -133,29 +141,40 @@ def _beyond_range(problem: Problem, draws: Array, log_evidence: float) -> Missed
         far = (np.abs(points - (low + high) / 2) > reach).any(axis=1)
         return far | (logps - cover.log_density(points) > ceiling)
 
-    return beyond(problem, cover, unseen, draws, log_evidence)
+    return beyond(problem, cover, unseen, draws, log_evidence, modes)
 
 
 def beyond(
-    problem: Problem, cover: Mixture, unseen: Region, draws: Array, log_evidence: float
+    problem: Problem,
+    cover: Mixture,
+    unseen: Region,
+    draws: Array,
+    log_evidence: float,
+    modes: Sequence[Mode] = (),
 ) -> Missed:
     """Search for posterior mass in the region `unseen`, and return what was missed.
 
     `cover` is a mixture that roughly describes the `draws`.
     """
     budget = problem.budget.with_overtime()
-    missed = _search(problem.with_budget(budget), cover, unseen, draws, log_evidence)
+    peaks = np.vstack([problem.survey.plateau_peaks, *(mode.center for mode in modes)])
+    missed = _search(problem.with_budget(budget), cover, unseen, draws, log_evidence, peaks)
     return missed if (in_time := budget.in_time()).passed else replace(missed, checks=(in_time,))
 
 
 def _search(
-    problem: Problem, cover: Mixture, unseen: Region, draws: Array, log_evidence: float
+    problem: Problem,
+    cover: Mixture,
+    unseen: Region,
+    draws: Array,
+    log_evidence: float,
+    peaks: Array,
 ) -> Missed:
     """Climb to maxima in the region `unseen`, and measure their mass by importance sampling."""
     density, budget, dim = problem.density, problem.budget, problem.density.dim
     affine = cover.components[int(np.argmax(cover.weights))]
     near = draws[:: -(-len(draws) // N_STARTS)]
-    ends, logps = _climb(density, cover, affine, near, problem.survey.plateau_peaks, budget)
+    ends, logps = _climb(density, cover, affine, near, peaks, budget)
     pending = unseen(ends, logps) & (logps > -np.inf)
     if pending.any():
         pending[pending] = rounding_error(density, ends[pending]) <= NOISY
@@ -188,13 +207,13 @@ def _climb(
     cover: Mixture,
     affine: Affine,
     near: Array,
-    plateau_peaks: Array,
+    peaks: Array,
     budget: Budget,
 ) -> tuple[Array, Array]:
     """Return the end points of climbs from many distant starts, and their log joint densities.
 
     The starts are where the likelihood alone leads from the draws `near`, crosses of those points
-    with the draws, the `plateau_peaks`, and the points of `_along_axes` and `_squeezed`.
+    with the draws, the known `peaks`, and the points of `_along_axes` and `_squeezed`.
     """
 
     def covered(points: Array) -> Array:
@@ -210,7 +229,7 @@ def _climb(
         [
             far,
             crossed[: affordable(density, 256, 32) // 8],
-            plateau_peaks,
+            peaks,
             _along_axes(density, affine, near[0]),
             *squeezed,
         ]

@@ -17,8 +17,8 @@ from marglik.numerics.latent.collapsed import Collapsed, Differentiable
 from marglik.numerics.latent.inner import Rule
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
+from marglik.numerics.latent.outline import Outline, outline
 from marglik.numerics.latent.quadrature import Quadrature
-from marglik.numerics.latent.search import Outline, outline
 
 # The number of global parameters from which finite differences of Laplace's approximation cost more
 # than the gradient of a quadrature.

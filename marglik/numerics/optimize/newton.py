@@ -17,17 +17,71 @@ from marglik.numerics.density import Density, log_joint
 from marglik.numerics.optimize.lbfgs import with_slopes
 from marglik.numerics.proposals.affine import Affine
 
-# The step of the finite differences, in standard deviations.
-STEP = 1e-3
-# The multiples of a Newton step that the line search tries, all in one batch.
-LENGTHS = 2.0 ** np.arange(6, -26, -1)
-# How far the whitened Hessian may be from the identity. This is 0.01 nats for each coordinate.
-SETTLED = 0.02
 # The most steps in a row that may gain nothing. Such steps may still be whitening an
 # ill-conditioned maximum.
 MAX_STALLS = 5
-# The gradients that one maximum may cost, though the limit on steps stays between 6 and 80.
+# The gradients that one maximum may cost, unless that would allow fewer than `FEWEST_STEPS`.
 GRADIENTS = 12_000
+# The steps that Newton's method may take however large the model is.
+FEWEST_STEPS = 6
+# The squared step, in sds, below which rounding may hide the gain. Such a step is taken untested.
+IMPERCEPTIBLE = 1e-4
+# The distance from a maximum, in sds, at which the density must fall as its Hessian predicts.
+PROBE = 0.1
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How closely Newton's method looks at a density.
+
+    Attributes
+    ----------
+    step
+        The step of the finite differences, in sds.
+    one_sided
+        Whether differences of gradients are taken on one side only, which halves their cost.
+    last_step
+        The squared length of a step, in sds, at which the method has converged.
+    distortion
+        How far an entry of the whitened Hessian may then be from the identity's.
+    least_curvature
+        The smallest curvature that is believed. It limits how much one step can widen the map.
+    lengths
+        The multiples of a Newton step that the line search tries, all in one batch.
+    most_steps
+        The limit on the steps.
+    """
+
+    step: float
+    one_sided: bool
+    last_step: float
+    distortion: float
+    least_curvature: float
+    lengths: tuple[float, ...]
+    most_steps: int
+
+
+# For a density that is computed to rounding error. Its distortion is 0.01 nats for each coordinate.
+FINE = Accuracy(
+    step=1e-3,
+    one_sided=False,
+    last_step=1e-8,
+    distortion=0.02,
+    least_curvature=1e-6,
+    lengths=tuple(2.0 ** np.arange(6, -26, -1)),
+    most_steps=80,
+)
+# For a costly density with an error of its own, such as that of an inner optimisation, which
+# shorter differences would mistake for curvature. It is enough to place a proposal.
+COARSE = Accuracy(
+    step=PROBE,
+    one_sided=True,
+    last_step=0.1,
+    distortion=50.0,
+    least_curvature=0.2,
+    lengths=(1.0, 0.3, 0.1),
+    most_steps=8,
+)
 
 
 @dataclass(frozen=True)
@@ -51,58 +105,108 @@ class Mode:
         """The Laplace approximation of the log mass around the mode."""
         return self.log_density + self.affine.log_det + len(self.center) / 2 * np.log(2 * np.pi)
 
-    def holds(self, points: Array) -> Array:
-        """Return a mask of the points that lie within half a standard deviation of the maximum."""
-        return np.sum(self.affine.to_z(points) ** 2, axis=1) < 0.25
+    def holds(self, points: Array, radius: float = 0.5) -> Array:
+        """Return a mask of the points that lie within `radius` sds of the maximum."""
+        return np.sum(self.affine.to_z(points) ** 2, axis=1) < radius**2
 
 
-def newton(density: Density, affine: Affine, budget: Budget) -> Mode:
+def newton(density: Density, affine: Affine, budget: Budget, accuracy: Accuracy = FINE) -> Mode:
     """Run Newton's method from the map's centre, and return the `Mode` at which it ends.
 
-    The Hessian comes from central differences of the gradient, because JAX's own is silently
-    wrong for some Gaussian processes. The map is whitened again at every step, which resolves
-    another factor of 1e10 or so in the Hessian's condition number. A saddle, ridge, cliff, kink or
-    funnel never settles, and is not regular.
+    The Hessian comes from finite differences, because JAX's own is silently wrong for some Gaussian
+    processes. The map is whitened again at every step, which resolves another factor of 1e10 or so
+    in the Hessian's condition number. A saddle, ridge, cliff, kink or funnel never settles, and is
+    not regular.
     """
-    dim = len(affine.center)
-    stalled = 0
-    for _ in range(int(np.clip(GRADIENTS // (2 * dim), 6, 80))):
-        shifts = STEP * np.concatenate([np.zeros((1, dim)), affine.scale.T, -affine.scale.T])
-        logps, slopes = with_slopes(density, affine.center + shifts, affine)
-        logp = float(logps[0])
-        hessian = (slopes[dim + 1 :] - slopes[1 : dim + 1]) / (2 * STEP)
-        hessian = (hessian + hessian.T) / 2
-        if not (np.isfinite(logps).all() and np.isfinite(hessian).all()):
+    dim, least, stalled = len(affine.center), accuracy.least_curvature, 0
+    for _ in range(int(np.clip(GRADIENTS // (2 * dim), FEWEST_STEPS, accuracy.most_steps))):
+        logp, slope, hessian = _second_order(density, affine, accuracy)
+        if not np.isfinite(hessian).all():
             stalled += 1
             if stalled > MAX_STALLS:
                 break
-            affine = affine.stretched(0.01)  # the differences reached over an edge
+            # The differences reached over an edge of the support.
+            affine = affine.stretched(max(0.01, accuracy.step))
             continue
 
-        widths = 1 / np.sqrt(np.maximum(np.abs(np.diag(hessian)), 1e-6))
+        widths = 1 / np.sqrt(np.maximum(np.abs(np.diag(hessian)), least))
         curvatures, axes = np.linalg.eigh(hessian * widths * widths[:, None])
-        stretch = 1 / np.sqrt(np.maximum(np.abs(curvatures), 1e-12))
+        stretch = 1 / np.sqrt(np.maximum(np.abs(curvatures), least**2))
         affine = affine.stretched(widths).stretched(stretch, axes)
-        step = (slopes[0] * widths) @ axes * stretch
-        settled = curvatures[0] > 0 and np.abs(hessian - np.eye(dim)).max() < SETTLED
-        if settled and step @ step < 1e-8 + 1e-13 * abs(logp):
-            return Mode(affine, logp, _is_quadratic(density, affine, logp))
+        step = (slope * widths) @ axes * stretch
+        if curvatures[0] > 0 and step @ step < IMPERCEPTIBLE:
+            affine, gain = affine.moved(affine.to_x(step)), step @ step / 2
+        else:
+            affine, gain = _line_search(density, affine, np.outer(accuracy.lengths, step), logp)
 
-        trials = affine.to_x(LENGTHS[:, None] * step)
-        reached = log_joint(density, trials)
-        if curvatures[0] > 0 and step @ step < 1e-4:  # rounding may hide so small a gain
-            affine = affine.moved(affine.to_x(step))
-        elif reached.max() > logp:
-            affine = affine.moved(trials[reached.argmax()])
-        stalled = 0 if reached.max() > logp + 1e-6 else stalled + 1
-        if stalled > MAX_STALLS or (budget.expired and stalled > 2):
+        is_whitened = np.abs(hessian - np.eye(dim)).max() < accuracy.distortion
+        is_short = step @ step < accuracy.last_step + 1e-13 * abs(logp)
+        if curvatures[0] > least**2 and is_whitened and is_short:
+            is_smooth = accuracy.step >= PROBE or _is_quadratic(density, affine, logp + gain)
+            return Mode(affine, logp + gain, is_smooth)
+        stalled = 0 if gain > 1e-6 else stalled + 1
+        # A fine search that still gains is let finish, since it is then only a few steps short.
+        if stalled > MAX_STALLS or (budget.expired and (stalled > 2 or accuracy.step >= PROBE)):
             break
     return Mode(affine, float(log_joint(density, affine.center[None])[0]), regular=False)
 
 
+def differences(density: Density, affine: Affine, step: float) -> tuple[float, Array, Array]:
+    """Return the log density at the map's centre, and its slope and curvature along each axis.
+
+    They come from central differences, in whitened coordinates. The curvature is minus the second
+    derivative, so it is positive at a maximum.
+    """
+    shifts = step * np.concatenate([np.zeros((1, density.dim)), affine.scale.T, -affine.scale.T])
+    logps = log_joint(density, affine.center + shifts)
+    logp, (ahead, behind) = logps[0], logps[1:].reshape(2, -1)
+    return logp, (ahead - behind) / (2 * step), (2 * logp - ahead - behind) / step**2
+
+
+def _second_order(
+    density: Density, affine: Affine, accuracy: Accuracy
+) -> tuple[float, Array, Array]:
+    """Return the log density, its gradient and minus its Hessian, in whitened coordinates.
+
+    The Hessian is not finite if the differences left the support.
+    """
+    dim, step, axes = density.dim, accuracy.step, accuracy.step * affine.scale.T
+    if density.has_gradient:
+        shifts = np.vstack([np.zeros(dim), axes, *(() if accuracy.one_sided else (-axes,))])
+        logps, slopes = with_slopes(density, affine.center + shifts, affine)
+        if accuracy.one_sided:
+            hessian = (slopes[0] - slopes[1:]) / step
+        else:
+            hessian = (slopes[dim + 1 :] - slopes[1 : dim + 1]) / (2 * step)
+        if not np.isfinite(logps).all():
+            hessian = np.full_like(hessian, np.nan)
+        return float(logps[0]), slopes[0], (hessian + hessian.T) / 2
+
+    logp, slope, curvature = differences(density, affine, step)
+    hessian = np.diag(curvature)
+    if dim > 1:
+        i, j = np.triu_indices(dim, 1)
+        diagonals = np.vstack([axes[i] + axes[j], -axes[i] - axes[j]])
+        both = log_joint(density, affine.center + diagonals).reshape(2, -1).sum(axis=0)
+        along_diagonal = (2 * logp - both) / step**2
+        hessian[i, j] = hessian[j, i] = (along_diagonal - curvature[i] - curvature[j]) / 2
+    return float(logp), slope, hessian
+
+
+def _line_search(
+    density: Density, affine: Affine, steps: Array, logp: float
+) -> tuple[Affine, float]:
+    """Return the map moved by the best of the whitened `steps`, if any is a gain, and that gain."""
+    trials = affine.to_x(steps)
+    reached = log_joint(density, trials)
+    if not reached.max() > logp:
+        return affine, 0.0
+    return affine.moved(trials[reached.argmax()]), float(reached.max() - logp)
+
+
 def _is_quadratic(density: Density, affine: Affine, logp: float) -> bool:
-    """Whether a tenth of a standard deviation away the density falls as the Hessian says."""
+    """Whether, at a distance of `PROBE`, the density falls roughly as the Hessian says."""
     axes = affine.scale.T[:: max(1, len(affine.scale) // 32)]
-    falls = logp - log_joint(density, affine.center + 0.1 * np.concatenate([axes, -axes]))
-    ratio = falls.reshape(2, -1).mean(axis=0) / 0.005
+    falls = logp - log_joint(density, affine.center + PROBE * np.concatenate([axes, -axes]))
+    ratio = falls.reshape(2, -1).mean(axis=0) / (PROBE**2 / 2)
     return bool(np.all((ratio > 0.5) & (ratio < 4)))

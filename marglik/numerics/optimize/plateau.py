@@ -33,6 +33,10 @@ MOST_POINTS = 2**20
 BATCH = 2**14
 # The steps of L-BFGS that bring the other coordinates near their best values.
 STEPS = 30
+# The share of max_evaluations for the points at which the slopes are measured.
+PROBES_SHARE = 0.002
+# The share of max_evaluations for the points on the plateau.
+PLATEAU_SHARE = 0.2
 
 
 @np.errstate(all="ignore")
@@ -42,7 +46,8 @@ def with_plateau_peaks(
     """Return the survey, with the highest of many random points on any plateau that it shows."""
     if not density.has_gradient:
         return survey
-    probes = survey.points[np.isfinite(survey.log_joint)][: affordable(density, 128, FEW)]
+    n_probes = budget.within(affordable(density, 128, FEW), PROBES_SHARE, FEW)
+    probes = survey.points[np.isfinite(survey.log_joint)][:n_probes]
     _, log_likelihood, gradients = density.gradients(probes, 0.0, 1.0)
     slopes = np.abs(gradients)
     # An entry with no slope anywhere, in a variable that has some, is one that no datum reads.
@@ -57,12 +62,14 @@ def with_plateau_peaks(
     if not 0 < flat.sum() <= MAX_FLAT:
         return survey
     starts = survey.starts(rng)
-    ends, logps = ascend(density, starts[:FEW], Affine.around(starts), STEPS, budget)
+    n_climbs = budget.within(FEW, PROBES_SHARE)
+    ends, logps = ascend(density, starts[:n_climbs], Affine.around(starts), STEPS, budget)
     prior = Marginals.of(survey.points[np.isfinite(survey.log_prior)][:, flat])
     # On a plateau all climbs leave the other coordinates alike. Among ripples each climb fits them
     # to its own ripple, such as by a phase, and the true peak shows only with some of those values.
     bases = ends if rugged.any() else ends[[logps.argmax()]]
-    most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim)) // len(bases)
+    most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
+    most = budget.within(most, PLATEAU_SHARE, FEW) // len(bases)
     budget, size = budget.share(0.5), affordable(density, BATCH, FEW)
 
     def scan(base: Array) -> tuple[Array, int]:

@@ -30,6 +30,8 @@ LOW_DIM = 4
 LOW_COST = 1000
 # The fewest rounds for a density that is so small and so cheap.
 LOW_DIM_ROUNDS = 4
+# The points in those rounds together.
+MOST_POINTS = LOW_DIM_ROUNDS * N_POINTS
 # The sds of points scattered about the initial point. They vary, since no scale is known.
 WIDTHS = (0.01, 0.3, 1, 1, 3, 3, 10)
 
@@ -67,18 +69,20 @@ class Survey:
 
 @np.errstate(all="ignore")
 def survey(
-    density: Density, rng: np.random.Generator, n_starts: int = 0, most: int = N_POINTS
+    density: Density, rng: np.random.Generator, n_starts: int = 0, most: int = MOST_POINTS
 ) -> Survey:
     """Return a survey of the prior, in rounds until enough points have a finite density.
 
     Coordinates that cannot be drawn from the prior are scattered around the initial point. So are
-    all coordinates, if half of the rounds have found too little support.
+    all coordinates, if half of the rounds have found too little support. There are at `most` so
+    many points, unless too few of them have a density.
     """
     from_prior = set(density.structure.undrawable) <= set(density.structure.predicted)
     rounds: list[tuple[Array, ...]] = []
     n_finite = 0
-    fewest = LOW_DIM_ROUNDS if density.dim <= LOW_DIM and density.cost <= LOW_COST else 1
-    size = max(affordable(density, most, 2 * FEW), 4 * n_starts)
+    size = max(affordable(density, min(most, N_POINTS), 2 * FEW), 4 * n_starts)
+    is_small = density.dim <= LOW_DIM and density.cost <= LOW_COST
+    fewest = max(1, most // N_POINTS) if is_small else 1
     while len(rounds) < fewest or (n_finite < FEW and len(rounds) < MAX_ROUNDS):
         draws = density.draw_prior(size, rng)
         points, missing = draws.points, np.isnan(draws.points)

@@ -14,7 +14,7 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint
 from marglik.numerics.integral import TOLERATED
 from marglik.numerics.optimize.lbfgs import ascend
-from marglik.numerics.optimize.multistart import NEGLIGIBLE
+from marglik.numerics.optimize.maxima import NEGLIGIBLE
 from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.proposals.affine import Affine

@@ -24,6 +24,10 @@ from marglik.numerics.proposals.mixture import Mixture
 NEARLY_EXACT = 0.85
 # The most components that a proposal places along long tails.
 MAX_TAILS = 16
+# The share of the proposal's weight that those components take between them.
+TAILS_SHARE = 0.15
+# The nats by which the proposal must fall short along a tail, for that to need a component.
+SHORTFALL = 1.0
 # The number of expectation-maximisation steps on one set of draws.
 EM_STEPS = 4
 # The number of components that are added at a time, at the heaviest draws.
@@ -93,6 +97,22 @@ def fitted(
     n_steps = EM_STEPS if len(proposal.components) > 1 else 1
     mixture = proposal.adapted(points, logps, log_weights, n_steps)
     return with_copula(mixture, points, logps, log_weights) if skewed else mixture
+
+
+def with_tails(proposal: Mixture, tails: Sequence[Any], log_evidence: float) -> Mixture:
+    """Return the proposal with a component added at each of the `tails` where it falls short.
+
+    Each of the `tails` is a `Mode` from `optimize.tails`.
+    """
+    uncovered = [
+        tail
+        for tail in tails
+        if tail.log_density - proposal.log_density(tail.center[None])[0] > log_evidence + SHORTFALL
+    ]
+    if not uncovered:
+        return proposal
+    heaviest = sorted(uncovered, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
+    return proposal.joined([tail.affine for tail in heaviest], TAILS_SHARE)
 
 
 def variational(density: Density, affine: Affine, n: int, rng: np.random.Generator) -> Affine:

@@ -1,221 +1,250 @@
 """Adaptive importance sampling from a mixture placed on the modes (Cappé and others 2008).
 
-`adapt` fits the proposal in a few rounds. `sample` then estimates the evidence from fresh draws,
-and looks for posterior mass that the proposal never reached, which the weights cannot show. A
-proposal's efficiency is its effective sample size (ESS) as a fraction of its draws.
+This is the engine's one importance sampler. It serves the joint density of all parameters (see
+`joint.py`) and the collapsed density of the global ones (see `latent/drawing.py`). `adapt` fits the
+proposal in a few rounds, and `sample` then estimates the evidence from fresh draws. A proposal's
+efficiency is its effective sample size (ESS) as a fraction of its draws.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from marglik.compat import Array
-from marglik.numerics.density import affordable, log_joint
-from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import TOLERATED, USE_AUTO, Integral
+from marglik.numerics.budget import USUAL_WORK, Budget
+from marglik.numerics.density import Density, log_joint, or_zero_density
+from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import (
     PARETO_K,
+    Reservoir,
     effective_size,
     log_mean,
-    log_sum,
     tail_check,
     weighted_mean,
 )
-from marglik.numerics.optimize.tails import long_tails
-from marglik.numerics.problem import Problem
+from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.adaptation import (
-    MAX_TAILS,
     NEARLY_EXACT,
     Pilot,
     fitted,
     refitted,
     variational,
+    with_tails,
 )
 from marglik.numerics.proposals.mixture import Mixture, lightest_df
-from marglik.numerics.sampling.mcmc import Moves
 from marglik.results import Check
 
-# The number of draws in one round of adaptation.
+# The most draws in one round of adaptation, unless the dimension calls for more.
 N_PILOT = 2048
-# The most rounds of adaptation.
-ROUNDS = 5
+# The share of max_evaluations that one round may take.
+PILOT_SHARE = 0.08
 # The factor by which a round must raise the efficiency, since a smaller gain is noise.
 GAIN = 1.15
+# The factor on the efficiency of a smaller round, which misses more of the heavy draws.
+DISCOUNT = 0.8
+# The efficiency above which a proposal needs no further components.
+CLOSE = 0.6
 # The most coordinates in which weights can fit further components. With more, each mode gets one
 # Gaussian.
 FEW = 30
-# The least efficiency that passes, with up to `FEW` coordinates and with more. Below the first
-# value, the weights too often hide arms of the posterior. With many coordinates, slight skews alone
-# multiply to give the second.
-MIN_EFFICIENCY = 0.25, 0.05
-# The efficiency above which one more step of adaptation is safe without a test.
-CLOSE = 0.5
-# The share of the proposal's weight that the components along long tails take between them.
-TAILS_SHARE = 0.15
-# The nats by which the proposal must fall short along a tail, for that to need a component.
-SHORTFALL = 1.0
-# The fewest draws, which are enough to fit the tail of the weights.
-FEWEST_DRAWS = 4096
+# The most coordinates in which a copula is fitted to their skews.
+MOST_SKEWED = 128
+# The share of the usual work after which adaptation ends, if the proposal is usable by then.
+ADAPTING_SHARE = 0.5
 # The range of the limit on the draws, which follows from the target_se.
 MOST_DRAWS = 2**14, 2**25
-# The number of Markov chains that look for missed mass.
-N_CHAINS = 512
-# The sweeps of those chains. Together they would visit a region that holds `TOLERATED` of the
-# posterior ten times.
-N_SWEEPS = 4
-ADVICE = f"The proposal fits the posterior badly; {USE_AUTO}"
 
 
-def adapt(problem: Problem) -> tuple[Mixture, Check]:
-    """Fit a proposal in rounds, and return it with the check on its efficiency."""
-    density, search, rng, budget = problem.density, problem.search, problem.rng, problem.budget
-    components = tuple(mode.affine for mode in search.modes) or (search.best.affine,)
-    weights = 0.9 * search.shares + 0.1 / len(components) if search.modes else np.ones(1)
-    first = Mixture(components, weights, df=lightest_df(density.dim))
-    n = affordable(density, N_PILOT, max(128, 16 * density.dim))
-    budget.report("Fitting a proposal", 0)
-    pilots = [Pilot.of(density, first, n, rng)]
-    proposal = best = _after_first(problem, pilots[0])
-    if proposal is first:
-        return first, _efficiency_check(pilots[0].efficiency, density.dim)
+class Sample(NamedTuple):
+    """An estimate, with the `proposal` and the `log_weights` that gave it.
 
-    best_efficiency = 0.0  # The first round does not count, as it may have missed a tail.
-    for done in range(1, ROUNDS):
-        budget.report("Fitting a proposal", done / ROUNDS)
-        pilots.append(Pilot.of(density, proposal, n, rng))
-        latest = pilots[-1].efficiency
-        gaining = latest > GAIN * best_efficiency or done < 3
-        if latest > best_efficiency:
-            best, best_efficiency = proposal, latest
-        if not gaining or latest == 0 or latest > NEARLY_EXACT or budget.expired:
-            break
-        is_poor = latest < CLOSE and density.dim <= FEW
-        proposal = refitted(pilots, rng, grow=done > 1 and is_poor, skewed=is_poor)
-        if latest > CLOSE:
-            return proposal, _efficiency_check(latest, density.dim)
-    return best, _efficiency_check(best_efficiency, density.dim)
-
-
-def _after_first(problem: Problem, pilot: Pilot) -> Mixture:
-    """Return the proposal for the second round, or the pilot's own if nothing is changed.
-
-    Weights are slow to show a long tail, or a skew in many dimensions. So tails are searched for
-    directly, and a poor proposal in many dimensions is moved by variational steps.
+    `points` are equally weighted posterior draws of the density that was sampled, and `logps` are
+    their log joint densities.
     """
-    density, rng, proposal = problem.density, problem.rng, pilot.proposal
-    if pilot.efficiency == 0 or problem.budget.expired:
-        return proposal
+
+    result: Integral
+    proposal: Any
+    log_weights: Array
+    points: Array
+    logps: Array
+
+
+@dataclass(frozen=True)
+class Integrand:
+    """A density, with what the sampler must know of it.
+
+    Attributes
+    ----------
+    pilot_sizes
+        The number of draws in each round of adaptation.
+    fewest_draws
+        The size of the smallest sample.
+    least_efficiency, pareto_k, advice
+        The limits of the checks on the weights, and the remedy if one fails.
+    examined
+        Returns a sample with further checks, and whether a better proposal might pass those that
+        failed. It may add posterior draws for that proposal to be fitted to.
+    completed
+        For a reduced density, returns the log joint at some points, and for each a draw of the
+        whole model, which has `whole_dim` coordinates.
+    """
+
+    density: Density
+    pilot_sizes: Sequence[int]
+    fewest_draws: int
+    least_efficiency: float
+    advice: str
+    examined: Callable[[Sample], tuple[Sample, bool]]
+    pareto_k: float = PARETO_K
+    completed: Callable[[Array], tuple[Array, Array]] | None = None
+    whole_dim: int = 0
+
+    def efficiency_check(self, efficiency: float) -> Check:
+        """Check the effective sample size as a fraction of the draws."""
+        name = "effective share of draws"
+        return Check.at_least(name, efficiency, self.least_efficiency, self.advice)
+
+
+class Adapted(NamedTuple):
+    """A fitted proposal, the check on its efficiency, and the number of draws that it took."""
+
+    proposal: Mixture
+    efficiency: Check
+    n_draws: int
+
+
+def on_modes(modes: Sequence[Mode]) -> Mixture:
+    """Return a first proposal, with a component on each mode.
+
+    The weights are mostly in proportion to the modes' masses, and a tenth is spread evenly.
+    """
+    masses = softmax([mode.log_mass for mode in modes]) if len(modes) > 1 else np.ones(1)
+    components = tuple(mode.affine for mode in modes)
+    return Mixture(components, 0.9 * masses + 0.1 / len(modes), lightest_df(len(modes[0].center)))
+
+
+def adapt(
+    integrand: Integrand,
+    proposal: Mixture,
+    rng: np.random.Generator,
+    budget: Budget,
+    tails: Sequence[Mode] = (),
+) -> Adapted:
+    """Refit the proposal to rounds of pilot draws, for as long as that saves draws later.
+
+    Weights are slow to show a long tail, or a skew in many dimensions. So after the first round,
+    the proposal gains a component along each of the `tails` that it does not cover, and a poor
+    proposal in many dimensions is moved by variational steps.
+    """
+    density, sizes = integrand.density, integrand.pilot_sizes
+    pilots, best, best_efficiency = list[Pilot](), proposal, 0.0
+    for done, size in enumerate(sizes):
+        budget.report("Fitting a proposal", done / len(sizes))
+        pilots.append(Pilot.of(density, proposal, n := budget.within(size, PILOT_SHARE), rng))
+        latest, is_larger = pilots[-1].efficiency, done > 0 and n > len(pilots[-2].points)
+        has_stalled = done > 2 and not is_larger and latest < GAIN * best_efficiency
+        best_efficiency *= DISCOUNT if is_larger else 1
+        if latest >= best_efficiency:
+            best, best_efficiency = proposal, latest
+        if latest == 0 or has_stalled or budget.expired:
+            break
+        if done == 0 and (repaired := _repaired(density, pilots[0], tails, rng)):
+            proposal, best, best_efficiency = repaired, repaired, 0.0
+            continue
+        if latest > NEARLY_EXACT:
+            break
+        grow = done > 1 and latest < CLOSE and density.dim <= FEW
+        proposal = refitted(pilots, rng, grow, skewed=density.dim <= MOST_SKEWED)
+        if done and _is_enough(integrand, latest, n, budget):
+            best, best_efficiency = proposal, latest
+            break
+    n_draws = sum(len(pilot.points) for pilot in pilots)
+    return Adapted(best, integrand.efficiency_check(best_efficiency), n_draws)
+
+
+def _repaired(
+    density: Density, pilot: Pilot, tails: Sequence[Mode], rng: np.random.Generator
+) -> Mixture | None:
+    """Return the first proposal with what its weights cannot show mended, or None if nothing is."""
+    proposal, is_exact = pilot.proposal, pilot.efficiency > NEARLY_EXACT
     if density.dim > FEW and pilot.efficiency < CLOSE and density.has_gradient:
         moved = (variational(density, q, len(pilot.points), rng) for q in proposal.components)
         return replace(proposal, components=tuple(moved))
-    if pilot.efficiency <= NEARLY_EXACT:
-        proposal = refitted([pilot], rng, grow=False)
-    if density.dim > FEW:
-        return proposal
-    return _with_tails(problem, proposal, log_mean(pilot.log_weights)[0])
+    if not tails:
+        return None
+    proposal = proposal if is_exact else refitted([pilot], rng, grow=False)
+    proposal = with_tails(proposal, tails, log_mean(pilot.log_weights)[0])
+    return None if proposal is pilot.proposal else proposal
 
 
-def _with_tails(problem: Problem, proposal: Mixture, log_evidence: float) -> Mixture:
-    """Return the proposal with a component added wherever it falls short along a mode's tail."""
-    uncovered = [
-        tail
-        for mode in problem.search.modes
-        for tail in long_tails(problem.density, mode, problem.survey.points, problem.budget)[0]
-        if tail.log_density - proposal.log_density(tail.center[None])[0] > log_evidence + SHORTFALL
-    ]
-    heaviest = sorted(uncovered, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
-    return (
-        proposal.joined([tail.affine for tail in heaviest], TAILS_SHARE) if uncovered else proposal
-    )
+def _is_enough(integrand: Integrand, efficiency: float, n: int, budget: Budget) -> bool:
+    """Whether a round of `n` draws with this efficiency should be the last.
+
+    It should be if a further round would cost more draws than a better proposal could save, or
+    would take too much of the usual work. The proposal must be likely to pass its checks.
+    """
+    saving = (1 / efficiency - 1 / NEARLY_EXACT) / budget.target_se**2 / 2
+    if saving < 2 * n and efficiency > 2 * integrand.least_efficiency:
+        return True
+    # The rounds so far had about 2n draws in all, and the next one may have as many again.
+    is_costly = budget.enough_se and 4 * n * integrand.density.cost > ADAPTING_SHARE * USUAL_WORK
+    return bool(is_costly) and efficiency > integrand.least_efficiency
 
 
 def sample(
-    problem: Problem,
-    proposal: Mixture,
-    pareto_k: float = PARETO_K,
-    retries: int = 0,
-    walk: bool = True,
+    integrand: Integrand, proposal: Any, rng: np.random.Generator, budget: Budget, retries: int = 0
 ) -> Integral:
     """Estimate the evidence from fresh draws, so that the adaptation cannot bias the mean.
 
-    If the draws fail a check, up to `retries` further attempts are made. Each uses a proposal that
-    is fitted to the last draws, and to any region that Markov chains found. A caller that has
-    chains of its own turns those chains off with `walk`.
+    If the sample fails a check, up to `retries` larger ones take its place. Each uses a proposal
+    that is fitted to the posterior draws so far.
     """
-    density, rng, budget = problem.density, problem.rng, problem.budget
+    drawn = _draw(integrand, proposal, rng, budget)
+    with budget.checking():
+        drawn, is_mendable = integrand.examined(drawn)
+    result, dim = drawn.result, integrand.density.dim
+    can_retry = retries and is_mendable and np.isfinite(result.value) and not budget.expired
+    if result.reliable or not can_retry:
+        return result
+    if dim:
+        points, first, copies = np.unique(drawn.points, True, return_counts=True, axis=0)
+        grow, skewed = dim <= FEW, dim <= MOST_SKEWED
+        proposal = fitted(proposal, points, drawn.logps[first], np.log(copies), rng, grow, skewed)
+    larger = replace(integrand, fewest_draws=2 * integrand.fewest_draws)
+    finer = replace(budget, target_se=budget.target_se / 2**0.5)
+    return sample(larger, proposal, rng, finer, retries - 1)
+
+
+def _draw(integrand: Integrand, proposal: Any, rng: np.random.Generator, budget: Budget) -> Sample:
+    """Draw until the mean weight is precise enough, and check the weights."""
+    density, least = integrand.density, integrand.least_efficiency
+    whole = Reservoir(integrand.whole_dim, rng) if integrand.completed else None
 
     def draw(n: int) -> tuple[Array, Array]:
         points = proposal.draw(n, rng)
-        return points, log_joint(density, points) - proposal.log_density(points)
+        if integrand.completed is None or whole is None:
+            return points, log_joint(density, points) - proposal.log_density(points)
+        logps, whole_points = integrand.completed(points)
+        whole.add(
+            whole_points, log_weights := or_zero_density(logps - proposal.log_density(points))
+        )
+        return points, log_weights
 
-    min_efficiency = MIN_EFFICIENCY[density.dim > FEW]
-    max_draws = int(np.clip(1.5 / min_efficiency / budget.target_se**2, *MOST_DRAWS))
-    limits = affordable(density, FEWEST_DRAWS, 512), max_draws
-    result, log_weights, resampled = weighted_mean(
-        draw, density, limits, rng, budget, min_efficiency / 2
+    most = int(np.clip(1.5 / least / budget.target_se**2, *MOST_DRAWS))
+    limits = integrand.fewest_draws, budget.or_unlimited(max(most, integrand.fewest_draws))
+    result, log_weights, resampled = weighted_mean(draw, density, limits, rng, budget, least / 2)
+    points, logps = result.draws, log_weights[resampled] + proposal.log_density(result.draws)
+    if whole is None:
+        result = replace(result, logps=logps)
+    else:
+        result = replace(result, draws=whole.resampled()[0], n_effective=whole.n_effective)
+    result = result.checked(
+        tail_check(log_weights, integrand.advice, integrand.pareto_k),
+        integrand.efficiency_check(effective_size(log_weights) / len(log_weights)),
     )
-    logps = log_weights[resampled] + proposal.log_density(result.draws)
-    efficiency = _efficiency_check(effective_size(log_weights) / len(log_weights), density.dim)
-    result = replace(result, logps=logps).checked(
-        problem.search.check, tail_check(log_weights, ADVICE, pareto_k), efficiency
-    )
-
-    def unseen(points: Array, logps: Array) -> Array:
-        """Mark the points whose weight would exceed that of every draw."""
-        return logps - proposal.log_density(points) > log_weights.max()
-
-    # Pareto k cannot see a part of the posterior that the proposal never drew from.
-    budget.report("Looking for missed mass", 1, se=result.se)
-    limit, points = max(TOLERATED, (result.se or 0) / 2), result.draws
-    missed_far = _found_by_prior(problem, proposal, unseen, len(log_weights), result.value)
-    missed_near = 0.0
-    elliptical = len(proposal.components) == len(problem.search.modes)
-    if walk and result.reliable and not (elliptical and efficiency.value >= NEARLY_EXACT):
-        visited, at_visited = _walk(problem, result.draws)
-        missed_near = float(unseen(visited, at_visited).mean())
-        points, logps = np.concatenate([points, visited]), np.append(logps, at_visited)
-    if result.reliable and missed_near <= limit:
-        missed = conflict.beyond(problem, proposal, unseen, result.draws, result.value)
-        missed_far, result = max(missed_far, missed.share), result.checked(*missed.checks)
-    elif retries and missed_far <= limit and np.isfinite(result.value) and not budget.expired:
-        points, first, copies = np.unique(points, axis=0, return_index=True, return_counts=True)
-        is_small = density.dim <= FEW
-        proposal = fitted(proposal, points, logps[first], np.log(copies), rng, is_small, is_small)
-        longer = problem.with_target(budget.target_se / 2**0.5)  # more draws leave less unseen
-        return sample(longer, proposal, pareto_k, retries - 1, walk)
-    return result.checked(
-        Check.at_most("mass outside the proposal", max(missed_far, missed_near), limit, ADVICE)
-    )
-
-
-def _efficiency_check(efficiency: float, dim: int) -> Check:
-    return Check.at_least("effective share of draws", efficiency, MIN_EFFICIENCY[dim > FEW], ADVICE)
-
-
-def _found_by_prior(
-    problem: Problem, proposal: Mixture, unseen: conflict.Region, n_draws: int, log_evidence: float
-) -> float:
-    """Return the fraction of the evidence that the survey's prior draws find in `unseen`."""
-    survey = problem.survey
-    outside = unseen(survey.points, survey.log_joint) & ~survey.clipped & survey.from_prior
-    # Either sample could have drawn the point (the balance heuristic of Veach and Guibas 1995).
-    log_intensity = np.logaddexp(
-        survey.log_prior + np.log(len(outside)),
-        proposal.log_density(survey.points) + np.log(n_draws),
-    )
-    log_mass = log_sum(np.where(outside, survey.log_joint - log_intensity, -np.inf))
-    return float(np.exp(log_mass - log_evidence))
-
-
-def _walk(problem: Problem, draws: Array) -> tuple[Array, Array]:
-    """Run Markov chains from posterior draws; return their states and log joint densities."""
-    density = problem.density
-    points = draws[: affordable(density, 8 * N_CHAINS, 128) // 8].copy()
-    moves = Moves(density, points, problem.rng)
-    moves.tune(density, points)
-    moves.sweep(density, points)
-    states = [(moves.sweep(density, points).logps, points.copy()) for _ in range(N_SWEEPS)]
-    logps, visited = map(np.concatenate, zip(*states, strict=True))
-    return visited, logps
+    return Sample(result, proposal, log_weights, points, logps)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +13,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.density import Density
+from marglik.numerics.meter import Meter
 from marglik.numerics.precision import precision
 
 Terms: TypeAlias = Callable[[jax.Array, Any, Any], tuple[jax.Array, jax.Array]]
@@ -55,7 +55,7 @@ class Traced:
     batch_size: int | None = None
     kept: Any = None
     log_prior_mass: float = 0.0
-    work: Counter[str] = field(default_factory=Counter)
+    meter: Meter = field(default_factory=Meter)
 
     def __post_init__(self) -> None:
         self._pool = np.flatnonzero(self.kept.any(axis=1)) if self.batch_size else np.empty(0)
@@ -88,9 +88,9 @@ class Traced:
         return np.asarray(self._pool.take(indices, mode="wrap"), dtype=np.int32)
 
     def count(self, gradients: int) -> None:
-        """Add gradients to the `work`, counting a minibatch as its fraction of the data."""
+        """Charge gradients to the `meter`, counting a minibatch as its fraction of the data."""
         fraction = self.batch_size / self.n_rows if self.batch_size else 1
-        self.work["gradients"] += round(gradients * fraction)
+        self.meter.charge("gradients", round(gradients * fraction))
 
 
 def _terms(parts: Callable[..., Any], point: jax.Array, data: Any, rows: jax.Array | None) -> Any:

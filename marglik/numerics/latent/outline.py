@@ -1,0 +1,122 @@
+"""The modes and long tails of the global parameters, from which their proposal starts.
+
+Each value of the collapsed density needs a factorisation, so the search can afford few starts. It
+makes the most of them by drawing on three kinds: the prior, the likelihood alone, and the mirror
+images of the modes that it has found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from marglik.compat import Array
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density, Tempered, affordable, log_joint
+from marglik.numerics.integral import TOLERATED
+from marglik.numerics.optimize.lbfgs import ascend
+from marglik.numerics.optimize.maxima import STEPS_ALONE, Maxima, with_mass
+from marglik.numerics.optimize.mirrors import MaximaUpToSigns, log_offsets
+from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.optimize.tails import FURTHEST, ROUGH, long_tails
+from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.symmetry.signs import SignFold
+from marglik.results import Check
+
+# The prior draws among which the starts are chosen.
+N_DRAWS = 32
+# The number of starts for a costly density.
+FEWEST_STARTS = 2
+# The number of starts for a cheap density.
+MOST_STARTS = 16
+# The gradients that one start is expected to take.
+PER_START = 50
+# The share of max_evaluations that the starts are expected to take between them.
+STARTS_SHARE = 0.02
+# The fractions of the way from the initial point to a prior draw at which starts lie, in turn. The
+# draws of a vague prior are slow to climb from.
+SHRINKAGES = (1, 1, 0.3, 0.01)
+ADVICE = "The global parameters have many modes or a ridge; constrain their signs or their order."
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The `modes`, heaviest first, and Gaussians along their long `tails`.
+
+    If there is a `fold`, each mode also stands for its mirror images under that fold.
+    """
+
+    modes: tuple[Mode, ...]
+    tails: tuple[Mode, ...] = ()
+    checks: tuple[Check, ...] = ()
+    fold: SignFold | None = None
+
+
+def outline(
+    density: Density, rng: np.random.Generator, budget: Budget, exact: Density | None = None
+) -> Outline | None:
+    """Return the modes and tails of a density, or None if its highest point is no smooth maximum.
+
+    Symmetries are read from the `exact` density, if the density that is climbed has an error that
+    would hide them.
+    """
+    budget.report("Searching for modes", 0)
+    draws = density.draw_prior(max(N_DRAWS, budget.n_starts or 0), rng).points
+    points = _within_reach(density, draws, rng)
+    maxima = MaximaUpToSigns(density, exact or density, Affine.around(points), rng, budget)
+    for start in chain(_from_prior(maxima, points), _from_likelihood(maxima), maxima.images()):
+        if maxima.are_too_many or (maxima.found and budget.expired):
+            break
+        maxima.climb(start[None])
+    if not maxima.regular or not with_mass(maxima.found)[0].regular:
+        return None
+
+    modes, fold = maxima.folded()
+    tails, plateau = list[Mode](), 0.0
+    for mode in (mode for mode in modes if mode.regular):
+        along_tails, on_plateau = long_tails(density, mode, draws, budget)
+        tails += along_tails
+        plateau += on_plateau * np.exp(mode.log_mass - modes[0].log_mass)
+    advice = "A vague prior leaves mass where a scale is all but zero; give it a less vague one."
+    checks = (
+        Check.at_most("modes of the global parameters", len(maxima.found), maxima.most, ADVICE),
+        Check.at_most("mass on a scale's plateau", plateau, TOLERATED, advice),
+        budget.in_time(),
+    )
+    return Outline(modes, tuple(tails), checks, fold)
+
+
+def _within_reach(density: Density, draws: Array, rng: np.random.Generator) -> Array:
+    """Return the prior draws with their gaps filled, and their extreme logs brought nearer."""
+    points = np.where(np.isnan(draws), density.initial_point + rng.normal(size=draws.shape), draws)
+    offsets = log_offsets(density, points)
+    return points - offsets + np.clip(offsets, -FURTHEST / 2, FURTHEST / 2)
+
+
+def _from_prior(maxima: Maxima, points: Array) -> Iterator[Array]:
+    """Yield starts among the prior's `points`, some of them moved towards the initial point.
+
+    The highest comes first, and others of the highest three quarters follow in random order.
+    """
+    density, budget, origin = maxima.density, maxima.budget, maxima.density.initial_point
+    n_tried = max(affordable(density, 8 * N_DRAWS, 4 * N_DRAWS) // 8, budget.n_starts or 0)
+    shrunk = origin + np.resize(SHRINKAGES, n_tried)[:, None] * (points[:n_tried] - origin)
+    logps = log_joint(density, shrunk)
+    order = np.argsort(-logps)[: max(1, np.isfinite(logps).sum() * 3 // 4)]
+
+    per_start = PER_START * (density.dim + 1)
+    most = budget.within(MOST_STARTS * per_start, STARTS_SHARE)
+    n_starts = max(FEWEST_STARTS, affordable(density, most, 0) // per_start)
+    yield from shrunk[[order[0], *maxima.rng.permutation(order[1:])]][: budget.n_starts or n_starts]
+
+
+def _from_likelihood(maxima: Maxima) -> Iterator[Array]:
+    """Yield the point to which the likelihood alone leads from the heaviest regular mode."""
+    for best in with_mass(maxima.regular)[:1]:
+        likelihood, start = Tempered(maxima.density, prior_power=0), best.center[None]
+        yield ascend(
+            likelihood, start, best.affine, STEPS_ALONE, maxima.budget, None, ROUGH, one_sided=True
+        )[0][0]

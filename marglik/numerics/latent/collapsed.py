@@ -78,7 +78,7 @@ class Collapsed:
         self.dim = self.structure.dim
         self.initial_point = whole.initial_point[~layout.is_latent]
         self._cold = whole.initial_point[layout.is_latent]
-        passes = layout.n_terms * layout.expand.n_passes
+        passes = max(layout.n_terms * layout.expand.n_passes, layout.expand.n_products)
         work = OVERHEAD + passes + layout.expand.flops / FLOPS_PER_COST
         self.cost = int(work * (1 if layout.quadratic else 4))
         self._fitting: Quadrature | None = None
@@ -132,13 +132,20 @@ class Collapsed:
         self._remember([found := self._solve(theta)])
         return found
 
-    def evaluate(self, points: Array) -> Iterator[Evaluation]:
-        """Yield an `Evaluation` for each point. Costly points are evaluated in several threads."""
+    def evaluate(self, points: Array, draws: bool = True) -> Iterator[Evaluation]:
+        """Yield an `Evaluation` for each point. Costly points are evaluated in several threads.
+
+        If no `draws` are wanted, Gaussian latents are left at their mode, which saves time.
+        """
+        is_restricted = self._is_restricted and not self.layout.restricts_parameters
+        must_draw = draws or is_restricted or not self.layout.quadratic
 
         def at_one(theta: Array, rng: np.random.Generator) -> tuple[Any, Evaluation]:
             at = self._solve(theta) if self.allows(theta) else -np.inf
             if not isinstance(at, Conditional):
                 return at, Evaluation(0.0, at, self._cold)
+            if not must_draw:
+                return at, Evaluation(at.log_prior, at.log_mass, at.center)
             log_joint, u = self._integrate(at, rng)
             is_forbidden = self._is_restricted and not self.layout.terms.allows(theta, u)
             return at, Evaluation(at.log_prior, -np.inf if is_forbidden else log_joint, u)
@@ -157,7 +164,7 @@ class Collapsed:
             yield from (result for _, result in done)
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
-        log_prior, log_joint = np.reshape([x[:2] for x in self.evaluate(points)], (-1, 2)).T
+        log_prior, log_joint = np.reshape([x[:2] for x in self.evaluate(points, False)], (-1, 2)).T
         return log_prior, log_joint - log_prior
 
     def gradients(

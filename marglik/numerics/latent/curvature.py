@@ -44,6 +44,7 @@ class Dense:
 
     def __init__(self, terms: Terms, size: int, n_terms: int) -> None:
         self._terms, self.n_passes, self.flops = terms, size, size**3 / 3 + 4.0 * size**2 * n_terms
+        self.n_products = 0
 
     def __call__(self, theta: Array, u: Array) -> Expansion:
         precision = -self._terms.hessian(theta, u)
@@ -130,6 +131,7 @@ class Sparse:
             along, across = seeds[first], seeds[second]
         self._passes = terms.passes(np.vstack([along, directions]), np.vstack([across, directions]))
         self.n_passes, self.flops = len(along) + len(wide), self._ordering.flops
+        self.n_products = len(self._term)  # the entries of all the terms' small Hessians
 
     def __call__(self, theta: Array, u: Array) -> Expansion:
         values, slopes, curvatures = self._passes(theta, u)

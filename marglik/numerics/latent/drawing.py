@@ -19,7 +19,9 @@ from marglik.numerics.latent.collapsed import Collapsed
 from marglik.numerics.latent.outline import Outline
 from marglik.numerics.optimize.newton import Mode, differences
 from marglik.numerics.proposals.adaptation import MAX_TAILS
+from marglik.numerics.proposals.copula import Blend
 from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.proposals.profiles import along_profiles
 from marglik.numerics.sampling import importance
 from marglik.numerics.sampling.importance import N_PILOT, Integrand, Sample
 from marglik.numerics.symmetry.folding import Fold, Folded, log_factor
@@ -44,6 +46,8 @@ N_RESTRICTING = 2000
 FEWEST_ALLOWED = 50
 # The fraction of them that must satisfy it for the proposal to be left as it is.
 MOSTLY_ALLOWED = 0.7
+# The share of the first proposal's draws that a copula on the heaviest mode takes from the mixture.
+COPULA_SHARE = 0.8
 ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
 
 
@@ -63,9 +67,7 @@ def integrate(
     """Adapt a proposal to the outline, and return the estimate with draws of the whole model."""
     integrand = _integrand(density, found, rng, budget)
     if density.dim:
-        tails = sorted(found.tails, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
-        first = importance.on_modes([*(_recentred(density, mode) for mode in found.modes), *tails])
-        first = _within_restriction(density, first, found.fold, rng)
+        first = _first_proposal(density, integrand, found, rng)
         proposal, _, n_pilots = importance.adapt(integrand, first, rng, budget.share(0.4))
         left = budget.after(n_pilots * density.cost)
         result = importance.sample(integrand, proposal, rng, left, RETRIES)
@@ -78,6 +80,21 @@ def integrate(
         if (key := row.tobytes()) not in converted:
             converted[key] = terms.to_point(row[: density.dim], row[density.dim :])
     return replace(result, draws=np.array([converted[row.tobytes()] for row in result.draws]))
+
+
+def _first_proposal(
+    density: Collapsed, integrand: Integrand, found: Outline, rng: np.random.Generator
+) -> Mixture:
+    """Return a mixture on the modes and tails, with a copula if the tails show a skew."""
+    modes = [_recentred(density, mode) for mode in found.modes]
+    tails = sorted(found.tails, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
+    whole = importance.on_modes([*modes, *tails])
+    mixture = _within_restriction(density, whole, found.fold, rng)
+    if mixture is not whole or not tails:
+        return mixture
+    if (copula := along_profiles(integrand.density, modes[0].affine)) is None:
+        return mixture
+    return Blend.of(mixture, copula, COPULA_SHARE * importance.on_modes(modes).weights[0])
 
 
 def _integrand(

@@ -17,7 +17,7 @@ from marglik.compat import Array
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
 from marglik.numerics.monte_carlo import effective_size, log_sum, resample
 from marglik.numerics.proposals.affine import Affine
-from marglik.numerics.proposals.copula import with_copula
+from marglik.numerics.proposals.copula import Blend, with_copula
 from marglik.numerics.proposals.mixture import Mixture
 
 # The ESS, as a fraction of the draws, above which adapting has nothing to gain.
@@ -90,13 +90,14 @@ def fitted(
     To `grow` is to add components where it falls furthest short (Raftery and Bao 2010). If the
     posterior may be `skewed`, a copula is fitted too, and takes its share where it helps.
     """
+    earlier = proposal if isinstance(proposal, Blend) else None
     if grow and effective_size(log_weights) > len(proposal.components) * points.shape[1] ** 2 / 2:
         main = proposal.components[int(np.argmax(proposal.weights))]
         heavy = resample(log_weights + logps - proposal.log_density(points), N_ADDED, rng)
         proposal = proposal.joined([main.moved(point) for point in points[heavy]], ADDED_SHARE)
     n_steps = EM_STEPS if len(proposal.components) > 1 else 1
     mixture = proposal.adapted(points, logps, log_weights, n_steps)
-    return with_copula(mixture, points, logps, log_weights) if skewed else mixture
+    return with_copula(mixture, points, logps, log_weights, earlier) if skewed else mixture
 
 
 def with_tails(proposal: Mixture, tails: Sequence[Any], log_evidence: float) -> Mixture:

@@ -37,6 +37,8 @@ MOST_FLATTERY = 1.5
 DF_RANGE = 12.0, 25.0
 # The factor on the fitted tail weights. The draws so far have reached too little of each tail.
 HEAVIER = 0.93
+# The number of effective draws that an earlier fit is taken to be worth, when a new one is made.
+EARLIER_DRAWS = 100
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,24 @@ class SinhArcsinh:
     tail: Array
 
     @classmethod
-    def matched(cls, points: Array, weights: Array) -> SinhArcsinh:
-        """The shapes whose quantiles are nearest to those of weighted draws, measured in scores."""
+    def matched(
+        cls, points: Array, weights: Array, earlier: SinhArcsinh | None = None
+    ) -> SinhArcsinh:
+        """The shapes that fit weighted draws, and stay near any `earlier` ones if those are few."""
         quantiles = np.quantile(points, ndtr(SCORES), 0, weights=weights, method="inverted_cdf")
+        n_effective = weights.sum() ** 2 / (weights @ weights)
+        if earlier is None:
+            return cls.of_quantiles(quantiles, 1 / n_effective)
+        n_both = n_effective + EARLIER_DRAWS
+        pooled = (n_effective * quantiles + EARLIER_DRAWS * earlier.to_x(SCORES[:, None])) / n_both
+        return cls.of_quantiles(pooled, 1 / n_both)
+
+    @classmethod
+    def of_quantiles(cls, quantiles: Array, noise: float) -> SinhArcsinh:
+        """The shapes whose quantiles at `SCORES` are nearest to these, measured in scores.
+
+        `noise` is one over the number of draws behind the quantiles.
+        """
         skews, tails = SKEWS.reshape(-1, 1), TAILS.reshape(-1, 1)
         angles = (np.arcsinh(SCORES) + skews) / tails
         shapes, slopes = np.sinh(angles), np.cosh(angles) / (tails * np.hypot(1, SCORES))
@@ -66,11 +83,14 @@ class SinhArcsinh:
         widths = (precisions * offsets) @ quantiles / spreads[:, None]
         squares = precisions @ quantiles**2 - totals * means**2
         misfits = (squares / widths**2 - spreads[:, None]) / np.exp(-(SCORES**2) / 4).sum()
-        noise = (weights @ weights) / weights.sum() ** 2
         best = np.argmin(misfits + SHRINKAGE * noise * (skews**2 + 4 * np.log(tails) ** 2), axis=0)
-        chosen = best, np.arange(points.shape[1])
+        chosen = best, np.arange(quantiles.shape[1])
         centers = origin + (means - widths * shape_means)[chosen]
         return cls(centers, widths[chosen], skews[best, 0], tails[best, 0])
+
+    def heavier(self) -> SinhArcsinh:
+        """The same shapes with somewhat heavier tails, as a proposal needs."""
+        return replace(self, width=HEAVIER * self.width, tail=HEAVIER * self.tail)
 
     def to_x(self, scores: Array) -> Array:
         """The points that have these scores."""
@@ -92,15 +112,34 @@ class Copula:
     ellipsoid: Mixture
 
     @classmethod
-    def fitted(cls, points: Array, logps: Array, log_weights: Array, guess: Affine) -> Copula:
-        """Fit a copula to weighted draws. If they are few, it keeps the correlations of `guess`."""
-        marginals = SinhArcsinh.matched(points, truncated_weights(log_weights))
+    def of(cls, marginals: SinhArcsinh, guess: Affine) -> Copula:
+        """The copula with these marginals and the correlations of `guess`."""
+        correlated = Affine(np.zeros(len(guess.center)), guess.scale / guess.sd[:, None])
+        return cls(marginals, Mixture((correlated,), np.ones(1), DF_RANGE[0]))
+
+    @classmethod
+    def fitted(
+        cls,
+        points: Array,
+        logps: Array,
+        log_weights: Array,
+        guess: Affine,
+        earlier: Copula | None = None,
+    ) -> Copula:
+        """Fit a copula to weighted draws.
+
+        Its correlations start from those of `guess`. If there are fewer effective draws than
+        entries in the correlation matrix, an `earlier` copula keeps its own.
+        """
+        weights = truncated_weights(log_weights)
+        marginals = SinhArcsinh.matched(points, weights, earlier.marginals if earlier else None)
+        if earlier and effective_size(np.log(weights)) < points.shape[1] ** 2:
+            return cls(marginals.heavier(), earlier.ellipsoid)
         scores, log_jacobian = marginals.to_scores(points)
-        correlated = Affine(np.zeros(points.shape[1]), guess.scale / guess.sd[:, None])
-        ellipsoid = Mixture((correlated,), np.ones(1))
+        ellipsoid = cls.of(marginals, guess).ellipsoid
         ellipsoid = ellipsoid.adapted(scores, logps - log_jacobian, log_weights)
-        heavier = replace(marginals, width=HEAVIER * marginals.width, tail=HEAVIER * marginals.tail)
-        return cls(heavier, replace(ellipsoid, df=float(np.clip(ellipsoid.df, *DF_RANGE))))
+        df = float(np.clip(ellipsoid.df, *DF_RANGE))
+        return cls(marginals.heavier(), replace(ellipsoid, df=df))
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """Independent draws."""
@@ -119,6 +158,11 @@ class Blend(Mixture):
     copula: Copula
     share: float
 
+    @classmethod
+    def of(cls, mixture: Mixture, copula: Copula, share: float) -> Blend:
+        """The blend of a plain mixture with a copula."""
+        return cls(mixture.components, mixture.weights, mixture.df, copula=copula, share=share)
+
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """Independent draws."""
         from_copula = rng.random(n) < self.share
@@ -131,27 +175,32 @@ class Blend(Mixture):
         return _mixed(super().log_density(points), self.copula.log_density(points), self.share)
 
 
-def with_copula(mixture: Mixture, points: Array, logps: Array, log_weights: Array) -> Mixture:
+def with_copula(
+    mixture: Mixture, points: Array, logps: Array, log_weights: Array, earlier: Blend | None = None
+) -> Mixture:
     """The mixture, blended with a copula if weighted draws show that to even out the weights."""
     usable = np.isfinite(log_weights)
     points, logps, log_weights = points[usable], logps[usable], log_weights[usable]
     if not usable.any() or effective_size(log_weights) < 2:
         return mixture
     main = mixture.components[int(np.argmax(mixture.weights))]
-    copula = Copula.fitted(points, logps, log_weights, main)
+    copula = Copula.fitted(points, logps, log_weights, main, earlier.copula if earlier else None)
     log_truncated = np.log(truncated_weights(log_weights))
     # Both were fitted to these draws. By Akaike's argument, each scores too well by its number of
     # parameters over the number of draws. The mixture has more unless it is one ellipsoid.
     dim = points.shape[1]
     n_extra = (len(mixture.components) - 1) * dim * (dim + 3) / 2 - 2 * dim
-    optimism = np.clip(n_extra / effective_size(log_truncated), -MOST_FLATTERY, MOST_FLATTERY)
+    optimism = n_extra / effective_size(log_truncated)
+    if earlier and optimism > MOST_FLATTERY:  # the draws are too few to overturn the earlier share
+        return Blend.of(mixture, copula, earlier.share)
+    optimism = np.clip(optimism, -MOST_FLATTERY, MOST_FLATTERY)
     both = mixture.log_density(points) - optimism, copula.log_density(points)
     log_products = log_truncated + logps
     alone, *blended = (log_sum(log_products - _mixed(*both, share)) for share in (0.0, *SHARES))
     if not np.min(blended) < alone - WORTHWHILE:  # This also rejects a fit that gave NaN.
         return mixture
     share = SHARES[int(np.argmin(blended))]
-    return Blend(mixture.components, mixture.weights, mixture.df, copula=copula, share=share)
+    return Blend.of(mixture, copula, share)
 
 
 def _mixed(first: Array, second: Array, share: float) -> Array:

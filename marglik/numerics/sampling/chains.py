@@ -45,6 +45,8 @@ SMALL = 3.5
 HOPELESS = 30.0
 # The limit on the R-hat between islands. Each has many chains, so it is less noisy than usual.
 R_HAT = 1.03
+# The relative error that is assumed in the mass which the chains reach and the proposal does not.
+UNCONFIRMED = 0.5
 MIXING = (
     "The chains have not settled on one distribution; reparametrise the model (non-centre it, "
     "or order a mixture's components), or pass NUTS draws as idata."
@@ -98,13 +100,15 @@ def bridge_particles(
         result = estimate(len(ratios))
         budget.report(se=result.se)
         excess = (result.se or 0) / budget.target_se
-        if len(ratios) >= usual and (excess > HOPELESS or (excess < SMALL and result.reliable)):
+        is_enough = len(ratios) >= usual and not budget.spends_all
+        if is_enough and (excess > HOPELESS or (excess < SMALL and result.reliable)):
             return 0.0
         # After a failed check, an error that calls for twice the sweeps keeps the chains going.
         doubling = np.sqrt(2) * max(budget.target_se, budget.enough_se)
         return max(result.se or 0, 0 if result.reliable else doubling)
 
-    most, cost = int(max(usual, MAX_SWEEPS)), len(points) * run.moves.cost(density)
+    most = budget.or_unlimited(int(max(usual, MAX_SWEEPS)))
+    cost = len(points) * run.moves.cost(density)
     for _ in budget.batches("Bridge sampling", error, MIN_SWEEPS, most, cost=cost):
         particles = run.moves.sweep(density, points, adapt=False)
         run.moves.jump(density, particles, proposal)
@@ -114,7 +118,19 @@ def bridge_particles(
         kept = np.concatenate([points, kept])[:N_DRAWS]
     # In too few sweeps the chains stay where tempering left them, and look settled wherever it is.
     enough = Check.at_least("sweeps of the chains", len(ratios), MIN_SWEEPS, "Raise max_seconds.")
-    return estimate(len(ratios)) if enough.passed else estimate(len(ratios)).checked(enough)
+    unconfirmed = _unconfirmed_error(np.array(ratios), np.concatenate(fresh))
+    result = estimate(len(ratios)).widened(unconfirmed)
+    return result if enough.passed else result.checked(enough)
+
+
+def _unconfirmed_error(at_posterior: Array, at_proposal: Array) -> float:
+    """Return the error from the part of the posterior that no draw of the proposal reached.
+
+    The bridge takes the mass of that part from how often the chains are in it. It is where they mix
+    worst, such as a funnel's neck, and all of them enter it too seldom. So the spread between
+    chains does not show this error.
+    """
+    return UNCONFIRMED * float(np.mean(at_posterior > at_proposal.max()))
 
 
 def _on_modes(modes: Sequence[Mode]) -> Mixture:

@@ -11,7 +11,7 @@ import sys
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -40,7 +40,9 @@ from marglik.seeds import keyed_rng, root_seed
 
 __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
 
-FORMAT_VERSION = 2  # in version 1 the network studies have one run each, and no true evidence
+# In version 1 the network studies have one run each, and no true evidence. Up to version 2 the
+# collapsed route is called "nested". `Study.upgrades` converts what changed in a single study.
+FORMAT_VERSION = 3
 _BOOKKEEPING = (
     "format_version",
     "study",
@@ -129,10 +131,14 @@ class Results:
         may be numbers, strings and lists of numbers.
     posteriors
         ArviZ containers by name, each saved as ``posteriors/NAME.nc``.
+    retired
+        What an older format held and today's report no longer draws. Only a conversion in
+        `Study.upgrades` sets these tables, and they are shown after the report's diagnostics.
     """
 
     data: xr.Dataset
     posteriors: Mapping[str, InferenceData] = field(default_factory=dict)
+    retired: Sequence[Table] = ()
 
 
 @dataclass(frozen=True)
@@ -141,6 +147,11 @@ class Study:
 
     With `split`, `compute` runs in this process and hands out its work by `Settings.cells`.
     Without, all of it is one cell.
+
+    `upgrades` maps a format version to a function that converts `Results` of that version to the
+    next. Older results pass through these in order when they are loaded, so `report` sees only
+    the present format. A version in which the study's results did not change needs no entry.
+    The saved files are never rewritten.
     """
 
     name: str
@@ -149,6 +160,7 @@ class Study:
     report: Callable[[Results], Report]
     uses_images: bool = False
     split: bool = False
+    upgrades: Mapping[int, Callable[[Results], Results]] = field(default_factory=dict, hash=False)
 
     def run(
         self,
@@ -176,9 +188,10 @@ class Study:
             data = None if data is None else path_of("data", data, "mnist").absolute()
             _save(self._computed(Settings(quick, root_seed(seed), data, executor, store)), folder)
             shutil.rmtree(store.folder, ignore_errors=True)
-        results = _load(folder)
+        results = self._upgraded(_load(folder))
         with paper():
             report = self.report(results)
+            report = replace(report, diagnostics=[*report.diagnostics, *results.retired])
             page = write_report(folder, self.question, report, _provenance(results.data))
         for table in report.tables:
             print(f"{table.caption}\n\n{tables.as_text(table.frame)}\n")
@@ -229,6 +242,16 @@ class Study:
         )
         return Results(data, results.posteriors)
 
+    def _upgraded(self, results: Results) -> Results:
+        """Convert loaded results to the present format, one version at a time."""
+        for version in range(int(results.data.attrs["format_version"]), FORMAT_VERSION):
+            if version == 2:
+                results = replace(results, data=_with_collapsed_route(results.data))
+            if version in self.upgrades:
+                results = self.upgrades[version](results)
+            results = replace(results, data=results.data.assign_attrs(format_version=version + 1))
+        return results
+
 
 def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) -> NoReturn:
     way_out = "run again"
@@ -269,6 +292,27 @@ def _load(folder: Path) -> Results:
         ) from error
     refuse_newer(path, found, FORMAT_VERSION)
     return Results(data, posteriors)
+
+
+def _with_collapsed_route(data: xr.Dataset) -> xr.Dataset:
+    """Give the route that was called "nested" its present name, in any study's labels.
+
+    The bare word is renamed only in a variable of routes, since elsewhere it may name a user's
+    model. ``laplace (nested)`` is not that route, and keeps its name.
+    """
+    for name, variable in data.variables.items():
+        if variable.dtype.kind not in "UO":
+            continue
+        renamed = {"auto (nested)": "auto (collapsed)"}
+        if str(name).split("_")[-1] == "route":
+            renamed["nested"] = "collapsed"
+        labels = variable.to_numpy().astype(object)  # A fixed width would cut the longer name.
+        old = {i: x for i, x in np.ndenumerate(labels) if isinstance(x, str) and x in renamed}
+        for index, label in old.items():
+            labels[index] = renamed[label]
+        if old:
+            data = data.assign({name: (variable.dims, labels, variable.attrs)})
+    return data
 
 
 def _provenance(data: xr.Dataset) -> dict[str, object]:

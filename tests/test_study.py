@@ -10,7 +10,8 @@ import xarray as xr
 
 from marglik import EvidenceError, compat, studies
 from marglik.cli import main
-from marglik.study import Results
+from marglik.results import netcdf
+from marglik.study import FORMAT_VERSION, Report, Results
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def test_a_study_runs_as_a_script(script, tmp_path, monkeypatch, capsys):
     files = {path.name for path in folder.iterdir()}
     assert files == {"results.nc", "results.csv", "share.png", "share.svg", "report.html"}
     data = xr.load_dataset(folder / "results.nc", engine="h5netcdf")
-    assert data.attrs["format_version"] == 2
+    assert data.attrs["format_version"] == FORMAT_VERSION
     np.testing.assert_allclose(pd.read_csv(folder / "results.csv")["share"], data["share"][-5:])
     page = (folder / "report.html").read_text(encoding="utf-8")
     parts = ["<h1>Does the share", f"ends at {data['share'][-1]:.3f}", "data:image/png", "<table>"]
@@ -73,10 +74,57 @@ def test_missing_and_newer_results_are_refused(coins, tmp_path):
     with pytest.raises(EvidenceError, match="without --redraw"):
         coins.run(tmp_path, redraw=True)
     (tmp_path / "coins").mkdir()
-    newer = xr.Dataset(attrs={"format_version": 3})
+    newer = xr.Dataset(attrs={"format_version": FORMAT_VERSION + 1})
     newer.to_netcdf(tmp_path / "coins" / "results.nc", engine="h5netcdf")
     with pytest.raises(EvidenceError, match="upgrade marglik"):
         coins.run(tmp_path, redraw=True)
+
+
+def reopened(study, data, version, out):
+    """The data that the report receives from a file of this format version."""
+    path = out / study.name / "results.nc"
+    replace(study, compute=lambda settings: Results(data), report=lambda _: Report(finding="")).run(
+        out
+    )
+    saved = netcdf.read(path)[netcdf.ROOT].assign_attrs(format_version=version)
+    netcdf.write(path, {netcdf.ROOT: saved})
+    before, received = path.read_bytes(), []
+
+    def report(results):
+        received.append(results.data)
+        return Report(finding="")
+
+    replace(study, report=report).run(out, redraw=True)
+    assert path.read_bytes() == before
+    return received[0]
+
+
+@pytest.mark.parametrize(("version", "steps"), [(1, "12"), (2, "2"), (FORMAT_VERSION, "")])
+def test_older_results_pass_through_each_later_conversion_in_order(coins, tmp_path, version, steps):
+    def note(results):
+        attrs = results.data.attrs
+        return Results(
+            results.data.assign_attrs(steps=f"{attrs['steps']}{attrs['format_version']}")
+        )
+
+    study = replace(coins, upgrades={2: note, 1: note})
+    data = reopened(study, xr.Dataset(attrs={"steps": "from "}), version, tmp_path)
+    assert (data.attrs["steps"], data.attrs["format_version"]) == (f"from {steps}", FORMAT_VERSION)
+
+
+def test_the_nested_route_is_renamed_and_other_uses_of_the_word_are_not(coins, tmp_path):
+    def labelled(name):
+        return xr.Dataset(
+            {"value": ("method", [1.0, 2.0]), "best": f"auto ({name})"},
+            {
+                "method": [f"auto ({name})", "laplace (nested)"],
+                "route": [name, "smc"],
+                "fit_route": ("route", [f"auto ({name})", "laplace (nested)"]),
+                "model": ["nested", "crossed"],
+            },
+        )
+
+    xr.testing.assert_equal(reopened(coins, labelled("nested"), 2, tmp_path), labelled("collapsed"))
 
 
 def test_posteriors_open_in_arviz(coins, tmp_path):

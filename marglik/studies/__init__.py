@@ -63,6 +63,11 @@ A cell may run in another process, in any order, or have been saved by an earlie
 
 What ``compute`` does outside cells is done again by every run, so keep that cheap.
 
+``report`` need know only the present shape of the results. When that shape changes in a built-in
+study, raise `marglik.study.FORMAT_VERSION` and pass ``upgrades={old_version: convert}`` to its
+``Study``. ``convert`` takes `Results` of that version and returns those of the next, with NaN for
+what was not computed. The conversions run in order on loading; ``_upgrades.py`` has examples.
+
 A study too long for one file is a package, with ``STUDY`` in its ``__init__.py`` and
 ``STUDY.main()`` in its ``__main__.py``. Modules whose names start with an underscore are not
 studies. The same file works outside marglik too, run as a script.

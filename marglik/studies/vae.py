@@ -17,6 +17,7 @@ from marglik.datasets import Images
 from marglik.estimators.vae import encode
 from marglik.models import autoencoder, autoencoder_decode
 from marglik.plots.style import INK, PALETTE, literal, new_figure
+from marglik.studies import _upgrades
 from marglik.studies._networks import MINIBATCHES, at_edge, log_axis, recorded
 from marglik.studies._runs import hollow_key, listed, plot_runs, span
 from marglik.study import Plot, Report, Results, Settings, Study, Table
@@ -77,7 +78,6 @@ def report(results: Results) -> Report:
     data, n = results.data, results.data.attrs["n_train"]
     runs = data[["value", "se", "in_use", "reliable", "cpu_seconds"]]
     runs = runs.assign(value=runs["value"] / n, se=runs["se"] / n)
-    runs = runs if "seed" in runs.dims else runs.expand_dims("seed")  # format version 1 has one
     length, sd = runs["value"].mean("seed").to_series().idxmax()
     chosen = f"a code of length {length} and a prior sd of {sd:g}"
     independent, table = (
@@ -167,6 +167,7 @@ STUDY = Study(
     report,
     uses_images=True,
     split=True,
+    upgrades={1: _upgrades.vae_from_1},
 )
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Whether the peak of a bound says when to stop training."""
 
 from marglik import extras
+from marglik.studies import _upgrades
 from marglik.studies.early_stopping import lines, network
 from marglik.study import Report, Results, Settings, Study
 
@@ -22,5 +23,10 @@ def report(results: Results) -> Report:
 
 
 STUDY = Study(
-    "early-stopping", "Does the peak of the bound say when to stop?", compute, report, split=True
+    "early-stopping",
+    "Does the peak of the bound say when to stop?",
+    compute,
+    report,
+    split=True,
+    upgrades={1: _upgrades.early_stopping_from_1},
 )

@@ -137,8 +137,6 @@ def _curves(data: xr.Dataset) -> Figure:
 
 def report(data: xr.Dataset) -> Report:
     """The clouds, the curves, and where each curve peaks."""
-    if "dataset" not in data.dims:  # format version 1 has one
-        data = data.expand_dims("dataset")
     first = data.isel(dataset=0)
     scores = data["held_out"]
     peaks = xr.Dataset(

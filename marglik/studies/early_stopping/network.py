@@ -75,9 +75,6 @@ def report(data: xr.Dataset) -> Report:
     data = data[[name for name in data if str(name).startswith("network_")]]
     names = {*data.variables, *data.dims}
     data = data.rename({name: str(name).removeprefix("network_") for name in names})
-    if "split" not in data.dims:  # format version 1 has one, and no evidence
-        unknown = dict.fromkeys(("ais_value", "ais_reverse", "ais_held_out"), np.nan)
-        data = data.assign(unknown).assign(ais_reliable=False).expand_dims("split")
     scores = data["held_out"]
     columns = {
         "reported step": data["last_step"],
@@ -98,7 +95,7 @@ def report(data: xr.Dataset) -> Report:
         f"The first split. Gradient descent's bound (±2 se), and the held-out score of its "
         f"{N_CHAINS} runs' averaged predictions. The prior sd is {PRIOR_SD:g} throughout."
     )
-    if not data["ais_reliable"][0] and data["ais_value"][0].notnull():
+    if data["ais_reliable"][0] == 0:  # An unknown verdict is NaN, which is not a failure.
         caption += " Annealing failed a check here, so its line is only a lower bound."
     return Report(
         finding=_finding(peaks),

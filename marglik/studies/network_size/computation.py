@@ -113,6 +113,7 @@ def _width(
             if method not in ("laplace", "loo"):  # for want of a peak, or of draws
                 raise
             record = {"value": np.nan, "reliable": False}
+        record.setdefault("reverse", np.nan)  # Only a run that anneals has a reverse estimate.
         records.append({**key, "method": method, **record})
     posterior = compat.groups(idata)["posterior"]
     kept = settings.rng("curves").choice(posterior.sizes["draw"], N_CURVES)

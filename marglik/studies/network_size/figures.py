@@ -37,7 +37,7 @@ def truths(data: xr.Dataset) -> Figure:
     return figure
 
 
-def curves(runs: xr.Dataset, truth: xr.DataArray | None) -> Figure:
+def curves(runs: xr.Dataset, truth: xr.DataArray) -> Figure:
     """Scores relative to each data set's best, so that the data sets share an axis."""
     figure, axes = new_figure(2, len(TITLES), height=5.4, sharex=True)
     handles = {}
@@ -49,7 +49,7 @@ def curves(runs: xr.Dataset, truth: xr.DataArray | None) -> Figure:
             run = own.sel({"method": method})
             values = run["value"] - best.sel({"method": level}, drop=True)
             handles[method] = plot_runs(ax, values, method, run["reliable"], markersize=3.5)
-        if task == "wave" and truth is not None:
+        if task == "wave" and truth.notnull().any():
             mean = (truth - best.sel({"method": "auto"})).mean("dataset")
             wide = {"color": PALE, "linewidth": 6, "zorder": 0, "label": "true evidence"}
             handles["truth"] = above.plot(mean["width"], mean, **wide)[0]

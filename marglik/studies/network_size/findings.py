@@ -15,10 +15,8 @@ from marglik.study import Plot, Report, Results, Table
 def report(results: Results) -> Report:
     """The truth, each method's choice and its distance from `auto`, and the figures."""
     data = results.data
-    runs = data[[x for x in ("value", "se", "reliable", "cpu_seconds", "reverse") if x in data]]
-    known = "truth" in data  # results of format version 1 have one data set, and no truth
-    runs = runs if known else runs.expand_dims(dataset=[0], axis=1)
-    truth = _truth_of(runs, data) if known else None
+    runs = data[["value", "se", "reliable", "cpu_seconds", "reverse"]]
+    truth = _truth_of(runs, data)
     choices = _choices(runs)
     diagnostics = chain_diagnostics(results.posteriors, "predictions")
     plots = [
@@ -38,7 +36,7 @@ def report(results: Results) -> Report:
     ]
     tables = [Table("choices", choices, "What each method chose. Differences are in nats.")]
     paragraphs = [_methods(task, runs.sel(task=task)) for task in figures.TITLES]
-    if truth is not None:
+    if truth.notnull().any():
         caption = "The wave's true evidence by Monte Carlo. Bars are ±2 se over the data sets."
         plots.insert(0, Plot("truth", figures.truths(data), caption))
         mean = data["truth"].mean("true_dataset").to_pandas().T.rename_axis("width")

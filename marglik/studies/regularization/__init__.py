@@ -5,6 +5,7 @@ each λ from one fit to all the data, where k-fold cross-validation needs k (Mac
 Annealing brackets the evidence itself, against which its usual stand-ins are held.
 """
 
+from marglik.studies import _upgrades
 from marglik.studies.regularization.computation import compute
 from marglik.studies.regularization.findings import report
 from marglik.study import Study
@@ -16,4 +17,5 @@ STUDY = Study(
     report,
     uses_images=True,
     split=True,
+    upgrades={1: _upgrades.regularization_from_1, 2: _upgrades.regularization_from_2},
 )

@@ -14,6 +14,7 @@ from marglik.studies.regularization import ridge
 from marglik.study import Results, Settings
 
 METHODS = ("ais", "laplace (ggn)", "laplace (kfac)", "advi", "sgld", "kfold")
+PREDICTOR = "ais"  # The report gives the test figures of this method's draws.
 N_SEEDS = 2
 # By prior sd, the seconds of annealing: the wider the prior, the further the posterior is from it.
 SECONDS, QUICK_SECONDS = {0.1: 80, 0.3: 80, 0.6: 180, 1.0: 200, 2.0: 160}, {0.1: 9, 1.0: 5}
@@ -31,7 +32,11 @@ def compute(settings: Settings) -> Results:
     network = table_of(runs, ["method", "seed", "prior_sd"]).sel({"method": labels})
     return Results(
         regression.merge(network).assign_attrs(
-            images=images.name, n_train=len(images.y), n_test=len(images.y_test), hidden=HIDDEN
+            images=images.name,
+            n_train=len(images.y),
+            n_test=len(images.y_test),
+            hidden=HIDDEN,
+            predictor=PREDICTOR,
         )
     )
 

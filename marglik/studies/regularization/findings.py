@@ -19,53 +19,56 @@ NAMES = {
     "sgld": "SGLD's bound",
     "kfold": "cross-validation",
 }
+PREDICTORS = {"ais": "the annealed posterior", "advi": "ADVI's network"}
+FLAG_MEANINGS = {
+    "ais": "A flagged run of ais is a bracket.",
+    "laplace": "Laplace's runs are always flagged on a network.",
+    "advi": "A flagged bound or fold had not converged.",
+}
 TEST = "test score"
 
 
 def report(results: Results) -> Report:
     """The network's curves and choices, and the ridge regression's."""
     data = results.data
-    network = data.drop_dims(["ridge_method", "ridge_sd"])
-    runs = network[[name for name in network if network[name].ndim]]
-    annealed = "ais" in runs["method"]  # as it is not in results of format version 1
-    predictor = "ais" if annealed else "advi"
-    choices, gaps = _choices(runs, predictor), _gaps(runs) if annealed else None
-    paragraph, plot, table = ridge.report(data)
-    paragraphs = [
-        f"{_evidence(runs)} {_criteria(runs, choices)}",
-        *([] if gaps is None else [_distances(gaps, choices.loc["ais", "prior_sd"])]),
-        f"{flags(runs['reliable'])} A flagged run of ais is a bracket, and Laplace's are always "
-        "flagged on a network. A flagged bound or fold had not converged.",
-        paragraph,
-    ]
-    whose = "the annealed posterior" if annealed else "ADVI's network"
+    runs, predictor = data.drop_dims(["ridge_method", "ridge_sd"]), data.attrs["predictor"]
+    choices = _choices(runs, predictor)
+    ridge_paragraph, ridge_plot, ridge_table = ridge.report(data)
+    paragraphs = [_criteria(runs, choices)]
     tables = [
         Table(
             "choices",
             choices,
-            f"{data.attrs['images']}. Test figures are those of {whose} at the chosen sd, in nats "
-            "an image; the cost is against the best sd. The time is that of one sweep.",
-        ),
-        table,
+            f"{data.attrs['images']}. Test figures are those of {PREDICTORS[predictor]} at the "
+            "chosen sd, in nats an image; the cost is against the best sd. The time is that of "
+            "one sweep.",
+        )
     ]
-    if gaps is not None:
-        caption = "The bracket, and how far below its forward end the others lie, in nats."
-        tables.insert(1, Table("gaps", gaps, f"{caption} Means over seeds."))
-    diagnostics = [
-        Table("runs", runs.to_dataframe(["method", "prior_sd", "seed"]), "Every run, in nats.")
-    ]
-    if longer := {name: x.item() for name, x in network.items() if not x.ndim}:
-        diagnostics.append(Table("longer", pd.DataFrame([longer]), "ADVI, left to converge."))
     caption = (
-        "Each marker is one seed's run, and hollow ones failed a check; lines are means. The band "
-        "spans the forward and reverse estimates of every seed. Values far below are cut off."
+        "Each marker is one seed's run, and hollow ones failed a check; lines are means. Values "
+        "far below are cut off."
     )
+    if "ais" in runs["method"]:  # Only annealing says anything of the evidence itself.
+        gaps = _gaps(runs)
+        paragraphs[0] = f"{_evidence(runs)} {paragraphs[0]}"
+        paragraphs.append(_distances(gaps, choices.loc["ais", "prior_sd"]))
+        about = "The bracket, and how far below its forward end the others lie, in nats."
+        tables.append(Table("gaps", gaps, f"{about} Means over seeds."))
+        caption += " The band spans the forward and reverse estimates of every seed."
+    every = runs.to_dataframe(["method", "prior_sd", "seed"])
     return Report(
-        finding="\n\n".join(paragraphs),
-        plots=[Plot("network", network_figure(runs, predictor), caption), plot],
-        tables=tables,
-        diagnostics=diagnostics,
+        finding="\n\n".join([*paragraphs, _flags(runs), ridge_paragraph]),
+        plots=[Plot("network", network_figure(runs, predictor), caption), ridge_plot],
+        tables=[*tables, ridge_table],
+        diagnostics=[Table("runs", every, "Every run, in nats.")],
     )
+
+
+def _flags(runs: xr.Dataset) -> str:
+    """How many runs failed a check, and what that means for the methods that were run."""
+    families = {label.partition(" ")[0] for label in runs["method"].values}
+    meanings = [text for family, text in FLAG_MEANINGS.items() if family in families]
+    return " ".join([flags(runs["reliable"]), *meanings])
 
 
 def _choices(runs: xr.Dataset, predictor: str) -> pd.DataFrame:
@@ -102,8 +105,6 @@ def candidates(runs: xr.Dataset) -> list[float]:
 
 
 def _evidence(runs: xr.Dataset) -> str:
-    if "ais" not in runs["method"]:
-        return "These results hold bounds alone, which cannot say where the evidence peaks."
     best, grid = candidates(runs), runs["prior_sd"].values
     if len(best) == 1:
         return f"The evidence is highest at a prior sd of {best[0]:g}{at_edge(best[0], grid)}."

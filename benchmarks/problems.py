@@ -1,4 +1,7 @@
-"""Generated problems whose evidence is known from a closed form or from quadrature."""
+"""The benchmarks' problems, whose evidence is known from a closed form or from quadrature.
+
+Most come from `marglik.problems`. Those defined here are larger, discrete, or needed at many sizes.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import optimize, special, stats
+
+import marglik.problems
 
 
 @dataclass(frozen=True)
@@ -72,67 +77,23 @@ def logistic(n_rows: int = 300) -> Problem:
     return Problem(model, truth, lambda u: 3 * special.ndtri(u))
 
 
-def hierarchical(n_groups: int, centred: bool) -> Problem:
-    """Group means that the data barely tell apart: a funnel, when centred."""
-    y = 2 + 1.2 * np.random.default_rng(14).normal(size=n_groups)
-    with pm.Model() as model:
-        mu, tau = pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 3)
-        if centred:
-            means = pm.Normal("means", mu, tau, shape=n_groups)
-        else:
-            means = mu + tau * pm.Normal("z", shape=n_groups)
-        pm.Normal("y", means, 1, observed=y)
-
-    def from_cube(u: np.ndarray) -> np.ndarray:
-        mu, tau, z = (
-            5 * special.ndtri(u[0]),
-            3 * special.ndtri((1 + u[1]) / 2),
-            special.ndtri(u[2:]),
-        )
-        return np.append([mu, tau], mu + tau * z if centred else z)
-
-    taus = (np.arange(1000) + 0.5) / 100
-    terms = [
-        stats.multivariate_normal(cov=25 + (1 + t**2) * np.eye(n_groups)).logpdf(y) for t in taus
-    ]
-    truth = special.logsumexp(terms + stats.halfnorm.logpdf(taus, 0, 3)) - np.log(100)
-    return Problem(model, truth, from_cube)
+def from_catalogue(
+    name: str, from_cube: Callable[[np.ndarray], np.ndarray] | None = None
+) -> Problem:
+    """A problem of `marglik.problems`, with the map that the nested samplers need."""
+    problem = marglik.problems.load(name)
+    return Problem(problem.model, problem.log_evidence, from_cube)
 
 
-def mixture(centres: tuple[float, ...]) -> Problem:
-    """Unordered components of unit width, so one mode for each labelling."""
-    rng, k = np.random.default_rng(15), len(centres)
-    y = rng.choice(centres, 100) + rng.normal(size=100)
-    with pm.Model() as model:
-        pm.NormalMixture("y", np.ones(k) / k, pm.Normal("mu", 0, 5, shape=k), 1, observed=y)
-
-    grid, step = np.linspace(-7, 7, 141, retstep=True)
-    likelihood, log_prior = stats.norm.pdf(y, grid[:, None]) / k, stats.norm.logpdf(grid, 0, 5)
-    slabs = [
-        np.log(likelihood + likelihood[list(rest)].sum(axis=0)).sum(axis=1)
-        + log_prior
-        + log_prior[list(rest)].sum()
-        for rest in np.ndindex((len(grid),) * (k - 1))
-    ]
-    truth = special.logsumexp(slabs) + k * np.log(step)
-    return Problem(model, truth, lambda u: 5 * special.ndtri(u))
+def schools_from_cube(u: np.ndarray) -> np.ndarray:
+    """The prior of the centred eight schools: their mean, their scale and the effects."""
+    mu, tau = 5 * special.ndtri(u[0]), 5 * np.tan(np.pi * u[1] / 2)
+    return np.append([mu, tau], mu + tau * special.ndtri(u[2:]))
 
 
-def ripples() -> Problem:
-    """Sixteen narrow peaks in a square, from a separable likelihood."""
-    with pm.Model() as model:
-        x = pm.Uniform("x", 0, 8 * np.pi, shape=2)
-        pm.Potential("ripples", (40 * pt.sin(x)).sum())
-    return Problem(model, 2 * np.log(special.i0(40)))
-
-
-def ordered() -> Problem:
-    """A prior that keeps 1/4! of its mass, with a likelihood that ignores the order."""
-    with pm.Model() as model:
-        transform = pm.distributions.transforms.ordered
-        x = pm.Normal("x", shape=4, transform=transform, initval=np.arange(4.0))
-        pm.Normal("y", x.sum(), 1, observed=1.5)
-    return Problem(model, stats.norm.logpdf(1.5, 0, 5**0.5))
+def means_from_cube(u: np.ndarray) -> np.ndarray:
+    """The prior of a mixture's means."""
+    return 5 * special.ndtri(u)
 
 
 def unknown_count() -> Problem:
@@ -150,12 +111,12 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
     "collinear": partial(polynomial, 9),
     "50-dimensional": linear,
     "logistic": logistic,
-    "hierarchical": partial(hierarchical, 8, centred=True),
-    "two-moded": partial(mixture, (-3.0, 3.0)),
-    "six-moded": partial(mixture, (-4.0, 0.0, 2.0)),
-    "sixteen-moded": ripples,
-    "30 groups, centred": partial(hierarchical, 30, centred=True),
-    "30 groups, non-centred": partial(hierarchical, 30, centred=False),
-    "ordered": ordered,
+    "hierarchical": partial(from_catalogue, "eight_schools_centred", schools_from_cube),
+    "two-moded": partial(from_catalogue, "two_means", means_from_cube),
+    "six-moded": partial(from_catalogue, "three_means"),
+    "sixteen-moded": partial(from_catalogue, "ripples"),
+    "30 groups, centred": partial(from_catalogue, "similar_groups_centred"),
+    "30 groups, non-centred": partial(from_catalogue, "similar_groups"),
+    "ordered": partial(from_catalogue, "ordered"),
     "discrete": unknown_count,
 }

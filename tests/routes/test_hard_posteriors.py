@@ -11,7 +11,7 @@ from pytensor.graph import Apply, Op
 from scipy import special, stats
 
 import marglik
-from marglik import compat
+from marglik import compat, problems
 
 MANY = np.tile([0.5, 1.5], 1000)
 
@@ -24,26 +24,6 @@ class Double(Op):
 
     def perform(self, node, inputs, outputs):
         outputs[0][0] = np.asarray(2 * inputs[0])
-
-
-def eggbox():
-    x = pm.Uniform("x", 0, 10 * np.pi, shape=2)
-    pm.Potential("peaks", (2 + pt.cos(x[0] / 2) * pt.cos(x[1] / 2)) ** 5)
-
-
-def shells():
-    offsets = pm.Uniform("x", -6, 6, shape=2) - np.array([[-3.5, 0], [3.5, 0]])
-    radii = pt.sqrt((offsets**2).sum(axis=1))
-    pm.Potential("shells", pt.logsumexp(pm.logp(pm.Normal.dist(2, 0.1), radii)))
-
-
-def funnel():
-    effects = pm.Normal("x", 0, pt.exp(pm.Normal("v", 0, 3) / 2), shape=9)
-    pm.Normal("y", effects, 1, observed=np.full(9, 0.5))
-
-
-def funnel_density(v):
-    return stats.norm.pdf(v, 0, 3) * stats.norm.pdf(0.5, 0, np.sqrt(1 + np.exp(v))) ** 9
 
 
 CASES = {
@@ -82,13 +62,6 @@ CASES = {
         ),
         np.log(stats.norm.pdf(0, [-2, 2], np.hypot([0.1, 1], 10)) @ [0.3, 0.7]),
     ),
-    "heavy tails in conflict": (
-        lambda: pm.Cauchy("y", pm.Cauchy("x", 0, 1, shape=2), 1, observed=[10.0, 20.0]),
-        stats.cauchy.logpdf([10, 20], 0, 2).sum(),
-    ),
-    "eighteen modes": (eggbox, 235.855940),
-    "thin rings": (shells, np.log(8 * np.pi / 144)),
-    "funnel": (funnel, log_quad(funnel_density, -20, 20)),
     "black box": (
         lambda: pm.Normal("y", Double()(pm.Normal("x", shape=3)), observed=[1.0, 2.0, 3.0]),
         stats.norm.logpdf([1, 2, 3], 0, 5**0.5).sum(),
@@ -120,6 +93,12 @@ def test_auto_is_right(name):
     assert_right(run(define), truth)
 
 
+@pytest.mark.parametrize("name", ["cauchy_conflict", "eggbox", "shells", "neal_funnel"])
+def test_auto_is_right_on_the_catalogue(name):
+    problem = problems.load(name)
+    assert_right(run(problem.model), problem.log_evidence)
+
+
 def test_label_switching_counts_both_modes():
     model, truth = two_clusters()
     assert_right(run(model), truth)
@@ -129,7 +108,7 @@ def test_label_switching_counts_both_modes():
 
 
 def test_importance_alone_is_flagged_on_a_funnel():
-    assert not run(funnel, "importance").reliable
+    assert not run(problems.load("neal_funnel").model, "importance").reliable
 
 
 def test_a_design_with_condition_number_1e15():
@@ -214,7 +193,7 @@ def test_mass_beyond_floating_point_is_flagged_where_pymc_loses_it():
 
 
 def test_out_of_time_returns_what_it_has_flagged():
-    result = run(eggbox, max_seconds=1e-3)
+    result = run(problems.load("eggbox").model, max_seconds=1e-3)
     assert np.isfinite(result.value)
     assert not result.reliable
 
@@ -241,8 +220,8 @@ def test_the_neck_of_a_wide_funnel_is_not_lost():
 
 
 def test_tempering_alone_travels_a_funnel():
-    right = np.log(np.trapezoid(funnel_density(v := np.linspace(-25, 15, 4001)), v))
-    assert_right(run(funnel, "bridge"), right)
+    problem = problems.load("neal_funnel")
+    assert_right(run(problem.model, "bridge"), problem.log_evidence)
 
 
 def test_importance_sampling_is_flagged_when_it_misses_an_arm():
@@ -253,7 +232,7 @@ def test_importance_sampling_is_flagged_when_it_misses_an_arm():
 
 
 def test_the_routes_that_were_left_are_printed_and_saved(tmp_path):
-    run(funnel).to_netcdf(tmp_path / "funnel.nc")
+    run(problems.load("neal_funnel").model).to_netcdf(tmp_path / "funnel.nc")
     result = marglik.load(tmp_path / "funnel.nc")
     assert result.details["route"].values.tolist() == ["importance", "collapsed"]
     assert result.details["route_used"].values.tolist() == [False, True]

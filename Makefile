@@ -39,7 +39,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[mnist,studies]"
+	$(BIN)/python -m pip install -q -e ".[mnist,nested,studies]"
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python

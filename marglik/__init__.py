@@ -8,6 +8,7 @@ from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.garbage import young_only as _young_only
 
 if TYPE_CHECKING:
+    from marglik import problems
     from marglik.comparison import compare
     from marglik.comparison.averaging import average
     from marglik.comparison.bayes_factor import BayesFactor, bayes_factor
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
     from marglik.estimation import estimate
     from marglik.frontend import Target
     from marglik.frontend.restriction import restrict
+    from marglik.plots.benchmarks import plot_benchmark
     from marglik.plots.factors import plot_bayes_factors
     from marglik.plots.results import plot_compare, plot_sweep
     from marglik.report.description import describe
     from marglik.results import Check, Estimate, load
     from marglik.sweeps import sweep
+    from marglik.sweeps.benchmarking import benchmark
     from marglik.sweeps.factors import bayes_factors
     from marglik.sweeps.tuning import Tuned, tune
 
@@ -35,14 +38,17 @@ __all__ = [
     "average",
     "bayes_factor",
     "bayes_factors",
+    "benchmark",
     "compare",
     "describe",
     "estimate",
     "inclusion",
     "load",
     "plot_bayes_factors",
+    "plot_benchmark",
     "plot_compare",
     "plot_sweep",
+    "problems",
     "restrict",
     "sweep",
     "tune",
@@ -59,12 +65,14 @@ _HOMES = {
     "average": "comparison.averaging",
     "bayes_factor": "comparison.bayes_factor",
     "bayes_factors": "sweeps.factors",
+    "benchmark": "sweeps.benchmarking",
     "compare": "comparison",
     "describe": "report.description",
     "estimate": "estimation",
     "inclusion": "comparison.inclusion",
     "load": "results",
     "plot_bayes_factors": "plots.factors",
+    "plot_benchmark": "plots.benchmarks",
     "plot_compare": "plots.results",
     "plot_sweep": "plots.results",
     "restrict": "frontend.restriction",
@@ -75,6 +83,8 @@ _HOMES = {
 
 @_young_only()
 def __getattr__(name: str) -> Any:
+    if name == "problems":
+        return import_module("marglik.problems")
     if name not in _HOMES:
         raise AttributeError(f"module 'marglik' has no attribute {name!r}")
     return getattr(import_module(f"marglik.{_HOMES[name]}"), name)

@@ -79,7 +79,7 @@ def estimate(
         A method's name, or a function ``f(target, **options) -> Estimate``. The function is
         also given ``rng``, a NumPy Generator, and ``max_evaluations``, if it has such parameters.
     idata
-        Posterior draws that you already have, for ``auto``, ``bridge`` and ``loo``.
+        Posterior draws that you already have, for the methods that work from draws.
     random_seed
         The same seed gives the same result, unless `max_seconds` cuts the run short.
     progressbar
@@ -164,14 +164,15 @@ def estimate(
         mass = Integral(0.0)
         if getattr(inspect.getmodule(function), "NEEDS_PRIOR_MASS", True):
             mass = normalise(target, improper, rng, budget)
-        target = target.normalised(mass.value).metered(max_evaluations or math.inf)
-        budget = budget.metered(target.meter, spends_all=target_se is None)
+        meter = target.meter.for_call(max_evaluations or math.inf)
+        budget = budget.metered(meter, spends_all=target_se is None)
         if mass.se:
             budget = budget.beside(mass.se)
+        target = target.normalised(mass.value).held_to(budget)
         context = {"rng": rng, "budget": budget}
         run = partial(function, **{name: context[name] for name in supplied}, **options)
         result, target = with_checked_sums(run, target, lambda: not budget.expired)
-        target.meter.is_checking = True  # all that follows only checks and labels the result
+        meter.finished()
 
         if not isinstance(result, Estimate):
             raise EvidenceError(f"The method returned {type(result).__name__}; return an Estimate.")
@@ -292,6 +293,7 @@ def _complete(
 ) -> Estimate:
     """Add what concerns the model and not the method."""
     checks, notes = caveats(target)
+    checks += dict.fromkeys(target.sampling_failures)
     if result.kind != "exact" and points is not None:
         checks += fidelity.failures(target, points)
     if not math.isfinite(result.value):

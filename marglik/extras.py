@@ -7,6 +7,7 @@ from marglik.errors import EvidenceError
 # Each module's package is named as its makers name it, and is followed by its extra.
 _PACKAGES = {
     "bambi": ("Bambi", "bambi"),
+    "blackjax": ("BlackJAX", "nested"),
     "mlxtend": ("mlxtend", "mnist"),
     "openpyxl": ("openpyxl", "xlsx"),
     "sklearn": ("scikit-learn", "studies"),

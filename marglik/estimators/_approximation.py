@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from marglik.frontend import Target
+from marglik.numerics.budget import Budget
 from marglik.numerics.diagnostics.floating_point import inspect
 from marglik.numerics.integral import Integral
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling.joint import adapt, sample
 from marglik.results import Check
 
-TOLERANCE = 0.25  # nats, or a factor of 1.3 in a Bayes factor
+# The nats by which an approximation may be off, which is a factor of 1.3 in a Bayes factor.
+TOLERANCE = 0.25
+# The evaluations for which a search is planned if it is to climb from only a few starts.
+PLAIN_SEARCH = 2000
+
+
+def with_plain_search(target: Target, rng: np.random.Generator, budget: Budget) -> Problem:
+    """Return the problem of finding a maximum, which under max_evaluations has only a few starts.
+
+    That is what these methods cost as they are usually run. Their checks then search thoroughly.
+    """
+    return Problem(target.density, rng, replace(budget, planned=min(budget.planned, PLAIN_SEARCH)))
 
 
 def labelled(target: Target, method: str, *notes: str) -> dict[str, Any]:

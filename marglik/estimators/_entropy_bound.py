@@ -32,6 +32,8 @@ from marglik.results import Check, Estimate
 
 LARGEST_EXACT = 12  # coordinates, up to which the exact log-determinant is the default
 ATTEMPTS = 6  # at finding a step size that meets the condition along the whole run
+# Under max_evaluations there are only as many chains as could each take so many steps.
+PLANNED_STEPS = 1000
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Ensemble:
             )
         self.limit = STEP_LIMITS[self.entropy]
         default = 4 if self.large else 128 if dim <= 50 else 32
+        per_step = 1 + 2 * (dim if self.entropy == "exact" else 1)
+        default = self.budget.within(default, 1 / (PLANNED_STEPS * per_step))
         self.size = inputs.whole("n_chains", default if self.n_chains is None else self.n_chains, 2)
         if self.start is None:
             self.start = "fitted" if self.whiten else "prior"
@@ -150,6 +154,8 @@ class Ensemble:
         """The mean bound over `steps`, which is called a bound only if its conditions held."""
         target, last = self.target, steps.stop
         lost, curves = run.lost(last), run.curves(last)
+        with self.budget.checking():
+            n_kinks = count_kinks(target, self._landmarks(run))
         conditions = (
             Check(
                 "step size times curvature",
@@ -161,7 +167,7 @@ class Ensemble:
             ),
             Check.at_most(
                 "kinks in the gradient",
-                count_kinks(target, self._landmarks(run)),
+                n_kinks,
                 0,
                 "abs, ReLU, a Laplace prior or a switch collapses volume unseen, so the value is "
                 "no bound; use a smooth function such as softplus, or method='advi'.",
@@ -190,7 +196,8 @@ class Ensemble:
         points = np.stack(draws, axis=1) if self.noisy else np.array(draws)
         sampling = "chains" if self.noisy else "approximate"
         if self.noisy and usable and (form := target.structure.singular):
-            r_hats = mixing.r_hats(target.density, points)
+            with self.budget.checking():
+                r_hats = mixing.r_hats(target.density, points)
             details = details.assign(r_hats)
             if not (worst := max(r_hats.values(), default=1)) <= mixing.ROUGH_R_HAT:
                 self.notes.append(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from marglik.estimators._approximation import accuracy_checks, labelled
+from marglik.estimators._approximation import accuracy_checks, labelled, with_plain_search
 from marglik.estimators._shared import (
     by_route,
     refuse_unless_continuous,
@@ -18,7 +18,6 @@ from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Tempered
 from marglik.numerics.optimize.multistart import find_modes, refuse_large
-from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
 
 
@@ -42,8 +41,8 @@ def bic(target: Target, *, rng: np.random.Generator, budget: Budget) -> Estimate
     if target.dim == 0:
         return by_route(target, "bic", rng, budget)
     refuse_unless_continuous(target, "bic")
-    problem = Problem(target.density, rng, budget)
-    fits = find_modes(Tempered(problem.density, prior_power=0), problem.survey, rng, budget)
+    problem = with_plain_search(target, rng, budget)
+    fits = find_modes(Tempered(problem.density, prior_power=0), problem.survey, rng, problem.budget)
     best = max((fits.best, *fits.modes), key=lambda mode: mode.log_density)
     value = best.log_density - target.dim / 2 * np.log(target.n_observations)
     regular = Check.at_least(

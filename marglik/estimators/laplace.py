@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 
 from marglik import inputs
+from marglik.compat import InferenceData
 from marglik.errors import EvidenceError
-from marglik.estimators._approximation import TOLERANCE, accuracy_checks, gap_check, labelled
+from marglik.estimators._approximation import (
+    TOLERANCE,
+    accuracy_checks,
+    gap_check,
+    labelled,
+    with_plain_search,
+)
+from marglik.estimators._from_draws import Posterior
 from marglik.estimators._gauss_newton import gauss_newton
+from marglik.estimators._laplace_metropolis import laplace_metropolis
 from marglik.estimators._shared import by_route, refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
@@ -21,18 +30,27 @@ from marglik.numerics.problem import Problem
 from marglik.results import Estimate
 from marglik.routes import collapsed
 
-CURVATURES = ("hessian", "ggn", "kfac")
+CURVATURES = ("hessian", "draws", "ggn", "kfac")
 
 
 def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
     """Refuse a model whose Hessian is too large and cannot be sparse."""
     inputs.choice("curvature", curvature := options.get("curvature", "hessian"), CURVATURES)
+    if options.get("idata") is not None and curvature != "draws":
+        raise EvidenceError(
+            "'laplace' uses idata only with curvature='draws'; pass that, or leave idata out."
+        )
     if curvature == "hessian" and not collapsed.applies(target.structure):
         _refuse_large(target)
 
 
 def laplace(
-    target: Target, *, rng: np.random.Generator, budget: Budget, curvature: str = "hessian"
+    target: Target,
+    *,
+    rng: np.random.Generator,
+    budget: Budget,
+    curvature: str = "hessian",
+    idata: InferenceData | None = None,
 ) -> Estimate:
     """Log evidence of the Gaussian that matches the posterior at its heaviest mode.
 
@@ -44,6 +62,9 @@ def laplace(
     On a large mixed, temporal or spatial model it is nested, as in lme4, TMB and INLA: the latent
     variables are integrated at their mode given the other parameters, and then those at theirs.
 
+    With ``curvature="draws"`` it is the Laplace-Metropolis estimator: the mode is the median of
+    posterior draws, which may come from `idata`, and H is the inverse of their covariance.
+
     With ``curvature="ggn"``, H is the generalised Gauss-Newton matrix plus the prior's precision.
     Above 2,000 parameters it is never formed, and ``se`` is the error of its stochastic log
     determinant. ``"kfac"`` factors it layer by layer, which is quicker and lower still.
@@ -51,12 +72,16 @@ def laplace(
     References
     ----------
     MacKay (1992), Bayesian interpolation. Rue, Martino and Chopin (2009), Approximate Bayesian
-    inference for latent Gaussian models by using integrated nested Laplace approximations.
+    inference for latent Gaussian models by using integrated nested Laplace approximations. Lewis
+    and Raftery (1997), Estimating Bayes factors via posterior simulation with the
+    Laplace-Metropolis estimator.
     """
     if target.dim == 0:
         return by_route(target, "laplace", rng, budget)
     refuse_unless_continuous(target, "laplace")
-    problem = Problem(target.density, rng, budget)
+    if curvature == "draws":
+        return laplace_metropolis(target, Posterior.of(target, rng, budget, idata))
+    problem = with_plain_search(target, rng, budget)
     if curvature != "hessian":
         return gauss_newton(target, problem, curvature)
     if collapsed.ROUTE.applies(target.structure) and (result := _nested(target, problem)):

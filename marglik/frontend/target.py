@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,9 +14,9 @@ import pymc as pm
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant
 
-from marglik import compat
+from marglik import compat, inputs
 from marglik.compat import Array, InferenceData
-from marglik.errors import EvidenceError, quoted
+from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.frontend import closed_form, digests
 from marglik.frontend.backends.jax_backend import JaxBackend, Traceable
 from marglik.frontend.bambi_models import as_pymc
@@ -26,9 +27,14 @@ from marglik.frontend.graph.naming import labelled
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import current, names
 from marglik.frontend.roles import Roles
+from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Masked, Normalised, by_rejection
 from marglik.numerics.meter import Meter
+from marglik.numerics.problem import Problem
+from marglik.numerics.sampling.posterior import some_draws
 from marglik.numerics.structure import Structure
+from marglik.results import Check
+from marglik.results.display import failure
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -54,17 +60,20 @@ class Target:
         None, or a mask of the observations that count in the likelihood.
     reach
         0, unless this target was returned by `with_states_summed`.
-    meter
-        Counts the evaluations. Each call of `estimate` has its own.
+    meter, budget, sampling_failures
+        The count of evaluations, the limits, and the checks that `draw_posterior` failed. Each call
+        of `estimate` has its own.
     """
 
     model: pm.Model
     roles: Roles
     prior_potentials: tuple[str, ...]
     meter: Meter
+    sampling_failures: list[Check]
     log_prior_mass: float = 0.0
     rows: Array | None = None
     reach: int = 0
+    budget: Budget | None = None
 
     def __init__(
         self,
@@ -76,7 +85,8 @@ class Target:
             raise EvidenceError(f"Expected a pm.Model, but got {type(model).__name__}.")
         roles = Roles.checked(model, prior_potentials, likelihood_potentials)
         in_prior = roles.prior_potentials(model)
-        vars(self).update(model=model, roles=roles, prior_potentials=in_prior, meter=Meter())
+        vars(self).update(model=model, roles=roles, prior_potentials=in_prior)
+        vars(self).update(meter=Meter(), sampling_failures=[])
         self.refresh()
 
     def refresh(self) -> None:
@@ -134,9 +144,9 @@ class Target:
         """Return a copy whose log prior is PyMC's minus `log_prior_mass`."""
         return self._with(log_prior_mass=log_prior_mass)
 
-    def metered(self, max_evaluations: float) -> Target:
-        """Return a copy that counts its evaluations from zero, and is held to a limit on them."""
-        return self._with(meter=Meter(max_evaluations, self.work))
+    def held_to(self, budget: Budget) -> Target:
+        """Return a copy for one call of `estimate`, which charges the meter of its `budget`."""
+        return self._with(meter=budget.meter, budget=budget, sampling_failures=[])
 
     def with_rows(self, rows: Array) -> Target:
         """The target whose likelihood keeps only the observations in the mask `rows`."""
@@ -195,6 +205,32 @@ class Target:
         if self.structure.constraints:
             return by_rejection(self.density, n, rng).points
         return self.from_named(self.compiled.sampler(n, rng), rng) if self.dim else np.empty((n, 0))
+
+    @np.errstate(all="ignore")
+    def draw_posterior(self, n_draws: int, rng: np.random.Generator, beta: float = 1.0) -> Array:
+        """Draws of the posterior, with the likelihood raised to the power `beta`, shaped (n, dim).
+
+        They come from up to 128 Markov chains, one chain after another. So neighbouring draws are
+        correlated, and distant stretches are independent; take an error from the spread between
+        stretches. A draw costs about 12 evaluations. Under ``max_evaluations`` there are fewer than
+        `n_draws` if they would take more than four fifths of the evaluations that are left.
+
+        If the chains fail a check, the result of `estimate` carries it. A call outside `estimate`
+        warns instead.
+        """
+        n_draws = inputs.whole("n_draws", n_draws, 1)
+        if not 0 <= (beta := float(inputs.setting("beta", beta))) <= 1:
+            raise EvidenceError(f"beta is {beta:g}; pass a power from 0 to 1.")
+        if beta == 0 or self.dim == 0:
+            return self.draw_prior(n_draws, rng)
+        problem = Problem(self.density, rng, self.budget or Budget())
+        points, checks = some_draws(problem, n_draws, beta)
+        failures = [check for check in checks if not check.passed]
+        if self.budget:
+            self.sampling_failures.extend(failures)
+        elif failures:
+            warnings.warn(" ".join(map(failure, failures)), UnreliableWarning, stacklevel=3)
+        return points
 
     def to_named(self, points: Array) -> dict[str, Array]:
         """The free variables and Deterministics at each point."""

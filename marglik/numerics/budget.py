@@ -97,6 +97,8 @@ class Budget:
         The count of evaluations at which this part of the run stops.
     spends_all
         Whether to go on to that limit whatever the error, as when the user named no `target_se`.
+    planned
+        The evaluations of which each part of the work takes its share. It is usually that limit.
     """
 
     target_se: float = USUAL_SE
@@ -111,6 +113,7 @@ class Budget:
     meter: Meter = field(default_factory=Meter, compare=False)
     last_evaluation: float = math.inf
     spends_all: bool = False
+    planned: float = math.inf
 
     @classmethod
     def starting_now(
@@ -145,7 +148,7 @@ class Budget:
         """The same budget, held to the limit of a meter."""
         if spends_all and meter.is_limiting:
             return replace(self.metered(meter), spends_all=True, enough_se=0.0)
-        return replace(self, meter=meter, last_evaluation=meter.limit)
+        return replace(self, meter=meter, last_evaluation=meter.limit, planned=meter.limit)
 
     def checking(self) -> AbstractContextManager[None]:
         """A block whose evaluations check a result, and so are counted apart from it."""
@@ -155,7 +158,7 @@ class Budget:
         """The count that is `wanted`, or a `share` of max_evaluations if that is smaller."""
         if not self.meter.is_limiting:
             return wanted
-        return min(wanted, max(fewest, int(share * self.meter.limit)))
+        return min(wanted, max(fewest, int(share * self.planned)))
 
     def or_unlimited(self, most: int) -> int:
         """A method's usual limit on its draws, which is lifted if it `spends_all`."""

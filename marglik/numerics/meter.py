@@ -7,7 +7,8 @@ has no limit, so that a method is not charged for being careful.
 from __future__ import annotations
 
 import math
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -34,6 +35,10 @@ class Meter:
         A running count of ``"values"`` and ``"gradients"``, which may outlive the call.
     spent, on_checks
         The evaluations so far for the estimate, and for its checks.
+    seconds, check_seconds
+        The time for each, which is known once the call has `finished`. No plan depends on it.
+    calls
+        The meter of the latest call that was started from this one.
     """
 
     limit: float = math.inf
@@ -41,6 +46,20 @@ class Meter:
     spent: int = 0
     on_checks: int = 0
     is_checking: bool = False
+    seconds: float = 0.0
+    check_seconds: float = 0.0
+    calls: deque[Meter] = field(default_factory=lambda: deque(maxlen=1))
+    _started: float = field(default_factory=time.perf_counter)
+
+    def for_call(self, limit: float) -> Meter:
+        """Return a meter that counts one call from zero, and adds to the same `work`."""
+        self.calls.append(meter := Meter(limit, self.work))
+        return meter
+
+    def finished(self) -> None:
+        """Note that the estimate is made. All that follows only checks and labels it."""
+        self.seconds = time.perf_counter() - self._started - self.check_seconds
+        self.is_checking = True
 
     @property
     def is_limiting(self) -> bool:
@@ -64,8 +83,12 @@ class Meter:
     @contextmanager
     def checking(self) -> Iterator[None]:
         """Within this block, evaluations count as checks."""
-        before, self.is_checking = self.is_checking, True
+        if self.is_checking:
+            yield
+            return
+        self.is_checking, start = True, time.perf_counter()
         try:
             yield
         finally:
-            self.is_checking = before
+            self.is_checking = False
+            self.check_seconds += time.perf_counter() - start

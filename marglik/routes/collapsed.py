@@ -13,13 +13,14 @@ import numpy as np
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, Integral
-from marglik.numerics.latent import drawing, inner
+from marglik.numerics.latent import inner
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import candidates
 from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.problem import Problem
+from marglik.numerics.sampling import reduced
 from marglik.numerics.structure import MANY, Structure
 from marglik.results import Check
 from marglik.routes.route import Route
@@ -79,7 +80,7 @@ def _with_rule(
     density = nesting.with_rule(rule)
     if not all(check.passed for check in checks):  # it will be flagged, so others need the time
         budget = budget.with_target(max(budget.target_se, FLAGGED_SE))
-    result = drawing.integrate(density, nesting.outline, rng, budget)
+    result = reduced.integrate(density, nesting.outline, rng, budget)
     with budget.checking():
         drawn = map(density.conditional, result.draws[:N_CHECKED, ~rule.layout.is_latent])
         conditionals = [nesting.at_mode, *(at for at in drawn if isinstance(at, Conditional))]

@@ -6,21 +6,13 @@ resort, since it needs no smooth mode.
 
 from __future__ import annotations
 
-import numpy as np
-
-from marglik.numerics.density import Density
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import DISAGREE, Integral, agreement
 from marglik.numerics.problem import Problem
-from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.chains import bridge_particles, fit_to_pilots
-from marglik.numerics.sampling.smc import Rebased, Run, pooled, temper
+from marglik.numerics.sampling.smc import Rebased, Run, pooled, starting_density, temper
 from marglik.results import Check
 from marglik.routes.route import Route
-
-# The fraction of the prior that must have a finite density for tempering to start from the prior.
-# With less, whole islands of particles would die out.
-LEAST_SUPPORT = 0.05
 
 
 def integrate(problem: Problem) -> Integral:
@@ -42,7 +34,7 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
     The first run then serves only to show mass that the second lacks.
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
-    start, first, sought = _start(problem), None, conflict.Missed()
+    start, first, sought = starting_density(problem), None, conflict.Missed()
     modes = problem.search.modes
     while True:
         run = temper(start, rng, budget)
@@ -73,19 +65,6 @@ def cross_check(smc: Integral, bridge: Integral) -> Check:
     """Check that the estimates of tempering and of the bridge agree."""
     gap = abs(smc.value - bridge.value)
     return agreement("gap between tempering and bridge", gap, (smc.se, bridge.se), DISAGREE)
-
-
-def _start(problem: Problem) -> Density:
-    """Return the density to temper, based on the prior if possible and else on a wide Student-t.
-
-    The prior is preferred because its draws reach every mode.
-    """
-    survey, dim = problem.survey, problem.density.dim
-    supported = np.isfinite(survey.log_joint).mean() > LEAST_SUPPORT
-    if survey.from_prior and supported and not survey.clipped.any():
-        return problem.density
-    wide = problem.search.spread.stretched(1 + 2 / dim)
-    return Rebased(problem.density, Mixture((wide,), np.ones(1), 4 + dim / 4))
 
 
 ROUTE = Route("smc + bridge", integrate, is_last_resort=True)

@@ -11,17 +11,18 @@ from scipy import sparse, special
 
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import PriorDraws
-from marglik.numerics.latent import cholesky, collapsed, drawing, inner
+from marglik.numerics.latent import cholesky, collapsed, inner
 from marglik.numerics.latent.annealing import Annealing
 from marglik.numerics.latent.collapsed import Collapsed, Differentiable
 from marglik.numerics.latent.layout import find_layout
-from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.latent.outline import outline
+from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.latent.sparsity import incidence
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.affine import Affine
+from marglik.numerics.sampling import reduced
 from marglik.numerics.structure import Block
 from marglik.routes import collapsed as collapsed_route
 
@@ -250,7 +251,7 @@ def test_a_proposal_that_is_several_sds_off_is_moved_to_the_mode():
     thetas = np.linspace(-1, 1, 41)
     top = thetas[np.argmax([Hierarchy(poisson).exact(theta) for theta in thetas])]
     off = Affine(np.array([top + 1.2]), np.array([[0.27]]))
-    found = drawing._recentred(with_quadrature(off), Mode(off, 0.0, regular=True))
+    found = reduced._recentred(with_quadrature(off), Mode(off, 0.0, regular=True))
     assert found.affine.center[0] == pytest.approx(top, abs=0.27)
 
 

@@ -30,6 +30,8 @@ FEWEST_SURVEYED = 64
 BATCH_ELEMENTS = 2**17
 # The most chains in a thread.
 MOST_AT_ONCE = 256
+# The share of max_evaluations that gives their number, if that makes them fewer.
+BATCH_SHARE = 5e-5
 # The limit on the number of final states kept times the number of parameters, which is 64 MB.
 KEPT_ELEMENTS = 2**23
 # The most forward chains in all.
@@ -216,7 +218,7 @@ def anneal(
     """
     budget = budget.share(TIME_SHARE)
     cost = max(density.cost, 2 * density.dim)  # a chain has a position and a velocity
-    batch = int(np.clip(BATCH_ELEMENTS // cost, 1, MOST_AT_ONCE))
+    batch = budget.within(int(np.clip(BATCH_ELEMENTS // cost, 1, MOST_AT_ONCE)), BATCH_SHARE)
     survey_draws = survey(density, rng, most=max(batch, FEWEST_SURVEYED))
     from_prior = survey_draws.from_prior and not survey_draws.clipped.any()
     path = Path(density, loops, Metric.of(density, survey_draws.points, from_prior), from_prior)

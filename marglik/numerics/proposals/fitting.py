@@ -44,7 +44,7 @@ def fit_mixture(
     def will_do(mixture: Mixture) -> bool:
         return np.std(logps - mixture.log_density(held)) < CLOSE_ENOUGH or budget.expired
 
-    affine = _whitening(train)
+    affine = whitening(train)
     best = Mixture((affine,), np.ones(1))
     train = train[:MAX_POINTS]
     if density.has_gradient and not will_do(best):
@@ -70,7 +70,7 @@ def or_marginals(mixture: Mixture, chains: Array) -> Proposal:
     return mixture
 
 
-def _whitening(points: Array) -> Affine:
+def whitening(points: Array) -> Affine:
     """The points' mean and covariance, by an SVD that keeps their small directions accurate."""
     affine = Affine.diagonal(points.mean(axis=0), points.std(axis=0))
     if len(points) < 3 * points.shape[1]:

@@ -22,6 +22,8 @@ from marglik.results import Check
 # The fewest draws in the overlap of proposal and posterior. The formula for the error is
 # asymptotic, and gives 10% at this many.
 MIN_SHARED = 100
+# The relative error that is assumed in the mass which the chains reach and the proposal does not.
+UNCONFIRMED = 0.5
 
 
 def proposal_ratios(
@@ -63,6 +65,16 @@ def solve(
     variance += proposal.var(ddof=1) / proposal.size / proposal.mean() ** 2
     bridge = Integral(value, float(np.sqrt(variance)))
     return bridge.checked(_overlap(proposal.sum()), _against_importance(bridge, at_proposal))
+
+
+def unconfirmed_error(at_posterior: Array, at_proposal: Array) -> float:
+    """Return the error from the part of the posterior that no draw of the proposal reached.
+
+    The bridge takes the mass of that part from how often the chains are in it. It is where they mix
+    worst, such as a funnel's neck, and all of them enter it too seldom. So the spread between
+    chains does not show this error.
+    """
+    return UNCONFIRMED * float(np.mean(at_posterior > at_proposal.max()))
 
 
 def _overlap(n_shared: float) -> Check:

@@ -30,6 +30,8 @@ from marglik.results import Check
 N_GROUPS = N_ISLANDS - N_PILOT_ISLANDS
 # The draws to which the proposal is fitted, unless a covariance calls for more (dim² / 2).
 PILOT_DRAWS = 8000
+# The share of max_evaluations that gives their number, if that makes them fewer.
+PILOT_SHARE = 0.015
 # The fewest and the most sweeps in which the pilots make those draws.
 PILOT_SWEEPS = (8, 60)
 # The fewest sweeps from which an estimate is trusted.
@@ -45,8 +47,6 @@ SMALL = 3.5
 HOPELESS = 30.0
 # The limit on the R-hat between islands. Each has many chains, so it is less noisy than usual.
 R_HAT = 1.03
-# The relative error that is assumed in the mass which the chains reach and the proposal does not.
-UNCONFIRMED = 0.5
 MIXING = (
     "The chains have not settled on one distribution; reparametrise the model (non-centre it, "
     "or order a mixture's components), or pass NUTS draws as idata."
@@ -62,7 +62,8 @@ def fit_to_pilots(
     more. So the pilots also jump between the `modes` (Tjelmeland and Hegstad 2001).
     """
     pilots = run.points[: run.moves.n_pilots].copy()
-    wanted = np.clip(max(PILOT_DRAWS, density.dim**2 / 2) / len(pilots), *PILOT_SWEEPS)
+    n_draws = budget.within(max(PILOT_DRAWS, density.dim**2 // 2), PILOT_SHARE)
+    wanted = np.clip(n_draws / len(pilots), *PILOT_SWEEPS)
     n_sweeps, draws = int(min(wanted, KEPT_ELEMENTS / pilots.size)), list[Array]()
     for _ in budget.batches("Fitting a proposal", float, n_sweeps, n_sweeps):
         if len(draws) in (1, 3):
@@ -118,19 +119,9 @@ def bridge_particles(
         kept = np.concatenate([points, kept])[:N_DRAWS]
     # In too few sweeps the chains stay where tempering left them, and look settled wherever it is.
     enough = Check.at_least("sweeps of the chains", len(ratios), MIN_SWEEPS, "Raise max_seconds.")
-    unconfirmed = _unconfirmed_error(np.array(ratios), np.concatenate(fresh))
+    unconfirmed = bridge.unconfirmed_error(np.array(ratios), np.concatenate(fresh))
     result = estimate(len(ratios)).widened(unconfirmed)
     return result if enough.passed else result.checked(enough)
-
-
-def _unconfirmed_error(at_posterior: Array, at_proposal: Array) -> float:
-    """Return the error from the part of the posterior that no draw of the proposal reached.
-
-    The bridge takes the mass of that part from how often the chains are in it. It is where they mix
-    worst, such as a funnel's neck, and all of them enter it too seldom. So the spread between
-    chains does not show this error.
-    """
-    return UNCONFIRMED * float(np.mean(at_posterior > at_proposal.max()))
 
 
 def _on_modes(modes: Sequence[Mode]) -> Mixture:

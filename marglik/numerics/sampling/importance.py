@@ -1,7 +1,7 @@
 """Adaptive importance sampling from a mixture placed on the modes (Cappé and others 2008).
 
 This is the engine's one importance sampler. It serves the joint density of all parameters (see
-`joint.py`) and the collapsed density of the global ones (see `latent/drawing.py`). `adapt` fits the
+`joint.py`) and the collapsed density of the global ones (see `reduced.py`). `adapt` fits the
 proposal in a few rounds, and `sample` then estimates the evidence from fresh draws. A proposal's
 efficiency is its effective sample size (ESS) as a fraction of its draws.
 """

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from marglik.compat import Array
+from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
 from marglik.numerics.proposals.affine import Affine, outlying
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Proposal
-from marglik.numerics.sampling.noncentring import Flow, find_flows
+from marglik.numerics.sampling.noncentring import Flow, cost_of_search, find_flows
 
 # The target acceptance rate, near the optimum for Hamiltonian moves (Beskos and others 2013).
 ACCEPTANCE = 0.7
@@ -37,6 +38,8 @@ WALK = 2.38 / 2**0.5
 FULL_SHARE = 0.15
 # The fewest outlying points from which a centre and a spread are estimated.
 FEWEST_FAR = 8
+# The share of max_evaluations that one search for funnels may take. There is one at each tuning.
+FLOWS_SHARE = 0.003
 
 
 @dataclass
@@ -60,16 +63,27 @@ class Moves:
 
     Hamiltonian and non-centred moves are used where there is a gradient, and differential evolution
     always. Only the first `n_pilots` particles tune the moves, so that tuning does not bias the
-    others.
+    others. Until then, the Hamiltonian moves take their metric from the `mode`, if one is given.
     """
 
-    def __init__(self, density: Density, pilots: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        density: Density,
+        pilots: Array,
+        rng: np.random.Generator,
+        budget: Budget | None = None,
+        mode: Affine | None = None,
+    ) -> None:
         self.rng, self.n_pilots = rng, len(pilots)
+        search_cost = cost_of_search(density)
+        self.seeks_flows = not budget or budget.within(search_cost, FLOWS_SHARE, 0) == search_cost
         self.smooth = np.flatnonzero(~density.structure.discrete & density.has_gradient)
         # Trajectories end at a constraint's walls, along which only walks can move.
         n_rough = density.dim if density.relaxed else density.dim - len(self.smooth)
         self.n_walks = min(2 + 3 * n_rough, MAX_WALKS) if n_rough else 1
         self.metric = Affine.around(pilots[:, self.smooth])
+        if mode is not None and len(self.smooth) == density.dim:
+            self.metric = mode
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
         self.donors, self.flows = pilots.copy(), list[Flow]()
         self.marginals = Marginals.of(pilots)
@@ -83,6 +97,7 @@ class Moves:
             self.metric = self.metric.score_matched(
                 pilots[:, self.smooth], gradients[:, self.smooth]
             )
+        if len(self.smooth) and self.seeks_flows:
             far = pilots[outlying(pilots)]  # a lesser mode can have a funnel of its own
             spreads = map(Affine.around, [pilots, far] if len(far) >= FEWEST_FAR else [pilots])
             self.flows = [flow for s in spreads for flow in find_flows(density, s.center, s.sd)]

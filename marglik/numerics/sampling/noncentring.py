@@ -65,15 +65,24 @@ class Flow:
         return moved, t[:, 0] * self.rates.sum()
 
 
+def cost_of_search(density: Density) -> int:
+    """Return the number of gradients that `find_flows` evaluates."""
+    return len(_possible_scales(density)) * len(LEVELS) * (density.dim + 1)
+
+
+def _possible_scales(density: Density) -> list[int]:
+    """Return the coordinates of the small variables, the positive ones first."""
+    small = [b for b in density.structure.blocks if b.size <= LARGEST_SCALE and not b.discrete]
+    small.sort(key=lambda block: (not block.positive, block.size))
+    return [i for block in small for i in range(block.span.start, block.span.stop)][:MAX_SCALES]
+
+
 def find_flows(density: Density, point: Array, widths: Array) -> list[Flow]:
     """The flows of whichever coordinates act as scales, around a typical `point`."""
     if not density.has_gradient:
         return []
-    small = [b for b in density.structure.blocks if b.size <= LARGEST_SCALE and not b.discrete]
-    small.sort(key=lambda block: (not block.positive, block.size))
-    scales = [i for block in small for i in range(block.span.start, block.span.stop)]
     flows = []
-    for scale in scales[:MAX_SCALES]:
+    for scale in _possible_scales(density):
         expansions = _expansions(density, point, widths, scale)
         for gap, pair in zip(np.diff(LEVELS), pairwise(expansions), strict=True):
             flows.append(_between(np.array(pair), gap, point, widths, scale))

@@ -18,6 +18,7 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, PriorDraws, Tempered, Wrapper, or_zero_density
 from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resample
+from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.mcmc import Moves
 from marglik.numerics.structure import Block
@@ -29,6 +30,14 @@ N_ISLANDS = 16
 N_PILOT_ISLANDS = 6
 # The particles on an island, keyed by an upper limit on the cost of one point.
 SIZES = {500: 128, 5000: 64, np.inf: 32}
+# The share of max_evaluations that gives the particles on an island, if that makes them fewer. All
+# the islands together then spend about a third of the evaluations on a path of ten steps.
+SIZE_SHARE = 1e-4
+# The fewest particles on an island.
+FEWEST_PARTICLES = 3
+# The fraction of the prior that must have a finite density for tempering to start from the prior.
+# With less, whole islands of particles would die out.
+LEAST_SUPPORT = 0.05
 # The fraction of the effective sample size that each step keeps, a little above the usual half.
 KEPT_SHARE = 0.6
 # A stage's moves stop once the rank correlation of the log likelihoods before and after them falls
@@ -92,21 +101,39 @@ class Run:
     beta: float
 
 
+def starting_density(problem: Problem) -> Density:
+    """Return the density to temper, based on the prior if possible and else on a wide Student-t.
+
+    The prior is preferred because its draws reach every mode.
+    """
+    survey, dim = problem.survey, problem.density.dim
+    supported = np.isfinite(survey.log_joint).mean() > LEAST_SUPPORT
+    if survey.from_prior and supported and not survey.clipped.any():
+        return problem.density
+    wide = problem.search.spread.stretched(1 + 2 / dim)
+    return Rebased(problem.density, Mixture((wide,), np.ones(1), 4 + dim / 4))
+
+
+def island_size(density: Density) -> int:
+    """Return the number of particles on an island, which is smaller for a costly density."""
+    return next(size for cost, size in SIZES.items() if density.cost + 2 * density.dim < cost)
+
+
 def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
     """Carry particles from the prior to the posterior, raising the likelihood to a power beta."""
-    size = next(size for cost, size in SIZES.items() if density.cost + 2 * density.dim < cost)
+    size = budget.within(island_size(density), SIZE_SHARE, FEWEST_PARTICLES)
     points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
-    moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng)
-    log_likelihood = _log_likelihood(density, points)
+    moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng, budget)
+    log_likelihood = log_likelihood_of(density, points)
     log_evidences = np.zeros(N_ISLANDS)
     beta = variance = 0.0
     for stage in range(MAX_STAGES + 1):
         hurried = budget.expired or stage == MAX_STAGES
-        step = 1 - beta if hurried else _next_step(log_likelihood[: moves.n_pilots], 1 - beta)
+        step = 1 - beta if hurried else next_step(log_likelihood[: moves.n_pilots], 1 - beta)
         log_weights = (step * log_likelihood).reshape(N_ISLANDS, size)
         log_evidences += log_sum(log_weights.T) - np.log(size)
         variance += (N_ISLANDS * size / max(effective_size(log_weights.ravel()), 1) - 1) / size
-        chosen = _resample_islands(log_weights, rng)
+        chosen = resample_islands(log_weights, rng)
         points = points[chosen]
         if hurried:
             break
@@ -117,7 +144,7 @@ def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
         moves.tune(tempered := Tempered(density, beta), points)
         for _ in range(MAX_SWEEPS):
             moves.sweep(tempered, points)
-            log_likelihood = _log_likelihood(density, points)
+            log_likelihood = log_likelihood_of(density, points)
             after = scipy.stats.rankdata(log_likelihood[: moves.n_pilots])
             if np.corrcoef(before, after)[0, 1] < FORGOTTEN or budget.expired:
                 break
@@ -149,21 +176,21 @@ def pooled(runs: list[Run], rng: np.random.Generator) -> Integral:
     return Integral(value, se, rng.permutation(draws), len(draws) / 4, checks)
 
 
-def _log_likelihood(density: Density, points: Array) -> Array:
+def log_likelihood_of(density: Density, points: Array) -> Array:
     """Return the log likelihood, with −inf where it is undefined or the prior is zero."""
     log_prior, log_likelihood = density.log_densities(points)
     return or_zero_density(np.where(np.isfinite(log_prior), log_likelihood, -np.inf))
 
 
-def _next_step(log_likelihood: Array, remaining: float) -> float:
-    """Return the rise in beta that leaves an effective sample size of `KEPT_SHARE`.
+def next_step(log_likelihood: Array, remaining: float, kept: float = KEPT_SHARE) -> float:
+    """Return the rise in beta that leaves the fraction `kept` of the effective sample size.
 
     The fraction is of the points that have any density, and the rise is at most `remaining`.
     """
     finite, least = log_likelihood[np.isfinite(log_likelihood)], -700
 
     def surplus(log_step: float) -> float:
-        return effective_size(np.exp(log_step) * (finite - finite.max())) / len(finite) - KEPT_SHARE
+        return effective_size(np.exp(log_step) * (finite - finite.max())) / len(finite) - kept
 
     if len(finite) < 2 or surplus(np.log(remaining)) >= 0:
         return remaining
@@ -172,7 +199,7 @@ def _next_step(log_likelihood: Array, remaining: float) -> float:
     return float(np.exp(scipy.optimize.brentq(surplus, least, np.log(remaining), xtol=0.01)))
 
 
-def _resample_islands(log_weights: Array, rng: np.random.Generator) -> Array:
+def resample_islands(log_weights: Array, rng: np.random.Generator) -> Array:
     """Resample within each island, and return the indices of the chosen particles.
 
     An island with no weight left has an evidence of 0, and borrows another's particles.

@@ -30,6 +30,8 @@ CHUNK = 25
 PAIRS = 8
 # Adam's learning rates, from first to last, in sds of the current Gaussian.
 RATES = (0.1, 0.03, 0.01, 0.003, 0.001)
+# The share of max_evaluations that gives the number of pairs on which every stage is scored.
+SCORING_SHARE = 0.005
 _ADAM = optax.scale_by_adam()
 
 
@@ -51,7 +53,7 @@ def fit(
     density, dim = traced.density, traced.density.dim
     large = dim > LARGEST_DENSE
     n_pairs = max(affordable_draws(density, 512, 4) // (8 if large else 1) + 2, 6)
-    half = rng.standard_normal((n_pairs, dim))
+    half = rng.standard_normal((budget.within(n_pairs, SCORING_SHARE, 6), dim))
     fixed = np.concatenate([half, -half])
 
     def score(gaussian: Affine) -> Bound:

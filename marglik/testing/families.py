@@ -17,8 +17,6 @@ from marglik.results import Check, Estimate
 from marglik.results.display import failure
 from marglik.seeds import Seed, generator
 
-__all__ = ["check_family"]
-
 NUDGE = 0.7  # keeps a scale positive and a probability below 1
 REFITS = 20
 N_DRAWS = 4000

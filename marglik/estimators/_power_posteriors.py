@@ -1,0 +1,105 @@
+"""What stepping stones and thermodynamic integration share: the path, and its draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+from scipy.special import softmax
+
+from marglik import inputs
+from marglik.compat import Array, InferenceData
+from marglik.errors import EvidenceError
+from marglik.estimators._from_draws import Posterior, by_draws
+from marglik.frontend import Target
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density
+from marglik.numerics.integral import Integral
+from marglik.numerics.proposals.fitting import whitening
+from marglik.numerics.proposals.mixture import Mixture, lightest_df
+from marglik.numerics.sampling.ladder import MOST_CLIMBS, Ladder, Path
+from marglik.numerics.sampling.smc import Rebased
+from marglik.results import Estimate
+
+# The share of the budget for the posterior draws to which a reference is fitted.
+FITTING_SHARE = 0.2
+
+
+def by_power_posteriors(
+    target: Target,
+    method: str,
+    rng: np.random.Generator,
+    budget: Budget,
+    reference: str,
+    idata: InferenceData | None,
+    formula: Callable[[Path], Integral],
+) -> Estimate:
+    """Climb from the `reference` to the posterior until the `formula` is precise enough."""
+    inputs.choice("reference", reference, ("prior", "posterior"))
+    if reference == "prior":
+        _refuse_for_prior(target, method, rng, idata)
+    paths: list[Path] = []
+
+    def integrate(posterior: Posterior) -> Integral:
+        density = posterior.problem.density if reference == "prior" else _rebased(posterior)
+        ladder, most = Ladder(density, rng, budget), budget.or_unlimited(MOST_CLIMBS)
+
+        def error() -> float:
+            budget.report(se=(se := formula(paths[-1]).se))
+            return (se or 0.0) if paths[-1].reached == 1 else 0.0
+
+        for _ in budget.batches("Climbing", error, 1, most, cost=ladder.cost):
+            if (latest := ladder.climb()).reached == 1 or not paths:
+                paths.append(paths.pop().joined(latest) if paths else latest)
+        draws = paths[-1].posterior_draws(rng)
+        result = replace(formula(paths[-1]), draws=draws, n_effective=len(draws) / 4)
+        return result.checked(*ladder.checks(paths[-1]))
+
+    result = by_draws(target, method, rng, budget, idata, integrate)
+    if not paths:
+        return result
+    curve = {"mean_log_likelihood": ("beta", moments(paths[-1])[0])}
+    details = result.details.merge(xr.Dataset(curve, {"beta": paths[-1].betas}))
+    label = method if reference == "prior" else f"{method} (generalised)"
+    return replace(result, method=label, details=details)
+
+
+@np.errstate(all="ignore")
+def moments(path: Path, runs: Array | slice = slice(None)) -> tuple[Array, Array]:
+    """Return the mean and the variance of the log likelihood at each rung, over some `runs`.
+
+    Each run counts in proportion to the evidence that it has found up to that rung, as its draws
+    would if all the runs were resampled together.
+    """
+    draws, log_stones = path.log_likelihoods[:, runs], path.log_stones[:, runs]
+    so_far = np.vstack([np.zeros(log_stones.shape[1]), log_stones.cumsum(axis=0)])
+    weights = softmax(so_far, axis=1)
+    means = np.sum(weights * draws.mean(axis=2), axis=1, where=weights > 0)
+    squares = ((draws - means[:, None, None]) ** 2).mean(axis=2)
+    return means, np.sum(weights * squares, axis=1, where=weights > 0)
+
+
+def _rebased(posterior: Posterior) -> Density:
+    """Return the same joint density, with a Student-t that is fitted to draws as its prior."""
+    density, draws = posterior.problem.density, posterior.draws(lambda _: 0.0, FITTING_SHARE)
+    return Rebased(density, Mixture((whitening(draws.flat),), np.ones(1), lightest_df(density.dim)))
+
+
+def _refuse_for_prior(
+    target: Target, method: str, rng: np.random.Generator, idata: InferenceData | None
+) -> None:
+    """Refuse what a path from the prior cannot use, or cannot start from."""
+    if idata is not None:
+        raise EvidenceError(
+            f"{method!r} has no use for idata when it starts from the prior; pass "
+            "reference='posterior', or leave idata out."
+        )
+    try:
+        target.draw_prior(1, rng)
+    except EvidenceError as error:
+        raise EvidenceError(
+            f"{method!r} starts from draws of the prior, and PyMC cannot make them for this model; "
+            "pass reference='posterior'."
+        ) from error

@@ -1,0 +1,80 @@
+"""The widely applicable information criterion, on the scale of a log predictive density."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from marglik import routes
+from marglik.compat import InferenceData
+from marglik.estimators._shared import (
+    refuse_dependent_rows,
+    refuse_without_observations,
+    unscored_notes,
+)
+from marglik.frontend import Target
+from marglik.frontend.trace import read_trace
+from marglik.numerics import predictive
+from marglik.numerics.budget import Budget
+from marglik.numerics.integral import N_DRAWS, Integral
+from marglik.results import Check, Estimate
+
+NEEDS_PRIOR_MASS = False
+# The standard error of the evidence that is found along with the draws. It is not used.
+FIT_SE = 0.02
+# The posterior variance of one row's log likelihood above which WAIC is no longer near
+# leave-one-out cross-validation (Vehtari, Gelman and Gabry 2017).
+LARGEST_VARIANCE = 0.4
+# The share of max_evaluations for scoring the rows at the draws.
+SCORING_SHARE = 0.3
+
+
+@np.errstate(all="ignore")
+def waic(
+    target: Target, *, rng: np.random.Generator, budget: Budget, idata: InferenceData | None = None
+) -> Estimate:
+    """The sum over rows of the log mean likelihood, less the variance of the log likelihood.
+
+    Means and variances are over the posterior. The sum approaches leave-one-out cross-validation as
+    the data grow, and is no evidence. It is too high where one row moves the posterior much;
+    ``loo`` copes with such rows. ``se`` is the Monte Carlo error. ``details`` holds ``pointwise``,
+    ``elpd_se``, which is the error over possible data sets, and ``p_waic``, the summed variances.
+
+    References
+    ----------
+    Watanabe (2010), Asymptotic equivalence of Bayes cross validation and widely applicable
+    information criterion in singular learning theory.
+    """
+    refuse_without_observations(target, "waic")
+    refuse_dependent_rows(target, "waic")
+    if idata is not None and target.dim:
+        trace = read_trace(target, idata, rng, by_predictions=bool(target.structure.singular))
+        posterior = Integral(math.nan, n_effective=trace.n_effective, checks=trace.checks)
+        points, sampling = trace.points, "chains"
+    else:
+        fitting = budget.share(1 - SCORING_SHARE).with_target(max(budget.target_se, FIT_SE))
+        posterior = routes.integrate(target.density, rng, replace(fitting, n_draws=N_DRAWS))
+        points, sampling = posterior.draws[None], "resampled"
+    draws = predictive.thinned(target.density, np.concatenate(points))
+    draws = draws[:: -(-len(draws) // budget.within(len(draws), SCORING_SHARE))]
+
+    log_likelihood = predictive.pointwise(target.density, draws)
+    log_means = predictive.log_predictive(log_likelihood, 1)[0]
+    squares = (log_likelihood - log_likelihood.mean(axis=0)) ** 2
+    variances = squares.sum(axis=0) / max(len(draws) - 1, 1)
+    influences = (np.exp(log_likelihood - log_means) - squares).sum(axis=1)
+    se = influences.std() / math.sqrt(min(posterior.n_effective, len(draws)))
+    advice = "Some rows move the posterior too much for WAIC; use method='loo'."
+    check = Check.at_most("largest variance of a row", variances.max(), LARGEST_VARIANCE, advice)
+    return Estimate(
+        value=(log_means - variances).sum(),
+        se=se if target.dim else None,
+        kind="predictive score",
+        method="waic",
+        checks=(check, *posterior.checks),
+        notes=tuple(unscored_notes(target, "WAIC")),
+        idata=target.to_idata(points, sampling),
+        details=predictive.details(log_means - variances).assign(p_waic=variances.sum()),
+    )

@@ -16,7 +16,7 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.diagnostics.mixing import Trace
 from marglik.numerics.integral import USE_AUTO, Integral
-from marglik.numerics.monte_carlo import tail_check
+from marglik.numerics.monte_carlo import tail_checks
 from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling.posterior import Draws, Sampler, log_mean_of_chains, of_trace
@@ -109,6 +109,6 @@ def with_reciprocal_checks(
     finite = log_ratios[np.isfinite(log_ratios)]
     checks = [Check.at_most("unvisited share of the reference", unvisited, MOST_UNVISITED, advice)]
     if len(finite) > 1:
-        checks.append(tail_check(finite, advice, PARETO_K))
+        checks += tail_checks(finite, advice, PARETO_K)
     result = result.checked(*checks)
     return result.widened(unvisited) if checks[0].passed else result

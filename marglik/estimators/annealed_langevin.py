@@ -117,7 +117,7 @@ def annealed_langevin(
         method="annealed_langevin",
         checks=(
             Check.at_least("effective sample size", ess, LEAST_ESS, advice),
-            monte_carlo.tail_check(log_weights, advice, PARETO_K),
+            *monte_carlo.tail_checks(log_weights, advice, PARETO_K),
             Check.at_most(
                 "share of draws with unstable steps",
                 annealer.unstable_share(draws[0, :512], scale),

@@ -13,7 +13,7 @@ from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint
 from marglik.numerics.integral import USE_AUTO, Integral
-from marglik.numerics.monte_carlo import PARETO_K, effective_size, tail_check, weighted_mean
+from marglik.numerics.monte_carlo import PARETO_K, effective_size, tail_checks, weighted_mean
 from marglik.numerics.proposals.fitting import whitening
 from marglik.numerics.proposals.mixture import Mixture, lightest_df
 from marglik.numerics.sampling.bridge import unconfirmed_error
@@ -80,7 +80,7 @@ def chib(
         result = result.widened(unconfirmed_error(arrivals.at_draws, np.concatenate(at_proposals)))
         return result.checked(
             Check.at_least("effective moves", fewest, FEWEST_EFFECTIVE, ADVICE),
-            tail_check(log_leaving, ADVICE, PARETO_K),
+            *tail_checks(log_leaving, ADVICE, PARETO_K),
         )
 
     return by_draws(target, "chib", rng, budget, idata, integrate)

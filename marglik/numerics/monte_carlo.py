@@ -65,16 +65,15 @@ def resample(log_weights: Array, n: int, rng: np.random.Generator) -> Array:
     return rng.permutation(np.searchsorted(cumulative, places))
 
 
-def tail_check(log_weights: Array, advice: str, threshold: float) -> Check:
-    """Check the weights' Pareto k (Vehtari and others 2024), unless they have no tail."""
-    largest = np.exp(log_weights.max() - log_mean(log_weights)[0])
-    if largest <= EVEN:
-        return Check.at_most("largest weight", largest, EVEN, advice)
+def tail_checks(log_weights: Array, advice: str, threshold: float) -> list[Check]:
+    """Return the check on the weights' Pareto k (Vehtari and others 2024), if they have a tail."""
+    if np.exp(log_weights.max() - log_mean(log_weights)[0]) <= EVEN:
+        return []
     relative = np.maximum(log_weights - log_weights.max(), -700)
-    spread = -np.sort(relative)[-int(3 * np.sqrt(len(relative)))]  # over the tail that PSIS fits
-    if spread < FLAT_TOP:
-        return Check.at_most("spread of top weights", spread, FLAT_TOP, advice)
-    return Check.at_most("Pareto k", pareto_k(relative), threshold, advice)
+    n_fitted = min(int(3 * np.sqrt(len(relative))), len(relative))  # the tail that PSIS fits
+    if -np.sort(relative)[-n_fitted] < FLAT_TOP:
+        return []
+    return [Check.at_most("Pareto k", pareto_k(relative), threshold, advice)]
 
 
 def pareto_k(log_weights: Array) -> float:

@@ -22,7 +22,7 @@ FEWEST_DRAWS = 1000
 def thinned(density: Density, draws: Array) -> Array:
     """Return fewer draws if there are many observations, since each of those then says little."""
     most = max(FEWEST_DRAWS, MOST_EVALUATED // density.n_observations)
-    return draws[:: -(-len(draws) // most)]
+    return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
 
 
 def by_chunks(density: Density, draws: Array) -> Iterator[Array]:

@@ -14,7 +14,7 @@ from marglik.numerics.ais.bidirectional import Bracket
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint
 from marglik.numerics.integral import Integral
-from marglik.numerics.monte_carlo import tail_check
+from marglik.numerics.monte_carlo import tail_checks
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling import bridge, chains, smc
@@ -33,7 +33,7 @@ def rng():
 def test_a_proposal_that_is_too_narrow_fails_pareto_k(rng):
     """A normal proposal with a fifth of the sd has k = 0.96, which a sample understates."""
     x = rng.normal(0, 0.2, 400_000)
-    check = tail_check(normal(x) - normal(x, 0, 0.2), "", 0.6)
+    (check,) = tail_checks(normal(x) - normal(x, 0, 0.2), "", 0.6)
     assert (check.name, check.passed) == ("Pareto k", False)
 
 

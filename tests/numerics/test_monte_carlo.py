@@ -9,7 +9,7 @@ from scipy import stats
 from marglik import compat
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import agreement
-from marglik.numerics.monte_carlo import effective_size, log_mean, pareto_k, resample, tail_check
+from marglik.numerics.monte_carlo import effective_size, log_mean, pareto_k, resample, tail_checks
 
 
 @given(st.floats(-1e4, 1e4))
@@ -32,15 +32,15 @@ def test_systematic_resampling_is_within_one_of_the_expected_counts():
 
 @pytest.mark.parametrize(("k", "passes"), [(0.3, True), (0.9, False)])
 def test_the_tail_check_measures_pareto_k(k, passes):
-    check = tail_check(k * np.random.default_rng(0).standard_exponential(40_000), "", 0.6)
+    (check,) = tail_checks(k * np.random.default_rng(0).standard_exponential(40_000), "", 0.6)
     assert (check.value, check.passed) == (pytest.approx(k, abs=0.12), passes)
 
 
 def test_weights_without_a_tail_need_no_pareto_k():
     rng = np.random.default_rng(0)
-    assert tail_check(rng.random(4000), "", 0.6).name == "largest weight"
+    assert tail_checks(rng.random(4000), "", 0.6) == []
     capped = np.where(rng.random(4000) < 0.1, -0.01 * rng.random(4000), -20)
-    assert tail_check(capped, "", 0.6).name == "spread of top weights"
+    assert tail_checks(capped, "", 0.6) == []
 
 
 def drawn(budget, most=10**6):

@@ -24,7 +24,7 @@ from marglik.numerics.monte_carlo import (
     Reservoir,
     effective_size,
     log_mean,
-    tail_check,
+    tail_checks,
     weighted_mean,
 )
 from marglik.numerics.optimize.newton import Mode
@@ -244,7 +244,7 @@ def _draw(integrand: Integrand, proposal: Any, rng: np.random.Generator, budget:
     else:
         result = replace(result, draws=whole.resampled()[0], n_effective=whole.n_effective)
     result = result.checked(
-        tail_check(log_weights, integrand.advice, integrand.pareto_k),
+        *tail_checks(log_weights, integrand.advice, integrand.pareto_k),
         integrand.efficiency_check(effective_size(log_weights) / len(log_weights)),
     )
     return Sample(result, proposal, log_weights, points, logps)

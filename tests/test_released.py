@@ -184,7 +184,7 @@ def test_a_saved_study_is_redrawn_with_its_numbers(tmp_path):
         ("network-size", "runs", "value", "value"),
         ("early-stopping", "results", "exact held-out", "exact_held_out"),
         ("vae", "results", "in_use", "in_use"),
-        ("estimators", "summary", "n_gradients", None),
+        ("estimators", "summary", "n_gradients", "n_gradients"),
     ],
 )
 def test_a_network_study_of_version_1_is_redrawn(name, table, column, variable, tmp_path):
@@ -192,7 +192,7 @@ def test_a_network_study_of_version_1_is_redrawn(name, table, column, variable, 
     shutil.copytree(SAVED / "study-v1" / name, tmp_path / name)
     assert main(["study", name, "--redraw", "--out", str(tmp_path)]) == 0
     saved = xr.load_dataset(tmp_path / name / "results.nc", engine="h5netcdf")
-    right = saved[variable] if variable else saved[column].median("replicate")
+    right = saved[variable]
     shown = pd.read_csv(tmp_path / name / f"{table}.csv", float_precision="round_trip")[column]
     assert set(shown.dropna()) == set(right.to_series().dropna())
 

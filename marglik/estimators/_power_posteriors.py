@@ -15,16 +15,15 @@ from marglik.errors import EvidenceError
 from marglik.estimators._from_draws import Posterior, by_draws
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density
 from marglik.numerics.integral import Integral
 from marglik.numerics.proposals.fitting import whitening
 from marglik.numerics.proposals.mixture import Mixture, lightest_df
 from marglik.numerics.sampling.ladder import MOST_CLIMBS, Ladder, Path
 from marglik.numerics.sampling.smc import Rebased
-from marglik.results import Estimate
+from marglik.results import Check, Estimate
 
 # The share of the budget for the posterior draws to which a reference is fitted.
-FITTING_SHARE = 0.2
+FITTING_SHARE = 0.4
 
 
 def by_power_posteriors(
@@ -43,7 +42,12 @@ def by_power_posteriors(
     paths: list[Path] = []
 
     def integrate(posterior: Posterior) -> Integral:
-        density = posterior.problem.density if reference == "prior" else _rebased(posterior)
+        density, checks = posterior.problem.density, tuple[Check, ...]()
+        if reference == "posterior":
+            # The short path cannot find what these draws have missed, so their checks count too.
+            fitting = posterior.draws(lambda _: 0.0, FITTING_SHARE)
+            student = Mixture((whitening(fitting.flat),), np.ones(1), lightest_df(density.dim))
+            density, checks = Rebased(density, student), fitting.checks
         ladder, most = Ladder(density, rng, budget), budget.or_unlimited(MOST_CLIMBS)
 
         def error() -> float:
@@ -55,7 +59,7 @@ def by_power_posteriors(
                 paths.append(paths.pop().joined(latest) if paths else latest)
         draws = paths[-1].posterior_draws(rng)
         result = replace(formula(paths[-1]), draws=draws, n_effective=len(draws) / 4)
-        return result.checked(*ladder.checks(paths[-1]))
+        return result.checked(*checks, *ladder.checks(paths[-1]))
 
     result = by_draws(target, method, rng, budget, idata, integrate)
     if not paths:
@@ -79,12 +83,6 @@ def moments(path: Path, runs: Array | slice = slice(None)) -> tuple[Array, Array
     means = np.sum(weights * draws.mean(axis=2), axis=1, where=weights > 0)
     squares = ((draws - means[:, None, None]) ** 2).mean(axis=2)
     return means, np.sum(weights * squares, axis=1, where=weights > 0)
-
-
-def _rebased(posterior: Posterior) -> Density:
-    """Return the same joint density, with a Student-t that is fitted to draws as its prior."""
-    density, draws = posterior.problem.density, posterior.draws(lambda _: 0.0, FITTING_SHARE)
-    return Rebased(density, Mixture((whitening(draws.flat),), np.ones(1), lightest_df(density.dim)))
 
 
 def _refuse_for_prior(

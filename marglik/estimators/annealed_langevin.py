@@ -108,6 +108,9 @@ def annealed_langevin(
     with np.errstate(invalid="ignore"):
         entropy = bound - tempered + mass
     missed = conflict.beyond_draws(Problem(target.density, rng, budget), draws[0], value)
+    with budget.checking():
+        unstable = annealer.unstable_share(draws[0, :512], scale)
+        shortfall = _shortfall(target.density, laplace, value, se, rng)
     ess = monte_carlo.effective_size(log_weights)
     advice = "A few paths carry the sum; raise n_steps or max_particles, or use method='auto'."
     return Estimate(
@@ -120,7 +123,7 @@ def annealed_langevin(
             *monte_carlo.tail_checks(log_weights, advice, PARETO_K),
             Check.at_most(
                 "share of draws with unstable steps",
-                annealer.unstable_share(draws[0, :512], scale),
+                unstable,
                 UNSTABLE,
                 "Part of the posterior is too narrow for the steps, so its mass is missed; lower "
                 "step_scale, write the model non-centred, or use method='auto'.",
@@ -132,7 +135,7 @@ def annealed_langevin(
                 "Paths cross an edge of the prior, which biases the value down; keep the "
                 "variable's default transform, or use method='auto'.",
             ),
-            *_shortfall(target.density, laplace, value, se, rng),
+            *shortfall,
             *missed.failures(se),
         ),
         idata=target.to_idata(draws, "resampled"),

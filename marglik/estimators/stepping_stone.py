@@ -55,4 +55,5 @@ def _product(path: Path) -> Integral:
     """Multiply each run's stones, and average over the runs, whose spread gives the error."""
     by_run = path.log_stones.sum(axis=0)
     value, se = log_mean(by_run)
-    return Integral(value, se * math.sqrt((len(by_run) - 1) / (len(by_run) - 3)))  # Student's t
+    se *= math.sqrt((len(by_run) - 1) / (len(by_run) - 3))  # as for Student's t
+    return Integral(value, max(se, path.least_error))

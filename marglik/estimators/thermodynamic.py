@@ -57,7 +57,7 @@ def _integral(path: Path) -> Integral:
     se, gap_se = partial.std(axis=0) * math.sqrt((n - 1) ** 2 / (n - 3))  # as for Student's t
     allowed = AGREEMENT_SE * gap_se + max(AGREEMENT_NATS, se / 2)
     check = Check.at_most("error of the quadrature", abs(gap), allowed, ADVICE)
-    return Integral(value, se).checked(check)
+    return Integral(value, max(se, path.least_error)).checked(check)
 
 
 def _quadrature(path: Path, runs: Array) -> tuple[float, float]:

@@ -32,6 +32,7 @@ _METHODS = {
     "prior_mc": ("#999933", "X", "-"),
     "annealed_langevin": ("#117733", "*", "-"),
     "ais": ("#004488", (6, 1, 0), "-"),
+    "pm sample_smc": ("#999999", "$p$", "-"),
     "harmonic_mean": ("#BB5566", (5, 2, 0), "-"),
     "thames": ("#EE7733", (3, 1, 0), "-"),
     "chib": ("#CC3311", (7, 1, 0), "-"),
@@ -103,10 +104,10 @@ def method_style(method: str) -> dict[str, Any]:
     ``mdl``. Any other name gets no keywords, and so the next colour of the axes.
     """
     first, *rest = re.findall(r"\w+", method.lower().replace("full-rank", "fullrank")) or [""]
-    if first not in _METHODS:
+    known = [x for x in (*(f"{first} {word}" for word in rest), first) if x in _METHODS]
+    if not known:
         return {}
-    variants = (f"{first} {word}" for word in rest)
-    color, marker, linestyle = _METHODS[next((x for x in variants if x in _METHODS), first)]
+    color, marker, linestyle = _METHODS[known[0]]
     if first == "mdl":
         marker = next((_CODES[word] for word in rest if word in _CODES), marker)
     return {"color": color, "marker": marker, "linestyle": linestyle}

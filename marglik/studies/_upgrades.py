@@ -79,3 +79,31 @@ def _as_only_repeat(
 def _with_unknown_reverse(data: xr.Dataset) -> xr.Dataset:
     """Add annealing's reverse estimate, as NaN for every run."""
     return data.assign(reverse=xr.full_like(data["value"], np.nan))
+
+
+def estimators_from_2(results: Results) -> Results:
+    """Up to version 2 each run went on to a target error, and no method chose among models.
+
+    Such runs had no budget, which is marked as 0, and their checks were not counted apart.
+    """
+    old = results.data
+    names = [
+        f"{axis} {level:,.0f}"
+        for axis, level in zip(old["axis"].values, old["level"].values, strict=True)
+    ]
+    runs = xr.Dataset(
+        {
+            "error": old["value"] - old["exact"],
+            "se": old["se"],
+            "reliable": old["reliable"].astype(bool),
+            "kind": old["kind"].where(old["kind"] != "refused", ""),
+            "evaluations": old["n_values"] + old["n_gradients"],
+            "seconds": old["seconds"],
+        },
+        attrs=old.attrs,
+    )
+    runs = runs.rename(replicate="seed", axis="tags").drop_vars("level").expand_dims(budget=[0])
+    runs = runs.assign_coords(problem=names, uncertainty=("problem", np.zeros(len(names))))
+    table = Table("summary", old.to_dataframe(), "Every run, as it was saved.")
+    data = runs.transpose("problem", "method", "budget", "seed")
+    return replace(results, data=data, retired=(table,))

@@ -129,29 +129,32 @@ def benchmark(
         cells = _cells(chosen, recipes, limits, n_seeds, root, batch)
         outcomes = run_cells(cells, executor, batch.store, finished)
 
-    runs = (
-        run
-        for outcome in outcomes
-        for run in (
-            [Run(reason=outcome.reason)] * n_seeds if isinstance(outcome, Failure) else outcome
-        )
+    failures, runs = [each for each in outcomes if isinstance(each, Failure)], list[Run]()
+    for outcome in outcomes:
+        runs += [Run(reason=outcome.reason)] * n_seeds if isinstance(outcome, Failure) else outcome
+    data = as_dataset(runs, chosen, list(recipes), limits)
+    _warn(data, failures)
+    return data.assign_attrs(
+        format_version=FORMAT_VERSION, random_seed=str(root), versions=versions()
     )
+
+
+def as_dataset(
+    runs: list[Run], problems: list[Problem], labels: list[str], budgets: list[int]
+) -> xr.Dataset:
+    """Arrange runs that are listed by problem, then by method, then by budget and then by seed."""
+    shape = len(problems), len(labels), len(budgets), -1
     columns = zip(Run._fields, zip(*runs, strict=True), strict=True)
-    data = xr.Dataset(
-        {name: (DIMS, np.reshape(column, shape)) for name, column in columns},
-        {
-            "problem": [problem.name for problem in chosen],
-            "method": list(recipes),
-            "budget": limits,
-            "seed": np.arange(n_seeds),
-            "tags": ("problem", [", ".join(problem.tags) for problem in chosen]),
-            "log_evidence": ("problem", [problem.log_evidence for problem in chosen]),
-            "uncertainty": ("problem", [problem.uncertainty for problem in chosen]),
-        },
-        {"format_version": FORMAT_VERSION, "random_seed": str(root), "versions": versions()},
+    data = xr.Dataset({name: (DIMS, np.reshape(column, shape)) for name, column in columns})
+    return data.assign_coords(
+        problem=[problem.name for problem in problems],
+        method=labels,
+        budget=budgets,
+        seed=np.arange(data.sizes["seed"]),
+        tags=("problem", [", ".join(problem.tags) for problem in problems]),
+        log_evidence=("problem", [problem.log_evidence for problem in problems]),
+        uncertainty=("problem", [problem.uncertainty for problem in problems]),
     )
-    _warn(data, [outcome for outcome in outcomes if isinstance(outcome, Failure)])
-    return data
 
 
 def _recipes(methods: Any, options: Mapping[str, Any]) -> dict[str, Recipe]:

@@ -9,6 +9,7 @@ from marglik.numerics.monte_carlo import effective_size, log_mean
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.copula import Blend, SinhArcsinh, with_copula
 from marglik.numerics.proposals.mixture import Mixture
+from marglik.numerics.proposals.profiles import along_profiles
 
 
 def fitted(points, logps):
@@ -50,3 +51,27 @@ def test_a_blend_is_normalised_and_fits_the_logs_of_ten_small_spreads():
 def test_a_gaussian_keeps_its_ellipsoid():
     points = np.random.default_rng(0).standard_normal((4000, 5))
     assert not isinstance(fitted(points, normal(points).sum(axis=1))[1], Blend)
+
+
+def test_profiles_give_the_skewed_marginals_without_any_draws():
+    """Each coordinate is the log of a Gamma(2), for which the Gaussian at the mode is poor."""
+
+    class Logs:
+        dim = 12
+
+        def log_densities(self, points):
+            return stats.loggamma.logpdf(points, 2).sum(axis=1), np.zeros(len(points))
+
+    mode, rng = (
+        Affine.diagonal(np.full(12, np.log(2)), np.full(12, 2**-0.5)),
+        np.random.default_rng(0),
+    )
+    posterior = stats.loggamma.rvs(2, size=(20_000, 12), random_state=rng)
+
+    def efficiency(proposal):
+        return (
+            1 / np.exp(Logs().log_densities(posterior)[0] - proposal.log_density(posterior)).mean()
+        )
+
+    assert efficiency(along_profiles(Logs(), mode)) > 0.55
+    assert efficiency(Mixture((mode,), np.ones(1), 12.0)) < 0.25

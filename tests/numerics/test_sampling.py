@@ -226,3 +226,9 @@ def test_the_bridge_notices_no_overlap_and_the_wrong_draws(rng):
     assert "draws in the overlap" in failed(apart)
     wrong, _ = bridged(rng.normal(-1.5, 1, (2000, 1)), gaussian(0.5, 1), rng)
     assert failed(wrong) == {"gap to importance sampling"}
+
+
+def test_the_mass_that_only_the_chains_reach_widens_the_bridge_s_error():
+    at_proposal, at_posterior = np.linspace(-1, 1, 100), np.array([0.0] * 90 + [5.0] * 10)
+    assert bridge.unconfirmed_error(at_posterior, at_proposal) == pytest.approx(0.05)
+    assert bridge.unconfirmed_error(at_posterior[:90], at_proposal) == 0

@@ -6,7 +6,6 @@ import xarray as xr
 
 from marglik import studies
 from marglik.studies.early_stopping import lines
-from marglik.studies.estimators import computation
 
 
 def saved(name, folder):
@@ -32,18 +31,3 @@ def test_early_stopping_study(tmp_path, monkeypatch):
     assert (data["network_bound"].max() < data["network_ais_value"]).all()
     line = data.sel(model="Line")
     assert abs(line["held_out"].loc["sgld"][-1] - line["exact_held_out"]) < 0.1
-
-
-@pytest.mark.slow
-def test_estimators_study(tmp_path, monkeypatch):
-    problems = [computation.Problem(axis, 2, 10, 12) for axis in ("dim", "condition")]
-    monkeypatch.setattr(
-        computation, "problems", lambda quick: [*problems, computation.Problem("rows", 2, 4, 10)]
-    )
-    data = saved("estimators", tmp_path)
-    advi = data.sel({"method": "advi", "problem": [0, 1]})
-    assert (
-        abs(advi["exact"] - advi["value"] - advi["predicted_gap"]) < 4 * advi["se"] + 0.01
-    ).all()
-    assert (advi["n_gradients"] > 0).all()
-    assert (tmp_path / "estimators" / "results.csv").read_text().count("\n") == 4

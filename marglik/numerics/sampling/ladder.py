@@ -87,6 +87,18 @@ class Path:
         log_weights = np.diff(self.betas)[:, None, None] * self.log_likelihoods[:-1]
         return log_sum(np.moveaxis(log_weights, 2, 0)) - np.log(log_weights.shape[2])
 
+    @property
+    def least_error(self) -> float:
+        """The error of the log evidence if every draw were independent of all the others.
+
+        The spread of a few runs can come out smaller by chance, and this then takes its place.
+        """
+        log_weights = np.diff(self.betas)[:, None, None] * self.log_likelihoods[:-1]
+        n = log_weights[0].size
+        return math.sqrt(
+            sum(abs(1 / max(effective_size(x.ravel()), 1) - 1 / n) for x in log_weights)
+        )
+
     def joined(self, other: Path) -> Path:
         """Return the path with the runs of both."""
         both = np.concatenate([self.log_likelihoods, other.log_likelihoods], axis=1)

@@ -30,8 +30,8 @@ from marglik.results import Check
 N_CHAINS = 128
 # The fewest chains. An estimator that fits to half of them still has eight for its error.
 FEWEST_CHAINS = 16
-# The share of max_evaluations that gives the number of chains, so that each makes some 60 sweeps.
-CHAINS_SHARE = 0.002
+# The share of max_evaluations that gives the number of chains, so that each makes some 80 sweeps.
+CHAINS_SHARE = 0.0014
 # The draws around the modes from which each chain's start is resampled.
 N_CANDIDATES = 4
 # The sweeps in which the moves are tuned.

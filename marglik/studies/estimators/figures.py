@@ -1,147 +1,100 @@
-"""Errors, costs and gaps."""
+"""Errors, bias, coverage, flags and choices."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from scipy import stats
 
-from marglik.plots.style import GREY, INK, PALE, method_style, new_figure, plot_method
-from marglik.studies._networks import log_axis
+from marglik.plots.benchmarks import LARGEST, SMALLEST, kinds_of, plot_benchmark, styles_of
+from marglik.plots.style import GREY, INK, PALE, new_figure
+from marglik.studies.estimators.summaries import MOSTLY
 
-AXES = {
-    "dim": "Parameters",
-    "condition": "Condition number",
-    "rows": "Rows (noise unknown)",
-    "width": "Hidden units",
-}
-FLOOR = 1e-3  # nats; smaller errors are drawn here
-GROUPS = {
-    "Consistent": ("auto", "importance", "bridge", "smc", "ais", "annealed_langevin", "prior_mc"),
-    "Bounds and approximations": (
-        "laplace",
-        "bic",
-        "advi",
-        "advi fullrank",
-        "sgld",
-        "sgld unwhitened",
-        "gd",
-    ),
-}
-_VARIANTS: dict[str, dict[str, Any]] = {"sgld unwhitened": {"marker": "D", "linestyle": ":"}}
+# The colours of the outcomes, in the order of `summaries.OUTCOMES`.
+OUTCOME_COLOURS = ("#0072B2", "#9AD0F0", "#E69F00", GREY, "#CC3311", PALE)
 
 
-def summarise(data: xr.Dataset) -> xr.Dataset:
-    """By problem and method. The time is the least, which leaves out compilation."""
-    error = data["value"] - data["exact"]
-    return xr.Dataset(
-        {
-            "rms_error": (error**2).mean("replicate") ** 0.5,
-            "least_error": abs(error).min("replicate"),
-            "largest_error": abs(error).max("replicate"),
-            "seconds": data["seconds"].min("replicate"),
-            "n_gradients": data["n_gradients"].median("replicate"),
-            "n_values": data["n_values"].median("replicate"),
-            "reliable": data["reliable"].all("replicate"),
-        }
-    )
+def costs(runs: xr.Dataset, x: str) -> Figure:
+    """Error against evaluations or seconds, with a panel for each problem."""
+    return plot_benchmark(runs, Figure(layout="constrained"), x=x, by="problem")
 
 
-def axes_of(data: xr.Dataset) -> dict[str, str]:
-    """The labels of the axes that were run; format version 1 has no network."""
-    return {axis: label for axis, label in AXES.items() if axis in data["axis"].values}
-
-
-def along(data: xr.Dataset, axis: str) -> xr.Dataset:
-    """The problems of one axis, in order."""
-    return data.isel(problem=data["axis"] == axis).sortby("level")
-
-
-def errors(summary: xr.Dataset) -> Figure:
-    """Error as each kind of difficulty grows."""
-    figure, axes = new_figure(2, len(axes_of(summary)), height=5.4, sharey=True, sharex="col")
-    for row, (title, methods) in zip(axes, GROUPS.items(), strict=True):
-        for ax, (axis, label) in zip(row, axes_of(summary).items(), strict=True):
-            part = along(summary, axis)
-            run = [name for name in methods if name in summary["method"]]
-            handles = [_curve(ax, part["level"], part.sel({"method": name})) for name in run]
-            ax.set_yscale("log")
-            log_axis(ax, part["level"].values, label.replace(" (", "\n("))
-            ax.label_outer()
-        row[0].set(ylabel="rms error (nats)", title=title)
-        row[-1].legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5))
+def overview(summary: xr.Dataset) -> Figure:
+    """Every method's rms error on every problem, at one budget."""
+    errors = summary["rms_error"].transpose("method", "problem")
+    passed = summary["passed"].transpose("method", "problem").to_numpy()
+    figure, ax = new_figure(height=1.9 + 0.25 * len(errors))
+    shown = errors.clip(SMALLEST, LARGEST)
+    image = ax.imshow(shown, "cividis_r", LogNorm(SMALLEST, LARGEST), aspect="auto")
+    for (row, column), error in np.ndenumerate(errors):
+        text = "refused" if math.isnan(error) else _short(error)
+        text = text if passed[row, column] >= MOSTLY or math.isnan(error) else f"({text})"
+        colour = "white" if error > 0.3 else INK
+        ax.text(column, row, text, color=colour, ha="center", va="center", fontsize=6.5)
+    names = zip(kinds_of(summary), summary["problem"].values, strict=True)
+    labels = [f"{kind}: {problem}" for kind, problem in names]
+    ax.set_xticks(range(len(labels)), labels, rotation=35, ha="right")
+    ax.set_yticks(range(len(errors)), errors["method"].values)
+    figure.colorbar(image, label="rms error (nats)", shrink=0.7)
     return figure
 
 
-def costs(summary: xr.Dataset) -> Figure:
-    """Error against time and against evaluations, on the hardest problem of each axis."""
-    figure, axes = new_figure(2, len(axes_of(summary)), height=5.6, sharey=True, sharex="row")
-    for column, (axis, label) in zip(axes.T, axes_of(summary).items(), strict=True):
-        problem = along(summary, axis).isel(problem=[-1])
-        spent = {
-            "Processor time (s)": problem["seconds"],
-            "Gradient and density evaluations": problem["n_gradients"] + problem["n_values"],
-        }
-        for ax, (name, cost) in zip(column, spent.items(), strict=True):
-            handles = [
-                _curve(
-                    ax,
-                    cost.sel({"method": m}),
-                    problem.sel({"method": m}),
-                    linestyle="",
-                    markersize=6,
-                )
-                for m in summary["method"].values
-            ]
-            ax.set(xscale="log", yscale="log", xlabel=name if axis == "condition" else None)
-        column[0].set_title(f"{label}:\n{problem['level'].item():,.0f}")
-    for ax in axes[:, 0]:
-        ax.set_ylabel("rms error (nats)")
-    figure.legend(handles=handles, loc="outside lower center", ncols=5)
+def _short(error: float) -> str:
+    """Write an error in at most five characters."""
+    if error < 1:
+        return f"{error:.3f}" if error < 0.095 else f"{error:.2f}"
+    return f"{error:.1f}" if error < 9.95 else f"{error:.0f}" if error < 1e4 else ">9999"
+
+
+def bias_and_spread(summary: xr.Dataset, n_seeds: int) -> Figure:
+    """A panel for each method, with a marker for each problem."""
+    styles, limits = styles_of(summary["method"].values), np.array([SMALLEST, LARGEST])
+    n_rows = math.ceil(len(styles) / 5)
+    figure, axes = new_figure(n_rows, 5, height=0.6 + 1.45 * n_rows, sharex=True, sharey=True)
+    for ax, (name, style) in zip(axes.flat, styles.items(), strict=False):
+        one = summary.sel({"method": name})
+        spread, bias = (abs(one[part]).clip(*limits) for part in ("spread", "bias"))
+        # Below this line, the mean error is within two of its own standard errors of zero.
+        ax.fill_between(limits, SMALLEST / 2, limits * 2 / math.sqrt(n_seeds), color=PALE, lw=0)
+        for marker, has_sign in (("^", one["bias"] > 0), ("v", one["bias"] <= 0)):
+            ax.plot(spread[has_sign], bias[has_sign], marker, color=style["color"], markersize=4)
+        ax.set(xscale="log", yscale="log", xlim=limits * [0.5, 2], ylim=limits * [0.5, 2])
+        ax.set_title(name.replace(" (", "\n("), fontsize=8)
+        ax.minorticks_off()
+    for ax in axes.flat[len(styles) :]:
+        ax.set_visible(False)
+    figure.supxlabel("Spread: the sd over seeds (nats)", fontsize=9)
+    figure.supylabel("Size of the bias: the mean error (nats)", fontsize=9)
     return figure
 
 
-def gaps(data: xr.Dataset) -> Figure:
-    """Measured gaps beside their formulas."""
-    figure, axes = new_figure(1, 2, height=2.9)
-    for ax, axis in zip(axes, ("dim", "condition"), strict=True):
-        part = along(data, axis)
-        mean = part[["value", "exact", "predicted_gap"]].mean("replicate")
-        se = (part["se"] ** 2).sum("replicate") ** 0.5 / part.sizes["replicate"]
-        for name in ("advi", "sgld unwhitened", "sgld"):
-            one, style = mean.sel({"method": name}), {**_VARIANTS.get(name, {}), "linestyle": ""}
-            gap = one["exact"] - one["value"]
-            plot_method(ax, part["level"], gap, name, se=se.sel({"method": name}), **style)
-            formula = one["predicted_gap"].fillna(0)
-            ax.plot(part["level"], formula, color=method_style(name)["color"], linewidth=0.8)
-        ax.set(xscale="log", xlabel=AXES[axis], ylabel="log Z − bound (nats)")
-    axes[0].plot([], [], color=GREY, linewidth=0.8, label="formula")
-    axes[0].legend()
+def shares(counts: pd.DataFrame, label: str, mark: float | None = None) -> Figure:
+    """Each method's ``hits`` as a percentage of its ``n``, with a 95% Wilson interval."""
+    figure, ax = new_figure(height=0.8 + 0.22 * len(counts))
+    styles = styles_of(counts.index.to_numpy())
+    for row, (name, hits, n) in enumerate(counts[["hits", "n"]].itertuples()):
+        ends = 100 * np.array(stats.binomtest(hits, n).proportion_ci(method="wilson"))
+        ax.plot(ends, [row, row], color=styles[name]["color"])
+        ax.plot(100 * hits / n, row, "o", color=styles[name]["color"])
+    if mark is not None:
+        ax.axvline(mark, color=GREY, linestyle="--", linewidth=0.8, zorder=0)
+    ax.set_yticks(range(len(counts)), [f"{name} ({n})" for name, n in counts["n"].items()])
+    ax.set(xlabel=label, ylim=(len(counts) - 0.5, -0.5))
     return figure
 
 
-def outcomes(counts: xr.DataArray) -> Figure:
+def outcomes(counts: pd.DataFrame) -> Figure:
     """For each method, how its runs divide by error and by flag."""
-    figure, ax = new_figure(height=3.4)
-    left = np.zeros(counts.sizes["method"])
-    colours = (PALE, "#56B4E9", "#0072B2", "#E69F00", INK)
-    for outcome, colour in zip(counts["outcome"].values, colours, strict=True):
-        width = counts.sel(outcome=outcome).to_numpy()
-        ax.barh(counts["method"].values, width, left=left, color=colour, label=outcome)
-        left += width
-    ax.invert_yaxis()
-    ax.set_xlabel("Runs")
+    figure, ax = new_figure(height=1.3 + 0.22 * len(counts))
+    percentages, left = 100 * counts.div(counts.sum(axis=1), axis=0), np.zeros(len(counts))
+    for (outcome, widths), colour in zip(percentages.items(), OUTCOME_COLOURS, strict=True):
+        ax.barh(counts.index, widths, left=left, color=colour, label=outcome)
+        left += widths.to_numpy()
+    ax.set(xlabel="Share of the runs (%)", xlim=(0, 100), ylim=(len(counts) - 0.5, -0.5))
     figure.legend(loc="outside lower center", ncols=3)
     return figure
-
-
-def _curve(ax: Any, x: xr.DataArray, summary: xr.Dataset, **style: Any) -> Any:
-    name = summary["method"].item()
-    rms, low, high = (
-        summary[f"{which}_error"].clip(min=FLOOR) for which in ("rms", "least", "largest")
-    )
-    ax.vlines(x, low, high, color=method_style(name)["color"], linewidth=0.8)
-    style = _VARIANTS.get(name, {}) | style
-    return plot_method(ax, x, rms, name, reliable=summary["reliable"], **style)

@@ -1,151 +1,172 @@
-"""What the runs show, and which method they favour for each problem."""
+"""What the runs show, and which method they favour for each kind of problem."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import pandas as pd
 import xarray as xr
 
-from marglik.studies._runs import listed
-from marglik.studies.estimators import figures
-from marglik.studies.estimators.figures import FLOOR, GROUPS
+from marglik.estimators._approximation import TOLERANCE
+from marglik.studies._runs import listed, span
+from marglik.studies.estimators import figures, summaries
+from marglik.studies.estimators.summaries import ACCURATE, CLAIMED_SE, MOSTLY
 from marglik.study import Plot, Report, Results, Table
 
-ACCURATE = 0.1  # nats
-FAR = 1.0  # nats: an error that can change which model is preferred
-BOUNDS = ("advi", "advi fullrank", "sgld", "sgld unwhitened", "gd")
+# The families that are drawn together, by the first word of a method's label. The first family
+# takes any method that no other names, and `auto` is drawn in each.
+FAMILIES = {
+    "draws": ("that use a proposal or posterior draws", ()),
+    "paths": (
+        "that start from the prior",
+        ("prior_mc", "smc", "stepping_stone", "thermodynamic", "nested_sampling", "pm.sample_smc"),
+    ),
+    "approximations": (
+        "that approximate or bound it",
+        ("laplace", "bic", "wbic", "advi", "sgld", "gd"),
+    ),
+}
+# The factor by which another method's error must be smaller than auto's to count as a win.
+CLEARLY = 2.0
+# The fewest reliable runs from which a coverage is quoted.
+FEWEST_RUNS = 20
 
 
 def report(results: Results) -> Report:
     """The figures and tables."""
-    data = results.data
-    summary, counts = figures.summarise(data), _outcomes(data)
-    choices = _choices(summary)
-    marks = (
-        f"Bars span the {data.sizes['replicate']} replicates, hollow markers failed a check in at "
-        f"least one, and errors below {FLOOR} are drawn at {FLOOR}."
+    scores = results.data.get("score")
+    runs = results.data.drop_dims(["degree", "criterion", "dataset"], errors="ignore")
+    summary = summaries.by_seeds(runs)
+    largest = summary.isel(budget=-1)
+    coverage, outcomes = summaries.coverage(runs), summaries.outcomes(runs)
+    plots = [_overview(largest), *_costs(runs), *_honesty(runs, largest, coverage, outcomes)]
+    paragraphs = [_on_accuracy(largest), _on_honesty(coverage, outcomes)]
+    tables = [Table("outcomes", outcomes, "Runs by outcome.")]
+    if scores is not None:
+        agreement = summaries.agreement(scores)
+        plots.append(_choices(agreement, scores))
+        paragraphs.append(_on_choices(agreement))
+    which = Table(
+        "which",
+        summaries.which(summary),
+        "Which method for which kind of problem. Errors are rms, in nats, at the largest budget. "
+        f"A method counts only if {MOSTLY:.0%} of its runs passed their checks, and is accurate if "
+        f"its error is within {ACCURATE} nats.",
     )
+    every = summary.drop_vars(["log_evidence", "uncertainty"], errors="ignore").to_dataframe()
     return Report(
-        finding=_finding(data, summary, counts, choices),
-        plots=[
-            Plot(
-                "errors",
-                figures.errors(summary),
-                "Error on linear regressions and a network. In the first two columns the "
-                f"posterior is Gaussian, which makes laplace and full-rank advi exact. {marks}",
-            ),
-            Plot(
-                "costs",
-                figures.costs(summary),
-                "Error against cost, without compilation. A Hessian-vector product counts as two "
-                f"gradients; prior_mc evaluates densities only. {marks}",
-            ),
-            Plot(
-                "gaps",
-                figures.gaps(data),
-                "Gaps (markers, ±2 se) and their formulas (lines). Mean-field: −½ log det of the "
-                "precision scaled to a unit diagonal. SGLD as its step vanishes: d/2 times the log "
-                "ratio of the curvatures' arithmetic to geometric mean, which whitening makes 0. "
-                "Finite steps add to it, most of all with Hutchinson's estimate, which is used "
-                "beyond 12 parameters.",
-            ),
-            Plot(
-                "checks",
-                figures.outcomes(counts),
-                "Did the checks catch the failures? A claim is broken when a consistent estimate "
-                f"is off, or a bound is above the truth, by over 4 se and {ACCURATE} nats. Bounds "
-                "and approximations do not claim to be near.",
-            ),
-        ],
-        tables=[
-            Table(
-                "which",
-                choices,
-                f"Which method, when. Accurate means an rms error within {ACCURATE} nats and no "
-                "failed check.",
-            ),
-            Table("outcomes", counts.to_pandas(), "Runs by outcome."),  # type: ignore[arg-type]
-        ],
-        diagnostics=[Table("summary", summary.to_dataframe(), "Every method on every problem.")],
+        finding="\n\n".join(paragraphs),
+        plots=plots,
+        tables=[which, *tables],
+        diagnostics=[Table("every", every, "Every method on every problem, at every budget.")],
     )
 
 
-def _outcomes(data: xr.Dataset) -> xr.DataArray:
-    error, reliable = data["value"] - data["exact"], data["reliable"]
-    allowed = (4 * data["se"]).fillna(0).clip(min=ACCURATE)
-    broken = ((data["kind"] == "consistent") & (abs(error) > allowed)) | (
-        (data["kind"] == "lower bound") & (error > allowed)
+def _overview(largest: xr.Dataset) -> Plot:
+    caption = (
+        "The rms error over the seeds, in nats, at the largest budget. A number is in brackets if "
+        f"fewer than {MOSTLY:.0%} of those runs passed their checks."
     )
-    near = (abs(error) <= FAR) & ~broken
-    masks = {
-        f"within {FAR:g} nat": near & reliable,
-        f"within {FAR:g} nat, flagged": near & ~reliable,
-        "off, flagged or refused": ~near & ~reliable,
-        "off, as its kind allows": ~near & ~broken & reliable,
-        "claim broken, not flagged": broken & reliable,
-    }
-    return xr.Dataset(masks).sum(["problem", "replicate"]).to_dataarray("outcome").T
+    return Plot("overview", figures.overview(largest), caption)
 
 
-def _choices(summary: xr.Dataset) -> pd.DataFrame:
-    rows = {}
-    for axis, label in figures.axes_of(summary).items():
-        for level, frame in figures.along(summary, axis).to_dataframe().groupby("level"):
-            frame = frame.droplevel("problem")
-            trusted = frame[frame["reliable"]]
-            accurate = trusted[trusted["rms_error"] <= ACCURATE]
-            consistent = accurate[accurate.index.isin(GROUPS["Consistent"])]
-            bounds = trusted[trusted.index.isin(BOUNDS)]
-            rows[f"{label}: {level:,.0f}"] = {
-                "fastest accurate": _least(accurate["seconds"], "s"),
-                "fastest accurate and consistent": _least(consistent["seconds"], "s"),
-                "tightest bound": _least(bounds["rms_error"], "nats"),
-            }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("problem")
+def _costs(runs: xr.Dataset) -> Iterator[Plot]:
+    """Error against evaluations and against seconds, for each family of methods."""
+    words = {name: str(name).split()[0] for name in runs["method"].values}
+    named = {word for _, members in FAMILIES.values() for word in members}
+    for x in ("evaluations", "seconds"):
+        for family, (description, members) in FAMILIES.items():
+            wanted = {"auto", *(members or set(words.values()) - named)}
+            chosen = [name for name, word in words.items() if word in wanted]
+            caption = (
+                f"Error of the evidence against {x}, for the methods {description}. A marker is "
+                "the median over the seeds at one budget, and its bar spans the middle half. It is "
+                "hollow if most runs failed a check. Checks and compilation are not counted."
+            )
+            yield Plot(f"{x}-{family}", figures.costs(runs.sel({"method": chosen}), x), caption)
 
 
-def _least(column: pd.Series, unit: str) -> str:
-    return "none" if column.empty else f"{column.idxmin()} ({column.min():.2f} {unit})"
+def _honesty(
+    runs: xr.Dataset, largest: xr.Dataset, coverage: pd.DataFrame, outcomes: pd.DataFrame
+) -> Iterator[Plot]:
+    """Bias apart from spread, the error bars' coverage, and what the checks caught."""
+    yield Plot(
+        "bias",
+        figures.bias_and_spread(largest, runs.sizes["seed"]),
+        "Bias against spread at the largest budget, with a marker for each problem. A marker "
+        "points up if the method is too high, and down if it is too low. In the grey area the bias "
+        "could be chance. Flagged runs are included.",
+    )
+    yield Plot(
+        "coverage",
+        figures.shares(coverage, "Reliable runs within two of their own se (%)", mark=95),
+        "How often each consistent method's error bar holds the truth, over all problems and "
+        "budgets, with 95% intervals. The number of reliable runs is in brackets.",
+    )
+    yield Plot(
+        "checks",
+        figures.outcomes(outcomes),
+        f"Whether each method knows when it is wrong. A run is near if it is within {TOLERANCE} "
+        "nats of the truth. One that is off has kept its claim if it is within "
+        f"{CLAIMED_SE:g} of its se, or is a lower bound that lies below the truth.",
+    )
 
 
-def _finding(
-    data: xr.Dataset, summary: xr.Dataset, counts: xr.DataArray, choices: pd.DataFrame
-) -> str:
-    is_network = summary["axis"] == "width"
-    worst = summary["rms_error"].isel(problem=~is_network).max("problem", skipna=False)
-    always = [
-        str(name) for name in worst["method"].values if worst.sel({"method": name}) <= ACCURATE
+def _choices(agreement: pd.DataFrame, scores: xr.DataArray) -> Plot:
+    caption = (
+        f"How often each method picks the same polynomial, of degree {span(scores['degree'])}, as "
+        "the exact evidence does, with 95% intervals. The number of data sets is in brackets. LOO, "
+        "WAIC and MDL do not estimate the evidence, so for them a different choice is no error."
+    )
+    label = "Data sets with the same choice as the exact evidence (%)"
+    return Plot("choices", figures.shares(agreement, label), caption)
+
+
+def _on_accuracy(largest: xr.Dataset) -> str:
+    """Which methods were accurate most often, where `auto` lost, and what Laplace costs."""
+    n_problems = largest.sizes["problem"]
+    counts = summaries.is_accurate(largest).sum("problem").to_series()
+    leaders = [f"{name} on {n}" for name, n in counts.nlargest(4, keep="all").items() if n]
+    usable = largest["rms_error"].where(largest["passed"] >= MOSTLY).to_pandas()
+    usable = usable if usable.index.name == "problem" else usable.T
+    losses = [
+        f"{problem} (to {row.idxmin()})"
+        for problem, row in usable.dropna(how="all").iterrows()
+        if not row["auto"] <= CLEARLY * row.min()
     ]
-    winners = choices["fastest accurate and consistent"].str.split(" ").str[0].value_counts()
-    prior = figures.along(summary, "dim").sel({"method": "prior_mc"})
-    miss = abs(data["exact"] - data["value"] - data["predicted_gap"]).max(["problem", "replicate"])
-    largest = data["predicted_gap"].max(["problem", "replicate"])
-    silent = counts.sel(outcome="claim broken, not flagged")
-    offenders = ", ".join(silent["method"].values[silent.values > 0])
+    laplace = largest.sel({"method": "laplace"})
     return (
-        f"On all {int((~is_network).sum())} regressions, {listed(always or ['no method'])} came "
-        f"within {ACCURATE} nats.{_on_network(summary)} The fastest accurate consistent method "
-        f"was most often {winners.index[0]} ({winners.iloc[0]} problems).\n\n"
-        "Prior Monte Carlo's error goes "
-        f"from {prior['rms_error'][0]:.2g} nats at {prior['level'][0]:.0f} parameters to "
-        f"{prior['rms_error'][-1]:,.1f} at {prior['level'][-1]:.0f}. "
-        f"The mean-field gap, up to {largest.loc[{'method': 'advi'}]:.1f} nats, is within "
-        f"{miss.loc[{'method': 'advi'}]:.2f} of its formula in every run. Unwhitened SGLD's, up to "
-        f"{largest.loc[{'method': 'sgld unwhitened'}]:.1f}, is within "
-        f"{miss.loc[{'method': 'sgld unwhitened'}]:.1f} of the formula, which assumes "
-        "vanishing steps.\n\n"
-        f"Of {data['value'].size} runs, {int(silent.sum())} broke the claim of their kind without "
-        f"a flag{f' ({offenders})' if offenders else ''}."
+        f"At the largest budget, these methods were within {ACCURATE} nats and passed their checks "
+        f"on the most of the {n_problems} problems: {listed(leaders or ['none'])}. Another method had at most "
+        f"half of auto's error, or passed its checks where auto did not, on "
+        f"{listed(losses or ['no problem'])}. The Laplace approximation took a median of "
+        f"{float(laplace['evaluations'].median()):,.0f} evaluations, and was within {TOLERANCE} "
+        f"nats on {int((laplace['rms_error'] <= TOLERANCE).sum())} of the problems."
     )
 
 
-def _on_network(summary: xr.Dataset) -> str:
-    if "width" not in figures.axes_of(summary):
-        return ""
-    widest = figures.along(summary, "width").isel(problem=-1)
-    trusted = widest["rms_error"].where(widest["reliable"]).to_series().dropna()
-    near = trusted[trusted <= FAR]
-    outcome = f"came within {near.max():.2f}" if len(near) else f"came within {FAR:g}"
+def _on_honesty(coverage: pd.DataFrame, outcomes: pd.DataFrame) -> str:
+    """How well the error bars held, and what the checks caught and missed."""
+    enough = coverage[coverage["n"] >= min(FEWEST_RUNS, coverage["n"].max())]
+    silent, total = outcomes["off, not flagged"], outcomes.sum()
+    offenders = [f"{n} of {name}" for name, n in silent.items() if n]
+    n_near = total["near, passed"] + total["near, flagged"]
     return (
-        f" On the network of {widest['level']:.0f} hidden units, "
-        f"{listed(list(near.index) or ['no method'])} {outcome} and passed every check."
+        f"Among the methods with enough reliable runs to judge, "
+        f"{span(100 * enough['hits'] / enough['n'])}% of those runs lay within two of their own "
+        f"standard errors. Of all {total.sum():,} runs, {total['off, flagged']:,} were off by more "
+        f"than {TOLERANCE} nats and flagged. The runs that were off by more than they claimed and "
+        f"were not flagged were {listed(offenders or ['none'])}. The price of the checks is that "
+        f"{total['near, flagged'] / n_near:.0%} of the runs that came near were flagged too."
+    )
+
+
+def _on_choices(agreement: pd.DataFrame) -> str:
+    """Which methods chose as the evidence does, and which did so least."""
+    hits, n = agreement["hits"], agreement["n"].iloc[0]
+    fewest = [f"{name} ({count})" for name, count in hits[hits < n].nsmallest(5).items()]
+    least = f" It was matched least often by {listed(fewest)}." if fewest else ""
+    return (
+        f"The exact evidence's choice of a polynomial was matched on all {n} data sets by "
+        f"{listed(list(hits.index[hits == n]) or ['no method'])}.{least}"
     )

@@ -137,8 +137,8 @@ def _on_accuracy(largest: xr.Dataset) -> str:
     laplace = largest.sel({"method": "laplace"})
     return (
         f"At the largest budget, these methods were within {ACCURATE} nats and passed their checks "
-        f"on the most of the {n_problems} problems: {listed(leaders or ['none'])}. Another method had at most "
-        f"half of auto's error, or passed its checks where auto did not, on "
+        f"on the most of the {n_problems} problems: {listed(leaders or ['none'])}. Another method "
+        "had at most half of auto's error, or passed its checks where auto did not, on "
         f"{listed(losses or ['no problem'])}. The Laplace approximation took a median of "
         f"{float(laplace['evaluations'].median()):,.0f} evaluations, and was within {TOLERANCE} "
         f"nats on {int((laplace['rms_error'] <= TOLERANCE).sum())} of the problems."

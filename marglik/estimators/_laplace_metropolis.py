@@ -15,15 +15,19 @@ from marglik.numerics.proposals.fitting import whitening
 from marglik.numerics.sampling.posterior import N_GROUPS, Draws
 from marglik.results import Estimate
 
-# The draws, thinned evenly, that are used at most. More would only make the jackknife slow.
+# The most draws that are used; more are thinned evenly, since they would make the jackknife slow.
 MOST_DRAWS = 2**15
+# The share of the budget for the chains. The rest is for the density at the medians.
+SAMPLING_SHARE = 0.95
 
 
 @np.errstate(all="ignore")
 def laplace_metropolis(target: Target, posterior: Posterior) -> Estimate:
     """The mass of the Gaussian that has the draws' covariance, and the density at their median."""
     problem = posterior.problem
-    draws = posterior.draws(lambda draws: _with_error(problem.density, draws)[1], share=0.95)
+    draws = posterior.draws(
+        lambda draws: _with_error(problem.density, draws)[1], share=SAMPLING_SHARE
+    )
     value, se = _with_error(problem.density, draws)
     return Estimate(
         value=value,
@@ -39,10 +43,11 @@ def _with_error(density: Density, draws: Draws) -> tuple[float, float]:
     """Return the approximation, and its error by the jackknife over groups of chains."""
     chains = draws.points[:, :: -(-draws.log_joint.size // MOST_DRAWS)]
     groups = np.arange(len(chains)) * N_GROUPS // len(chains)
+    # No group is numbered -1, so the first sample has all the chains.
     samples = [np.concatenate(chains[groups != left_out]) for left_out in range(-1, N_GROUPS)]
     logps = log_joint(density, np.array([np.median(sample, axis=0) for sample in samples]))
-    value, *partial = (
+    value, *without_one = (
         Mode(whitening(sample), logp, regular=True).log_mass
         for sample, logp in zip(samples, logps, strict=True)
     )
-    return value, float(np.std(partial)) * math.sqrt(N_GROUPS - 1)
+    return value, float(np.std(without_one)) * math.sqrt(N_GROUPS - 1)

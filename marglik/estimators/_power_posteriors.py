@@ -39,6 +39,7 @@ def by_power_posteriors(
     inputs.choice("reference", reference, ("prior", "posterior"))
     if reference == "prior":
         _refuse_for_prior(target, method, rng, idata)
+    # This holds one path, which joins all the climbs so far, once `integrate` has run.
     paths: list[Path] = []
 
     def integrate(posterior: Posterior) -> Integral:
@@ -52,9 +53,11 @@ def by_power_posteriors(
 
         def error() -> float:
             budget.report(se=(se := formula(paths[-1]).se))
+            # If the first climb was cut short, an error of 0 stops any further one.
             return (se or 0.0) if paths[-1].reached == 1 else 0.0
 
         for _ in budget.batches("Climbing", error, 1, most, cost=ladder.cost):
+            # A climb that was cut short is kept only if there is no other.
             if (latest := ladder.climb()).reached == 1 or not paths:
                 paths.append(paths.pop().joined(latest) if paths else latest)
         draws = paths[-1].posterior_draws(rng)
@@ -62,7 +65,7 @@ def by_power_posteriors(
         return result.checked(*checks, *ladder.checks(paths[-1]))
 
     result = by_draws(target, method, rng, budget, idata, integrate)
-    if not paths:
+    if not paths:  # the model has no parameters
         return result
     curve = {"mean_log_likelihood": ("beta", moments(paths[-1])[0])}
     details = result.details.merge(xr.Dataset(curve, {"beta": paths[-1].betas}))

@@ -1,4 +1,4 @@
-"""Chib and Jeliazkov's estimate of the posterior ordinate."""
+"""Chib and Jeliazkov's estimate, from the posterior ordinate: the density at one chosen point."""
 
 from __future__ import annotations
 
@@ -23,13 +23,19 @@ from marglik.results import Check, Estimate
 SUMS_STATES = True
 # The fewest and the most proposals that are made from the chosen point.
 PROPOSALS = 2**12, 2**20
-# The fewest effective terms in either mean, with which its error is known to a tenth.
+# The fewest effective terms in either mean, with which its relative error is at most about 10%.
 FEWEST_EFFECTIVE = 100
+# The share of the budget for the chains. The rest is for the proposals from the chosen point.
+SAMPLING_SHARE = 0.6
 ADVICE = f"Moves to or from the chosen point are seldom accepted; {USE_AUTO}"
 
 
 class _Arrivals(NamedTuple):
-    """The proposal q, the weight p/q of the chosen point, and that of each scored draw, as logs."""
+    """What decides the moves from the posterior draws to the chosen point w*.
+
+    `proposal` is q. With p the prior times the likelihood, `at_chosen` is log p/q at w*, and
+    `at_draws` is log p/q at each scored draw.
+    """
 
     proposal: Mixture
     at_chosen: float
@@ -58,10 +64,11 @@ def chib(
     """
 
     def error(draws: Draws) -> float:
+        # The factor leaves half of the target's variance to the mean over proposals.
         return math.sqrt(2) * log_mean_of_chains(_arrivals(draws).log_acceptances)[1]
 
     def integrate(posterior: Posterior) -> Integral:
-        density, draws = posterior.problem.density, posterior.draws(error, share=0.6)
+        density, draws = posterior.problem.density, posterior.draws(error, share=SAMPLING_SHARE)
         arrivals, at_proposals = _arrivals(draws), list[Array]()
         log_arriving, arriving_se = log_mean_of_chains(arrivals.log_acceptances)
 

@@ -31,9 +31,9 @@ def harmonic_mean(
     """Log evidence as the harmonic mean of the likelihood, ``1/Z = E[1 / p(D | w)]``.
 
     The mean is over posterior draws, but its value is decided by the parts of the prior that fit
-    the data worst, which those draws never visit. So it is far too high unless the data are nearly
-    uninformative, and it hardly notices the prior. Its checks nearly always say so. It is here for
-    comparison; ``thames`` is its usable relative.
+    the data worst, which those draws never visit. So the estimate is far too high unless the data
+    are nearly uninformative, and it hardly notices the prior. Its checks nearly always say so. It
+    is here for comparison; ``thames`` rests on the same identity, and is usable.
 
     References
     ----------

@@ -45,10 +45,11 @@ def nested_sampling(target: Target, *, rng: np.random.Generator, budget: Budget)
     """Log evidence as the integral of the likelihood over the prior mass that lies above it.
 
     Live points are drawn from the prior, and the lowest are replaced again and again by higher
-    ones, so the prior mass that they span shrinks at a known rate. It needs no gradient and no
-    smooth mode, and copes with several modes. Its error is about √(H/N), with N live points and H
-    nats of information in the data, so it is slow to become precise. Runs of at least 100 live
-    points are merged until the error meets ``target_se``. The slice sampler is BlackJAX's, which
+    ones, so the prior mass that they span shrinks at a known rate. It needs no smooth mode, and
+    copes with several modes. It follows no gradient, but takes only continuous models that JAX can
+    run and differentiate. Its error is about √(H/N), with N live points and H nats of information
+    in the data, so it is slow to become precise. Runs of at least 100 live points are merged until
+    the error meets ``target_se``. The slice sampler is BlackJAX's, which
     ``pip install 'marglik[nested]'`` installs.
 
     References
@@ -71,7 +72,7 @@ def _integrate(posterior: Posterior) -> Integral:
     assert loops is not None  # as the target is traceable
     runs = [nested.run(density, loops, rng, budget)]
     cost = len(runs[0].points) * PER_DEATH * density.dim * (density.cost + density.dim)
-    spent = budget.meter.spent  # which is what each further run will take too
+    per_run = budget.meter.spent  # each further run should take as many evaluations as the first
 
     def error() -> float:
         budget.report(se=(se := _estimate(runs, rng).se))
@@ -79,8 +80,9 @@ def _integrate(posterior: Posterior) -> Integral:
 
     most = budget.or_unlimited(MOST_RUNS)
     for number, _ in enumerate(budget.batches("Nested sampling", error, 1, most, cost=cost)):
-        if runs[0].remaining > nested.LAST_SHARE or budget.evaluations_left < spent:
+        if runs[0].remaining > nested.LAST_SHARE or budget.evaluations_left < per_run:
             break
+        # Batch 0 stands for the run that was made above. An unfinished further run is dropped.
         if (
             number
             and (run := nested.run(density, loops, rng, budget)).remaining < nested.LAST_SHARE

@@ -30,15 +30,17 @@ def stepping_stone(
 
     The power posterior at β is the prior times the likelihood L to the power β. Its normalising
     constant Z(β) goes from 1 to the evidence, and ``Z(β′) / Z(β) = E[L^(β′ − β)]`` under it. Each
-    such ratio is a stepping stone. Their product is unbiased for Z, and needs no smooth mode. It is
-    slow where the prior is far wider than the posterior, and is low if the chains fall behind.
-    ``details`` holds the ``mean_log_likelihood`` at each ``beta``.
+    such ratio is a stepping stone. Their product is unbiased for Z, and needs no smooth mode. The
+    method is slow where the prior is far wider than the posterior. Its estimate is usually too low
+    if the chains lag behind the rising β. ``details`` holds the ``mean_log_likelihood`` at each
+    ``beta``.
 
     Parameters
     ----------
     reference
         Where the path starts. With ``"posterior"`` it starts from a Student-t that is fitted to
         posterior draws, which makes it far shorter; that is the generalised stepping stone.
+        L is then the prior times the likelihood over that Student-t, in ``details`` too.
     idata
         The posterior draws for that fit, if you have them.
 
@@ -55,5 +57,6 @@ def _product(path: Path) -> Integral:
     """Multiply each run's stones, and average over the runs, whose spread gives the error."""
     by_run = path.log_stones.sum(axis=0)
     value, se = log_mean(by_run)
-    se *= math.sqrt((len(by_run) - 1) / (len(by_run) - 3))  # as for Student's t
+    # The error comes from few runs, so it is inflated to the sd of Student's t.
+    se *= math.sqrt((len(by_run) - 1) / (len(by_run) - 3))
     return Integral(value, max(se, path.least_error))

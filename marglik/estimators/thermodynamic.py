@@ -37,7 +37,7 @@ def thermodynamic(
     The mean is under the power posterior, which is the prior times L to the power β, and β runs
     from 0 to 1. The slope of the mean is the variance of log L, which corrects the trapezoid rule.
     The mean can be infinite at β = 0, so the first short interval is crossed by one stepping stone.
-    A check holds the quadrature against stepping stones on the same draws. The draws, the options
+    A check compares the quadrature with stepping stones on the same draws. The draws, the options
     and ``details`` are those of ``stepping_stone``.
 
     References
@@ -53,8 +53,9 @@ def _integral(path: Path) -> Integral:
     runs = np.arange(path.log_likelihoods.shape[1])
     n = min(len(runs), MOST_GROUPS)
     value, gap = _quadrature(path, runs)
-    partial = np.array([_quadrature(path, runs[runs % n != left_out]) for left_out in range(n)])
-    se, gap_se = partial.std(axis=0) * math.sqrt((n - 1) ** 2 / (n - 3))  # as for Student's t
+    without_one = np.array([_quadrature(path, runs[runs % n != left_out]) for left_out in range(n)])
+    # The jackknife's factor is n - 1, and the rest inflates the variance to that of Student's t.
+    se, gap_se = without_one.std(axis=0) * math.sqrt((n - 1) ** 2 / (n - 3))
     allowed = AGREEMENT_SE * gap_se + max(AGREEMENT_NATS, se / 2)
     check = Check.at_most("error of the quadrature", abs(gap), allowed, ADVICE)
     return Integral(value, max(se, path.least_error)).checked(check)

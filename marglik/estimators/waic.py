@@ -22,7 +22,8 @@ from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.results import Check, Estimate
 
 NEEDS_PRIOR_MASS = False
-# The standard error of the evidence that is found along with the draws. It is not used.
+# The posterior draws come from a run for the evidence. This is that run's target_se, which is loose
+# because its value is not used.
 FIT_SE = 0.02
 # The posterior variance of one row's log likelihood above which WAIC is no longer near
 # leave-one-out cross-validation (Vehtari, Gelman and Gabry 2017).
@@ -38,9 +39,10 @@ def waic(
     """The sum over rows of the log mean likelihood, less the variance of the log likelihood.
 
     Means and variances are over the posterior. The sum approaches leave-one-out cross-validation as
-    the data grow, and is no evidence. It is too high where one row moves the posterior much;
-    ``loo`` copes with such rows. ``se`` is the Monte Carlo error. ``details`` holds ``pointwise``,
-    ``elpd_se``, which is the error over possible data sets, and ``p_waic``, the summed variances.
+    the data grow, and does not estimate the evidence. It is too high where one row moves the
+    posterior much; ``loo`` copes with such rows. ``se`` is the Monte Carlo error. ``details`` holds
+    ``pointwise``, ``elpd_se``, which is the error over possible data sets, and ``p_waic``, the
+    summed variances.
 
     References
     ----------
@@ -64,6 +66,7 @@ def waic(
     log_means = predictive.log_predictive(log_likelihood, 1)[0]
     squares = (log_likelihood - log_likelihood.mean(axis=0)) ** 2
     variances = squares.sum(axis=0) / max(len(draws) - 1, 1)
+    # A draw's influence is its effect on the sum, through both the means and the variances.
     influences = (np.exp(log_likelihood - log_means) - squares).sum(axis=1)
     se = influences.std() / math.sqrt(min(posterior.n_effective, len(draws)))
     advice = "Some rows move the posterior too much for WAIC; use method='loo'."

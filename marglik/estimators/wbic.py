@@ -15,7 +15,7 @@ from marglik.numerics.problem import Problem
 from marglik.numerics.sampling.posterior import Sampler, error_of_mean
 from marglik.results import Estimate
 
-# The fewest observations, with which 1 / log n is a power below 1.
+# The fewest observations for which β = 1 / log n is below 1.
 FEWEST_ROWS = 3
 
 

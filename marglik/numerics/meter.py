@@ -35,10 +35,13 @@ class Meter:
         A running count of ``"values"`` and ``"gradients"``, which may outlive the call.
     spent, on_checks
         The evaluations so far for the estimate, and for its checks.
+    is_checking
+        Whether evaluations are now being counted as checks.
     seconds, check_seconds
-        The time for each, which is known once the call has `finished`. No plan depends on it.
+        The time for the estimate, and for the checks that the method made before it `finished`.
+        They are only reported, and no plan depends on them.
     calls
-        The meter of the latest call that was started from this one.
+        Holds the meter that `for_call` made last, from which `benchmark` reads a call's costs.
     """
 
     limit: float = math.inf

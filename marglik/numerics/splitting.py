@@ -1,4 +1,8 @@
-"""Subset simulation (Au and Beck 2001): draws from a region too small for the prior to hit."""
+"""Subset simulation (Au and Beck 2001): draws from a region too small for the prior to hit.
+
+The survey of the prior falls back on this when a model's constraints reject nearly all of its prior
+draws. The points serve as starts for later searches, and the region's mass is not estimated here.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +13,12 @@ import numpy as np
 
 from marglik.compat import Array
 
-# A function that gives the log prior without its constraints, and the margin by which they hold.
+# A function that gives, at each point, the log prior without its constraints and the margin by
+# which they hold. The margin is positive inside the region, and more negative the further out a
+# point is.
 Relaxed: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
-# The fraction of the particles that is kept at each level.
+# The fraction of the particles that lies above each level. A level is a threshold on the margin.
 KEPT = 0.25
 # The most levels, which together reach a region with a prior mass of 1e-36.
 MOST_LEVELS = 60
@@ -42,6 +48,7 @@ def within_region(relaxed: Relaxed, points: Array, rng: np.random.Generator) -> 
             # A difference of two particles has the region's shape (ter Braak 2006).
             proposal = points + step * (rng.permutation(points) - rng.permutation(points))
             new_prior, new_margin = relaxed(proposal)
+            # This is Metropolis's rule, since the log of a uniform draw is minus an exponential.
             taken = (new_margin > level) & (
                 new_prior - log_prior > -rng.exponential(size=len(points))
             )

@@ -1,4 +1,7 @@
-"""Our own JAX versions of the scalar Ops that PyTensor converts badly, or not at all."""
+"""Our own JAX versions of the scalar Ops that PyTensor converts badly, or not at all.
+
+`substitute` puts them into a graph before the conversion. The two sets are `USUAL` and `GUARDED`.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.scalar import math as ps_math
 
+# The JAX function that replaces each type of scalar Op.
 Versions: TypeAlias = Mapping[type, Callable[..., jax.Array]]
 
 # Within this distance of a clip's lower limit, the derivative is 1 on both sides. See `clip`.
@@ -53,14 +57,16 @@ def _(op: _InJax, **options: Any) -> Any:
 
 
 def clip(x: Any, low: Any, high: Any) -> jax.Array:
-    """A clip whose derivatives survive XLA's fusion.
+    """A clip whose gradient stays right when XLA, JAX's compiler, fuses operations.
 
-    A Gaussian process clips its squared distances at 0, and on the diagonal they are rounding
-    error of either sign. XLA recomputes them, rounded differently, in each term of the gradient.
-    Those terms should cancel, and do not when they disagree on which side of the clip they are on.
+    A Gaussian process clips its squared distances at 0, and on the diagonal they are rounding error
+    of either sign. XLA recomputes them, rounded differently, in each term of the gradient. Those
+    terms should cancel, and do not when they disagree on which side of the clip they are on. So a
+    barrier asks XLA to compute `x` once, and near `low` both sides get the same derivative.
     """
     x, fixed = jax.lax.optimization_barrier(jnp.asarray(x)), jax.lax.stop_gradient
     clipped = jnp.where(x < low, low, jnp.where(x > high, high, x))
+    # ``x - fixed(x)`` is zero, and has a derivative of 1.
     return jnp.where(abs(x - low) < MARGIN, fixed(clipped) + (x - fixed(x)), clipped)
 
 
@@ -78,6 +84,7 @@ def _betainc(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
 def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     a, b, x = primals
     # One call gives the value and its four neighbours, because each call is a loop to compile.
+    # The rows are the factors on a and on b.
     steps = 1 + DIFFERENCE * jnp.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]])
     around = special.betainc(a[..., None] * steps[0], b[..., None] * steps[1], x[..., None])
     value, *sides = jnp.moveaxis(around, -1, 0)
@@ -96,7 +103,9 @@ def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
 def erfcx(x: Any) -> jax.Array:
     """The scaled complementary error function, on which PyMC builds the Normal's log cdf."""
+    # Each formula gets only arguments that it can take, or its NaN would spoil the gradient.
     near, far = jnp.clip(x, OVERFLOW, ASYMPTOTIC), jnp.maximum(x, ASYMPTOTIC)
+    # The series is (1 − t + 3t² − 15t³ + 105t⁴) / (x √π), with t = 1 / (2x²).
     series = jnp.polyval(jnp.array([105.0, -15, 3, -1, 1]), 0.5 / far**2) / (far * jnp.pi**0.5)
     direct = jnp.where(x < OVERFLOW, jnp.inf, jnp.exp(near**2) * special.erfc(near))
     return jnp.where(x > ASYMPTOTIC, series, direct)
@@ -107,6 +116,7 @@ def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., j
 
     def guarded(x: Any) -> jax.Array:
         at_edge = function(jnp.full_like(x, edge))
+        # The branch that is not taken is evaluated away from the edge, where its slope is finite.
         return jnp.where(x == edge, at_edge, function(jnp.where(x == edge, edge + 1, x)))
 
     return guarded
@@ -115,6 +125,7 @@ def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., j
 def _guarded_power(x: Any, p: Any) -> jax.Array:
     """``x ** p``, with finite derivatives at x = 0 where the first or second would be infinite."""
     steep = (x == 0) & (p < 2)
+    # The second term is zero, and supplies the derivative of 1 that x ** 1 has.
     at_zero = jax.lax.stop_gradient(jnp.power(jnp.zeros_like(x), p)) + x * (p == 1)
     return jnp.where(steep, at_zero, jnp.power(jnp.where(steep, 1, x), p))
 
@@ -124,7 +135,7 @@ USUAL: Versions = {ps.Clip: clip, ps_math.BetaInc: betainc, ps_math.Erfcx: erfcx
 
 # An infinite derivative at zero spoils the gradient even in a branch that is not taken, as in the
 # Poisson density of a row with no exposure. These replacements guard against that. They are slower,
-# so the joint density uses them only if its usual gradient fails.
+# so the joint density uses them only if its usual gradient fails. The `Terms` always use them.
 GUARDED: Versions = {
     **USUAL,
     ps.Log: _flat_at(0, jnp.log),

@@ -1,7 +1,9 @@
-"""The temperatures of an annealing run, and the mass and step size at each.
+"""The temperatures of an annealing run, and the tuning of its Hamiltonian moves at each.
 
-The path is cut into segments, each with one mass and one step size. A pilot run finds the first
-schedule, and each later run refines it, so that the log weights gain variance evenly.
+The path from β = 0 to 1 is cut into segments, each with one diagonal mass matrix and one step size.
+A move is one Hamiltonian trajectory of several steps. Step sizes are angles in radians, because the
+motion under a standard normal is a rotation (see `moves.py`). A pilot run finds the first schedule,
+and each later run refines it, so that the log weights gain variance evenly.
 """
 
 from __future__ import annotations
@@ -37,13 +39,16 @@ LONGEST_STEP = 1.0
 DURATION = 2.0
 # The fewest steps in a move.
 FEWEST_STEPS = 3
-# The most steps in a move. If more are called for, the likelihood lies in a few stiff directions,
-# which soon forget their start.
+# The most steps in a move. A move that calls for more has short steps because of a few stiff
+# directions. The likelihood lies in those directions, and they forget their start in fewer steps.
 MOST_STEPS = 14
 # The weight of the past in the pilot's running mean of the squared gradients.
 MEMORY = 0.75
-# The number of segments over which a noisy measurement is averaged.
+# The sd, in segments, of the Gaussian kernel that smooths a noisy measurement along the path.
 SMOOTHING = 2.0
+# The fraction of the mean length that `refined` adds to every segment, so that a stretch of the
+# path whose variance was underestimated still gets some segments.
+EVEN_SHARE = 0.1
 
 
 class Run(NamedTuple):
@@ -77,10 +82,14 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Segments between `knots` of log(1 + β/`onset`), each of which a run cuts evenly.
+    """The segments of the path, with the step size and the masses of the moves in each.
 
-    The `onset` is the β at which the likelihood begins to matter. `steps` holds each segment's step
-    size, `masses` is shaped (segment, dim), and `pace` is the seconds that a step takes.
+    The `knots` are the ends of the segments on the scale log(1 + β/`onset`), where the `onset` is
+    the β at which the likelihood begins to matter. That scale is linear in β below the onset, and
+    logarithmic above it. A run spaces its temperatures evenly on that scale within each segment.
+
+    `steps` holds each segment's step size, `masses` is shaped (segment, dim), and `pace` is the
+    seconds that a step takes.
     """
 
     onset: float
@@ -110,16 +119,21 @@ class Schedule:
         budget: Budget,
         reverse: bool = False,
     ) -> Run:
-        """Anneal with `n_moves` a segment, or fewer where time is short, which adds no bias."""
+        """Anneal the chains along the whole path, with `n_moves` in each segment.
+
+        Where time is short there are fewer moves, which adds variance but no bias. A forward run
+        weighs the chains before each move, and a `reverse` run after it.
+        """
         order, n_steps = slice(None, None, -1 if reverse else 1), _n_steps(self.steps)
         increments, acceptance = np.zeros((N_SEGMENTS, len(chains.z))), np.zeros(N_SEGMENTS)
-        start, done, left, pace = now(), 0, np.sum(n_steps + 1), self.pace
+        # `steps_left` counts one move in each segment that is still to come.
+        start, steps_done, steps_left, pace = now(), 0, np.sum(n_steps + 1), self.pace
         unmoved = 0
         for j in range(N_SEGMENTS)[order]:
             unmoved += budget.expired
             label = "Annealing in reverse" if reverse else "Annealing"
-            budget.report(label, 1 - left / np.sum(n_steps + 1))
-            n = max(1, int(budget.affordable(n_moves, pace * left)))
+            budget.report(label, 1 - steps_left / np.sum(n_steps + 1))
+            n = max(1, int(budget.affordable(n_moves, pace * steps_left)))
             betas = self.onset * np.expm1(np.linspace(self.knots[j], self.knots[j + 1], n + 1))
             for low, high in list(pairwise(betas))[order]:
                 moved, chance = chains, ACCEPTANCE
@@ -127,18 +141,20 @@ class Schedule:
                     moved, chance = self.move(path, chains, j, high, rng)
                 increments[j] += (high - low) * (moved if reverse else chains).log_ratio
                 chains, acceptance[j] = moved, acceptance[j] + chance / n
-            done, left = done + n * (n_steps[j] + 1), left - n_steps[j] - 1
-            pace = (now() - start) / done
+            steps_done, steps_left = steps_done + n * (n_steps[j] + 1), steps_left - n_steps[j] - 1
+            pace = (now() - start) / steps_done
         return Run(chains, increments, acceptance, pace, unmoved)
 
     def refined(self, runs: Sequence[Run]) -> Schedule:
         """Return a schedule whose segments add equal variance (Syed and others 2024)."""
-        gains = [robust_variance(run.increments) for run in runs]
-        lengths = np.sqrt(scipy.ndimage.gaussian_filter1d(np.mean(gains, axis=0), SMOOTHING))
-        lengths = np.cumsum([0, *(lengths + 0.1 * lengths.mean() + 1e-12)])
+        variances = [robust_variance(run.increments) for run in runs]
+        # A segment's length is the sd of its log weight. The new knots divide the total evenly.
+        lengths = np.sqrt(scipy.ndimage.gaussian_filter1d(np.mean(variances, axis=0), SMOOTHING))
+        lengths = np.cumsum([0, *(lengths + EVEN_SHARE * lengths.mean() + 1e-12)])
         knots = np.interp(np.linspace(0, lengths[-1], N_SEGMENTS + 1), lengths, self.knots)
         acceptance = np.nan_to_num(np.mean([run.acceptance for run in runs], axis=0))
         steps = _adapted(self.steps, scipy.ndimage.gaussian_filter1d(acceptance, SMOOTHING))
+        # Steps and masses are interpolated from the old segments' midpoints to the new ones'.
         old, new = ((x[1:] + x[:-1]) / 2 for x in (self.knots, knots))
         steps, masses = (
             np.exp(
@@ -166,7 +182,8 @@ def pilot(
         if not budget.expired:
             before, n_steps = chains.z, min(int(_n_steps(step)), PILOT_STEPS)
             chains, acceptance, squares = path.move(chains, high, step / mass**0.5, n_steps, rng)
-            taken = (chains.z != before).any(axis=1, keepdims=True)  # the others may have diverged
+            # Only accepted moves tune the masses, since a rejected one may have diverged.
+            taken = (chains.z != before).any(axis=1, keepdims=True)
             mean_squares = np.where(
                 taken, MEMORY * mean_squares + (1 - MEMORY) * squares, mean_squares
             )
@@ -194,4 +211,5 @@ def _adapted(step: Array | float, acceptance: Array | float) -> Array:
 
 
 def _n_steps(step: Array | float) -> Array:
+    """Return how many steps of this size make a move of about `DURATION`."""
     return np.clip(np.ceil(DURATION / np.asarray(step)), FEWEST_STEPS, MOST_STEPS).astype(int)

@@ -1,8 +1,8 @@
 """The modes and long tails of the global parameters, from which their proposal starts.
 
 Each value of the collapsed density needs a factorisation, so the search can afford few starts. It
-makes the most of them by drawing on three kinds: the prior, the likelihood alone, and the mirror
-images of the modes that it has found.
+uses three kinds of start: draws of the prior, the point to which the likelihood alone leads, and
+the mirror images of the modes that it has found.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ N_DRAWS = 32
 FEWEST_STARTS = 2
 # The number of starts for a cheap density.
 MOST_STARTS = 16
-# The gradients that one start is expected to take.
+# The gradients that one start is expected to take. Each is counted as dim + 1 evaluations.
 PER_START = 50
 # The share of max_evaluations that the starts are expected to take between them.
 STARTS_SHARE = 0.02
@@ -75,6 +75,7 @@ def outline(
         return None
 
     modes, fold = maxima.folded()
+    # As a scale goes to zero the likelihood levels off, so mass can lie beyond a tail's end.
     tails, plateau = list[Mode](), 0.0
     for mode in (mode for mode in modes if mode.regular):
         along_tails, on_plateau = long_tails(density, mode, draws, budget)
@@ -90,7 +91,11 @@ def outline(
 
 
 def _within_reach(density: Density, draws: Array, rng: np.random.Generator) -> Array:
-    """Return the prior draws with their gaps filled, and their extreme logs brought nearer."""
+    """Return the prior draws as starts from which a climb is feasible.
+
+    A coordinate that could not be drawn is scattered around the initial point. A log or logit
+    coordinate that lies far from the initial point is brought nearer.
+    """
     points = np.where(np.isnan(draws), density.initial_point + rng.normal(size=draws.shape), draws)
     offsets = log_offsets(density, points)
     return points - offsets + np.clip(offsets, -FURTHEST / 2, FURTHEST / 2)

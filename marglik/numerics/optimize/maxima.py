@@ -27,7 +27,8 @@ LARGE_DIM = 100
 STEPS = 200
 # The further steps if it has not, in which case more steps would settle nothing.
 STEPS_WITHOUT_MODE = 60
-# How often the axes are rescaled during a climb that is made alone.
+# The most rounds of a climb that is made alone (see `Plan`), each of which rescales the axes. It
+# also limits the passes of one rescaling.
 RESCALINGS = 8
 # The steps of L-BFGS between two rescalings, to which one is added for each dimension.
 STEPS_ALONE = 15
@@ -39,8 +40,11 @@ MAX_REFINED = 24
 MAX_IRREGULAR = 3
 # The mass, as a fraction of the heaviest mode's, that is ignored. It is far below any target_se.
 NEGLIGIBLE = 1e-5
-# The nats below the heaviest mode at which a maximum of the same width is of no account.
+# A maximum whose log density is this many nats below the heaviest mode's is ignored.
+# `Plan.widening` adds to this depth, to allow for a maximum that is low but wide.
 DEPTH = 25.0
+# The most low end points that Newton's method examines, to tell maxima from unfinished climbs.
+MOST_LOW = 6
 
 
 @dataclass(frozen=True)
@@ -115,8 +119,8 @@ class Maxima:
     def climb(self, starts: Array) -> tuple[Array, float]:
         """Climb from the starts, and record every maximum that is new and high enough.
 
-        Returns where the starts ended, and the fraction of them that suggest more maxima to find.
-        A plan that climbs alone takes one start at a time.
+        Returns where the starts ended, and an estimate of the probability that a further start
+        would find a new maximum (see `_settle`). If `plan.alone`, pass one start at a time.
         """
         density, budget, affine = self.density, self.budget, self.spread
         if self.plan.alone:
@@ -142,10 +146,11 @@ class Maxima:
         return mode
 
     def _settle(self, affine: Affine, ends: Array, logps: Array) -> float:
-        """Move `ends` to their maxima, and return the fraction that are alone at a low maximum.
+        """Examine the `ends`, and return the fraction that are the only end at a low maximum.
 
         By Good and Turing's rule, that fraction estimates the probability of the basins that no
-        start reached. It is 1 if high end points were left unexamined. `ends` is changed in place.
+        start reached. It is 1 if high end points were left unexamined. Each end that Newton's
+        method examines is moved to its maximum, in place.
         """
         pending = ~self.are_known(ends)
 
@@ -162,13 +167,16 @@ class Maxima:
             finish(high[logps[high].argmax()])
 
         # A low end may be a maximum, or only a slow climb. Newton's method tells which, for a few.
+        # Ends whose log densities agree to two decimals are taken to share a maximum.
         _, group, sizes = np.unique(logps.round(2), return_inverse=True, return_counts=True)
-        alone = np.flatnonzero(pending & (sizes[group] == 1))
-        if self.irregular or not len(alone) or len(ends) == 1:
+        singletons = np.flatnonzero(pending & (sizes[group] == 1))
+        if self.irregular or not len(singletons) or len(ends) == 1:
             return 0.0
-        for i in (tried := self.rng.permutation(alone)[: min(1 + len(alone) // 4, 6)]):
+        for i in (
+            tried := self.rng.permutation(singletons)[: min(1 + len(singletons) // 4, MOST_LOW)]
+        ):
             finish(i)
-        return len(alone) / len(ends) * float(np.mean(~self.are_known(ends[tried])))
+        return len(singletons) / len(ends) * float(np.mean(~self.are_known(ends[tried])))
 
     def _approach_alone(self, start: Array) -> tuple[Affine, float]:
         """Climb by L-BFGS, and return a map centred on the end point, with its log density.
@@ -194,6 +202,8 @@ class Maxima:
         """Return a diagonal map whose widths are about the conditional sds, and the log density."""
         for _ in range(RESCALINGS):
             logp, _, curvature = differences(self.density, affine, self.plan.accuracy.step)
+            # One pass narrows an axis at most a hundredfold, and never widens it beyond the spread
+            # of the starts. Another pass follows if an axis was narrowed nearly that much.
             change = np.clip(np.abs(curvature) ** -0.5, 0.01, self.spread.sd / affine.sd)
             affine = affine.stretched(change := np.nan_to_num(change, nan=0.01))
             if (change > 0.02).all():

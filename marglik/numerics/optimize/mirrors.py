@@ -1,8 +1,8 @@
 """A search that counts the mirror images of a mode as one mode.
 
 Flipping the signs of a factor's loadings gives another mode of the same height. The search finds
-such symmetries at its first mode, and then spends no climbs on their images. Images that only the
-prior tells apart are separate modes, so they serve as further starts.
+such symmetries at its first mode, and then spends no climbs on their images. If a flip keeps the
+likelihood but changes the prior, its image is a separate mode, and serves as a further start.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from marglik.numerics.symmetry.signs import SignFold, flipped
 
 # The guesses at a mirror image that are tried for each mode.
 MAX_REFLECTIONS = 128
-# The modes that a proposal can cover, where they are images that the prior tells apart.
+# The most modes that a proposal can cover, even if they are images that only the prior tells apart.
 MOST_IMAGES = 32
 
 
@@ -35,6 +35,9 @@ class MaximaUpToSigns(Maxima):
 
     Attributes
     ----------
+    exact
+        The density on which symmetries are tested. The density that is climbed may be an
+        approximation of it, whose error would hide them.
     flips
         The sign flips that leave the `exact` density as it is.
     likelihood_flips
@@ -56,6 +59,7 @@ class MaximaUpToSigns(Maxima):
     @property
     def most(self) -> int:
         """How many modes there may be before others are likely to have been missed."""
+        # Each flip that keeps the likelihood, but not the prior, doubles the number of modes.
         n_images = 2 ** max(0, len(self.likelihood_flips) - len(self.flips))
         return min(MAX_MODES * n_images, MOST_IMAGES)
 
@@ -83,7 +87,8 @@ class MaximaUpToSigns(Maxima):
     def images(self) -> Iterator[Array]:
         """Yield each image of a mode that is new, is high, and lies beyond a valley.
 
-        A mode that is found from one of these starts has its own images tried in turn.
+        An image lies beyond a valley if it is higher than the point halfway back to its mode. A
+        mode that is found from one of these starts has its own images tried in turn.
         """
         if not self.regular:
             return
@@ -122,9 +127,11 @@ def _kept_image(mode: Mode, fold: SignFold) -> Mode:
 def _reflections(density: Density, point: Array) -> Iterator[Array]:
     """Yield the point with signs flipped or entries reversed, as guesses at mirror images."""
     blocks = density.structure.blocks
-    plain = [np.arange(density.dim)[block.span] for block in blocks if not block.positive]
-    subsets = (part for n in (1, len(plain), 2, 3) for part in combinations(plain, n) if part)
-    for chosen in (*map(np.concatenate, subsets), *(i for x in plain if len(x) > 1 for i in x)):
+    signed = [np.arange(density.dim)[block.span] for block in blocks if not block.positive]
+    # Whole variables are flipped first: each alone, all together, and then in twos and threes.
+    # Single entries follow.
+    subsets = (part for n in (1, len(signed), 2, 3) for part in combinations(signed, n) if part)
+    for chosen in (*map(np.concatenate, subsets), *(i for x in signed if len(x) > 1 for i in x)):
         yield flipped(point, np.isin(np.arange(density.dim), chosen))
     swapped = point.copy()
     for block in blocks:

@@ -1,4 +1,8 @@
-"""Affine maps that whiten a density, which are also the Gaussians that approximate it."""
+"""Affine maps that whiten a density, which are also the Gaussians that approximate it.
+
+To whiten a density is to find coordinates z in which it is nearly standard normal. One such map
+serves as the curvature at a mode, as a component of a proposal, and as the metric of Markov moves.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,12 @@ RESOLUTION = 1e-14
 # The least variance after a refit, as a fraction of the present one, so that a few heavy draws
 # cannot collapse a proposal.
 LEAST_VARIANCE = 0.01
-# The quantile of the norms beyond which a point or a gradient is damped, as in a funnel's neck.
+# The quantile of the norms above which `score_matched` scales a point and its gradient down, so
+# that the huge gradients in a funnel's neck do not decide the fit.
 USUAL_NORM = 0.9
+# The points for each coordinate that the ridge of `score_matched` is worth. The ridge shrinks the
+# correlations towards 0 when the points are few.
+RIDGE = 0.1
 
 
 @jax.tree_util.register_dataclass
@@ -29,9 +37,10 @@ USUAL_NORM = 0.9
 class Affine:
     """The map ``x = center + scale @ z``, and the distribution of x for standard normal z.
 
-    A map is refined by well-conditioned factors in z. No covariance is ever formed in x, where
-    its condition number can pass 1e30. For a large model `scale` is a vector that stands for a
-    diagonal matrix; such a map cannot be refined.
+    A map is refined by measuring a covariance in z, where it is well conditioned, and multiplying
+    `scale` by its square root. No covariance is ever formed in x, where its condition number can
+    pass 1e30. For a large model `scale` is a vector that stands for a diagonal matrix; such a map
+    cannot be refined.
     """
 
     center: Any
@@ -50,11 +59,12 @@ class Affine:
 
     @cached_property
     def inverse(self) -> Array:
-        """The inverse of a matrix `scale`, whose rows are first brought to one size."""
+        """The inverse of a matrix `scale`. Its rows are scaled to one size first, for accuracy."""
         sizes = np.abs(self.scale).max(axis=1)
         try:
             return np.linalg.inv(self.scale / sizes[:, None]) / sizes
-        except np.linalg.LinAlgError:  # the map collapsed in a funnel; nothing lies in it
+        except np.linalg.LinAlgError:
+            # The map has collapsed, as in a funnel. With NaN, no point counts as near its centre.
             return np.full_like(self.scale, np.nan)
 
     @cached_property
@@ -113,9 +123,10 @@ class Affine:
         """
         z, dim = self.to_z(points), len(self.center)
         weights = np.full(len(z), 1 / len(z)) if weights is None else weights / weights.sum()
-        noise = float(weights @ weights)
+        noise = float(weights @ weights)  # one over the effective number of points
 
         def shrunk(change: Array, count: int) -> Array:
+            """Shrink a change whose squared size would be ``noise * count`` from noise alone."""
             return change * max(0.0, 1 - noise * count / (np.sum(change**2) + 1e-300))
 
         mean = weights @ z
@@ -128,8 +139,9 @@ class Affine:
     def score_matched(self, points: Array, gradients: Array) -> Affine:
         """The map under which the points and the log density's gradients have equal covariance.
 
-        This is exact for a Gaussian from few draws, and among several modes it stays nearer to
-        the width of one than the covariance does (Seyboldt, Carlson and Carpenter's metric).
+        This is the metric of Seyboldt, Carlson and Carpenter. For a Gaussian it needs far fewer
+        draws than the sample covariance does. If there are several modes, it stays nearer to the
+        width of one mode.
         """
         centred = self.moved(np.median(points, axis=0))
         z, g = (points - centred.center) @ self.inverse.T, self.pull_back(gradients)
@@ -139,11 +151,13 @@ class Affine:
         z, g = (np.nan_to_num(a * damping) for a in (z, g))
         z, g = z - z.mean(axis=0), g - g.mean(axis=0)
 
-        # A flat direction has no gradient, so one step may widen it only tenfold.
+        # Each axis is matched alone first, by the fourth root of the ratio of the variances. A flat
+        # direction has no gradient, so the clip lets one call widen it only tenfold.
         widths = np.clip((z.var(axis=0) + 1e-300) / (g.var(axis=0) + 1e-300), 1e-12, 1e4) ** 0.25
         z, g = z / widths, g * widths
-        ridge = np.diag(z.var(axis=0) + 1e-100) * 0.1 * z.shape[1]  # worth dim / 10 points
+        ridge = np.diag(z.var(axis=0) + 1e-100) * RIDGE * z.shape[1]
         point_scatter, gradient_scatter = z.T @ z + ridge, g.T @ g + ridge
+        # This covariance C solves C @ gradient_scatter @ C = point_scatter.
         root, inverse_root = _power(gradient_scatter, 0.5), _power(gradient_scatter, -0.5)
         covariance = inverse_root @ _power(root @ point_scatter @ root, 0.5) @ inverse_root
         return centred.stretched(widths).with_covariance(covariance)

@@ -28,14 +28,16 @@ SHRINKAGE = 4.0
 # The shares of the draws that the copula may take from a mixture. The mixture always keeps some,
 # since it covers the tails that the search found.
 SHARES = (0.3, 0.6, 0.85)
-# The fall in the log of the weights' second moment that makes the copula worth its time.
+# The least fall in the log of the weights' second moment for which the copula is used.
 WORTHWHILE = 0.05
 # The limit, in nats, on the correction for scoring a fit on its own draws (see `with_copula`). A
 # fit to few draws is shrunk towards the last one, and so overfits less than its size suggests.
 MOST_FLATTERY = 1.5
-# The range of the copula's degrees of freedom. Few draws cannot show how rare large weights are.
+# The range of the copula's degrees of freedom. They are kept low, since a few draws cannot show
+# that light tails would be safe.
 DF_RANGE = 12.0, 25.0
-# The factor on the fitted tail weights. The draws so far have reached too little of each tail.
+# The factor on the fitted tail weights, which makes the tails heavier, since the draws so far have
+# reached too little of each. The widths take the same factor, which keeps the centre's spread.
 HEAVIER = 0.93
 # The number of effective draws that an earlier fit is taken to be worth, when a new one is made.
 EARLIER_DRAWS = 100
@@ -74,6 +76,7 @@ class SinhArcsinh:
         shapes, slopes = np.sinh(angles), np.cosh(angles) / (tails * np.hypot(1, SCORES))
 
         # A weighted regression of the quantiles on each shape gives its centre and its width.
+        # Dividing by the slope measures a misfit in scores, and the noisy outer scores count less.
         precisions = np.exp(-(SCORES**2) / 4) / slopes**2
         totals = precisions.sum(axis=1, keepdims=True)
         shape_means = (precisions * shapes).sum(axis=1, keepdims=True) / totals
@@ -194,9 +197,12 @@ def with_copula(
     if earlier and optimism > MOST_FLATTERY:  # the draws are too few to overturn the earlier share
         return Blend.of(mixture, copula, earlier.share)
     optimism = np.clip(optimism, -MOST_FLATTERY, MOST_FLATTERY)
-    both = mixture.log_density(points) - optimism, copula.log_density(points)
+    log_densities = mixture.log_density(points) - optimism, copula.log_density(points)
+    # A proposal q gives the weights a second moment of ∫ p²/q, which is the weighted sum of p/q.
     log_products = log_truncated + logps
-    alone, *blended = (log_sum(log_products - _mixed(*both, share)) for share in (0.0, *SHARES))
+    alone, *blended = (
+        log_sum(log_products - _mixed(*log_densities, share)) for share in (0.0, *SHARES)
+    )
     if not np.min(blended) < alone - WORTHWHILE:  # This also rejects a fit that gave NaN.
         return mixture
     share = SHARES[int(np.argmin(blended))]

@@ -1,8 +1,9 @@
 """A first copula from the density's profile along each coordinate, before there are any weights.
 
 In twenty dimensions, weighted draws need thousands of evaluations to show which coordinates are
-skewed. A dozen evaluations along each coordinate show it directly, much as INLA corrects its
-Gaussian for skew (Martins and others 2013).
+skewed. A profile is the log density as one coordinate moves away from the mode, and a dozen
+evaluations of it show the skew directly. Integrated nested Laplace approximations (INLA) correct
+their Gaussian in much the same way (Martins and others 2013).
 """
 
 from __future__ import annotations
@@ -35,8 +36,8 @@ def along_profiles(density: Density, mode: Affine) -> Copula | None:
         return None
     left, right = (top - _profiles(density, mode, top, side) for side in (-1, 1))
     falls = np.vstack([left[::-1], np.zeros(density.dim), right])
-    scores = np.column_stack([_quantiles(column) for column in falls.T])
-    marginals = SinhArcsinh.of_quantiles(mode.center + WIDER * mode.sd * scores, noise=0.0)
+    quantiles = np.column_stack([_quantiles(column) for column in falls.T])
+    marginals = SinhArcsinh.of_quantiles(mode.center + WIDER * mode.sd * quantiles, noise=0.0)
     return Copula.of(marginals.heavier(), mode) if (marginals.width > 0).all() else None
 
 
@@ -59,7 +60,10 @@ def _profiles(density: Density, mode: Affine, top: float, side: int) -> Array:
 
 
 def _quantiles(falls: Array) -> Array:
-    """Return the quantiles at `SCORES`, in sds, of a profile that falls by so many nats."""
+    """Return the quantiles at the normal `SCORES`, in sds from the mode, of one profile.
+
+    `falls` holds the nats by which the profile lies below the mode, from left to right.
+    """
     knots = np.concatenate([-DISTANCES[::-1], [0], DISTANCES])
     grid = np.sinh(np.linspace(*np.arcsinh(knots[[0, -1]]), N_GRID))
     # The square root of the fall is linear for a Gaussian, so that is what is interpolated.

@@ -45,19 +45,23 @@ N_PILOT = 2048
 PILOT_SHARE = 0.08
 # The factor by which a round must raise the efficiency, since a smaller gain is noise.
 GAIN = 1.15
-# The factor on the efficiency of a smaller round, which misses more of the heavy draws.
+# The factor on the best efficiency so far when it is compared with a larger round's. A small round
+# misses more of the heavy draws, and so overstates its efficiency.
 DISCOUNT = 0.8
 # The efficiency above which a proposal needs no further components.
 CLOSE = 0.6
-# The most coordinates in which weights can fit further components. With more, each mode gets one
-# Gaussian.
+# The most coordinates in which weighted draws can fit further components. With more coordinates,
+# each mode keeps one component.
 FEW = 30
-# The most coordinates in which a copula is fitted to their skews.
+# The most coordinates in which the proposal may gain a copula, which fits each coordinate's skew.
 MOST_SKEWED = 128
 # The share of the usual work after which adaptation ends, if the proposal is usable by then.
 ADAPTING_SHARE = 0.5
-# The range of the limit on the draws, which follows from the target_se.
+# The limit on a sample's draws follows from the target_se, and is kept within this range.
 MOST_DRAWS = 2**14, 2**25
+# The fraction of the first proposal's weight that is spread evenly, since a mode's mass is only
+# Laplace's approximation.
+EVEN_SHARE = 0.1
 
 
 class Sample(NamedTuple):
@@ -121,11 +125,15 @@ class Adapted(NamedTuple):
 def on_modes(modes: Sequence[Mode]) -> Mixture:
     """Return a first proposal, with a component on each mode.
 
-    The weights are mostly in proportion to the modes' masses, and a tenth is spread evenly.
+    The weights are in proportion to the modes' masses, except for the `EVEN_SHARE`.
     """
     masses = softmax([mode.log_mass for mode in modes]) if len(modes) > 1 else np.ones(1)
     components = tuple(mode.affine for mode in modes)
-    return Mixture(components, 0.9 * masses + 0.1 / len(modes), lightest_df(len(modes[0].center)))
+    return Mixture(
+        components,
+        (1 - EVEN_SHARE) * masses + EVEN_SHARE / len(modes),
+        lightest_df(len(modes[0].center)),
+    )
 
 
 def adapt(
@@ -170,7 +178,11 @@ def adapt(
 def _repaired(
     density: Density, pilot: Pilot, tails: Sequence[Mode], rng: np.random.Generator
 ) -> Mixture | None:
-    """Return the first proposal with what its weights cannot show mended, or None if nothing is."""
+    """Return the first proposal, mended where its weights cannot guide a refit.
+
+    A poor proposal in many dimensions takes variational steps. Any other gains components along the
+    `tails`. Returns None if there is nothing to mend.
+    """
     proposal, is_exact = pilot.proposal, pilot.efficiency > NEARLY_EXACT
     if density.dim > FEW and pilot.efficiency < CLOSE and density.has_gradient:
         moved = (variational(density, q, len(pilot.points), rng) for q in proposal.components)
@@ -188,6 +200,8 @@ def _is_enough(integrand: Integrand, efficiency: float, n: int, budget: Budget) 
     It should be if a further round would cost more draws than a better proposal could save, or
     would take too much of the usual work. The proposal must be likely to pass its checks.
     """
+    # An error needs (1 / efficiency − 1) / se² draws. A round is taken to save half of the draws
+    # that a nearly exact proposal would save.
     saving = (1 / efficiency - 1 / NEARLY_EXACT) / budget.target_se**2 / 2
     if saving < 2 * n and efficiency > 2 * integrand.least_efficiency:
         return True
@@ -212,6 +226,7 @@ def sample(
     if result.reliable or not can_retry:
         return result
     if dim:
+        # Resampling has repeated the heavy draws, so the number of copies is a draw's weight.
         points, first, copies = np.unique(drawn.points, True, return_counts=True, axis=0)
         grow, skewed = dim <= FEW, dim <= MOST_SKEWED
         proposal = fitted(proposal, points, drawn.logps[first], np.log(copies), rng, grow, skewed)
@@ -235,6 +250,8 @@ def _draw(integrand: Integrand, proposal: Any, rng: np.random.Generator, budget:
         )
         return points, log_weights
 
+    # A proposal that barely passes needs about 1 / (least · se²) draws; half as many again are
+    # allowed.
     most = int(np.clip(1.5 / least / budget.target_se**2, *MOST_DRAWS))
     limits = integrand.fewest_draws, budget.or_unlimited(max(most, integrand.fewest_draws))
     result, log_weights, resampled = weighted_mean(draw, density, limits, rng, budget, least / 2)

@@ -34,8 +34,11 @@ REPLACED_ONE_IN = 4
 SLICES_PER_COORDINATE = 3
 # The fewest slices for a new point.
 FEWEST_SLICES = 5
-# A run ends when its live points hold less than this share of the evidence. They are then counted.
+# A run ends when its live points hold less than this share of the evidence. They then join the dead
+# points, so that their share is not lost.
 LAST_SHARE = 0.02
+# The evaluations that one slice is expected to take, until the first step has been counted.
+PER_SLICE = 5
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ class Dead:
     """The dead points of one run or more, in order of their log likelihoods.
 
     Each was born as a draw of the prior above the log likelihood in `births`, which is NaN for the
-    first live points. `remaining` is the share of the evidence that the last live points could
-    still have held.
+    first live points. `remaining` is the estimated share of the evidence that the live points held
+    when the run ended, or the largest such share among merged runs.
     """
 
     points: Array
@@ -70,12 +73,15 @@ class Dead:
         n_born = is_first.sum() + np.searchsorted(
             np.sort(self.births[~is_first]), self.log_likelihoods
         )
+        # The points alive at a death are those born below its likelihood, less those already dead.
         shrinkages = 1 / np.maximum(n_born - np.arange(len(n_born)), 1)
         log_masses = -np.cumsum(shrinkages)
         log_widths = log_masses + np.log(np.expm1(shrinkages))
         log_widths[-1] = log_masses[-1] + shrinkages[-1]  # the last point takes all that is left
         value = float(log_sum(log_weights := self.log_likelihoods + log_widths))
-        # A shrinkage scales the weights of all later points, and gives this point what they lose.
+        # The error is by the delta method. A larger shrinkage takes weight from all later points,
+        # and gives the prior mass that they lose to this point. `slopes` holds the net effect on
+        # log Z.
         later = 1 - np.cumsum(np.exp(log_weights - value))
         slopes = later - np.exp(self.log_likelihoods + log_masses - value)
         return value, float(np.linalg.norm((slopes * shrinkages)[:-1])), log_weights
@@ -88,10 +94,17 @@ def run(density: Density, loops: Loops, rng: np.random.Generator, budget: Budget
     n_slices = max(FEWEST_SLICES, SLICES_PER_COORDINATE * density.dim)
     points = np.nan_to_num(density.draw_prior(n_live, rng).points)
     logls, births = log_likelihood_of(density, points), np.full(n_live, np.nan)
-    parts, log_mass, so_far, cost = list[Dead](), 0.0, -math.inf, 5 * n_replaced * n_slices
+    # `log_mass` is the prior mass that is left. `log_dead` and `log_live` are rough evidences of
+    # the dead and the live points, which serve only to end the run.
+    parts, log_mass, log_dead, cost = (
+        list[Dead](),
+        0.0,
+        -math.inf,
+        PER_SLICE * n_replaced * n_slices,
+    )
     while True:
         log_live = log_mass + float(log_sum(logls)) - math.log(n_live)
-        remaining = float(np.exp(log_live - np.logaddexp(log_live, so_far)))
+        remaining = float(np.exp(log_live - np.logaddexp(log_live, log_dead)))
         lowest = np.argsort(logls)[:n_replaced]
         if not (logls > logls[lowest].max()).any():  # the rest is one plateau of the likelihood
             remaining = 0.0 if np.isfinite(log_live) else 1.0
@@ -105,7 +118,7 @@ def run(density: Density, loops: Loops, rng: np.random.Generator, budget: Budget
         parts.append(Dead(*found[0], remaining=0.0))
         shrinkage = np.sum(1 / np.arange(n_live, n_live - n_replaced, -1))
         log_mean = float(log_sum(logls[lowest])) - math.log(n_replaced)
-        so_far = np.logaddexp(so_far, log_mass + math.log(-math.expm1(-shrinkage)) + log_mean)
+        log_dead = np.logaddexp(log_dead, log_mass + math.log(-math.expm1(-shrinkage)) + log_mean)
         (points, logls, births), log_mass = found[1], log_mass - shrinkage
     return Dead.merged([*parts, Dead(points, logls, births, remaining)])
 

@@ -1,8 +1,9 @@
 """Importance sampling of the global parameters, with a draw of the latents beside each.
 
 This module describes the collapsed density to the engine's importance sampler, and places the first
-proposal. Each weight contains an unbiased estimate of the inner integral, so the mean weight is
-unbiased for the evidence.
+proposal. The global parameters are called θ, and the inner integral is the integral over the
+latents at one θ. Each weight contains an unbiased estimate of the inner integral, so the mean
+weight is unbiased for the evidence.
 """
 
 from __future__ import annotations
@@ -29,18 +30,19 @@ from marglik.results import Check
 
 # The draws in the first round of adaptation. Each later round has twice as many, up to `N_PILOT`.
 FIRST_PILOT = 100
-# The most rounds of adaptation, and of each adjustment that comes before it.
+# The most rounds of adaptation. It also limits the steps of `_recentred` and `_within_restriction`.
 ROUNDS = 8
 # The fewest draws of a costly density, which suffice to fit the tail of the weights.
 FEWEST_COSTLY = 128
 # The fewest draws of a cheap density, which are taken for the same purpose.
 FEWEST_CHEAP = 1000
-# The effective sample size as a fraction of the draws, inner noise included, below which no error
-# bar holds.
+# The effective sample size, as a fraction of the draws, below which no error bar holds. The noise
+# of the inner integrals lowers it too.
 MIN_EFFICIENCY = 0.1
 # How often a sample that fails a check is replaced by a larger one from a better proposal.
 RETRIES = 2
-# The draws with which the first proposal is moved into a restriction. None needs an inner integral.
+# The draws with which the first proposal is moved into a restriction, which is a constraint on the
+# prior. They are cheap, since they need no inner integral.
 N_RESTRICTING = 2000
 # The fewest of those that must satisfy the restriction for the proposal to be fitted to them.
 FEWEST_ALLOWED = 50
@@ -48,6 +50,13 @@ FEWEST_ALLOWED = 50
 MOSTLY_ALLOWED = 0.7
 # The share of the first proposal's draws that a copula on the heaviest mode takes from the mixture.
 COPULA_SHARE = 0.8
+# The share of the time and the evaluations that adaptation may take.
+ADAPTING_SHARE = 0.4
+# A point is near the posterior if, in every coordinate, it lies within this multiple of the draws'
+# range from the middle of that range.
+NEAR = 0.65
+# The fraction of a Newton step that `_recentred` takes, since the slopes are noisy.
+DAMPING = 0.8
 ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
 
 
@@ -68,7 +77,9 @@ def integrate(
     integrand = _integrand(density, found, rng, budget)
     if density.dim:
         first = _first_proposal(density, integrand, found, rng)
-        proposal, _, n_pilots = importance.adapt(integrand, first, rng, budget.share(0.4))
+        proposal, _, n_pilots = importance.adapt(
+            integrand, first, rng, budget.share(ADAPTING_SHARE)
+        )
         left = budget.after(n_pilots * density.cost)
         result = importance.sample(integrand, proposal, rng, left, RETRIES)
     else:
@@ -132,9 +143,12 @@ def _integrand(
 
 
 def _checks(drawn: Sample, undefined: Array) -> tuple[Check, Check]:
-    """Check that there were enough draws, and that none near the posterior was `undefined`."""
+    """Check that there were enough draws, and that the density is defined near the posterior.
+
+    `undefined` holds the draws of θ at which the density was NaN.
+    """
     low, high = drawn.points.min(axis=0), drawn.points.max(axis=0)
-    is_near = (np.abs(undefined - (low + high) / 2) <= 0.65 * (high - low)).all(axis=1)
+    is_near = (np.abs(undefined - (low + high) / 2) <= NEAR * (high - low)).all(axis=1)
     too_few = "There were too few draws to judge their weights; raise max_seconds."
     advice = "The density is NaN near the posterior; restrict the prior to where it is defined."
     return (
@@ -154,9 +168,10 @@ def _recentred(density: Collapsed, mode: Mode) -> Mode:
         return mode
     for _ in range(ROUNDS):
         slope = np.nan_to_num(differences(unrestricted, affine, 2.0)[1], posinf=0, neginf=0)
-        if slope @ slope < max(1, density.dim / 10):  # which skew, or the inner noise, explains
+        # Skew, or the noise of the inner integrals, can explain a slope this small.
+        if slope @ slope < max(1, density.dim / 10):
             break
-        affine = affine.moved(affine.to_x(0.8 * slope))
+        affine = affine.moved(affine.to_x(DAMPING * slope))
     after, before = log_joint(unrestricted, np.array([affine.center, mode.center]))
     return mode if after < before else replace(mode, affine=affine)
 
@@ -166,7 +181,8 @@ def _within_restriction(
 ) -> Mixture:
     """Return the proposal, refitted to those of its draws that satisfy a restriction on θ.
 
-    The search ignores a restriction, and one that the data speak against may hold few of its draws.
+    The search for modes ignores any restriction. So if the data speak against a restriction, few
+    draws of the `whole` proposal satisfy it.
     """
     proposal = whole
     for _ in range(ROUNDS if density.layout.restricts_parameters else 0):

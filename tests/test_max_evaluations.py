@@ -50,7 +50,7 @@ def test_modes_that_a_thin_search_misses_are_found_by_the_checks(seed):
 
 
 def test_the_remedy_names_the_limit_that_was_met():
-    result = run(load("cubic").model, "nested_sampling", max_evaluations=5000)
+    result = run(load("cubic").model, "advi", max_evaluations=5000)
     assert failed(result)
     assert "max_evaluations" in repr(result)
     assert "max_seconds" not in repr(result)

@@ -23,11 +23,11 @@ from marglik.numerics.sampling.posterior import Draws, Sampler, log_mean_of_chai
 from marglik.results import Check, Estimate
 from marglik.routes.route import Route
 
-# The largest Pareto k of reciprocal weights. Their variance is infinite beyond it.
+# The largest Pareto k of the ratios g/p (see `reciprocal`). Their variance is infinite beyond it.
 PARETO_K = 0.5
-# The most of a reference distribution that the posterior draws may leave unvisited.
+# The largest share of the reference density g that the posterior draws may leave unvisited.
 MOST_UNVISITED = 0.03
-# The number of draws of a reference distribution by which that share is measured.
+# The number of draws of g by which that share is measured.
 N_REFERENCE = 2048
 
 
@@ -95,6 +95,11 @@ def reciprocal(log_ratios: Array) -> tuple[float, float]:
     return -log_mean, se
 
 
+def unvisited_share(log_ratios: Array, at_reference: Array) -> float:
+    """Return the share of the reference's draws whose ratio g/p exceeds every posterior draw's."""
+    return float(np.mean(at_reference > log_ratios.max()))
+
+
 def with_reciprocal_checks(
     result: Integral, log_ratios: Array, at_reference: Array, reference: str
 ) -> Integral:
@@ -104,7 +109,7 @@ def with_reciprocal_checks(
     has mass that the mean has not counted, and the evidence is too high by that share (Lenk 2009).
     A share that is small enough to pass is added to the error.
     """
-    unvisited = float(np.mean(at_reference > log_ratios.max()))
+    unvisited = unvisited_share(log_ratios, at_reference)
     advice = f"The posterior draws seldom reach parts of {reference}; {USE_AUTO}"
     finite = log_ratios[np.isfinite(log_ratios)]
     checks = [Check.at_most("unvisited share of the reference", unvisited, MOST_UNVISITED, advice)]

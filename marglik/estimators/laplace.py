@@ -89,6 +89,12 @@ def laplace(
     _refuse_large(target)
     search = problem.search
     mode = search.best
+    if not mode.regular and not search.in_time.passed:
+        limit = "max_seconds" if budget.ran_out.is_set() else "max_evaluations"
+        raise EvidenceError(
+            f"The search was cut short before it reached a smooth maximum; raise {limit}, or use "
+            "method='auto' if the posterior may have none."
+        )
     if not mode.regular:
         raise EvidenceError(
             "The Hessian at the highest point found is not positive definite or does not settle "

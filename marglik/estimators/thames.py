@@ -9,15 +9,17 @@ from scipy.special import gammaln
 
 from marglik.compat import Array, InferenceData
 from marglik.estimators._from_draws import (
+    MOST_UNVISITED,
     N_REFERENCE,
     Posterior,
     by_draws,
     reciprocal,
+    unvisited_share,
     with_reciprocal_checks,
 )
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import log_joint
+from marglik.numerics.density import Density, log_joint
 from marglik.numerics.integral import Integral
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.fitting import whitening
@@ -27,6 +29,10 @@ from marglik.results import Estimate
 SUMS_STATES = True
 # The share of max_evaluations for measuring how much of the ellipsoid has any density.
 SUPPORT_SHARE = 0.03
+# The share of the budget for the chains, which leaves enough for that measurement.
+SAMPLING_SHARE = 0.95
+# The unvisited share of the ellipsoid that shows a valley, which more draws would not fill.
+HOPELESS_SHARE = 0.2
 
 
 def thames(
@@ -47,21 +53,35 @@ def thames(
     Bayesian model choice: asymptotics and exact calculations.
     """
 
+    def at_uniform(density: Density, ellipsoid: Affine) -> Array:
+        """Return log 1 / (V p) at uniform points of the ellipsoid, for the checks."""
+        with budget.checking():
+            logps = log_joint(density, _uniform(ellipsoid, N_REFERENCE, rng))
+        return -_log_volume(ellipsoid) - logps[np.isfinite(logps)]
+
     def integrate(posterior: Posterior) -> Integral:
-        draws = posterior.draws(lambda draws: reciprocal(_ratios(draws)[1])[1], share=0.95)
+        density = posterior.problem.density
+
+        def error(draws: Draws) -> float:
+            ellipsoid, log_ratios = _ratios(draws)
+            unvisited = unvisited_share(log_ratios, at_uniform(density, ellipsoid))
+            needs_more = MOST_UNVISITED / 2 < unvisited < HOPELESS_SHARE
+            return max(reciprocal(log_ratios)[1], budget.error_for_more if needs_more else 0.0)
+
+        draws = posterior.draws(error, share=SAMPLING_SHARE)
         ellipsoid, log_ratios = _ratios(draws)
         value, se = reciprocal(log_ratios)
 
-        # Any part of the ellipsoid that lies outside the posterior's support is taken from V.
+        # Any part of the ellipsoid that lies outside the posterior's support is subtracted from V.
+        # The supported fraction has a binomial error.
         n = budget.within(N_REFERENCE, SUPPORT_SHARE, fewest=16)
-        logps = log_joint(posterior.problem.density, _uniform(ellipsoid, n, rng))
+        logps = log_joint(density, _uniform(ellipsoid, n, rng))
         supported = np.isfinite(logps).mean()
         result = draws.integral(value + np.log(supported), se, rng)
         result = result.widened(np.sqrt((1 / supported - 1) / n))
-        with budget.checking():
-            logps = log_joint(posterior.problem.density, _uniform(ellipsoid, N_REFERENCE, rng))
-        at_uniform = -_log_volume(ellipsoid) - logps[np.isfinite(logps)]
-        return with_reciprocal_checks(result, log_ratios, at_uniform, "the ellipsoid")
+        return with_reciprocal_checks(
+            result, log_ratios, at_uniform(density, ellipsoid), "the ellipsoid"
+        )
 
     return by_draws(target, "thames", rng, budget, idata, integrate)
 

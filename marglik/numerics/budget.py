@@ -26,19 +26,21 @@ USUAL_SE = 0.01
 # The standard error with which a costly run may then stop. It leaves a little room below 0.05 for
 # the errors that are added afterwards, such as that of rounding.
 COSTLY_SE = 0.045
-# The work after which a run counts as costly. It takes about six seconds, which leaves a few of the
-# ten that a user will wait for the search and the checks.
+# The work after which a run counts as costly. It takes about six seconds. A user is expected to
+# wait ten, and the rest is for the search and the checks.
 USUAL_WORK = 6 * WORK
-# The factor on the number of draws that an error calls for, so that one more round usually does.
+# The factor on the number of draws that an error calls for, so that one more round is usually
+# enough.
 MARGIN = 1.1
 # The most by which the draws grow between two looks at the error, since a large error is noisy.
 GROWTH = 2.5
 # The share of max_seconds by which the searches that check a result may run past the deadline.
 OVERTIME = 0.1
-# The fewest seconds past its deadline at which a call is abandoned, where a tenth would be less.
+# A call is abandoned once it is past its deadline by its `OVERTIME`, or by these seconds if that is
+# longer.
 GRACE = 10.0
-# The share of the remaining evaluations that a first batch may take, if each of its draws takes
-# one. That batch shows how many a draw really takes.
+# The size of a first batch, in draws, as a fraction of the evaluations that are left. It is small
+# because only that batch shows how many evaluations a draw takes.
 TRIAL_SHARE = 0.005
 # A number of draws that no run reaches.
 UNLIMITED = 2**62
@@ -81,7 +83,7 @@ class Budget:
     n_starts
         The number of starts of the search for modes, if the user chose one.
     n_draws
-        How many draws are wanted for their own sake, where the error may call for fewer.
+        How many posterior draws the caller needs, even if the error calls for fewer.
     seconds
         The time that the user allowed in all.
     enough_se
@@ -96,9 +98,10 @@ class Budget:
     last_evaluation
         The count of evaluations at which this part of the run stops.
     spends_all
-        Whether to go on to that limit whatever the error, as when the user named no `target_se`.
+        Whether to sample until `last_evaluation` whatever the error. This is so if the user gave
+        max_evaluations and no `target_se`.
     planned
-        The evaluations of which each part of the work takes its share. It is usually that limit.
+        The number of evaluations of which `within` gives shares. It is usually max_evaluations.
     """
 
     target_se: float = USUAL_SE
@@ -123,7 +126,7 @@ class Budget:
         n_starts: int | None = None,
         report: Report = silent,
     ) -> Budget:
-        """The budget of a call. Without a `target_se`, its precision heeds the model's cost."""
+        """The budget of a call. Without a `target_se`, a costly run may stop at `COSTLY_SE`."""
         target, enough = (USUAL_SE, COSTLY_SE) if target_se is None else (target_se, 0.0)
         return cls(target, now() + seconds, report, n_starts, 0, seconds, enough)
 
@@ -155,17 +158,20 @@ class Budget:
         return self.meter.checking()
 
     def within(self, wanted: int, share: float, fewest: int = 2) -> int:
-        """The count that is `wanted`, or a `share` of max_evaluations if that is smaller."""
+        """Return the `wanted` count, capped at a `share` of the `planned` evaluations.
+
+        The cap is never below `fewest`, and there is none without max_evaluations or during checks.
+        """
         if not self.meter.is_limiting:
             return wanted
         return min(wanted, max(fewest, int(share * self.planned)))
 
     def or_unlimited(self, most: int) -> int:
-        """A method's usual limit on its draws, which is lifted if it `spends_all`."""
+        """Return a method's usual limit on its draws, or `UNLIMITED` if the run `spends_all`."""
         return UNLIMITED if self.spends_all and self.meter.is_limiting else most
 
     def affordable(self, count: float, seconds: float) -> float:
-        """The `count` of steps of so many `seconds` each, or as many as there is time for."""
+        """Return `count` if there is time for so many steps of `seconds` each, or else fewer."""
         if count * seconds <= (left := self.seconds_left):
             return count
         self.ran_out.set()
@@ -190,25 +196,39 @@ class Budget:
 
     def share(self, fraction: float) -> Budget:
         """A budget for one part of the work, with that fraction of what is left."""
-        start, spent = now(), self.meter.spent
-        return replace(
-            self,
-            deadline=start + fraction * (self.deadline - start),
-            last_evaluation=spent + fraction * (self.last_evaluation - spent),
-        )
+        start = now()
+        deadline = start + fraction * (self.deadline - start)
+        return replace(self.with_evaluations(fraction), deadline=deadline)
+
+    def with_evaluations(self, fraction: float) -> Budget:
+        """A budget with that fraction of the evaluations that are left, and all of the time."""
+        spent = self.meter.spent
+        return replace(self, last_evaluation=spent + fraction * (self.last_evaluation - spent))
+
+    @property
+    def error_for_more(self) -> float:
+        """An error that makes `batches` go on to twice the draws, as after a failed check."""
+        return math.sqrt(2) * max(self.target_se, self.enough_se)
 
     def with_target(self, target_se: float) -> Budget:
-        """The same clock and bar, with another precision. A finer one tightens `enough_se` too."""
+        """The same budget with another precision.
+
+        A finer target tightens `enough_se` in proportion. A coarser target turns `spends_all` off.
+        """
         enough_se = self.enough_se * min(1, target_se / self.target_se) if self.enough_se else 0.0
         spends_all = self.spends_all and target_se <= self.target_se
         return replace(self, target_se=target_se, enough_se=enough_se, spends_all=spends_all)
 
     def beside(self, error: float) -> Budget:
-        """What an independent error leaves of the target; at least half of its variance."""
+        """The budget for one part of an estimate whose other part has an independent `error`.
+
+        Both errors together then meet the target. This part always keeps at least half of the
+        target's variance, however large the other error is.
+        """
         return self.with_target(math.sqrt(max(self.target_se**2 - error**2, self.target_se**2 / 2)))
 
     def after(self, work: float) -> Budget:
-        """What is left after some work, such as fitting a proposal. A third is always left."""
+        """The budget with `work` taken from its `usual_work`, of which a third is always kept."""
         return replace(self, usual_work=max(self.usual_work - work, self.usual_work / 3))
 
     def draws_needed(self, variance: float, cost: float) -> float:
@@ -231,14 +251,15 @@ class Budget:
     ) -> Iterator[int]:
         """Yield how many to draw next, up to `size`, until ``error()`` or a limit is met.
 
-        There is always one batch. The error is asked for after `fewest` draws, and then where
-        it should have reached the target, since it falls as their square root. `cost` is the work
-        of one draw.
+        There is always one batch, and never more than `most` draws in all. ``error()`` is first
+        called after `fewest` draws. An error falls as one over the square root of the draws, so it
+        is next called when it should have reached the target. An error of 0 stops the draws. `cost`
+        is the work of one draw.
         """
         n, wanted, before = 0, min(fewest, most), self.meter.spent
         while n < wanted and not (n and self.expired):
-            per_draw = max(self.meter.spent - before, 1) / n if n else 1 / TRIAL_SHARE
-            if (room := self.evaluations_left / per_draw) < 1 and n:
+            evaluations_per_draw = max(self.meter.spent - before, 1) / n if n else 1 / TRIAL_SHARE
+            if (room := self.evaluations_left / evaluations_per_draw) < 1 and n:
                 return
             yield (count := int(min(size, wanted - n, max(room, 1))))
             n += count

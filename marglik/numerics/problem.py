@@ -24,6 +24,8 @@ from marglik.numerics.rounding import truncated
 
 # The share of max_evaluations that the survey may take.
 SURVEY_SHARE = 0.03
+# The share at which the search for modes stops, so that a sampler can still go on without one.
+SEARCH_SHARE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,8 @@ class Problem:
     @cached_property
     def search(self) -> ModeSearch:
         """The modes, which are looked for when first wanted."""
-        return find_modes(self.density, self.survey, self.rng, self.budget)
+        survey, budget = self.survey, self.budget.with_evaluations(SEARCH_SHARE)
+        return find_modes(self.density, survey, self.rng, budget)
 
     @property
     def notes(self) -> list[str]:

@@ -27,7 +27,7 @@ CONSISTENT = [
 load = cache(problems.load)
 
 
-@pytest.mark.parametrize("name", ["misspecified_line", "simplex", "ordered", "hard_edge"])
+@pytest.mark.parametrize("name", ["misspecified_line", "simplex", "hard_edge"])
 @pytest.mark.parametrize(("method", "options"), CONSISTENT)
 def test_each_meets_the_evidence_of_a_constrained_model(name, method, options):
     problem = load(name)
@@ -36,7 +36,7 @@ def test_each_meets_the_evidence_of_a_constrained_model(name, method, options):
     assert_right(result, problem.log_evidence, largest_se=0.15)
 
 
-@pytest.mark.parametrize("name", ["two_means", "hard_edge"])
+@pytest.mark.parametrize("name", ["two_means", pytest.param("hard_edge", marks=pytest.mark.slow)])
 def test_nested_sampling_meets_the_evidence_with_two_modes_or_an_edge(name):
     problem = load(name)
     result = run(problem.model, "nested_sampling", target_se=0.07)

@@ -28,6 +28,10 @@ FEWEST_STEPS = 6
 IMPERCEPTIBLE = 1e-4
 # The distance from a maximum, in sds, at which the density must fall as its Hessian predicts.
 PROBE = 0.1
+# The range within which that fall must lie, as a multiple of the predicted fall.
+QUADRATIC_RATIOS = 0.5, 4
+# The gain, in nats, below which a step counts as a stall.
+LEAST_GAIN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,8 @@ class Accuracy:
     most_steps: int
 
 
-# For a density that is computed to rounding error. Its distortion is 0.01 nats for each coordinate.
+# For a density that is computed to rounding error. A distortion of 0.02 changes a mode's log mass
+# by at most about 0.01 nats for each coordinate.
 FINE = Accuracy(
     step=1e-3,
     one_sided=False,
@@ -129,6 +134,8 @@ def newton(density: Density, affine: Affine, budget: Budget, accuracy: Accuracy 
             affine = affine.stretched(max(0.01, accuracy.step))
             continue
 
+        # The map is whitened in two stages, by the Hessian's diagonal and then by its eigenvectors.
+        # Negative curvatures count by their size, so that the step leads uphill even at a saddle.
         widths = 1 / np.sqrt(np.maximum(np.abs(np.diag(hessian)), least))
         curvatures, axes = np.linalg.eigh(hessian * widths * widths[:, None])
         stretch = 1 / np.sqrt(np.maximum(np.abs(curvatures), least**2))
@@ -140,13 +147,17 @@ def newton(density: Density, affine: Affine, budget: Budget, accuracy: Accuracy 
             affine, gain = _line_search(density, affine, np.outer(accuracy.lengths, step), logp)
 
         is_whitened = np.abs(hessian - np.eye(dim)).max() < accuracy.distortion
+        # A large log density has a larger rounding error, which the second term allows for.
         is_short = step @ step < accuracy.last_step + 1e-13 * abs(logp)
         if curvatures[0] > least**2 and is_whitened and is_short:
+            # Differences as long as the probe have measured the fall at that distance already.
             is_smooth = accuracy.step >= PROBE or _is_quadratic(density, affine, logp + gain)
             return Mode(affine, logp + gain, is_smooth)
-        stalled = 0 if gain > 1e-6 else stalled + 1
-        # A fine search that still gains is let finish, since it is then only a few steps short.
-        if stalled > MAX_STALLS or (budget.expired and (stalled > 2 or accuracy.step >= PROBE)):
+        stalled = 0 if gain > LEAST_GAIN else stalled + 1
+        # When the time runs out, a coarse search stops at once. A fine search goes on while it
+        # still gains, since it is then only a few steps from its maximum.
+        is_late = budget.expired and (stalled > 2 or accuracy.step >= PROBE)
+        if stalled > MAX_STALLS or is_late or budget.evaluations_left < 1:
             break
     return Mode(affine, float(log_joint(density, affine.center[None])[0]), regular=False)
 
@@ -206,7 +217,8 @@ def _line_search(
 
 def _is_quadratic(density: Density, affine: Affine, logp: float) -> bool:
     """Whether, at a distance of `PROBE`, the density falls roughly as the Hessian says."""
+    # A large model is probed along 32 to 63 of its axes.
     axes = affine.scale.T[:: max(1, len(affine.scale) // 32)]
     falls = logp - log_joint(density, affine.center + PROBE * np.concatenate([axes, -axes]))
     ratio = falls.reshape(2, -1).mean(axis=0) / (PROBE**2 / 2)
-    return bool(np.all((ratio > 0.5) & (ratio < 4)))
+    return bool(np.all((ratio > QUADRATIC_RATIOS[0]) & (ratio < QUADRATIC_RATIOS[1])))

@@ -104,9 +104,7 @@ def bridge_particles(
         is_enough = len(ratios) >= usual and not budget.spends_all
         if is_enough and (excess > HOPELESS or (excess < SMALL and result.reliable)):
             return 0.0
-        # After a failed check, an error that calls for twice the sweeps keeps the chains going.
-        doubling = np.sqrt(2) * max(budget.target_se, budget.enough_se)
-        return max(result.se or 0, 0 if result.reliable else doubling)
+        return max(result.se or 0, 0 if result.reliable else budget.error_for_more)
 
     most = budget.or_unlimited(int(max(usual, MAX_SWEEPS)))
     cost = len(points) * run.moves.cost(density)

@@ -1,8 +1,9 @@
 """Draws from a ladder of power posteriors, for stepping stones and thermodynamic integration.
 
-The power posterior at β is the prior times the likelihood to the power β. A pilot chooses the rungs
-from β = 0 to 1, and tunes the moves at each. Independent runs then climb that fixed ladder. At each
-rung, a run's chains start from its resampled draws of the rung below, so they need no burn-in.
+The power posterior at β is the prior times the likelihood to the power β. A rung is one value of β.
+A pilot run chooses the rungs from 0 to 1, and tunes the Markov moves at each. Independent runs then
+climb that fixed ladder. At each rung, a run's chains start from its resampled draws of the rung
+below, so they need no burn-in.
 """
 
 from __future__ import annotations
@@ -40,15 +41,19 @@ MOST_CLIMBS = 200
 KEPT_SHARE = 0.8
 # The highest first rung, so that even a short path has enough rungs for a quadrature.
 HIGHEST_FIRST = 1 / 16
-# The largest ratio of two rungs. The integrand varies as 1/β at worst, and the corrected trapezoid
-# rule then has a relative error of 1%.
+# The largest ratio of a rung's β to the one below. The mean log likelihood varies as 1/β at worst,
+# and the corrected trapezoid rule of thermodynamic integration then has a relative error of 1%.
 LARGEST_RATIO = 2.0
-# For so many coordinates, one more rung passes between tunings, since each costs their cube.
+# A tuning costs the cube of the dimension. So one more rung is skipped between tunings for every so
+# many coordinates.
 PER_TUNING = 100
-# The fewest effective runs with which their spread is trusted.
+# The least effective sample size of the runs' evidences with which their spread is trusted.
 FEWEST_EFFECTIVE = 5
 # The further sweeps at the posterior that show whether the chains had fallen behind.
 N_FURTHER = 4
+# The factor on the standard error in the check on drift. That check assumes a normal error, and the
+# quantiles of Student's t with so few runs are about this much further out.
+DRIFT_WIDENING = 1.5
 MIXING = (
     "The chains fell behind the power posteriors; raise max_seconds, pass reference='posterior', "
     "or use method='auto'."
@@ -71,7 +76,7 @@ class Path:
     log_likelihoods
         The draws' log likelihoods, shaped (rung, run, draw).
     points
-        The last runs' draws of the posterior, shaped (run, draw, dim).
+        The posterior draws of the latest climb's runs, shaped (run, draw, dim).
     reached
         The highest rung at which the chains were still moved. It is 1 unless the budget ran out.
     """
@@ -105,7 +110,7 @@ class Path:
         return Path(self.betas, both, other.points, self.reached)
 
     def posterior_draws(self, rng: np.random.Generator) -> Array:
-        """Return the last runs' draws, resampled in proportion to the evidence that each found."""
+        """Return the latest `points`, resampled in proportion to the evidence of their runs."""
         n_runs, size, _ = self.points.shape
         log_weights = np.repeat(self.log_stones.sum(axis=0)[-n_runs:], size)
         return np.concatenate(self.points)[resample(log_weights, min(N_DRAWS, n_runs * size), rng)]
@@ -120,14 +125,18 @@ class Ladder:
         n_pilots, before = budget.within(N_CHAINS, PILOT_SHARE, FEWEST_PILOTS), budget.meter.spent
         self.rungs, self._reached = self._pilot(n_pilots, budget.share(0.5))
         if budget.meter.is_limiting:
-            # The pilot's chains, which also tune the moves, took somewhat more than a run's will.
-            per_chain = (budget.meter.spent - before) / n_pilots
+            # Size the runs so that a whole number of climbs uses the evaluations that are left. A
+            # pilot chain also tunes the moves, so its cost is a safe estimate of a later chain's.
+            per_chain = max(budget.meter.spent - before, 1) / n_pilots
             affordable = budget.evaluations_left / per_chain / N_RUNS
             largest = MOST_CHAINS if budget.spends_all else self._size
             self._size = max(2, int(affordable / max(1, math.ceil(affordable / largest))))
 
     def _pilot(self, n: int, budget: Budget) -> tuple[list[Rung], float]:
-        """Return the rungs above 0, and the last one before any leap for lack of budget."""
+        """Return the rungs above 0, and the highest β that `n` pilot chains reached.
+
+        If the budget runs out, that β is below 1, and the last rung leaps from it to 1.
+        """
         density, rng, rungs, beta = self._density, self._rng, list[Rung](), 0.0
         points = np.nan_to_num(density.draw_prior(n, rng).points)
         moves = Moves(density, points, rng, budget)
@@ -183,7 +192,6 @@ class Ladder:
             for _ in range(N_FURTHER):
                 self.rungs[-1].moves.sweep(self._density, points, adapt=False)
             later = smc.log_likelihood_of(self._density, points).reshape(N_RUNS, -1)
-        # Student's t with so few runs has half as wide a tail again as the check assumes.
         changes = (later - path.log_likelihoods[-1, -N_RUNS:]).mean(axis=1)
-        se = 1.5 * changes.std(ddof=1) / math.sqrt(N_RUNS)
+        se = DRIFT_WIDENING * changes.std(ddof=1) / math.sqrt(N_RUNS)
         return [*checks, agreement("drift at the posterior", abs(changes.mean()), (se,), MIXING)]

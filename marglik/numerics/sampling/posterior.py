@@ -36,16 +36,21 @@ CHAINS_SHARE = 0.0014
 N_CANDIDATES = 4
 # The sweeps in which the moves are tuned.
 N_WARM_UP = 6
-# The fewest sweeps after those. The first quarter of them is discarded too.
+# The fewest sweeps after the warm-up. The first quarter of all such sweeps is discarded too.
 FEWEST_SWEEPS = 16
 # The most sweeps, unless the run is to spend all of max_evaluations.
 MOST_SWEEPS = 2000
 # The fewest independent draws that a chain must be worth. With fewer it may remember its start.
 LEAST_PER_CHAIN = 5.0
-# The number of groups of neighbouring chains, which may share ancestors in a tempering run.
+# The number of groups into which the chains are divided for a second estimate of the error.
+# Neighbouring chains may share ancestors in a tempering run, and only whole groups are independent.
 N_GROUPS = 8
 # The stretches into which a user's chains are cut, to stand in for many short ones.
 N_STRETCHES = 32
+# The share of the budget for the tempering run that gives the starts, if the modes cannot.
+TEMPERING_SHARE = 0.6
+# The share of the budget that `some_draws` may take, which leaves the rest to its caller.
+DRAWS_SHARE = 0.8
 MIXING = (
     "The chains move too slowly for their length; raise max_seconds, reparametrise the model "
     "(non-centre it), or use method='auto'."
@@ -90,7 +95,8 @@ def error_of_mean(terms: Array) -> float:
     chains = terms.mean(axis=1)
     groups = np.array([group.mean() for group in np.array_split(chains, N_GROUPS)])
     variance = max(chains.var(ddof=1) / len(chains), groups.var(ddof=1) / N_GROUPS)
-    return math.sqrt(variance * (len(chains) - 1) / (len(chains) - 3))  # as for Student's t
+    # The variance is itself estimated, so it is inflated to that of Student's t.
+    return math.sqrt(variance * (len(chains) - 1) / (len(chains) - 3))
 
 
 def log_mean_of_chains(log_terms: Array) -> tuple[float, float]:
@@ -121,6 +127,7 @@ class Sampler:
         if beta != 1:
             problem = Problem(Tempered(problem.density, beta), rng, budget)
         self._problem, density, search = problem, problem.density, problem.search
+        # A sweep takes about eight evaluations for each chain.
         n_chains = affordable(density, 8 * N_CHAINS, 8 * FEWEST_CHAINS) // 8
         n_chains = budget.within(n_chains, CHAINS_SHARE, FEWEST_CHAINS)
         self._jumps = on_modes(search.modes) if search.modes else None
@@ -133,7 +140,7 @@ class Sampler:
             ]
             self._moves = Moves(density, self._points, rng, budget, search.modes[0].affine)
         else:
-            run = smc.temper(smc.starting_density(problem), rng, budget.share(0.6))
+            run = smc.temper(smc.starting_density(problem), rng, budget.share(TEMPERING_SHARE))
             self._points = run.points[np.linspace(0, len(run.points) - 1, n_chains).astype(int)]
             self._moves, self._start_checks = run.moves, smc.pooled([run], rng).checks
         for done in range(N_WARM_UP):
@@ -154,8 +161,8 @@ class Sampler:
     ) -> Draws:
         """Run the chains until they have mixed and ``error(draws)`` meets the budget's target.
 
-        They may use that `share` of what is left of the budget. With `n_sweeps`, they stop as soon
-        as they have made so many draws each.
+        They may use that `share` of what is left of the budget. With `n_sweeps`, the error is
+        ignored, and they stop once each chain has that many draws to keep.
         """
         density, budget = self._problem.density, self._problem.budget.share(share)
         states: list[tuple[Array, Array, Array]] = []
@@ -164,11 +171,9 @@ class Sampler:
             found = self._collected(states)
             budget.report(se=(se := error(found)))
             mixing = found.checks[-1]
-            # After a failed check, an error that calls for twice the sweeps keeps the chains going.
-            is_hopeless = len(states) > MOST_SWEEPS / 8 and mixing.value < LEAST_PER_CHAIN / 2
-            if mixing.passed or is_hopeless:
-                return 0.0 if is_hopeless else se
-            return max(se, math.sqrt(2) * max(budget.target_se, budget.enough_se))
+            if len(states) > MOST_SWEEPS / 8 and mixing.value < LEAST_PER_CHAIN / 2:
+                return 0.0  # longer chains would not mix either
+            return se if mixing.passed else max(se, budget.error_for_more)
 
         most = min(budget.or_unlimited(MOST_SWEEPS), 4 * KEPT_ELEMENTS // self._points.size)
         fewest, most = (FEWEST_SWEEPS, most) if n_sweeps is None else (4 * n_sweeps // 3 + 1,) * 2
@@ -203,7 +208,7 @@ def some_draws(problem: Problem, n_draws: int, beta: float) -> tuple[Array, tupl
     """Return up to `n_draws` draws of a power posterior, chain after chain, with their checks."""
     sampler = Sampler(problem, beta)
     n_sweeps = max(FEWEST_SWEEPS, -(-n_draws // sampler.n_chains))
-    draws = sampler.draws(lambda _: 0.0, share=0.8, n_sweeps=n_sweeps)
+    draws = sampler.draws(lambda _: 0.0, share=DRAWS_SHARE, n_sweeps=n_sweeps)
     points = draws.flat
     evenly = np.linspace(0, len(points) - 1, min(n_draws, len(points))).astype(int)
     return points[evenly], draws.checks
@@ -212,8 +217,8 @@ def some_draws(problem: Problem, n_draws: int, beta: float) -> tuple[Array, tupl
 def _per_chain(watched: Array) -> float:
     """Return how many independent draws a chain is worth, for the worst of the watched quantities.
 
-    `watched` is shaped (chain, draw, quantity). The mean of n independent draws varies n times less
-    than one draw does.
+    `watched` is shaped (chain, draw, quantity). The mean of n independent draws has 1/n of the
+    variance of one draw. So n is the variance of the draws over that of the chains' means.
     """
     between = watched.mean(axis=1).var(axis=0, ddof=1)
     varies = between > 0

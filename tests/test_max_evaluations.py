@@ -74,6 +74,13 @@ def test_a_user_s_estimator_is_given_the_budget_and_held_to_it():
         run(model, from_prior)
 
 
+def test_an_estimator_that_calls_estimate_is_charged_for_it():
+    def wrapped(target, *, rng):
+        return marglik.estimate(target, "prior_mc", n_draws=2000, random_seed=rng)
+
+    assert spent(run(normal_mean, wrapped)) >= 2000
+
+
 @pytest.mark.parametrize(
     ("method", "limit", "words"),
     [("auto", 0, "positive"), ("auto", "many", "real numbers"), ("kfold", 1e5, "max_seconds")],

@@ -19,16 +19,22 @@ from marglik.numerics.integral import USE_AUTO, Integral
 from marglik.numerics.monte_carlo import tail_checks
 from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
+from marglik.numerics.proposals.fitting import whitening
+from marglik.numerics.proposals.mixture import Mixture, lightest_df
+from marglik.numerics.sampling import bridge
 from marglik.numerics.sampling.posterior import Draws, Sampler, log_mean_of_chains, of_trace
 from marglik.results import Check, Estimate
 from marglik.routes.route import Route
 
-# The largest Pareto k of the ratios g/p (see `reciprocal`). Their variance is infinite beyond it.
-PARETO_K = 0.5
+# The largest Pareto k of reciprocal weights. It is the usual limit, since the part of their tail
+# that has not been drawn is measured too, and added to the error.
+PARETO_K = 0.7
 # The largest share of the reference density g that the posterior draws may leave unvisited.
 MOST_UNVISITED = 0.03
 # The number of draws of g by which that share is measured.
 N_REFERENCE = 2048
+# The draws of importance sampling by which a result from the user's draws is checked.
+N_CHECKING = 8192
 
 
 @dataclass(frozen=True)
@@ -70,9 +76,28 @@ def by_draws(
     if not target.dim:
         return by_route(target, method, rng, budget)
     posterior = Posterior.of(target, rng, budget, idata)
-    route = Route(method, lambda problem: with_missed_mass(problem, integrate(posterior)))
-    result = routes.solve(posterior.problem, [route])
+
+    def checked(problem: Problem) -> Integral:
+        result = integrate(posterior)
+        if posterior.trace:
+            result = result.checked(_against_importance(problem, posterior.trace, result))
+        return with_missed_mass(problem, result)
+
+    result = routes.solve(posterior.problem, [Route(method, checked)])
     return as_estimate(target, result, method, posterior.trace.points if posterior.trace else None)
+
+
+def student_t(points: Array) -> Mixture:
+    """Return the Student-t that has the mean and the covariance of the points."""
+    return Mixture((whitening(points),), np.ones(1), lightest_df(points.shape[1]))
+
+
+def _against_importance(problem: Problem, trace: Trace, result: Integral) -> Check:
+    """Check a result from the user's draws against one that is right whatever they follow."""
+    proposal = student_t(np.concatenate(trace.points))
+    with problem.budget.checking():
+        at_proposal = bridge.proposal_ratios(problem.density, proposal, N_CHECKING, problem.rng)
+    return bridge.against_importance(result, at_proposal)
 
 
 def with_missed_mass(problem: Problem, result: Integral) -> Integral:

@@ -12,12 +12,10 @@ from scipy.special import softmax
 from marglik import inputs
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError
-from marglik.estimators._from_draws import Posterior, by_draws
+from marglik.estimators._from_draws import Posterior, by_draws, student_t
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import Integral
-from marglik.numerics.proposals.fitting import whitening
-from marglik.numerics.proposals.mixture import Mixture, lightest_df
 from marglik.numerics.sampling.ladder import MOST_CLIMBS, Ladder, Path
 from marglik.numerics.sampling.smc import Rebased
 from marglik.results import Check, Estimate
@@ -47,8 +45,7 @@ def by_power_posteriors(
         if reference == "posterior":
             # The short path cannot find what these draws have missed, so their checks count too.
             fitting = posterior.draws(lambda _: 0.0, FITTING_SHARE)
-            student = Mixture((whitening(fitting.flat),), np.ones(1), lightest_df(density.dim))
-            density, checks = Rebased(density, student), fitting.checks
+            density, checks = Rebased(density, student_t(fitting.flat)), fitting.checks
         ladder, most = Ladder(density, rng, budget), budget.or_unlimited(MOST_CLIMBS)
 
         def error() -> float:

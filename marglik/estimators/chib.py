@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from marglik.compat import Array, InferenceData
-from marglik.estimators._from_draws import Posterior, by_draws
+from marglik.estimators._from_draws import Posterior, by_draws, student_t
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint
 from marglik.numerics.integral import USE_AUTO, Integral
 from marglik.numerics.monte_carlo import PARETO_K, effective_size, tail_checks, weighted_mean
-from marglik.numerics.proposals.fitting import whitening
-from marglik.numerics.proposals.mixture import Mixture, lightest_df
+from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.bridge import unconfirmed_error
 from marglik.numerics.sampling.posterior import Draws, log_mean_of_chains
 from marglik.results import Check, Estimate
@@ -96,7 +95,7 @@ def chib(
 def _arrivals(draws: Draws) -> _Arrivals:
     """Fit q and choose w* with one half of the chains, and weigh the draws of the other half."""
     fitting, scored = draws.halves()
-    proposal = Mixture((whitening(fitting.flat),), np.ones(1), lightest_df(draws.points.shape[2]))
+    proposal = student_t(fitting.flat)
     chosen = fitting.flat[[fitting.log_joint.argmax()]]
     at_chosen = fitting.log_joint.max() - proposal.log_density(chosen)[0]
     log_q = proposal.log_density(scored.flat).reshape(scored.log_joint.shape)

@@ -14,6 +14,7 @@ from marglik.estimators._from_draws import (
 )
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
+from marglik.numerics.density import prior_points
 from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import pareto_k
 from marglik.numerics.sampling.posterior import Draws
@@ -52,7 +53,7 @@ def harmonic_mean(
         draws, density = posterior.draws(error), posterior.problem.density
         result = draws.integral(*reciprocal(-draws.log_likelihood), rng)
         with budget.checking():
-            at_prior = log_likelihood_of(density, density.draw_prior(N_REFERENCE, rng).points)
+            at_prior = log_likelihood_of(density, prior_points(density, N_REFERENCE, rng))
         return with_reciprocal_checks(result, -draws.log_likelihood, -at_prior, "the prior")
 
     return by_draws(target, "harmonic_mean", rng, budget, idata, integrate)

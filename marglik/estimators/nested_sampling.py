@@ -12,7 +12,7 @@ import scipy
 from marglik import extras
 from marglik.errors import EvidenceError
 from marglik.estimators._from_draws import Posterior, by_draws
-from marglik.estimators._shared import by_route, refuse_unless_continuous
+from marglik.estimators._shared import by_route
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, USE_AUTO, Integral
@@ -59,8 +59,11 @@ def nested_sampling(target: Target, *, rng: np.random.Generator, budget: Budget)
     """
     if target.dim == 0:
         return by_route(target, "nested_sampling", rng, budget)
-    refuse_unless_continuous(target, "nested_sampling")
-    target.traceable()
+    if target.discrete.any() or target.density.traced("float64") is None:
+        raise EvidenceError(
+            "Nested sampling needs continuous variables, in a model that JAX can run and "
+            "differentiate; use method='auto' or 'stepping_stone'."
+        )
     target.draw_prior(1, rng)  # refuses a prior that PyMC cannot draw from
     return by_draws(target, "nested_sampling", rng, budget, None, _integrate)
 
@@ -69,7 +72,7 @@ def _integrate(posterior: Posterior) -> Integral:
     """Merge independent runs until the error is small enough."""
     density, rng, budget = posterior.problem.given, posterior.problem.rng, posterior.problem.budget
     loops = density.traced("float64")
-    assert loops is not None  # as the target is traceable
+    assert loops is not None  # as any other model was refused
     runs = [nested.run(density, loops, rng, budget)]
     cost = len(runs[0].points) * PER_DEATH * density.dim * (density.cost + density.dim)
     per_run = budget.meter.spent  # each further run should take as many evaluations as the first
@@ -99,7 +102,7 @@ def _estimate(runs: list[nested.Dead], rng: np.random.Generator) -> Integral:
     checks = [
         Check.at_most("evidence in the live points", merged.remaining, nested.LAST_SHARE, short)
     ]
-    if (df := len(runs) - 1) and se > 0:
+    if (df := len(runs) - 1) and se != 0:
         ratio = np.std([run.quadrature()[0] for run in runs], ddof=1) / (se * math.sqrt(len(runs)))
         limit = math.sqrt(scipy.stats.chi2.isf(FALSE_ALARM, df) / df)
         advice = f"The runs differ by more than their errors, so the slices do not mix; {USE_AUTO}"

@@ -65,7 +65,7 @@ def thames(
         def error(draws: Draws) -> float:
             ellipsoid, log_ratios = _ratios(draws)
             unvisited = unvisited_share(log_ratios, at_uniform(density, ellipsoid))
-            needs_more = MOST_UNVISITED / 2 < unvisited < HOPELESS_SHARE
+            needs_more = 0.8 * MOST_UNVISITED < unvisited < HOPELESS_SHARE
             return max(reciprocal(log_ratios)[1], budget.error_for_more if needs_more else 0.0)
 
         draws = posterior.draws(error, share=SAMPLING_SHARE)
@@ -78,7 +78,7 @@ def thames(
         logps = log_joint(density, _uniform(ellipsoid, n, rng))
         supported = np.isfinite(logps).mean()
         result = draws.integral(value + np.log(supported), se, rng)
-        result = result.widened(np.sqrt((1 / supported - 1) / n))
+        result = result.widened(np.sqrt(((n + 1) / (n * supported) - 1) / n))
         return with_reciprocal_checks(
             result, log_ratios, at_uniform(density, ellipsoid), "the ellipsoid"
         )

@@ -58,13 +58,17 @@ def _integral(path: Path) -> Integral:
     se, gap_se = without_one.std(axis=0) * math.sqrt((n - 1) ** 2 / (n - 3))
     allowed = AGREEMENT_SE * gap_se + max(AGREEMENT_NATS, se / 2)
     check = Check.at_most("error of the quadrature", abs(gap), allowed, ADVICE)
-    return Integral(value, max(se, path.least_error)).checked(check)
+    return Integral(value, max(se, path.least_error)).widened(gap).checked(check)
 
 
 def _quadrature(path: Path, runs: Array) -> tuple[float, float]:
     """Return the corrected trapezoid rule on some runs, and its gap to their stepping stones."""
     means, variances = (x[1:] for x in moments(path, runs))
-    widths, log_stones = np.diff(path.betas[1:]), path.log_stones[:, runs]
-    trapezoids = widths * (means[1:] + means[:-1]) / 2 - widths**2 / 12 * np.diff(variances)
-    value = log_mean(log_stones[0])[0] + trapezoids.sum()
+    betas, log_stones = path.betas[1:], path.log_stones[:, runs]
+    # Where the data dominate, the mean varies as 1/β. So the rule is applied in log β, to β times
+    # the mean's distance from its last value, which is then nearly constant.
+    heights = betas * (means - means[-1])
+    slopes, widths = heights + betas**2 * variances, np.diff(np.log(betas))
+    trapezoids = widths * (heights[1:] + heights[:-1]) / 2 - widths**2 / 12 * np.diff(slopes)
+    value = log_mean(log_stones[0])[0] + trapezoids.sum() + (1 - betas[0]) * means[-1]
     return value, value - log_mean(log_stones.sum(axis=0))[0]

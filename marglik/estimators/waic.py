@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from marglik import routes
-from marglik.compat import InferenceData
+from marglik.compat import Array, InferenceData
 from marglik.estimators._shared import (
     refuse_dependent_rows,
     refuse_without_observations,
@@ -18,7 +18,9 @@ from marglik.frontend import Target
 from marglik.frontend.trace import read_trace
 from marglik.numerics import predictive
 from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density
 from marglik.numerics.integral import N_DRAWS, Integral
+from marglik.numerics.monte_carlo import log_sum
 from marglik.results import Check, Estimate
 
 NEEDS_PRIOR_MASS = False
@@ -52,7 +54,8 @@ def waic(
     refuse_without_observations(target, "waic")
     refuse_dependent_rows(target, "waic")
     if idata is not None and target.dim:
-        trace = read_trace(target, idata, rng, by_predictions=bool(target.structure.singular))
+        with budget.checking():
+            trace = read_trace(target, idata, rng, by_predictions=bool(target.structure.singular))
         posterior = Integral(math.nan, n_effective=trace.n_effective, checks=trace.checks)
         points, sampling = trace.points, "chains"
     else:
@@ -60,14 +63,9 @@ def waic(
         posterior = routes.integrate(target.density, rng, replace(fitting, n_draws=N_DRAWS))
         points, sampling = posterior.draws[None], "resampled"
     draws = predictive.thinned(target.density, np.concatenate(points))
-    draws = draws[:: -(-len(draws) // budget.within(len(draws), SCORING_SHARE))]
+    draws = draws[:: -(-len(draws) // budget.within(len(draws), SCORING_SHARE / 2))]
 
-    log_likelihood = predictive.pointwise(target.density, draws)
-    log_means = predictive.log_predictive(log_likelihood, 1)[0]
-    squares = (log_likelihood - log_likelihood.mean(axis=0)) ** 2
-    variances = squares.sum(axis=0) / max(len(draws) - 1, 1)
-    # A draw's influence is its effect on the sum, through both the means and the variances.
-    influences = (np.exp(log_likelihood - log_means) - squares).sum(axis=1)
+    log_means, variances, influences = _moments(target.density, draws)
     se = influences.std() / math.sqrt(min(posterior.n_effective, len(draws)))
     advice = "Some rows move the posterior too much for WAIC; use method='loo'."
     check = Check.at_most("largest variance of a row", variances.max(), LARGEST_VARIANCE, advice)
@@ -81,3 +79,19 @@ def waic(
         idata=target.to_idata(points, sampling),
         details=predictive.details(log_means - variances).assign(p_waic=variances.sum()),
     )
+
+
+def _moments(density: Density, draws: Array) -> tuple[Array, Array, Array]:
+    """Return each row's log mean likelihood and variance, and each draw's influence on the score.
+
+    The draws are read twice, a few at a time, so that the memory does not grow with their number.
+    """
+    log_sums, sums = np.full(density.n_observations, -np.inf), np.zeros(density.n_observations)
+    for chunk in predictive.by_chunks(density, draws):
+        log_sums, sums = np.logaddexp(log_sums, log_sum(chunk)), sums + chunk.sum(axis=0)
+    log_means, squares, influences = log_sums - np.log(len(draws)), np.zeros(len(sums)), []
+    for chunk in predictive.by_chunks(density, draws):
+        deviations = (chunk - sums / len(draws)) ** 2
+        squares += deviations.sum(axis=0)
+        influences.append((np.exp(chunk - log_means) - deviations).sum(axis=1))
+    return log_means, squares / max(len(draws) - 1, 1), np.concatenate(influences)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from marglik.compat import Array
+from marglik.errors import EvidenceError
 from marglik.numerics.structure import Block, Structure
 from marglik.numerics.terms import Loops, Terms
 
@@ -276,6 +277,19 @@ def by_rejection(
         if found == n:
             break
     return PriorDraws(points, clipped)
+
+
+def prior_points(density: Density, n: int, rng: np.random.Generator) -> Array:
+    """Return `n` draws of the prior, for a method whose estimate rests on every one of them."""
+    points = density.draw_prior(n, rng).points
+    if np.isnan(points).any() and density.structure.constraints:
+        points = by_rejection(density, n, rng).points  # a tight constraint leaves gaps at first
+    if np.isnan(points).any():
+        raise EvidenceError(
+            "Some draws of the prior failed, as they do under a very vague prior or a tight "
+            "constraint, and this method needs them all; use method='auto'."
+        )
+    return points
 
 
 def affordable(density: Density, wanted: int, fewest: int) -> int:

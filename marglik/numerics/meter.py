@@ -40,6 +40,8 @@ class Meter:
     seconds, check_seconds
         The time for the estimate, and for the checks that the method made before it `finished`.
         They are only reported, and no plan depends on them.
+    parent
+        The meter from which this call was started, and which is charged too.
     calls
         Holds the meter that `for_call` made last, from which `benchmark` reads a call's costs.
     """
@@ -52,11 +54,12 @@ class Meter:
     seconds: float = 0.0
     check_seconds: float = 0.0
     calls: deque[Meter] = field(default_factory=lambda: deque(maxlen=1))
+    parent: Meter | None = None
     _started: float = field(default_factory=time.perf_counter)
 
     def for_call(self, limit: float) -> Meter:
         """Return a meter that counts one call from zero, and adds to the same `work`."""
-        self.calls.append(meter := Meter(limit, self.work))
+        self.calls.append(meter := Meter(limit, self.work, parent=self))
         return meter
 
     def finished(self) -> None:
@@ -76,8 +79,11 @@ class Meter:
                 f"The method needs more than {self.limit:,.0f} evaluations to give any estimate "
                 "for this model; raise max_evaluations."
             )
+        if self.parent:
+            self.parent.charge(kind, count)
         with _LOCK:  # several threads may evaluate at once
-            self.work[kind] += count
+            if not self.parent:
+                self.work[kind] += count
             if self.is_checking:
                 self.on_checks += count
             else:

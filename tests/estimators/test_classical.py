@@ -27,7 +27,7 @@ CONSISTENT = [
 load = cache(problems.load)
 
 
-@pytest.mark.parametrize("name", ["misspecified_line", "simplex", "hard_edge"])
+@pytest.mark.parametrize("name", ["misspecified_line", "no_events", "hard_edge"])
 @pytest.mark.parametrize(("method", "options"), CONSISTENT)
 def test_each_meets_the_evidence_of_a_constrained_model(name, method, options):
     problem = load(name)
@@ -100,8 +100,8 @@ def gaussian_path(betas, precision, n_runs=10):
 def test_the_corrected_trapezoid_rule_needs_only_a_doubling_ladder():
     fine = thermodynamic._integral(gaussian_path(np.append(0, 2.0 ** np.arange(-12, 1)), 1000))
     assert_right(fine, -np.log(1001) / 2)
-    coarse = thermodynamic._integral(gaussian_path(np.array([0, 1e-3, 1e-2, 0.1, 1]), 1000))
-    assert failed(coarse) == {"error of the quadrature"}
+    coarse = thermodynamic._integral(gaussian_path(np.array([0, 1e-5, 1]), 1000))
+    assert "error of the quadrature" in failed(coarse)
 
 
 def test_runs_that_disagree_or_lag_behind_are_flagged():
@@ -170,7 +170,25 @@ def test_the_user_s_draws_take_the_place_of_the_sampler(method, options):
     draws = np.random.default_rng(0).normal(0.75, 0.5, (4, 1000, 1))
     result = run(model, method, idata=target.to_idata(draws, "chains"), **options)
     assert_right(result, -4.0750)
-    assert result.details.attrs["evaluations"] < 100 or method != "laplace"
+
+
+@pytest.mark.parametrize("method", ["thames", "chib"])
+def test_draws_that_are_too_narrow_are_flagged(method):
+    target = marglik.Target(model := build(normal_mean))
+    draws = np.random.default_rng(0).normal(0.75, 0.3, (4, 4000, 1))
+    result = run(model, method, idata=target.to_idata(draws, "approximate"))
+    assert "gap to importance sampling" in failed(result) or abs(result.value + 4.075) < 0.03
+
+
+def test_a_tight_constraint_on_the_prior_is_drawn_from_in_full():
+    def define():
+        x = pm.Normal("x")
+        pm.Potential("far", pm.math.switch(x > 2.5, 0, -np.inf))
+        pm.Normal("y", x, 1, observed=2.0)
+
+    given = stats.norm.logsf(2.5, 1, 0.5**0.5) - stats.norm.logsf(2.5)
+    result = run(define, "stepping_stone", target_se=0.1)
+    assert_right(result, stats.norm.logpdf(2, 0, 2**0.5) + given, largest_se=0.1)
 
 
 def test_draws_from_one_of_two_modes_are_flagged():

@@ -6,6 +6,7 @@ from densities import normal
 from scipy import stats
 
 from marglik.numerics.monte_carlo import effective_size, log_mean
+from marglik.numerics.proposals.adaptation import defended
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.copula import Blend, SinhArcsinh, with_copula
 from marglik.numerics.proposals.mixture import Mixture
@@ -75,3 +76,15 @@ def test_profiles_give_the_skewed_marginals_without_any_draws():
 
     assert efficiency(along_profiles(Logs(), mode)) > 0.55
     assert efficiency(Mixture((mode,), np.ones(1), 12.0)) < 0.25
+
+
+def test_a_defensive_component_covers_the_mouth_of_a_funnel():
+    """A mean whose sd is exp(v) strays far beyond any ellipsoid when v is large."""
+    rng = np.random.default_rng(0)
+    v = rng.normal(0, 0.6, 20_000)
+    points = np.column_stack([v, rng.normal(0, np.exp(v))])
+    logps = stats.norm.logpdf(v, 0, 0.6) + stats.norm.logpdf(points[:, 1], 0, np.exp(v))
+    plain = Mixture((Affine.diagonal(np.zeros(2), points.std(axis=0)),), np.ones(1), 18.0)
+    better = defended(plain, points[:2000], logps[:2000], np.zeros(2000))
+    before, after = (np.sort(logps - q.log_density(points))[-10] for q in (plain, better))
+    assert after < before - 1

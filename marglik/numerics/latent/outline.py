@@ -64,7 +64,7 @@ def outline(
     would hide them.
     """
     budget.report("Searching for modes", 0)
-    draws = density.draw_prior(max(N_DRAWS, budget.n_starts or 0), rng).points
+    draws = density.draw_prior(max(N_DRAWS, 2 * (budget.n_starts or 0)), rng).points
     points = _within_reach(density, draws, rng)
     maxima = MaximaUpToSigns(density, exact or density, Affine.around(points), rng, budget)
     for start in chain(_from_prior(maxima, points), _from_likelihood(maxima), maxima.images()):
@@ -107,7 +107,7 @@ def _from_prior(maxima: Maxima, points: Array) -> Iterator[Array]:
     The highest comes first, and others of the highest three quarters follow in random order.
     """
     density, budget, origin = maxima.density, maxima.budget, maxima.density.initial_point
-    n_tried = max(affordable(density, 8 * N_DRAWS, 4 * N_DRAWS) // 8, budget.n_starts or 0)
+    n_tried = max(affordable(density, 8 * N_DRAWS, 4 * N_DRAWS) // 8, 2 * (budget.n_starts or 0))
     shrunk = origin + np.resize(SHRINKAGES, n_tried)[:, None] * (points[:n_tried] - origin)
     logps = log_joint(density, shrunk)
     order = np.argsort(-logps)[: max(1, np.isfinite(logps).sum() * 3 // 4)]

@@ -34,6 +34,12 @@ EM_STEPS = 4
 N_ADDED = 2
 # The fraction of the proposal's weight that the added components take between them.
 ADDED_SHARE = 0.2
+# The share of the draws that a wide, defensive component takes.
+DEFENCE_SHARE = 0.15
+# The draws for each coordinate, those with the largest weights, that such a component covers.
+WORST_PER_COORDINATE = 8
+# The factor by which it is wider than those draws, since the worst have not been drawn yet.
+WIDENING = 2.0
 # The number of natural-gradient steps in a variational fit.
 NATURAL_STEPS = 4
 # The largest factor by which one such step may change a precision.
@@ -114,6 +120,26 @@ def with_tails(proposal: Mixture, tails: Sequence[Any], log_evidence: float) -> 
         return proposal
     heaviest = sorted(uncovered, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
     return proposal.joined([tail.affine for tail in heaviest], TAILS_SHARE)
+
+
+def defended(proposal: Mixture, points: Array, logps: Array, log_weights: Array) -> Mixture:
+    """Return the proposal with a wide component over the draws at which it falls furthest short.
+
+    A fit matches the bulk of the posterior, but the tail of the weights comes from its outskirts.
+    Such are the mouths of funnels, where a large spread lets a mean stray far.
+    """
+    shortfalls = np.where(np.isfinite(log_weights), logps - proposal.log_density(points), -np.inf)
+    n_worst = WORST_PER_COORDINATE * points.shape[1]
+    if np.isfinite(shortfalls).sum() < 4 * n_worst:
+        return proposal
+    main = proposal.components[int(np.argmax(proposal.weights))]
+    z = main.to_z(points[np.argsort(-shortfalls)[:n_worst]])
+    wide = main.with_covariance(WIDENING**2 * z.T @ z / n_worst, least=1.0)
+    if not isinstance(proposal, Blend):
+        return proposal.joined([wide], DEFENCE_SHARE)
+    copula_share = proposal.share * (1 - DEFENCE_SHARE)
+    mixture = proposal.joined([wide], DEFENCE_SHARE / (1 - copula_share))
+    return Blend.of(mixture, proposal.copula, copula_share)
 
 
 def variational(density: Density, affine: Affine, n: int, rng: np.random.Generator) -> Affine:

@@ -64,7 +64,7 @@ def solve(
     variance = variance_of_mean(posterior) / posterior.mean() ** 2
     variance += proposal.var(ddof=1) / proposal.size / proposal.mean() ** 2
     bridge = Integral(value, float(np.sqrt(variance)))
-    return bridge.checked(_overlap(proposal.sum()), _against_importance(bridge, at_proposal))
+    return bridge.checked(_overlap(proposal.sum()), against_importance(bridge, at_proposal))
 
 
 def unconfirmed_error(at_posterior: Array, at_proposal: Array) -> float:
@@ -86,7 +86,7 @@ def _overlap(n_shared: float) -> Check:
     return Check.at_least("draws in the overlap", n_shared, MIN_SHARED, advice)
 
 
-def _against_importance(bridge: Integral, at_proposal: Array) -> Check:
+def against_importance(bridge: Integral, at_proposal: Array) -> Check:
     """Check the bridge against importance sampling from the same proposal draws.
 
     Importance sampling falls short when its weights are heavy-tailed, but rarely overshoots. So a

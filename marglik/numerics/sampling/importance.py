@@ -31,6 +31,7 @@ from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.adaptation import (
     NEARLY_EXACT,
     Pilot,
+    defended,
     fitted,
     refitted,
     variational,
@@ -161,7 +162,7 @@ def adapt(
             best, best_efficiency = proposal, latest
         if latest == 0 or has_stalled or budget.expired:
             break
-        if done == 0 and (repaired := _repaired(density, pilots[0], tails, rng)):
+        if done == 0 and (repaired := _repaired(density, pilots[0], tails, rng, budget)):
             proposal, best, best_efficiency = repaired, repaired, 0.0
             continue
         if latest > NEARLY_EXACT:
@@ -176,7 +177,7 @@ def adapt(
 
 
 def _repaired(
-    density: Density, pilot: Pilot, tails: Sequence[Mode], rng: np.random.Generator
+    density: Density, pilot: Pilot, tails: Sequence[Mode], rng: np.random.Generator, budget: Budget
 ) -> Mixture | None:
     """Return the first proposal, mended where its weights cannot guide a refit.
 
@@ -185,7 +186,8 @@ def _repaired(
     """
     proposal, is_exact = pilot.proposal, pilot.efficiency > NEARLY_EXACT
     if density.dim > FEW and pilot.efficiency < CLOSE and density.has_gradient:
-        moved = (variational(density, q, len(pilot.points), rng) for q in proposal.components)
+        n = budget.within(len(pilot.points), PILOT_SHARE / len(proposal.components))
+        moved = (variational(density, q, n, rng) for q in proposal.components)
         return replace(proposal, components=tuple(moved))
     if not tails:
         return None
@@ -218,11 +220,13 @@ def sample(
     If the sample fails a check, up to `retries` larger ones take its place. Each uses a proposal
     that is fitted to the posterior draws so far.
     """
+    before = budget.meter.spent
     drawn = _draw(integrand, proposal, rng, budget)
+    can_afford = not budget.expired and budget.evaluations_left > budget.meter.spent - before
     with budget.checking():
         drawn, is_mendable = integrand.examined(drawn)
     result, dim = drawn.result, integrand.density.dim
-    can_retry = retries and is_mendable and np.isfinite(result.value) and not budget.expired
+    can_retry = retries and is_mendable and np.isfinite(result.value) and can_afford
     if result.reliable or not can_retry:
         return result
     if dim:
@@ -230,6 +234,7 @@ def sample(
         points, first, copies = np.unique(drawn.points, True, return_counts=True, axis=0)
         grow, skewed = dim <= FEW, dim <= MOST_SKEWED
         proposal = fitted(proposal, points, drawn.logps[first], np.log(copies), rng, grow, skewed)
+        proposal = defended(proposal, points, drawn.logps[first], np.log(copies))
     larger = replace(integrand, fewest_draws=2 * integrand.fewest_draws)
     finer = replace(budget, target_se=budget.target_se / 2**0.5)
     return sample(larger, proposal, rng, finer, retries - 1)

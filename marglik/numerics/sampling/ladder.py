@@ -18,7 +18,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density, Tempered
+from marglik.numerics.density import Density, Tempered, prior_points
 from marglik.numerics.integral import N_DRAWS, agreement
 from marglik.numerics.monte_carlo import effective_size, log_sum, resample
 from marglik.numerics.sampling import smc
@@ -41,8 +41,8 @@ MOST_CLIMBS = 200
 KEPT_SHARE = 0.8
 # The highest first rung, so that even a short path has enough rungs for a quadrature.
 HIGHEST_FIRST = 1 / 16
-# The largest ratio of a rung's β to the one below. The mean log likelihood varies as 1/β at worst,
-# and the corrected trapezoid rule of thermodynamic integration then has a relative error of 1%.
+# The largest ratio of a rung's β to the one below. Thermodynamic integration works in log β, where
+# its rule then has a relative error below a thousandth.
 LARGEST_RATIO = 2.0
 # A tuning costs the cube of the dimension. So one more rung is skipped between tunings for every so
 # many coordinates.
@@ -138,7 +138,7 @@ class Ladder:
         If the budget runs out, that β is below 1, and the last rung leaps from it to 1.
         """
         density, rng, rungs, beta = self._density, self._rng, list[Rung](), 0.0
-        points = np.nan_to_num(density.draw_prior(n, rng).points)
+        points = prior_points(density, n, rng)
         moves = Moves(density, points, rng, budget)
         while beta < 1:
             if budget.expired or len(rungs) == smc.MAX_STAGES:
@@ -163,7 +163,7 @@ class Ladder:
     def climb(self) -> Path:
         """Let `N_RUNS` independent runs climb from the prior to the posterior."""
         density, rng, budget, shape = self._density, self._rng, self._budget, (N_RUNS, self._size)
-        points = np.nan_to_num(density.draw_prior(math.prod(shape), rng).points)
+        points = prior_points(density, math.prod(shape), rng)
         log_likelihoods, below, reached = [smc.log_likelihood_of(density, points)], 0.0, 0.0
         for beta, moves in self.rungs:
             budget.report("Drawing from the power posteriors", beta**0.2)

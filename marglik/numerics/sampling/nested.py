@@ -18,7 +18,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density
+from marglik.numerics.density import Density, prior_points
 from marglik.numerics.monte_carlo import log_sum
 from marglik.numerics.sampling.smc import log_likelihood_of
 from marglik.numerics.terms import Loops
@@ -92,7 +92,7 @@ def run(density: Density, loops: Loops, rng: np.random.Generator, budget: Budget
     n_live = max(FEWEST_LIVE, LIVE_PER_COORDINATE * density.dim)
     n_replaced = n_live // REPLACED_ONE_IN
     n_slices = max(FEWEST_SLICES, SLICES_PER_COORDINATE * density.dim)
-    points = np.nan_to_num(density.draw_prior(n_live, rng).points)
+    points = prior_points(density, n_live, rng)
     logls, births = log_likelihood_of(density, points), np.full(n_live, np.nan)
     # `log_mass` is the prior mass that is left. `log_dead` and `log_live` are rough evidences of
     # the dead and the live points, which serve only to end the run.
@@ -107,7 +107,7 @@ def run(density: Density, loops: Loops, rng: np.random.Generator, budget: Budget
         remaining = float(np.exp(log_live - np.logaddexp(log_live, log_dead)))
         lowest = np.argsort(logls)[:n_replaced]
         if not (logls > logls[lowest].max()).any():  # the rest is one plateau of the likelihood
-            remaining = 0.0 if np.isfinite(log_live) else 1.0
+            remaining = 0.0
             break
         budget.report("Nested sampling", 1 - remaining)
         if remaining < LAST_SHARE or budget.expired or budget.evaluations_left < cost:

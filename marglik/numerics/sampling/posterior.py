@@ -42,6 +42,8 @@ FEWEST_SWEEPS = 16
 MOST_SWEEPS = 2000
 # The fewest independent draws that a chain must be worth. With fewer it may remember its start.
 LEAST_PER_CHAIN = 5.0
+# Sampling stops if even the most sweeps would leave a larger error than this, in nats.
+HOPELESS_SE = 0.2
 # The number of groups into which the chains are divided for a second estimate of the error.
 # Neighbouring chains may share ancestors in a tempering run, and only whole groups are independent.
 N_GROUPS = 8
@@ -173,6 +175,8 @@ class Sampler:
             mixing = found.checks[-1]
             if len(states) > MOST_SWEEPS / 8 and mixing.value < LEAST_PER_CHAIN / 2:
                 return 0.0  # longer chains would not mix either
+            if se * math.sqrt(len(states) / MOST_SWEEPS) > HOPELESS_SE and not budget.spends_all:
+                return 0.0
             return se if mixing.passed else max(se, budget.error_for_more)
 
         most = min(budget.or_unlimited(MOST_SWEEPS), 4 * KEPT_ELEMENTS // self._points.size)

@@ -110,7 +110,7 @@ def _of_kind(name: str, runs: list[Estimate], truth: float, is_gaussian: bool) -
         errors = np.array([run.value - truth for run in runs if run.kind == kind])
         if kind == "exact":
             advice = "Look for a missing constant."
-            yield Check.at_most(f"error on {name}", abs(errors).max(), ROUNDING, advice)
+            yield Check.at_most(f"error on {name}", float(abs(errors).max()), ROUNDING, advice)
         elif len(errors) > 1 and (kind != "approximation" or is_gaussian):
             quantile = stats.t.isf(FALSE_ALARM / 2, len(errors) - 1)
             allowed = SLACK + quantile * errors.std(ddof=1) / math.sqrt(len(errors))

@@ -142,7 +142,7 @@ def newton(density: Density, affine: Affine, budget: Budget, accuracy: Accuracy 
         affine = affine.stretched(widths).stretched(stretch, axes)
         step = (slope * widths) @ axes * stretch
         if curvatures[0] > 0 and step @ step < IMPERCEPTIBLE:
-            affine, gain = affine.moved(affine.to_x(step)), step @ step / 2
+            affine, gain = affine.moved(affine.to_x(step)), float(step @ step) / 2
         else:
             affine, gain = _line_search(density, affine, np.outer(accuracy.lengths, step), logp)
 

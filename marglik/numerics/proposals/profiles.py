@@ -65,7 +65,7 @@ def _quantiles(falls: Array) -> Array:
     `falls` holds the nats by which the profile lies below the mode, from left to right.
     """
     knots = np.concatenate([-DISTANCES[::-1], [0], DISTANCES])
-    grid = np.sinh(np.linspace(*np.arcsinh(knots[[0, -1]]), N_GRID))
+    grid = np.sinh(np.linspace(-1, 1, N_GRID) * np.arcsinh(DISTANCES[-1]))
     # The square root of the fall is linear for a Gaussian, so that is what is interpolated.
     roots = np.sqrt(np.clip(falls - falls.min(), 0, 10 * DEEPEST))
     masses = np.exp(-(np.interp(grid, knots, roots) ** 2)) * np.gradient(grid)

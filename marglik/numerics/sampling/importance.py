@@ -217,7 +217,7 @@ def sample(
 ) -> Integral:
     """Estimate the evidence from fresh draws, so that the adaptation cannot bias the mean.
 
-    If the sample fails a check, up to `retries` larger ones take its place. Each uses a proposal
+    If the sample fails a check, up to `retries` further ones take its place. Each uses a proposal
     that is fitted to the posterior draws so far.
     """
     before = budget.meter.spent
@@ -236,7 +236,8 @@ def sample(
         proposal = fitted(proposal, points, drawn.logps[first], np.log(copies), rng, grow, skewed)
         proposal = defended(proposal, points, drawn.logps[first], np.log(copies))
     larger = replace(integrand, fewest_draws=2 * integrand.fewest_draws)
-    finer = replace(budget, target_se=budget.target_se / 2**0.5)
+    left = budget.after(len(drawn.log_weights) * integrand.density.cost)
+    finer = replace(left, target_se=budget.target_se / 2**0.5)
     return sample(larger, proposal, rng, finer, retries - 1)
 
 

@@ -115,7 +115,8 @@ def run(density: Density, loops: Loops, rng: np.random.Generator, budget: Budget
         seed, sizes = rng.integers(2**31), {"n_replaced": n_replaced, "n_slices": n_slices}
         *found, cost = jax.device_get(loops.run(_replace_lowest, points, births, seed, **sizes))
         loops.count(int(cost))
-        parts.append(Dead(*found[0], remaining=0.0))
+        dead_points, dead_logls, dead_births = found[0]
+        parts.append(Dead(dead_points, dead_logls, dead_births, remaining=0.0))
         shrinkage = np.sum(1 / np.arange(n_live, n_live - n_replaced, -1))
         log_mean = float(log_sum(logls[lowest])) - math.log(n_replaced)
         log_dead = np.logaddexp(log_dead, log_mass + math.log(-math.expm1(-shrinkage)) + log_mean)

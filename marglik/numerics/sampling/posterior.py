@@ -116,8 +116,8 @@ def of_trace(problem: Problem, trace: Trace) -> Draws:
     points = trace.points[:, length % n_each :].reshape(n_chains * n_each, -1, dim)
     with problem.budget.checking():  # the user has paid for these evaluations already
         log_prior, log_likelihood = problem.density.log_densities(np.concatenate(points))
-    parts = (x.reshape(points.shape[:2]) for x in (log_prior + log_likelihood, log_likelihood))
-    return Draws(points, *parts, checks=trace.checks)
+    logps, logls = np.reshape([log_prior + log_likelihood, log_likelihood], (2, *points.shape[:2]))
+    return Draws(points, logps, logls, trace.checks)
 
 
 class Sampler:

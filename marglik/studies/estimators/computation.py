@@ -87,9 +87,9 @@ def compute(settings: Settings) -> Results:
 
     degrees, n_datasets = (DEGREES[:2], 2) if settings.quick else (DEGREES, N_DATASETS)
     criteria = ["exact", *labels, *OTHER_SCORES]
-    keys = [(degree, label) for degree in degrees for label in criteria]
+    pairs = [(degree, label) for degree in degrees for label in criteria]
     scores = np.reshape(
-        settings.cells(on_polynomial, keys, budget=budgets[1], n_datasets=n_datasets),
+        settings.cells(on_polynomial, pairs, budget=budgets[1], n_datasets=n_datasets),
         (len(degrees), len(criteria), -1),
     )
     coords = {"degree": list(degrees), "criterion": criteria}

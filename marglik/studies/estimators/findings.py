@@ -127,8 +127,8 @@ def _on_accuracy(largest: xr.Dataset) -> str:
     n_problems = largest.sizes["problem"]
     counts = summaries.is_accurate(largest).sum("problem").to_series()
     leaders = [f"{name} on {n}" for name, n in counts.nlargest(4, keep="all").items() if n]
-    usable = largest["rms_error"].where(largest["passed"] >= MOSTLY).to_pandas()
-    usable = usable if usable.index.name == "problem" else usable.T
+    errors = largest["rms_error"].where(largest["passed"] >= MOSTLY)
+    usable = errors.to_series().unstack("method")
     losses = [
         f"{problem} (to {row.idxmin()})"
         for problem, row in usable.dropna(how="all").iterrows()

@@ -41,3 +41,9 @@ def test_laplace_effects_have_the_evidence_of_the_closed_form_convolution() -> N
 def test_marglik_agrees_with_the_reference(seed: int) -> None:
     found = scoring.score_seed(seed, {})
     assert found.outcome == "ok", scoring.line(found)
+
+
+@pytest.mark.slow
+def test_an_arm_that_tempering_underfills_is_counted_or_allowed_for():
+    """A third of this spline's posterior has one knot near the edge, where it is a thin ridge."""
+    assert scoring.score_seed(357, {"target_se": 0.1}).outcome == "ok"

@@ -232,3 +232,26 @@ def test_the_mass_that_only_the_chains_reach_widens_the_bridge_s_error():
     at_proposal, at_posterior = np.linspace(-1, 1, 100), np.array([0.0] * 90 + [5.0] * 10)
     assert bridge.unconfirmed_error(at_posterior, at_proposal) == pytest.approx(0.05)
     assert bridge.unconfirmed_error(at_posterior[:90], at_proposal) == 0
+
+
+def test_chains_that_are_still_filling_an_arm_widen_the_bridge_s_error():
+    """The proposal misses an arm that holds 30% of the mass, which the chains fill as 1 / √t."""
+    rng, t = np.random.default_rng(0), np.arange(1, 41)[:, None]
+    at_proposal = rng.normal(np.log(0.7), 0.01, 100_000)
+
+    def ratios(in_arm):
+        return np.where(rng.random((40, 1280)) < in_arm, 20.0, np.log(0.7))
+
+    lean = -np.log(0.7 / (1 - 0.3 + 0.25 / np.sqrt(t[10:]).mean()))
+    assert (
+        lean / 2 < chains.unsettled_error(ratios(0.3 - 0.25 / np.sqrt(t)), at_proposal) < 2 * lean
+    )
+    assert chains.unsettled_error(ratios(0.3), at_proposal) < 0.02
+
+
+def test_chains_that_are_still_filling_an_arm_are_moving():
+    rng = np.random.default_rng(0)
+    earlier, later = np.tanh(rng.normal(size=(2, 1280, 5)) / 2)
+    assert sum(chains.is_moving(*np.tanh(rng.normal(size=(2, 1280, 5)))) for _ in range(40)) < 8
+    later[:150, 3] = -0.9
+    assert chains.is_moving(earlier, later)

@@ -8,6 +8,7 @@ from densities import Toy, assert_near, failed, funnel, normal, peaks, problem_o
 
 from marglik.numerics.budget import Budget, now
 from marglik.numerics.density import Tempered, log_joint
+from marglik.numerics.proposals import fitting
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling import bridge, chains, joint, smc
@@ -234,24 +235,26 @@ def test_the_mass_that_only_the_chains_reach_widens_the_bridge_s_error():
     assert bridge.unconfirmed_error(at_posterior[:90], at_proposal) == 0
 
 
-def test_chains_that_are_still_filling_an_arm_widen_the_bridge_s_error():
-    """The proposal misses an arm that holds 30% of the mass, which the chains fill as 1 / √t."""
-    rng, t = np.random.default_rng(0), np.arange(1, 41)[:, None]
-    at_proposal = rng.normal(np.log(0.7), 0.01, 100_000)
-
-    def ratios(in_arm):
-        return np.where(rng.random((40, 1280)) < in_arm, 20.0, np.log(0.7))
-
-    lean = -np.log(0.7 / (1 - 0.3 + 0.25 / np.sqrt(t[10:]).mean()))
-    assert (
-        lean / 2 < chains.unsettled_error(ratios(0.3 - 0.25 / np.sqrt(t)), at_proposal) < 2 * lean
-    )
-    assert chains.unsettled_error(ratios(0.3), at_proposal) < 0.02
+def test_chains_that_never_leave_a_poorly_covered_part_count_as_error(rng):
+    ratios = rng.normal(size=(12, 1280))
+    assert chains.stranded_share(ratios) < 0.002
+    ratios[:, :128] += 6
+    assert chains.stranded_share(ratios) == pytest.approx(0.1, abs=0.003)
 
 
-def test_chains_that_are_still_filling_an_arm_are_moving():
-    rng = np.random.default_rng(0)
-    earlier, later = np.tanh(rng.normal(size=(2, 1280, 5)) / 2)
-    assert sum(chains.is_moving(*np.tanh(rng.normal(size=(2, 1280, 5)))) for _ in range(40)) < 8
-    later[:150, 3] = -0.9
-    assert chains.is_moving(earlier, later)
+def test_chains_that_are_merely_slow_are_not_stranded(rng):
+    ratios = rng.normal(size=1280) + rng.normal(0, 0.5, (12, 1280))
+    assert (ratios > 0).all(axis=0).mean() > 0.15
+    assert chains.stranded_share(ratios) < 0.03
+
+
+def test_a_neck_that_few_draws_reach_gets_components_of_its_own(rng):
+    """The fitted mixture then comes nearer to the density of the draws that it covered worst."""
+    density = Tempered(funnel()[0], beta=0.0)
+    points = density.draw_prior(4000, rng).points
+    bulk = Mixture((fitting.whitening(points),), np.ones(1))
+    neck = density.draw_prior(4000, rng).points
+    neck = neck[neck[:, 0].argsort()[:200]]
+    extended = fitting._with_outskirts(density, bulk, points)
+    before, after = (log_joint(density, neck) - q.log_density(neck) for q in (bulk, extended))
+    assert after.mean() < 2 < 5 < before.mean()

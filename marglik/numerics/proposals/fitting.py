@@ -25,6 +25,10 @@ WHOLE_SHARE = 0.02
 MAX_POINTS = 6000
 # The sd of the log weights below which a mixture will do, since a bridge keeps most of its draws.
 CLOSE_ENOUGH = 0.6
+# The nats by which a point's log weight must exceed the median for it to count as poorly covered.
+POORLY_COVERED = 2.0
+# The fewest points in a slice, unless the dimension calls for more.
+FEWEST_IN_SLICE = 40
 
 
 def fit_mixture(
@@ -53,6 +57,8 @@ def fit_mixture(
         if len(train) < size * max(40, density.dim**2 / 3) or will_do(best):
             break
         best = max(best, _gaussians(affine, train, size, rng), key=score)
+    if density.has_gradient and not will_do(best):
+        best = max(best, _with_outskirts(density, best, train), key=score)
     return best
 
 
@@ -90,10 +96,29 @@ def _slices(density: Density, affine: Affine, points: Array) -> Mixture:
     logps, gradients = log_joint_and_gradient(density, points)
     whole = affine.score_matched(points, gradients)
     association = np.abs((logps - logps.mean()) @ (points - affine.center)) / affine.sd
-    n_slices = np.clip(len(points) // max(40, 2 * density.dim), 1, MAX_SLICES)
+    n_slices = np.clip(len(points) // _slice_size(density), 1, MAX_SLICES)
     slices = np.array_split(points[:, association.argmax()].argsort(), n_slices)
     affines = tuple(whole.score_matched(points[i], gradients[i]) for i in slices)
     return Mixture(affines, np.full(n_slices, 1 / n_slices)).joined([affine], WHOLE_SHARE)
+
+
+def _slice_size(density: Density) -> int:
+    return max(FEWEST_IN_SLICE, 2 * density.dim)
+
+
+def _with_outskirts(density: Density, mixture: Mixture, points: Array) -> Mixture:
+    """Return the mixture with further slices on the points that it covers poorly.
+
+    A fit to all the points spends its components on the bulk, and gives a funnel's neck or a lesser
+    mode one at most. Chains then seldom jump to that part, and it never fills. The new components
+    get twice the share of their points, since tempering tends to leave too few there.
+    """
+    log_weights = log_joint(density, points) - mixture.log_density(points)
+    outskirts = points[log_weights > np.median(log_weights) + POORLY_COVERED]
+    if len(outskirts) < _slice_size(density):
+        return mixture
+    slices = _slices(density, whitening(outskirts), outskirts)
+    return mixture.joined(list(slices.components), min(2 * len(outskirts) / len(points), 0.5))
 
 
 def _gaussians(affine: Affine, points: Array, size: int, rng: np.random.Generator) -> Mixture:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri, softmax
+from scipy.special import softmax
 
 from marglik.compat import Array
 from marglik.numerics.budget import USUAL_SE, Budget
@@ -20,7 +20,6 @@ from marglik.numerics.density import Density
 from marglik.numerics.integral import N_DRAWS, Integral, agreement
 from marglik.numerics.monte_carlo import KEPT_ELEMENTS
 from marglik.numerics.optimize.newton import Mode
-from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.fitting import fit_mixture, or_marginals
 from marglik.numerics.proposals.mixture import DFS, Mixture, Proposal
 from marglik.numerics.sampling import bridge
@@ -48,10 +47,6 @@ SMALL = 3.5
 HOPELESS = 30.0
 # The limit on the R-hat between islands. Each has many chains, so it is less noisy than usual.
 R_HAT = 1.03
-# The most coordinates along which the chains are watched for movement.
-MOST_WATCHED = 32
-# The chance that settled chains are taken to be moving, which only costs further sweeps.
-FALSE_ALARM = 0.05
 MIXING = (
     "The chains have not settled on one distribution; reparametrise the model (non-centre it, "
     "or order a mixture's components), or pass NUTS draws as idata."
@@ -89,7 +84,7 @@ def bridge_particles(
     """Continue the non-pilot particles until the bridge's error meets the target, and return it."""
     points = run.points[run.moves.n_pilots :].copy()
     logps, ratios, fresh = list[Array](), list[Array](), list[Array]()
-    kept, places, spread = points.copy(), list[Array](), Affine.around(points)
+    kept = points.copy()
     usual = USUAL_SWEEPS * max(1.0, (USUAL_SE / budget.target_se) ** 2)
 
     @lru_cache(maxsize=1)
@@ -100,7 +95,7 @@ def bridge_particles(
             _drift(at_posterior, at_proposal),
             Check.at_most("R-hat between runs", _nested_rhat(logps[settled]), R_HAT, MIXING),
         )
-        solved = solved.widened(unsettled_error(np.array(ratios), at_proposal))
+        solved = solved.widened(stranded_share(np.array(ratios)))
         return replace(solved, draws=rng.permutation(kept), n_effective=len(kept) / 3)
 
     def error() -> float:
@@ -110,9 +105,7 @@ def bridge_particles(
         is_enough = len(ratios) >= usual and not budget.spends_all
         if is_enough and (excess > HOPELESS or (excess < SMALL and result.reliable)):
             return 0.0
-        is_settling = len(ratios) < usual and is_moving(places[len(places) // 4], places[-1])
-        is_done = result.reliable and not is_settling
-        return max(result.se or 0, 0 if is_done else budget.error_for_more)
+        return max(result.se or 0, 0 if result.reliable else budget.error_for_more)
 
     most = budget.or_unlimited(int(max(usual, MAX_SWEEPS)))
     cost = len(points) * run.moves.cost(density)
@@ -120,8 +113,6 @@ def bridge_particles(
         particles = run.moves.sweep(density, points, adapt=False)
         run.moves.jump(density, particles, proposal)
         logps.append(particles.logps)
-        if len(logps) <= usual:  # The tanh keeps a few far chains from deciding the comparison.
-            places.append(np.tanh(spread.to_z(points)[:, :MOST_WATCHED] / 2))
         ratios.append(particles.logps - proposal.log_density(points))
         fresh.append(bridge.proposal_ratios(density, proposal, 2 * len(points), rng))
         kept = np.concatenate([points, kept])[:N_DRAWS]
@@ -132,33 +123,20 @@ def bridge_particles(
     return result if enough.passed else result.checked(enough)
 
 
-def unsettled_error(at_posterior: Array, at_proposal: Array) -> float:
-    """Return the error from chains that are still moving into a part of the posterior.
+def stranded_share(at_posterior: Array) -> float:
+    """Return the share of the chains that have never left a part which the proposal covers poorly.
 
-    Tempering can leave too few particles in an arm of the posterior, and the bridge is then too low
-    until the chains have filled that arm. They do so ever more slowly, so the rise that is still to
-    come is taken to equal the rise since the chains were a quarter as long, beyond its own noise.
-    `at_posterior` is shaped (sweep, chain), and includes the first sweeps.
+    The bridge takes the mass of such a part from how many chains are in it. While they neither
+    leave nor enter, that number is tempering's, which can be far too low in every island at once.
+    So their whole share counts as error, and it falls as fast as the bias does.
+
+    `at_posterior` holds the log ratios of joint to proposal density, shaped (sweep, chain). A
+    stranded chain stays above their median. Chains that are merely slow stay below it as often, so
+    those are subtracted.
     """
-    n = len(at_posterior)
-    early, late = (
-        bridge.solve(at_posterior[sweeps], at_proposal, _variance_of_mean)
-        for sweeps in (slice(n // 8, n // 4 + 1), slice(n // 2, n))
-    )
-    return float(np.nan_to_num(max(late.value - early.value - (early.se or 0), 0.0)))
-
-
-def is_moving(earlier: Array, later: Array) -> bool:
-    """Whether the chains as a whole have shifted or changed their spread, along any coordinate.
-
-    This shows much sooner than the bridge's own rise does, so it keeps the chains going until that
-    rise can be measured. Both arguments are shaped (chain, coordinate), and each chain is compared
-    with itself.
-    """
-    changes = np.hstack([later - earlier, np.abs(later) - np.abs(earlier)])
-    errors = changes.std(axis=0) / np.sqrt(len(changes))
-    limit = ndtri(1 - FALSE_ALARM / 2 / changes.shape[1])
-    return bool(np.any(np.abs(changes.mean(axis=0)) > limit * errors))
+    is_above = at_posterior > np.median(at_posterior)
+    is_below = at_posterior < np.median(at_posterior)
+    return max(float(is_above.all(axis=0).mean() - is_below.all(axis=0).mean()), 0.0)
 
 
 def _on_modes(modes: Sequence[Mode]) -> Mixture:

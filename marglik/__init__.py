@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from marglik.sweeps import sweep
     from marglik.sweeps.benchmarking import benchmark
     from marglik.sweeps.factors import bayes_factors
+    from marglik.sweeps.path import evidence_path
     from marglik.sweeps.tuning import Tuned, tune
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "compare",
     "describe",
     "estimate",
+    "evidence_path",
     "inclusion",
     "load",
     "plot_bayes_factors",
@@ -69,6 +71,7 @@ _HOMES = {
     "compare": "comparison",
     "describe": "report.description",
     "estimate": "estimation",
+    "evidence_path": "sweeps.path",
     "inclusion": "comparison.inclusion",
     "load": "results",
     "plot_bayes_factors": "plots.factors",

@@ -7,6 +7,7 @@ import math
 import pkgutil
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
@@ -155,10 +156,9 @@ def estimate(
         random_seed = Batch.of(None, options["checkpoint"]).root(None)
     rng = generator(random_seed)
 
-    # The matrices here are small, and BLAS threads that spin between them starve XLA's.
     with (
         progress_bar(progressbar) as report,
-        _threadpools().limit(limits=1, user_api="blas"),
+        single_threaded_blas(),
         (budget := Budget.starting_now(target_se, max_seconds, n_starts, report)).enforced(),
     ):
         mass = Integral(0.0)
@@ -312,6 +312,11 @@ def _complete(
         priors=priors.in_words(target),
         versions=versions(),
     )
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread. The matrices are small, and threads that spin starve XLA's."""
+    return _threadpools().limit(limits=1, user_api="blas")
 
 
 @cache

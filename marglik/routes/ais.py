@@ -22,6 +22,8 @@ from marglik.routes.route import Route
 
 REMEDY = "standardise the data, or widen the prior."
 ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
+# The checks that make the estimate more than a lower bound.
+CONVERGENCE = ("gap between the directions", "effective chains")
 CUT_SHORT = "Time ran out before the chains reached the posterior, so there is no reverse estimate."
 
 

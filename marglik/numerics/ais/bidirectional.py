@@ -219,13 +219,8 @@ def anneal(
     budget = budget.share(TIME_SHARE)
     cost = max(density.cost, 2 * density.dim)  # a chain has a position and a velocity
     batch = budget.within(int(np.clip(BATCH_ELEMENTS // cost, 1, MOST_AT_ONCE)), BATCH_SHARE)
-    survey_draws = survey(density, rng, most=max(batch, FEWEST_SURVEYED))
-    from_prior = survey_draws.from_prior and not survey_draws.clipped.any()
-    path = Path(density, loops, Metric.of(density, survey_draws.points, from_prior), from_prior)
+    path, schedule, first = path_and_pilot(density, loops, batch, rng, budget)
     n_chains = 2 * batch
-    logps = survey_draws.log_likelihood if from_prior else survey_draws.log_joint
-    onset = 1 / (1 + np.ptp(np.quantile(logps[np.isfinite(logps)], [0.1, 0.9])))
-    schedule, first = pilot(path, path.start(n_chains, rng), onset, rng, budget.share(0.3))
 
     starts = None if exact is None else path.metric.to_z(exact)
     time_fraction = 1 - DRAWS_SHARE if n_chains < FEWEST_EFFECTIVE else 1.0
@@ -236,6 +231,18 @@ def anneal(
     if len(found.forward_weights) >= FEWEST_EFFECTIVE:
         return found
     return replace(found, states=replace(annealer, budget=budget).continued(found.states, schedule))
+
+
+def path_and_pilot(
+    density: Density, loops: Loops, n_pairs: int, rng: np.random.Generator, budget: Budget
+) -> tuple[Path, Schedule, Run]:
+    """Survey the density, and return its path with the schedule and the run of a pilot."""
+    survey_draws = survey(density, rng, most=max(n_pairs, FEWEST_SURVEYED))
+    from_prior = survey_draws.from_prior and not survey_draws.clipped.any()
+    path = Path(density, loops, Metric.of(density, survey_draws.points, from_prior), from_prior)
+    logps = survey_draws.log_likelihood if from_prior else survey_draws.log_joint
+    onset = 1 / (1 + np.ptp(np.quantile(logps[np.isfinite(logps)], [0.1, 0.9])))
+    return path, *pilot(path, path.start(2 * n_pairs, rng), onset, rng, budget.share(0.3))
 
 
 def _longer(n_moves: int, variance: float, schedule: Schedule, budget: Budget) -> tuple[int, bool]:

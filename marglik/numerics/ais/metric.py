@@ -9,7 +9,7 @@ layers. The rotation of one axis is called a turn.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -59,16 +59,10 @@ class Metric:
 
     @classmethod
     def of(cls, density: Density, points: Array, from_prior: bool) -> Metric:
-        """Fit a metric to dispersed points.
-
-        Independent Normal priors are matched exactly, by means of their gradients.
-        """
-        center, scale = points.mean(axis=0), points.std(axis=0)
-        if from_prior:
-            gradients = or_flat(density.gradients(points, 1.0, 0.0)[2])
-            matched = np.sqrt(scale / gradients.std(axis=0))
-            scale = np.where(np.isfinite(matched), matched, scale)
-            center = center + scale**2 * gradients.mean(axis=0)
+        """Fit a metric to dispersed points."""
+        center, scale = (
+            _of_prior(density, points) if from_prior else (points.mean(0), points.std(0))
+        )
         gradients = or_flat(density.gradients(points, 0.0, 1.0)[2]) * scale
         shapes = tuple(block.shape or (1,) for block in density.structure.blocks)
         turns = tuple(
@@ -76,6 +70,11 @@ class Metric:
             for part in _by_variable(gradients, shapes)
         )
         return cls(center, scale, turns, shapes)
+
+    def rescaled(self, density: Density, prior_draws: Array) -> Metric:
+        """Return the metric with the same turns, for a density with another prior."""
+        center, scale = _of_prior(density, prior_draws)
+        return replace(self, center=center, scale=scale)
 
     def to_x(self, z: Any, xp: Any = np) -> Any:
         """The points at coordinates shaped (n, dim). Under ``jax.jit``, `xp` is ``jax.numpy``."""
@@ -110,6 +109,14 @@ class Metric:
                 part = turn.apply(part, axis, back, xp) if turn else part
             parts.append(part.reshape(len(z), -1))
         return xp.concatenate(parts, axis=1)
+
+
+def _of_prior(density: Density, draws: Array) -> tuple[Array, Array]:
+    """Return the prior's centre and scale. The gradients make them exact for a Normal prior."""
+    gradients, sds = or_flat(density.gradients(draws, 1.0, 0.0)[2]), draws.std(axis=0)
+    matched = np.sqrt(sds / gradients.std(axis=0))
+    scale = np.where(np.isfinite(matched), matched, sds)
+    return draws.mean(axis=0) + scale**2 * gradients.mean(axis=0), scale
 
 
 def _by_variable(points: Any, shapes: tuple[tuple[int, ...], ...], xp: Any = np) -> list[Any]:

@@ -165,6 +165,35 @@ class Schedule:
         return replace(self, knots=knots, steps=steps, masses=masses, pace=runs[-1].pace)
 
 
+class Tuning(NamedTuple):
+    """The step size and the masses of a move, with the mean squared gradients that give those."""
+
+    step: float
+    mass: Array
+    mean_squares: Array
+
+    @property
+    def angles(self) -> Array:
+        """The angle by which one step turns each coordinate."""
+        return self.step / self.mass**0.5
+
+    def n_steps(self, most: int) -> int:
+        """Return how many steps make a move, up to `most`."""
+        return int(_n_steps(self.step, most))
+
+    def adapting_move(
+        self, path: Path, chains: Chains, beta: float, most_steps: int, rng: np.random.Generator
+    ) -> tuple[Chains, Tuning]:
+        """Make one move, and return the chains and a tuning that has learnt from it."""
+        moved, chance, squares = path.move(chains, beta, self.angles, self.n_steps(most_steps), rng)
+        # Only accepted moves tune the masses, since a rejected one may have diverged.
+        taken = (moved.z != chains.z).any(axis=1, keepdims=True)
+        updated = MEMORY * self.mean_squares + (1 - MEMORY) * squares
+        mean_squares = np.where(taken, updated, self.mean_squares)
+        step = float(_adapted(self.step, chance))
+        return moved, Tuning(step, path.metric.masses(mean_squares), mean_squares)
+
+
 def pilot(
     path: Path, chains: Chains, onset: float, rng: np.random.Generator, budget: Budget
 ) -> tuple[Schedule, Run]:
@@ -174,22 +203,15 @@ def pilot(
     """
     grid = np.linspace(0, np.log1p(1 / onset), N_SEGMENTS * PILOT_MOVES + 1)
     steps, masses = np.zeros(N_SEGMENTS), np.ones((N_SEGMENTS, path.density.dim))
-    increments, mean_squares = np.zeros((N_SEGMENTS, len(chains.z))), np.ones(chains.z.shape)
-    step, mass, start, done = FIRST_STEP, np.ones(path.density.dim), now(), 1
+    increments, start, done = np.zeros((N_SEGMENTS, len(chains.z))), now(), 1
+    tuning = Tuning(FIRST_STEP, np.ones(path.density.dim), np.ones(chains.z.shape))
     for k, (low, high) in enumerate(pairwise(onset * np.expm1(grid))):
         budget.report("Annealing: pilot", k / len(grid))
         increments[j := k // PILOT_MOVES] += (high - low) * chains.log_ratio
         if not budget.expired:
-            before, n_steps = chains.z, min(int(_n_steps(step)), PILOT_STEPS)
-            chains, acceptance, squares = path.move(chains, high, step / mass**0.5, n_steps, rng)
-            # Only accepted moves tune the masses, since a rejected one may have diverged.
-            taken = (chains.z != before).any(axis=1, keepdims=True)
-            mean_squares = np.where(
-                taken, MEMORY * mean_squares + (1 - MEMORY) * squares, mean_squares
-            )
-            step, mass = float(_adapted(step, acceptance)), path.metric.masses(mean_squares)
-            done += n_steps + 1
-        steps[j], masses[j] = step, mass
+            done += tuning.n_steps(PILOT_STEPS) + 1
+            chains, tuning = tuning.adapting_move(path, chains, high, PILOT_STEPS, rng)
+        steps[j], masses[j] = tuning.step, tuning.mass
     pace, steps = (
         (now() - start) / done,
         scipy.ndimage.gaussian_filter1d(steps, SMOOTHING),
@@ -210,6 +232,6 @@ def _adapted(step: Array | float, acceptance: Array | float) -> Array:
     return np.minimum(step * np.exp(np.nan_to_num(acceptance) - ACCEPTANCE), LONGEST_STEP)
 
 
-def _n_steps(step: Array | float) -> Array:
+def _n_steps(step: Array | float, most: int = MOST_STEPS) -> Array:
     """Return how many steps of this size make a move of about `DURATION`."""
-    return np.clip(np.ceil(DURATION / np.asarray(step)), FEWEST_STEPS, MOST_STEPS).astype(int)
+    return np.clip(np.ceil(DURATION / np.asarray(step)), FEWEST_STEPS, most).astype(int)

@@ -85,7 +85,7 @@ class Draws:
     def integral(self, value: float, se: float, rng: np.random.Generator) -> Integral:
         """Return an estimate that carries some of these draws, and the chains' checks."""
         kept = rng.permutation(self.flat)[:N_DRAWS]
-        n_effective = min(len(kept), len(self.points) * _per_chain(self.log_joint[..., None]))
+        n_effective = min(len(kept), len(self.points) * draws_per_chain(self.log_joint[..., None]))
         return Integral(value, se, kept, n_effective, self.checks)
 
 
@@ -204,7 +204,7 @@ class Sampler:
         draws = Draws(points, log_prior + log_likelihood, log_likelihood)
         watched = np.dstack([draws.log_joint, points] if self._is_from_modes else [draws.log_joint])
         name = "effective draws in a chain"
-        check = Check.at_least(name, _per_chain(watched), LEAST_PER_CHAIN, MIXING)
+        check = Check.at_least(name, draws_per_chain(watched), LEAST_PER_CHAIN, MIXING)
         return replace(draws, checks=(*self._start_checks, check))
 
 
@@ -218,7 +218,7 @@ def some_draws(problem: Problem, n_draws: int, beta: float) -> tuple[Array, tupl
     return points[evenly], draws.checks
 
 
-def _per_chain(watched: Array) -> float:
+def draws_per_chain(watched: Array) -> float:
     """Return how many independent draws a chain is worth, for the worst of the watched quantities.
 
     `watched` is shaped (chain, draw, quantity). The mean of n independent draws has 1/n of the

@@ -15,8 +15,9 @@ from marglik.errors import EvidenceError
 from marglik.estimators._from_draws import Posterior, by_draws, student_t
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
-from marglik.numerics.integral import Integral
+from marglik.numerics.integral import USE_AUTO, Integral, agreement
 from marglik.numerics.sampling.ladder import MOST_CLIMBS, Ladder, Path
+from marglik.numerics.sampling.posterior import Draws, error_of_mean
 from marglik.numerics.sampling.smc import Rebased
 from marglik.results import Check, Estimate
 
@@ -41,11 +42,10 @@ def by_power_posteriors(
     paths: list[Path] = []
 
     def integrate(posterior: Posterior) -> Integral:
-        density, checks = posterior.problem.density, tuple[Check, ...]()
+        density, fitting = posterior.problem.density, None
         if reference == "posterior":
-            # The short path cannot find what these draws have missed, so their checks count too.
             fitting = posterior.draws(lambda _: 0.0, FITTING_SHARE)
-            density, checks = Rebased(density, student_t(fitting.flat)), fitting.checks
+            density = Rebased(density, student_t(fitting.flat))
         ladder, most = Ladder(density, rng, budget), budget.or_unlimited(MOST_CLIMBS)
 
         def error() -> float:
@@ -59,7 +59,10 @@ def by_power_posteriors(
                 paths.append(paths.pop().joined(latest) if paths else latest)
         draws = paths[-1].posterior_draws(rng)
         result = replace(formula(paths[-1]), draws=draws, n_effective=len(draws) / 4)
-        return result.checked(*checks, *ladder.checks(paths[-1]))
+        if fitting is not None and isinstance(density, Rebased):
+            # The short path cannot find what these draws have missed, so their checks count too.
+            result = result.checked(*fitting.checks, _against_draws(paths[-1], fitting, density))
+        return result.checked(*ladder.checks(paths[-1]))
 
     result = by_draws(target, method, rng, budget, idata, integrate)
     if not paths:  # the model has no parameters
@@ -83,6 +86,22 @@ def moments(path: Path, runs: Array | slice = slice(None)) -> tuple[Array, Array
     means = np.sum(weights * draws.mean(axis=2), axis=1, where=weights > 0)
     squares = ((draws - means[:, None, None]) ** 2).mean(axis=2)
     return means, np.sum(weights * squares, axis=1, where=weights > 0)
+
+
+def _against_draws(path: Path, fitting: Draws, density: Rebased) -> Check:
+    """Check that the top of the ladder has the same posterior as the draws that fitted its foot.
+
+    A narrow mode can have almost no mass on the middle rungs, and so lose all its chains. The
+    samples are compared by their mean log ratio of the joint density to the reference.
+    """
+    of_draws = fitting.log_joint - [density.reference.log_density(x) for x in fitting.points]
+    of_runs = path.log_likelihoods[-1]
+    gap = abs(of_draws.mean() - moments(path)[0][-1])
+    advice = (
+        f"The chains lost part of the posterior on the way; pass reference='prior', or {USE_AUTO}"
+    )
+    errors = error_of_mean(of_draws), error_of_mean(of_runs)
+    return agreement("gap to the posterior draws", gap, errors, advice)
 
 
 def _refuse_for_prior(

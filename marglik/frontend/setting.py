@@ -32,7 +32,10 @@ class Axis:
 
     def value(self, positions: Array | float) -> Array:
         """Return the value at each position, which never leaves the range."""
-        return np.clip(np.exp(positions) if self.low > 0 else positions, self.low, self.high)
+        values = np.exp(positions) if self.low > 0 else positions
+        # Rounding must not move the ends.
+        is_end = [positions <= self.position(self.low), positions >= self.position(self.high)]
+        return np.select(is_end, [self.low, self.high], values)
 
 
 @dataclass(frozen=True, eq=False)

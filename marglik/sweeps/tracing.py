@@ -42,8 +42,8 @@ COSTLY_WORK = 4 * USUAL_WORK
 # The share of max_seconds for the estimate at each end of the range.
 END_SHARE = 0.12
 BOUND = (
-    "The estimate that gives the curve its level is only a lower bound, so `value` is one too. "
-    "`relative` and `best` do not depend on it."
+    "Annealing gave only a lower bound on the evidence itself. The shape of its curve, and so the "
+    "place of its peak, do not depend on that bound."
 )
 AT_EDGE = "The peak may lie at an end of the range, or beyond it; widen the range."
 
@@ -79,10 +79,7 @@ class Tracer:
             found = self._measured(grid, self._run(_annealed, [(t,) for t in ends]))
             easier = min(ends, key=lambda t: found.up.visits[t].walker.stiffness)
             (anchor,) = self._estimates([easier], max(found.error, USUAL_SE))
-            if anchor.kind == "lower bound":  # Its checks only say that it is no more than a bound.
-                checks = tuple(x for x in anchor.checks if x.name not in ais.CONVERGENCE)
-                anchor = replace(anchor, checks=checks, notes=(*anchor.notes, BOUND))
-            return self._with_checks(found, anchor, easier)
+            return self._with_checks(found, as_bound(anchor), easier)
 
         estimates = self._estimates(ends, min(self._target_se / 2, USUAL_SE))
         found = self._measured(grid, list(map(self._among_draws, ends, estimates)))
@@ -194,6 +191,17 @@ class Tracer:
             notes.append(AT_EDGE)
         checks = (*found.checks, *more, *on_masses, *anchor.checks)
         return Traced(found, replace(anchor, checks=checks, notes=tuple(notes)), t)
+
+
+def as_bound(result: Estimate) -> Estimate:
+    """Return an annealed bracket as the lower bound that it is, and any other result as it is.
+
+    The checks that a bracket fails say only that it is no more than a bound, as its kind does.
+    """
+    if result.kind != "lower bound":
+        return result
+    checks = tuple(check for check in result.checks if check.name not in ais.CONVERGENCE)
+    return replace(result, checks=checks, notes=(*result.notes, BOUND))
 
 
 def _against_ends(found: Measurement, first: Estimate, last: Estimate) -> Check:

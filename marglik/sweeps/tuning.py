@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,15 +20,24 @@ from marglik.estimation import Method, Seed
 from marglik.frontend import Target
 from marglik.frontend.bambi_models import as_pymc
 from marglik.frontend.graph.ops import current
-from marglik.progress import progress_bar
+from marglik.numerics.latent.layout import find_layout
+from marglik.numerics.path.curve import FEWEST_NODES
+from marglik.numerics.precision import double_precision
+from marglik.progress import Report, progress_bar
 from marglik.results import Check, Estimate
 from marglik.results.display import failure
+from marglik.routes import ais
 from marglik.seeds import keyed_rng, root_seed
 from marglik.sweeps.data import borrowed, fitted
 from marglik.sweeps.grid import check_method
-from marglik.sweeps.search import Search
+from marglik.sweeps.path import evidence_path
+from marglik.sweeps.search import LEAST_GAIN, Search, Trial
+from marglik.sweeps.tracing import as_bound
 
 MAX_NAMES = 10
+
+# Estimates at a point of the cube, with the random numbers that the text names.
+Score: TypeAlias = Callable[[Array, str], Estimate]
 
 _OPTIMISTIC = (
     "The prior was tuned on these data, so this score is optimistic: it pays nothing for the "
@@ -83,6 +92,9 @@ def tune(
     numbers, so that most of the Monte Carlo error cancels between them; the final estimate has
     its own, so that it is not the luckiest of many.
 
+    Single evidences are out of reach for a network, or for a very large model with no latent
+    structure. There one name is tuned by `evidence_path` instead, and the estimate may be a bound.
+
     **A tuned evidence is optimistic**, since the data chose the prior that scores them. Do not
     put it in a Bayes factor: give the tuned values a prior, and `estimate` that model.
 
@@ -127,24 +139,21 @@ def tune(
                 raise EvidenceError("The bounds move the observed data; tune only what models it.")
 
         def score(point: Array, stream: str) -> Estimate:
-            report(f"Trial {len(search.trials) + 1}", len(search.trials) / (30 * box.dim))
             seed, moved = keyed_rng(root, stream), build(**box.values(point))
             return quiet_estimate(moved, method, random_seed=seed, progressbar=False, **options)
 
-        search = Search(score)
-        checks = list(search.climb(box.start, keyed_rng(root, "scan")))
-        point = search.best
-        final = score(point, "final")
-        inside = {
-            name: _inside(name, *search.gain(point, final, i)) for i, name in enumerate(bounds)
-        }
+        if method == "auto" and box.dim == 1 and _needs_a_path(model, root, options):
+            report("Tracing the evidence")
+            found = _by_path(model, box, score, root, options)
+        else:
+            found = _by_search(box, score, root, report)
 
-    checks += inside.values()
+    point, final, inside, trials = found
+    checks = inside.values()
     final = replace(final, checks=(*final.checks, *checks), notes=(*final.notes, _OPTIMISTIC))
     if not final.reliable:
         failures = " ".join(failure(check) for check in final.checks if not check.passed)
         warnings.warn(f"tune is not reliable: {failures}", UnreliableWarning, 2)
-    trials = search.trials
     return Tuned(
         best=box.values(point),
         estimate=final,
@@ -154,6 +163,61 @@ def tune(
             pd.MultiIndex.from_frame(pd.DataFrame(box.values(np.array(p)) for p in trials)),
         ),
     )
+
+
+class _Found(NamedTuple):
+    """The best point of the cube, its estimate, each name's check on its bounds, and the trials."""
+
+    point: Array
+    final: Estimate
+    inside: dict[str, Check]
+    trials: dict[tuple[float, ...], Trial]
+
+
+def _by_search(box: _Box, score: Score, root: int, report: Report) -> _Found:
+    """Find the optimum by trials, each of which is a whole estimate."""
+
+    def reported(point: Array, stream: str) -> Estimate:
+        report(f"Trial {len(search.trials) + 1}", len(search.trials) / (30 * box.dim))
+        return score(point, stream)
+
+    search = Search(reported)
+    checks = list(search.climb(box.start, keyed_rng(root, "scan")))
+    final = reported(point := search.best, "final")
+    inside = {x: _inside(x, *search.gain(point, final, i)) for i, x in enumerate(box.names)}
+    return _Found(point, replace(final, checks=(*final.checks, *checks)), inside, search.trials)
+
+
+def _needs_a_path(model: pm.Model, root: int, options: Mapping[str, Any]) -> bool:
+    """Whether ``auto`` would have to anneal this model, which takes minutes for one evidence."""
+    roles = (options.get(name, ()) for name in ("prior_potentials", "likelihood_potentials"))
+    density = Target(model, *roles).density
+    if not ais.applies(density.structure) or "max_evaluations" in options:
+        return False
+    with double_precision(), np.errstate(all="ignore"):
+        return find_layout(density, keyed_rng(root, "layout")) is None
+
+
+def _by_path(
+    model: pm.Model, box: _Box, score: Score, root: int, options: Mapping[str, Any]
+) -> _Found:
+    """Find the optimum as the peak of `evidence_path` between the bounds."""
+    (name,), points = box.names, np.linspace(0, 1, FEWEST_NODES)[:, None]
+    grid = {name: [box.values(point)[name] for point in points]}
+    with warnings.catch_warnings(action="ignore", category=UnreliableWarning):
+        curve = evidence_path(model, grid, random_seed=root, progressbar=False, **options).squeeze()
+    point = box.point({name: float(curve["best"])})
+    final, failures = as_bound(score(point, "final")), str(curve["reason"].values[0])
+    on_path = Check.at_most("failures of the path", bool(failures), 0, failures)
+    # The peak's interval reaches a bound just when the peak is no better than that bound.
+    room = min(curve["best_low"] - grid[name][0], grid[name][-1] - curve["best_high"])
+    gain = -float(curve["relative"][[0, -1]].max())
+    inside = _inside(name, max(gain, LEAST_GAIN) if room > 0 else 0.0, LEAST_GAIN)
+    trials = {
+        tuple(point): Trial(float(value), not failures)
+        for point, value in zip(points, curve["value"].values, strict=True)
+    }
+    return _Found(point, replace(final, checks=(*final.checks, on_path)), {name: inside}, trials)
 
 
 def _inside(name: str, gain: float, doubt: float) -> Check:
@@ -188,12 +252,17 @@ class _Box:
                 raise EvidenceError(
                     f"pm.Data {name!r} is an array; tune a scalar pm.Data that multiplies it."
                 )
-        self.dim, self._bounds = len(bounds), bounds
-        self.start = np.empty(self.dim)
-        for i, (name, (low, high)) in enumerate(bounds.items()):
-            ends = np.array([low, np.clip(current(model[name]), low, high), high], dtype=float)
+        self.dim, self.names, self._bounds = len(bounds), list(bounds), bounds
+        self.start = self.point({name: float(current(model[name])) for name in bounds})
+
+    def point(self, values: Mapping[str, float]) -> Array:
+        """The point of the cube that is nearest to these data."""
+        point = np.empty(self.dim)
+        for i, (name, (low, high)) in enumerate(self._bounds.items()):
+            ends = np.array([low, np.clip(values[name], low, high), high], dtype=float)
             low, present, high = np.log(ends) if low > 0 else ends
-            self.start[i] = (present - low) / (high - low)
+            point[i] = (present - low) / (high - low)
+        return point
 
     def values(self, point: Array) -> dict[str, float]:
         """The data at a point of the cube. Its faces give the bounds exactly."""

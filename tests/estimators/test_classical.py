@@ -10,10 +10,13 @@ from scipy import stats
 
 import marglik
 from marglik import problems
-from marglik.estimators import nested_sampling, thermodynamic
+from marglik.estimators import _power_posteriors, nested_sampling, thermodynamic
+from marglik.estimators._from_draws import student_t
 from marglik.numerics.budget import Budget
 from marglik.numerics.sampling import nested
 from marglik.numerics.sampling.ladder import Ladder, Path
+from marglik.numerics.sampling.posterior import Draws
+from marglik.numerics.sampling.smc import Rebased
 
 GENERALISED = {"reference": "posterior"}
 CONSISTENT = [
@@ -116,6 +119,27 @@ def test_runs_that_disagree_or_lag_behind_are_flagged():
 
     assert failures(-1.0) == {"drift at the posterior"}
     assert failures(np.arange(10)[:, None]) == {"effective runs"}
+
+
+@pytest.mark.slow
+def test_a_ladder_that_loses_the_narrow_peaks_disagrees_with_the_posterior_draws():
+    """The inner peaks hold two thirds of the evidence, and almost none on the middle rungs."""
+    problem = load("eggbox")
+    options = {"max_evaluations": 200_000, **GENERALISED}
+    for seed in range(4):
+        result = run(problem.model, "stepping_stone", random_seed=seed, **options)
+        assert not result.reliable or abs(result.value - problem.log_evidence) < 4 * result.se
+
+
+def test_the_top_of_the_ladder_is_held_against_the_draws_that_fitted_its_foot():
+    rng, density = np.random.default_rng(0), marglik.Target(build(normal_mean)).density
+    points = rng.normal(size=(16, 50, 1))
+    rebased = Rebased(density, student_t(np.concatenate(points)))
+    logps = np.array([rebased.reference.log_density(x) for x in points]) + rng.normal(size=(16, 50))
+    for shift, passes in ((0, True), (1, False)):
+        path = Path(np.array([0, 1.0]), rng.normal(shift, 1, (2, 10, 80)), points, 1.0)
+        check = _power_posteriors._against_draws(path, Draws(points, logps, logps), rebased)
+        assert (check.name, check.passed) == ("gap to the posterior draws", passes)
 
 
 def test_the_path_s_curve_is_the_mean_log_likelihood():

@@ -14,6 +14,10 @@ from pathlib import Path
 from marglik.errors import EvidenceError
 
 MAX_JOBS = 256
+# The options that say how a file is written.
+READING = ("sep", "decimal", "encoding", "skip_rows", "row_names")
+# The options by which a user brings data, a family or methods to a study.
+RESEARCH = ("x", "y", "family", "methods")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # A full disk, a quota, or a limit on size.
 
 
@@ -36,11 +40,51 @@ def add_study_options(parser: ArgumentParser) -> None:
         help="write DIR/NAME/ (default: results)",
     )
     add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
-    add("--data", type=Path, metavar="DIR", help="read images from the IDX files in DIR")
+    add(
+        "--data",
+        type=Path,
+        metavar="PATH",
+        help="a CSV or .xlsx file, with --x and --y; or a folder of images in IDX files",
+    )
     add("--redraw", action="store_true", help="draw again from the results saved in DIR/NAME/")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--jobs", type=_jobs, default=1, metavar="N", help="run cells in N processes (default: 1)")
     add("--scheduler", metavar="ADDRESS", help="run cells on this Dask cluster")
+    title = "your own research, for complexity, regularization and misspecification"
+    add = parser.add_argument_group(title).add_argument
+    add("--x", type=_listed, metavar="COLUMNS", help="the predictors, such as speed or age,dose")
+    add("--y", metavar="COLUMN", help="the response")
+    add("--family", metavar="MODULE:FUNCTION", help="a function that builds the PyMC model")
+    add("--methods", type=_listed, metavar="NAMES", help="such as auto,laplace,loo")
+    add_reading_options(parser)
+
+
+def add_reading_options(parser: ArgumentParser) -> None:
+    """The options that `READING` names."""
+    add = parser.add_argument_group("reading the file").add_argument
+    add(
+        "--sep", type=_separator, help=r"the separator, such as ';' or '\t' (default: the header's)"
+    )
+    add(
+        "--decimal",
+        choices=(".", ","),
+        metavar="MARK",
+        help=". or , (default: the one that the numbers show)",
+    )
+    add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--skip-rows", type=whole_number, default=0, metavar="N", help="lines to leave unread")
+    add("--row-names", action="store_true", help="each row starts with a name that has no title")
+
+
+def _listed(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _separator(text: str) -> str:
+    separator = "\t" if text in (r"\t", "tab") else text
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ArgumentTypeError(r"expected one character, or '\t' for a tab")
+    return separator
 
 
 def _jobs(text: str) -> int:

@@ -161,11 +161,11 @@ def predictive_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
     return arviz().plot_ppc_dist(idata, kind="kde", **options).viz["figure"].item()
 
 
-def loo_pit_figure(idata: InferenceData, size: tuple[float, float]) -> Any:
-    """ArviZ's LOO-PIT check of ``y``, as a pyplot figure of `size` inches."""
+def loo_pit_figure(idata: InferenceData, size: tuple[float, float], name: str = "y") -> Any:
+    """ArviZ's LOO-PIT check of one variable, as a pyplot figure of `size` inches."""
     if ARVIZ_0:
-        return arviz().plot_loo_pit(idata, y="y", ecdf=True, figsize=size).figure
+        return arviz().plot_loo_pit(idata, y=name, ecdf=True, figsize=size).figure
     options = {"backend": "matplotlib", "figure_kwargs": {"figsize": size}}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # from its own use of xarray
-        return arviz().plot_loo_pit(idata, var_names=["y"], **options).viz["figure"].item()
+        return arviz().plot_loo_pit(idata, var_names=[name], **options).viz["figure"].item()

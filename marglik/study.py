@@ -17,21 +17,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from marglik import compat, datasets
 from marglik.cells import Cell, Failure, executors, run_cells
 from marglik.cells.store import Store
-from marglik.command import add_study_options, exit_status, say
+from marglik.command import READING, RESEARCH, add_study_options, exit_status, say
 from marglik.compat import InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.plots.style import paper
 from marglik.provenance import digest, versions
 from marglik.report import Plot, Report, Table, tables
 from marglik.report.pages import require_writable, write_report, writing_to
+from marglik.research import Family, Research
 from marglik.results import netcdf
 from marglik.results.drafts import drafting
 from marglik.results.paths import path_of
@@ -52,6 +54,7 @@ _BOOKKEEPING = (
     "versions",
     "posteriors",
     "key",
+    "on_own_data",
 )
 
 
@@ -64,6 +67,7 @@ class Settings:
     data: str | PathLike[str] | None = None
     _executor: Executor | None = field(default=None, repr=False, compare=False)
     _store: Store | None = field(default=None, repr=False, compare=False)
+    research: Research | None = field(default=None, kw_only=True)
 
     def cells(self, function: Callable[..., Any], keys: Iterable[Any], **shared: Any) -> list[Any]:
         """``function(settings, *key, **shared)`` for each key, as cells; the results, in order.
@@ -110,7 +114,7 @@ class Settings:
         """The digest of work under these settings; or None, as what cannot resume can still run."""
         images = self._images_key
         try:
-            return digest(self.quick, self.seed, images, *work)
+            return digest(self.quick, self.seed, images, self.research, *work)
         except EvidenceError as error:
             self.progress(str(error))
             return None
@@ -141,6 +145,16 @@ class Results:
     retired: Sequence[Table] = ()
 
 
+class OnOwnData(NamedTuple):
+    """What a study does in place of its usual work, if the user brings data, a family or methods.
+
+    `compute` finds them in ``settings.research``, and hands out its work by `Settings.cells`.
+    """
+
+    compute: Callable[[Settings], Results]
+    report: Callable[[Results], Report]
+
+
 @dataclass(frozen=True)
 class Study:
     """A question, the computation that answers it, and the report drawn from its results.
@@ -161,6 +175,7 @@ class Study:
     uses_images: bool = False
     split: bool = False
     upgrades: Mapping[int, Callable[[Results], Results]] = field(default_factory=dict, hash=False)
+    on_own_data: OnOwnData | None = None
 
     def run(
         self,
@@ -169,16 +184,28 @@ class Study:
         quick: bool = False,
         seed: int = 0,
         redraw: bool = False,
-        data: str | PathLike[str] | None = None,
+        data: str | PathLike[str] | pd.DataFrame | None = None,
         executor: Executor | None = None,
+        x: str | Iterable[str] | None = None,
+        y: str | None = None,
+        family: Family | str | None = None,
+        methods: Iterable[Any] | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> Report:
         """Write ``out/name/`` and print the tables. With `redraw`, use the results saved there.
 
         Cells run on `executor`. Those that an interrupted run left in the folder are reused.
+
+        `data` is a folder of images; or, with the columns `x` and `y`, a DataFrame or a file.
+        `reading` says how that file is written, as in ``{"sep": ";"}``. `family` is a function that
+        builds the model, and `methods` is as in `sweep`.
         """
         executors.refuse_unusable(executor)
-        if data is not None and not self.uses_images:
-            raise EvidenceError(f"The study {self.name!r} reads no images; give it no data folder.")
+        research = None
+        is_table = data is not None and not (self.uses_images and _is_folder(data))
+        if is_table or any(given is not None for given in (x, y, family, methods)):
+            self._refuse_research(redraw)
+            research, data = Research.of(data, x, y, family, methods, reading or {}), None
         folder = path_of("out", out, "results") / self.name
         if not redraw:
             require_writable(folder)
@@ -186,11 +213,13 @@ class Study:
             store = Store(folder / "cells")
             # Absolute, since a worker may be in another folder.
             data = None if data is None else path_of("data", data, "mnist").absolute()
-            _save(self._computed(Settings(quick, root_seed(seed), data, executor, store)), folder)
+            settings = Settings(quick, root_seed(seed), data, executor, store, research=research)
+            _save(self._computed(settings), folder)
             shutil.rmtree(store.folder, ignore_errors=True)
         results = self._upgraded(_load(folder))
         with paper():
-            report = self.report(results)
+            own = self.on_own_data if results.data.attrs.get("on_own_data") else None
+            report = (own or self).report(results)
             report = replace(report, diagnostics=[*report.diagnostics, *results.retired])
             page = write_report(folder, self.question, report, _provenance(results.data))
         for table in report.tables:
@@ -212,8 +241,9 @@ class Study:
         settings = vars(options)
         where = () if options.redraw else (options.jobs, options.scheduler)
         with executors.opened(*where) as executor:
-            own = {name: settings[name] for name in ("quick", "seed", "redraw", "data")}
-            return self.run(options.out, executor=executor, **own)
+            own = {name: settings[name] for name in ("quick", "seed", "redraw", "data", *RESEARCH)}
+            reading = {name: settings[name] for name in READING}
+            return self.run(options.out, executor=executor, reading=reading, **own)
 
     def main(self) -> NoReturn:
         """Run with the command line's options, and exit."""
@@ -222,11 +252,26 @@ class Study:
         options = parser.parse_args()
         sys.exit(exit_status(lambda: self.run_command(options)))
 
+    def _refuse_research(self, redraw: bool) -> None:
+        if self.on_own_data is None:
+            reads = "only a folder of images" if self.uses_images else "no images and no file"
+            raise EvidenceError(
+                f"The study {self.name!r} reads {reads}. For your own data, family or methods, use "
+                "complexity, regularization or misspecification."
+            )
+        if redraw:
+            raise EvidenceError(
+                "--redraw computes nothing; leave out the data, family and methods."
+            )
+
     def _computed(self, settings: Settings) -> Results:
         start, key = time.monotonic(), settings._key(self.compute)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnreliableWarning)  # a study reports its flags
-            if self.split or settings._executor is None:
+            if settings.research and self.on_own_data:
+                results = self.on_own_data.compute(settings)
+                results = replace(results, data=results.data.assign_attrs(on_own_data=1))
+            elif self.split or settings._executor is None:
                 results = self.compute(settings)
             else:
                 (results,) = settings.cells(self.compute, [()])
@@ -251,6 +296,11 @@ class Study:
                 results = self.upgrades[version](results)
             results = replace(results, data=results.data.assign_attrs(format_version=version + 1))
         return results
+
+
+def _is_folder(data: object) -> bool:
+    """Whether `data` is meant as a folder, as it is unless it is a table or an existing file."""
+    return not isinstance(data, pd.DataFrame) and not path_of("data", data, "mnist").is_file()
 
 
 def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) -> NoReturn:

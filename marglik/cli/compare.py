@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from marglik.cli.advice import for_the_command
-from marglik.command import say, whole_number
+from marglik.command import READING, add_reading_options, say, whole_number
 from marglik.errors import EvidenceError
 
 SUMMARY = "Rank formulas, their terms, or the degrees of a polynomial, for your own file."
 MAX_DEGREE = 20  # Higher polynomials only follow the noise, and take long to score.
 DEGREES = "0:6"  # The default reaches well past the curves that are usually in question.
-_READING = ("sep", "decimal", "encoding", "skip_rows", "row_names")
 _EFFORT = ("max_seconds", "target_se")
 
 
@@ -45,25 +44,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="LOW:HIGH",
         help=f"both ends included, or a list such as 1,3; at most {MAX_DEGREE} (default: 0:6)",
     )
-    add = parser.add_argument_group("reading the file").add_argument
-    add(
-        "--sep", type=_separator, help=r"the separator, such as ';' or '\t' (default: the header's)"
-    )
-    add(
-        "--decimal",
-        choices=(".", ","),
-        metavar="MARK",
-        help=". or , (default: the one that the numbers show)",
-    )
-    add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--skip-rows", type=whole_number, default=0, metavar="N", help="lines to leave unread")
-    add("--row-names", action="store_true", help="each row starts with a name that has no title")
+    add_reading_options(parser)
 
 
 def run(options: Namespace) -> None:
     """Read the file, score the models, print the table and write the reports."""
     _refuse_mixed(options)
-    reading = {name: vars(options)[name] for name in _READING}
+    reading = {name: vars(options)[name] for name in READING}
     effort = {name: vars(options)[name] for name in _EFFORT if vars(options)[name]}
     score = (_formulas if options.formula else _polynomials)(options, reading)
 
@@ -117,7 +104,7 @@ def _refuse_mixed(options: Namespace) -> None:
 
 
 def _polynomials(options: Namespace, reading: dict[str, Any]) -> Callable[..., Any]:
-    from marglik.cli.reading import read_columns
+    from marglik.reading.columns import read_columns
 
     columns = read_columns(options.file, options.x, options.y, **reading)
     from marglik.cli.degrees import Ranking
@@ -127,7 +114,7 @@ def _polynomials(options: Namespace, reading: dict[str, Any]) -> Callable[..., A
 
 def _formulas(options: Namespace, reading: dict[str, Any]) -> Callable[..., Any]:
     from marglik.cli.parsing import columns_of
-    from marglik.cli.table import read_rows
+    from marglik.reading.table import read_rows
 
     formulas, family = list(dict.fromkeys(options.formula)), options.family or "gaussian"
     rows = read_rows(options.file, *columns_of(formulas), **reading)
@@ -153,10 +140,3 @@ def _positive(text: str) -> float:
         if 0 < float(text) < math.inf:
             return float(text)
     raise ArgumentTypeError(f"expected a number above 0, but got {text!r}")
-
-
-def _separator(text: str) -> str:
-    separator = "\t" if text in (r"\t", "tab") else text
-    if len(separator) != 1 or separator in '"\r\n':
-        raise ArgumentTypeError(r"expected one character, or '\t' for a tab")
-    return separator

@@ -6,50 +6,38 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from marglik.cli.advice import for_the_command, with_flags
-from marglik.cli.reading import Columns, left_out
 from marglik.command import say
 from marglik.comparison.scoring import Score, score_all
 from marglik.comparison.table import tabulate
-from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.estimation import estimate
-from marglik.models import polynomial, polynomial_curve
+from marglik.models import polynomial_curve
+from marglik.models._standardised import LEAST_NOISE, pilot_noise, piloted_polynomial, standardised
 from marglik.plots.fits import plot_fit
 from marglik.plots.results import plot_compare
 from marglik.plots.style import literal, new_figure
+from marglik.reading.columns import Columns, left_out
 from marglik.report import Plot, Report, Table
 from marglik.report.description import describe
 from marglik.report.estimates import checks_table
 from marglik.results.display import with_error
 
-PILOT_DEGREE = 10
-LEAST_NOISE = 1e-6  # of sd(y); data that lie exactly on a polynomial would give 0
 MAX_POINTS_DRAWN = 2000
 
 
 class Ranking:
-    """The comparison of the `degrees`, by ``auto`` and by the closed form.
-
-    The conjugate prior ties the coefficients' spread to the noise. With a fixed ratio between
-    them, precise data would be explained as noisy, and small terms missed. So the ratio comes
-    from a pilot estimate of the noise, which is the same whichever degrees are compared.
-    """
+    """The comparison of the `degrees`, by ``auto`` and by the closed form."""
 
     def __init__(
         self, columns: Columns, degrees: Sequence[int], options: Mapping[str, Any]
     ) -> None:
         _refuse_too_few(columns, max(degrees))
         self.columns = columns
-        self.x, self.y = _standardised(columns.x), _standardised(columns.y)
-        self.noise = max(pilot_noise(self.x, self.y), LEAST_NOISE)
-        prior = {"prior_sd": 1 / self.noise, "noise_shape": 1.0, "noise_scale": self.noise**2}
-        self.models = {
-            degree: polynomial(self.x, self.y, degree, basis="orthogonal", noise="unknown", **prior)
-            for degree in degrees
-        }
+        self.x, self.y = standardised(columns.x.to_numpy()), standardised(columns.y.to_numpy())
+        self.noise = pilot_noise(self.x, self.y)
+        self.models = {degree: piloted_polynomial(self.x, self.y, degree) for degree in degrees}
         self.scores: dict[int, Score] = {}
         for degree, model in self.models.items():
             say(f"Scoring degree {degree}")
@@ -141,18 +129,6 @@ class Ranking:
         if len(shown) < len(x):
             caption += f" The points are {len(shown):,} of the {len(x):,} rows."
         return Plot("fits", figure, caption)
-
-
-def pilot_noise(x: Array, y: Array) -> float:
-    """The residual sd of a generous least-squares polynomial, of degree n/3 or 10 at most."""
-    degree = min(PILOT_DEGREE, len(x) // 3, len(np.unique(x)) - 1)
-    curve, _ = np.polynomial.Legendre.fit(x, y, degree, full=True)
-    return float(np.sqrt(np.sum((y - curve(x)) ** 2) / (len(x) - degree - 1)))
-
-
-def _standardised(column: pd.Series) -> Array:
-    values = column.to_numpy() / column.abs().max()  # so that no square overflows
-    return (values - values.mean()) / values.std()
 
 
 def _refuse_too_few(columns: Columns, degree: int) -> None:

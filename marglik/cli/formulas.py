@@ -14,9 +14,7 @@ import pandas as pd
 from marglik import compat
 from marglik.cli.advice import for_the_command, with_flags
 from marglik.cli.parsing import described
-from marglik.cli.reading import left_out
 from marglik.cli.responses import suited
-from marglik.cli.table import Rows
 from marglik.command import say
 from marglik.comparison.inclusion import inclusion
 from marglik.comparison.scoring import Score, score_all
@@ -24,6 +22,8 @@ from marglik.comparison.table import tabulate
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.plots.results import plot_compare
 from marglik.plots.style import new_figure
+from marglik.reading.columns import left_out
+from marglik.reading.table import Rows
 from marglik.report import Plot, Report, Table
 from marglik.report.description import describe
 from marglik.report.estimates import checks_table, priors_table

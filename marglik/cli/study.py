@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from copy import copy
 
 from marglik import studies
-from marglik.command import add_study_options, say
+from marglik.command import RESEARCH, add_study_options, say
 from marglik.errors import EvidenceError, quoted
 
 SUMMARY = "Run a built-in study, and write its figures and report."
@@ -38,6 +38,8 @@ def _run_all(options: Namespace) -> None:
     """A study that is refused does not stop the others, and one that is finished is kept."""
     from marglik.report.pages import write_index
 
+    if given := [name for name in RESEARCH if vars(options)[name] is not None]:
+        raise EvidenceError(f"--{given[0]} is for one study at a time; name it in place of all.")
     entries = []
     for study in map(studies.load, studies.names()):
         own = copy(options)

@@ -14,8 +14,11 @@ from matplotlib.ticker import MaxNLocator
 
 from marglik.errors import EvidenceError, quoted
 from marglik.plots.style import PALE, PALETTE, literal, method_style, plot_method
+from marglik.results import EVIDENCE_KINDS
 from marglik.results.storage import refuse_newer_sweep
 
+# The error, in nats, within which the axis of errors is linear. Beyond that it is logarithmic.
+LINEAR_WITHIN = 0.1
 _QUANTITIES = {
     "exact": "Log evidence",
     "consistent": "Log evidence",
@@ -76,7 +79,9 @@ def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = Tru
     return ax
 
 
-def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = None) -> Axes:
+def plot_sweep(
+    curves: xr.Dataset, ax: Any = None, *, x: str | None = None, reference: str | None = None
+) -> Axes:
     """Draw each method's curve over the grid.
 
     Bars are ±2 Monte Carlo standard errors. A hollow marker has failed a check, and a cell
@@ -91,14 +96,43 @@ def plot_sweep(curves: xr.Dataset, ax: Axes | None = None, *, x: str | None = No
     x
         The grid's name for the horizontal axis; by default the first that has several values.
         Any other name gives one curve for each of its values.
+    reference
+        A method, such as ``"exact"``. A second panel then shows each other estimate of the evidence
+        less that one, and `ax` is a pair of axes if it is given. The first panel is returned.
     """
     needed = {"value", "se", "reliable", "kind", "method"}
     if not isinstance(curves, xr.Dataset) or not needed <= set(curves.variables):
         raise EvidenceError("plot_sweep draws the Dataset that sweep returns; pass that.")
     refuse_newer_sweep("The sweep", curves)
+    if reference is not None:
+        ax = _with_errors(curves, ax, x, reference)
     ax = draw_curves(curves, ax, x)
     ax.set_ylabel(f"{_quantity(set(curves['kind'].values.flat) - {''})} (nats)")
     return ax
+
+
+def _with_errors(curves: xr.Dataset, axes: Any, x: str | None, reference: str) -> Axes:
+    """Draw the errors against the `reference` on the second of two axes, and return the first."""
+    methods = np.ravel(curves["method"]).tolist()
+    if "method" not in curves.dims or reference not in methods:
+        raise EvidenceError(f"reference must be one of several methods, such as {quoted(methods)}.")
+    if axes is not None and np.shape(axes) != (2,):
+        raise EvidenceError("With a reference there are two panels; pass a pair of axes, or none.")
+    first, second = new_axes(9.6, 4.0, 2) if axes is None else axes
+    truth, others = (
+        curves.sel({"method": reference}, drop=True),
+        curves.drop_sel({"method": reference}),
+    )
+    errors = others.assign(
+        value=(others["value"] - truth["value"]).where(others["kind"].isin(EVIDENCE_KINDS)),
+        se=np.hypot(others["se"].fillna(0), truth["se"].fillna(0)),
+    )
+    second.axhline(0, color=PALE, linewidth=1, zorder=0)
+    draw_curves(errors, second, x).get_legend().remove()  # type: ignore[union-attr]
+    second.set_yscale("symlog", linthresh=LINEAR_WITHIN)
+    second.yaxis.set_major_formatter("{x:g}")
+    second.set_ylabel(f"Estimate − {literal(reference)} (nats)")
+    return first
 
 
 def draw_curves(curves: xr.Dataset, ax: Axes | None, x: str | None) -> Axes:
@@ -166,8 +200,8 @@ def dots(
     ax.plot(x[flagged], y[flagged], color=color, marker=marker, linestyle="", mfc="white", zorder=3)
 
 
-def new_axes(width: float, height: float) -> Axes:
-    """Those of a new pyplot figure, sized in inches."""
+def new_axes(width: float, height: float, columns: int = 1) -> Any:
+    """Those of a new pyplot figure, sized in inches. Several `columns` give an array of them."""
     import matplotlib.pyplot as plt  # choosing a backend is slow, and needless with an `ax`
 
-    return plt.subplots(figsize=(width, height), layout="constrained")[1]
+    return plt.subplots(1, columns, figsize=(width, height), layout="constrained")[1]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 
 from marglik import compat
-from marglik.compat import InferenceData, arviz
+from marglik.compat import Array, InferenceData, arviz
 from marglik.plots.style import GREY, WIDTH, new_figure
 from marglik.report.content import Plot, Table
 
@@ -18,24 +19,16 @@ PARETO_K = 0.7
 def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> list[Plot | Table]:
     """A table over all `posteriors`, their Pareto k, and rank and predictive plots of `drawn`.
 
-    Each posterior needs ``sample_stats``, ``log_likelihood`` and ``posterior_predictive``.
+    Each posterior needs ``sample_stats`` and ``posterior_predictive``. Pareto k is left out unless
+    it also has the ``log_likelihood`` of a single observed variable.
     """
-    figure, axes = new_figure(1, len(posteriors), height=2.4, sharey=True, squeeze=False)
-    rows = {}
-    for ax, (name, idata) in zip(axes[0], posteriors.items(), strict=True):
-        summary = arviz().summary(idata, kind="diagnostics", round_to="none")
-        k = compat.pareto_k(idata)
-        rows[name] = {
-            "largest_r_hat": summary["r_hat"].max(),
-            "least_ess_bulk": round(summary["ess_bulk"].min()),
-            "least_ess_tail": round(summary["ess_tail"].min()),
-            "divergences": int(compat.groups(idata)["sample_stats"]["diverging"].sum()),
-            "largest_pareto_k": k.max(),
-        }
-        ax.plot(k, "+")
-        ax.axhline(PARETO_K, color=GREY, linestyle="--", linewidth=0.8)
-        ax.set(title=name.replace("_", " "), xlabel="Observation")
-    axes[0, 0].set_ylabel("Pareto k")
+    rows = {name: _summary(idata) for name, idata in posteriors.items()}
+    scored = {
+        n: x for n, x in posteriors.items() if len(compat.groups(x).get("log_likelihood", ())) == 1
+    }
+    ks = {name: compat.pareto_k(idata) for name, idata in scored.items()}
+    for name, k in ks.items():
+        rows[name]["largest_pareto_k"] = k.max()
 
     label = drawn.replace("_", " ")
     ranks = compat.rank_figure(posteriors[drawn], (WIDTH, 4.2))
@@ -56,10 +49,47 @@ def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> li
             predictive,
             f"The observed data's density (black) among those of data simulated from {label}.",
         ),
-        Plot(
-            "pareto_k",
-            figure,
-            f"Above the line at {PARETO_K}, importance sampling cannot be trusted to leave that "
-            "observation out.",
-        ),
+        *([_pareto_plot(ks)] if ks else []),
     ]
+
+
+def loo_pit_plot(idata: InferenceData, name: str) -> list[Plot]:
+    """ArviZ's LOO-PIT plot, if the posterior has the log likelihood of just one variable."""
+    observed = list(compat.groups(idata).get("log_likelihood", ()))
+    if len(observed) != 1:
+        return []
+    figure = compat.loo_pit_figure(idata, (WIDTH, 2.8), str(observed[0]))
+    figure.set_layout_engine("constrained")
+    plt.close(figure)
+    caption = (
+        f"The LOO-PIT check of {name.replace('_', ' ')}. Each observation is placed within its "
+        "prediction from the other rows. If the model is right, those places are uniform, and the "
+        "curve stays near zero."
+    )
+    return [Plot("loo_pit", figure, caption)]
+
+
+def _summary(idata: InferenceData) -> dict[str, float]:
+    summary = arviz().summary(idata, kind="diagnostics", round_to="none")
+    return {
+        "largest_r_hat": summary["r_hat"].max(),
+        "least_ess_bulk": round(summary["ess_bulk"].min()),
+        "least_ess_tail": round(summary["ess_tail"].min()),
+        "divergences": int(
+            np.sum(compat.groups(idata).get("sample_stats", {}).get("diverging", 0))
+        ),
+    }
+
+
+def _pareto_plot(ks: Mapping[str, Array]) -> Plot:
+    figure, axes = new_figure(1, len(ks), height=2.4, sharey=True, squeeze=False)
+    for ax, (name, k) in zip(axes[0], ks.items(), strict=True):
+        ax.plot(k, "+")
+        ax.axhline(PARETO_K, color=GREY, linestyle="--", linewidth=0.8)
+        ax.set(title=name.replace("_", " "), xlabel="Observation")
+    axes[0, 0].set_ylabel("Pareto k")
+    caption = (
+        f"Above the line at {PARETO_K}, importance sampling cannot be trusted to leave that "
+        "observation out."
+    )
+    return Plot("pareto_k", figure, caption)

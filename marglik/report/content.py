@@ -50,3 +50,9 @@ class Report:
     tables: Sequence[Table] = ()
     diagnostics: Sequence[Plot | Table | str] = ()
     paragraph: str = ""
+
+    def _repr_html_(self) -> str:
+        """The report as a notebook shows it."""
+        from marglik.report.pages import as_fragment  # That module imports this one.
+
+        return as_fragment(self)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from marglik.errors import EvidenceError
+from marglik.plots.style import paper
 from marglik.report import tables
 from marglik.report.content import Plot, Report, Table
 from marglik.results.drafts import drafting
@@ -46,33 +48,46 @@ def write_report(
     """Write the figures, the tables and ``report.html``, which needs neither, and return it."""
 
     def saved(item: Plot | Table | str) -> dict[str, Any]:
-        if isinstance(item, str):
-            return {"text": item}
+        shown = _shown(item)
         if isinstance(item, Table):
             name = "results" if report.tables and item is report.tables[0] else item.name
             (drafts / f"{name}.csv").write_text(tables.as_csv(item.frame), encoding="utf-8")
-            return {"caption": item.caption, "cells": tables.cells(item.frame)}
-        png = drafts / f"{item.name}.png"
-        item.figure.savefig(png)
-        item.figure.savefig(drafts / f"{item.name}.svg", metadata={"Date": None})
-        return {"caption": item.caption, "png": b64encode(png.read_bytes()).decode()}
+        if isinstance(item, Plot):
+            (drafts / f"{item.name}.png").write_bytes(b64decode(shown["png"]))
+            item.figure.savefig(drafts / f"{item.name}.svg", metadata={"Date": None})
+        return shown
 
+    with writing_to(folder), drafting(folder) as drafts:
+        body = _body(report, saved)
+        _render(drafts / "report.html", title=question, provenance=provenance, **body)
+    return folder / "report.html"
+
+
+def as_fragment(report: Report) -> str:
+    """Return the report's HTML without the page around it, whose styles would affect a notebook."""
+    with paper():
+        return _PAGES.get_template("body.html").render(_body(report, _shown))
+
+
+def _body(report: Report, shown: Callable[[Plot | Table | str], dict[str, Any]]) -> dict[str, Any]:
+    """Return what the template ``body.html`` needs, with each item passed through `shown`."""
     parts: dict[str, Sequence[Plot | Table | str]] = {
         "Figures": report.plots,
         "Tables": report.tables,
         "Diagnostics": report.diagnostics,
     }
-    with writing_to(folder), drafting(folder) as drafts:
-        sections = {title: [saved(item) for item in part] for title, part in parts.items() if part}
-        _render(
-            drafts / "report.html",
-            title=question,
-            finding=report.finding,
-            sections=sections,
-            paragraph=report.paragraph,
-            provenance=provenance,
-        )
-    return folder / "report.html"
+    sections = {title: list(map(shown, part)) for title, part in parts.items() if part}
+    return {"finding": report.finding, "sections": sections, "paragraph": report.paragraph}
+
+
+def _shown(item: Plot | Table | str) -> dict[str, Any]:
+    """Return an item as text, as a table's cells, or as a PNG image in base 64."""
+    if isinstance(item, str):
+        return {"text": item}
+    if isinstance(item, Table):
+        return {"caption": item.caption, "cells": tables.cells(item.frame)}
+    item.figure.savefig(png := BytesIO(), format="png")
+    return {"caption": item.caption, "png": b64encode(png.getvalue()).decode()}
 
 
 def write_page(path: Path, question: str, report: Report, provenance: Mapping[str, object]) -> Path:

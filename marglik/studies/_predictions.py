@@ -1,6 +1,8 @@
-"""The groups that ArviZ's predictive checks need, for a model whose observed variable is ``y``."""
+"""A study's posteriors, with the groups that ArviZ's diagnostics and predictive checks need."""
 
 from __future__ import annotations
+
+import warnings
 
 import numpy as np
 import pymc as pm
@@ -10,6 +12,41 @@ from marglik import compat
 from marglik.frontend import Target
 from marglik.frontend.graph.naming import labelled
 from marglik.frontend.graph.numpy_mode import MODE
+from marglik.frontend.trace import with_rows
+
+STATISTICS = ("diverging", "energy", "step_size", "tree_depth")
+
+
+def nuts_groups(model: pm.Model, rng: np.random.Generator) -> dict[str, xr.Dataset]:
+    """Four NUTS chains, with the groups that ArviZ needs for LOO and predictive checks."""
+    target = Target(model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Skipping")  # JAX leaves out shape assertions
+        trace = pm.sample(
+            draws=500,
+            tune=400,
+            chains=4,
+            cores=1,
+            model=model,
+            nuts_sampler="pymc",  # PyMC would choose nutpie wherever that happens to be installed.
+            # Numba and C sample faster, but take longer to compile than these chains take to run.
+            compile_kwargs={"mode": "JAX" if _runs_in_jax(target) else MODE},
+            random_seed=rng,
+            compute_convergence_checks=False,  # The report has its own table of them.
+            quiet=True,
+        )
+    raw = compat.groups(trace)
+    draws = {rv.name: raw["posterior"][rv.name].values for rv in model.free_RVs}
+    groups = compat.groups(target.named_to_idata(draws, "chains"))
+    # A model whose parameters are all discrete gets another sampler, which has other statistics.
+    groups["sample_stats"] = raw["sample_stats"][
+        [x for x in STATISTICS if x in raw["sample_stats"]]
+    ]
+    return groups | predictive_groups(model, groups["posterior"], rng)
+
+
+def _runs_in_jax(target: Target) -> bool:
+    return target.has_gradient and target.fallback is None
 
 
 def predictive_groups(
@@ -28,9 +65,7 @@ def predictive_groups(
     )
     simulated = compat.groups(predicted)["posterior_predictive"]
     points = target.from_named({str(k): np.concatenate(v.values) for k, v in posterior.items()})
-    pointwise = target.pointwise_log_likelihood(points).reshape(simulated["y"].shape)
-    return {
-        "constant_data": constants,
-        "posterior_predictive": simulated,
-        "log_likelihood": simulated["y"].copy(data=pointwise).to_dataset(),
+    rows = compat.groups(with_rows(target, compat.container({"posterior": posterior}), points, rng))
+    return {"constant_data": constants, "posterior_predictive": simulated} | {
+        name: group for name, group in rows.items() if name == "log_likelihood"
     }

@@ -10,7 +10,7 @@ import pytest
 import marglik
 from marglik.cli import formulas, main
 from marglik.cli.parsing import columns_of
-from marglik.cli.table import read_rows
+from marglik.reading.table import read_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 RNG = np.random.default_rng(0)

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from marglik import EvidenceError
-from marglik.cli.reading import read_columns
-from marglik.cli.sources import MAX_ROWS
+from marglik.reading.columns import read_columns
+from marglik.reading.sources import MAX_ROWS
 
 CLEAN = "x,durée\n1,2.5\n2,-3\n4,1e3\n"
 

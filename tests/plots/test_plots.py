@@ -77,6 +77,20 @@ def test_plot_sweep_draws_a_curve_for_each_value_of_another_name():
         plot_sweep(curves, x="degree")
 
 
+def test_plot_sweep_draws_the_errors_of_evidences_against_a_reference():
+    values = iter([result(5), result(5.5), result(7, kind="predictive score")] * 2)
+    methods = {name: lambda target: next(values) for name in ("truth", "rough", "score")}
+    curves = sweep(lambda k: MODEL, {"k": [1, 2]}, methods)
+    top, bottom = axes = new_figure(2)[1]
+    assert plot_sweep(curves, axes, reference="truth") is top
+    (errors,) = bottom.containers
+    assert errors.lines[0].get_xydata().tolist() == [[1, 0.5], [2, 0.5]]
+    with pytest.raises(EvidenceError, match="pair of axes"):
+        plot_sweep(curves, top, reference="truth")
+    with pytest.raises(EvidenceError, match="'truth', 'rough'"):
+        plot_sweep(curves, reference="exact")
+
+
 @pytest.mark.parametrize("plot", [plot_compare, plot_sweep])
 def test_other_things_are_refused(plot):
     with pytest.raises(EvidenceError, match="pass that"):

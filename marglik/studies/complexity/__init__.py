@@ -5,10 +5,17 @@ charges for each term the share of its prior that the data rule out: the Occam f
 (MacKay 1992). The models are conjugate, so every estimator can be held to the exact curve.
 """
 
-from marglik.studies.complexity.computation import compute
+from marglik.studies._own import on_own_data
+from marglik.studies._own.designs import by_degree
+from marglik.studies.complexity.computation import compute, example
 from marglik.studies.complexity.findings import report
 from marglik.study import Study
 
 STUDY = Study(
-    "complexity", "Which polynomial degree do the data support?", compute, report, split=True
+    "complexity",
+    "Which polynomial degree do the data support?",
+    compute,
+    report,
+    split=True,
+    on_own_data=on_own_data(by_degree(example)),
 )

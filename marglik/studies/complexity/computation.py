@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -13,7 +13,7 @@ from marglik import compat
 from marglik.compat import Array
 from marglik.frontend import Target
 from marglik.models import polynomial, polynomial_curve
-from marglik.studies._predictions import predictive_groups
+from marglik.studies._predictions import nuts_groups
 from marglik.study import Results, Settings
 from marglik.sweeps import sweep
 
@@ -73,13 +73,18 @@ def fit(
     grid = {"degree": [degree]}
     scores = sweep(lambda degree: model, grid, METHODS, random_seed=seed, progressbar=False)
     scores["best_fit"] = "degree", [criteria(Target(model), y)["best fit"]]
-    return scores, sample(model, settings, degree) if degree in sampled else {}
+    return scores, nuts_groups(model, settings.rng("nuts", degree)) if degree in sampled else {}
 
 
 def simulate(n: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """`n` noisy values of the cubic, evenly spaced over [-1, 1]."""
     x = np.linspace(-1, 1, n)
     return x, rng.normal(np.polynomial.polynomial.polyval(x, TRUTH), NOISE_SD)
+
+
+def example(rng: np.random.Generator) -> pd.DataFrame:
+    """The study's data as a table, for a user who brings only a family or methods."""
+    return pd.DataFrame(dict(zip("xy", simulate(N, rng), strict=True)))
 
 
 def build(x: Array, y: Array, degree: int) -> pm.Model:
@@ -109,28 +114,3 @@ def choices(settings: Settings, n: int, replicates: int) -> Array:
     targets = [Target(build(*samples[0], degree)) for degree in DEGREES]
     scores = [[criteria(target, y) for target in targets] for _, y in samples]
     return np.argmax([[[s[name] for name in CRITERIA] for s in row] for row in scores], axis=1)
-
-
-def sample(model: pm.Model, settings: Settings, degree: int) -> dict[str, xr.Dataset]:
-    """Four NUTS chains, with the groups that ArviZ needs for LOO and predictive checks."""
-    rng, target = settings.rng("nuts", degree), Target(model)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Skipping")  # JAX leaves out shape assertions
-        trace = pm.sample(
-            draws=500,
-            tune=400,
-            chains=4,
-            cores=1,
-            model=model,
-            nuts_sampler="pymc",  # PyMC would choose nutpie wherever that happens to be installed.
-            # Numba and C sample faster, but take longer to compile than these chains take to run.
-            compile_kwargs={"mode": "JAX"},
-            random_seed=rng,
-            compute_convergence_checks=False,  # The report has its own table of them.
-            quiet=True,
-        )
-    raw = compat.groups(trace)
-    draws = {rv.name: raw["posterior"][rv.name].values for rv in model.free_RVs}
-    groups = compat.groups(target.named_to_idata(draws, "chains"))
-    groups["sample_stats"] = raw["sample_stats"][["diverging", "energy", "step_size", "tree_depth"]]
-    return groups | predictive_groups(model, groups["posterior"], rng)

@@ -5,10 +5,17 @@ Their scatter there is the sandwich variance, which the posterior's width need n
 (White 1982).
 """
 
-from marglik.studies.misspecification.computation import compute
+from marglik.studies._own import on_own_data
+from marglik.studies._own.designs import by_size
+from marglik.studies.misspecification.computation import compute, example
 from marglik.studies.misspecification.findings import report
 from marglik.study import Study
 
 STUDY = Study(
-    "misspecification", "What does a wrong model converge to?", compute, report, split=True
+    "misspecification",
+    "What does a wrong model converge to?",
+    compute,
+    report,
+    split=True,
+    on_own_data=on_own_data(by_size(example)),
 )

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from scipy import stats
@@ -48,6 +49,11 @@ def _part(settings: Settings, name: str) -> xr.Dataset:
     if name == "surface":
         return surface()
     return {"approach": _approach, "coverage": coverage, "neighbours": neighbours}[name](settings)
+
+
+def example(rng: np.random.Generator) -> pd.DataFrame:
+    """Pairs from the truth as a table, for a user who brings only a family or methods."""
+    return pd.DataFrame(dict(zip("xy", TRUTH.sample(N_RIVALS, rng), strict=True)))
 
 
 def optimum() -> Array:

@@ -18,7 +18,7 @@ from marglik.frontend import Target
 from marglik.models import mlp, mlp_predict
 from marglik.studies import _wave
 from marglik.studies._networks import recorded, table_of
-from marglik.studies.complexity.computation import sample
+from marglik.studies._predictions import nuts_groups
 from marglik.study import Results, Settings
 
 N_ROWS = {"wave": _wave.N_ROWS, "xor": 60}
@@ -132,7 +132,8 @@ def _fitted(model: pm.Model, task: str, draws: dict[str, Array]) -> xr.DataArray
 def _chains(settings: Settings, width: int) -> dict[str, dict[str, xr.Dataset]]:
     """One NUTS run seen twice: by its weights, and by its log density and predictions."""
     model = _build(settings, "wave", width)
-    groups, target, at = sample(model, settings, width), Target(model), np.linspace(-2, 2, 5)
+    groups = nuts_groups(model, settings.rng("nuts", width))
+    target, at = Target(model), np.linspace(-2, 2, 5)
     curve = mlp_predict(model, compat.container(groups), at).rename(observation="at")
     named = {str(name): np.concatenate(x.values) for name, x in groups["posterior"].items()}
     heights = np.add(*target.log_densities(target.from_named(named))).reshape(curve.shape[:2])

@@ -6,6 +6,9 @@ Annealing brackets the evidence itself, against which its usual stand-ins are he
 """
 
 from marglik.studies import _upgrades
+from marglik.studies._own import on_own_data
+from marglik.studies._own.designs import by_prior_sd
+from marglik.studies.regularization import ridge
 from marglik.studies.regularization.computation import compute
 from marglik.studies.regularization.findings import report
 from marglik.study import Study
@@ -18,4 +21,5 @@ STUDY = Study(
     uses_images=True,
     split=True,
     upgrades={1: _upgrades.regularization_from_1, 2: _upgrades.regularization_from_2},
+    on_own_data=on_own_data(by_prior_sd(ridge.example)),
 )

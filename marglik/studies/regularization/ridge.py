@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from marglik import compat
+from marglik.compat import Array
 from marglik.frontend import Target
 from marglik.models import linear_gaussian
 from marglik.numerics import predictive
@@ -35,12 +36,22 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 SLOW = ("annealed_langevin", "advi (fullrank)", "gd", "kfold")  # left out of a quick run
 
 
+def simulate(n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Correlated predictors, and responses whose coefficients have the sd `TRUE_SD`."""
+    lags = abs(np.subtract.outer(*[np.arange(N_TERMS)] * 2))
+    design = rng.multivariate_normal(np.zeros(N_TERMS), CORRELATION**lags, n_rows)
+    return design, rng.normal(design @ rng.normal(0, TRUE_SD, N_TERMS), 1)
+
+
+def example(rng: np.random.Generator) -> pd.DataFrame:
+    """Such data as a table, for a user who brings only a family or methods."""
+    design, y = simulate(N_ROWS, rng)
+    return pd.DataFrame(design).add_prefix("x").assign(y=y)
+
+
 def compute(settings: Settings) -> xr.Dataset:
     """Every method at every prior sd, under names that begin with ``ridge_``."""
-    rng = settings.rng("ridge data")
-    lags = abs(np.subtract.outer(*[np.arange(N_TERMS)] * 2))
-    design = rng.multivariate_normal(np.zeros(N_TERMS), CORRELATION**lags, N_ROWS + N_TEST)
-    y = rng.normal(design @ rng.normal(0, TRUE_SD, N_TERMS), 1)
+    design, y = simulate(N_ROWS + N_TEST, settings.rng("ridge data"))
     model = linear_gaussian(design[:N_ROWS], y[:N_ROWS], noise=1.0)
     unseen = Target(linear_gaussian(design[N_ROWS:], y[N_ROWS:], noise=1.0))
     labels = [label for label in METHODS if not (settings.quick and label in SLOW)]

@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from marglik.cli import numerals
-from marglik.cli.header import position, titles_of
-from marglik.cli.sources import Options, read_cells
-from marglik.cli.summaries import refuse_summaries
 from marglik.errors import EvidenceError
+from marglik.reading import numerals
+from marglik.reading.header import position, titles_of
+from marglik.reading.sources import Options, read_cells
+from marglik.reading.summaries import refuse_summaries
 
 _ROWS_SEARCHED = 1000  # A file with decimal commas shows one well within this many rows.
 

@@ -10,8 +10,8 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from marglik.cli.header import LAYOUT
 from marglik.errors import EvidenceError
+from marglik.reading.header import LAYOUT
 
 
 class Record(NamedTuple):

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from marglik.cli.numerals import NUMBER
 from marglik.compat import Array
 from marglik.errors import EvidenceError
+from marglik.reading.numerals import NUMBER
 
 # These labels are enough by themselves. "Average" is also a grade, and "SD" also a state.
 _WORDS = ("total", "totals", "sum", "mean", "avg", "median")

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from marglik.cli.header import loosely
-from marglik.cli.numerals import MISSING, looks_numeric
-from marglik.cli.reading import read_named
-from marglik.cli.sources import Options
-from marglik.cli.summaries import refuse_summaries
 from marglik.errors import EvidenceError
+from marglik.reading.columns import read_named
+from marglik.reading.header import loosely
+from marglik.reading.numerals import MISSING, looks_numeric
+from marglik.reading.sources import Options
+from marglik.reading.summaries import refuse_summaries
 
 _NO_LABEL = tuple(word for word in MISSING if word != "none")  # which is often a treatment
 

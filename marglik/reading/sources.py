@@ -17,8 +17,9 @@ import pandas as pd
 from pandas.io.common import get_handle
 
 from marglik import extras
-from marglik.cli.alignment import Record, aligned
-from marglik.cli.header import (
+from marglik.errors import EvidenceError
+from marglik.reading.alignment import Record, aligned
+from marglik.reading.header import (
     LAYOUT,
     MAX_ROWS_ABOVE,
     SEPARATORS,
@@ -27,8 +28,7 @@ from marglik.cli.header import (
     n_named,
     split,
 )
-from marglik.cli.numerals import NUMBER
-from marglik.errors import EvidenceError
+from marglik.reading.numerals import NUMBER
 
 MAX_ROWS = 100_000  # More rows would take the command too long to score.
 _MAX_LINES = 10 * MAX_ROWS  # This leaves room for empty lines.

@@ -1,0 +1,114 @@
+"""The curves on a user's data, each method's error, and the posterior's diagnostics."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from marglik.plots.results import plot_sweep
+from marglik.plots.style import new_figure
+from marglik.report.chains import chain_diagnostics, loo_pit_plot
+from marglik.results import EVIDENCE_KINDS
+from marglik.studies._runs import listed
+from marglik.study import Plot, Report, Results, Table
+from marglik.sweeps.records import Record
+
+AXES = {"degree": "Degree", "prior_sd": "Prior sd", "n_rows": "Number of rows"}
+REFERENCES = {"exact": "exact evidence", "auto": "evidence by auto"}
+
+
+def report(results: Results) -> Report:
+    """The finding, the curves with their errors, and the diagnostics."""
+    data, (name,) = results.data, results.posteriors
+    axis, reference = data.attrs["axis"], data.attrs["reference"]
+    curves = data[list(Record._fields)].drop_attrs(deep=False)
+    accuracy = _accuracy(curves, axis, reference)
+    cells = curves[["value", "se", "kind", "reliable", "reason"]].to_dataframe(["method", axis])
+    paragraphs = [
+        _on_curve(data, accuracy),
+        _on_methods(accuracy, reference),
+        data.attrs["reading"],
+    ]
+    return Report(
+        finding="\n\n".join(filter(None, paragraphs)),
+        plots=[_curves(curves, axis, reference)],
+        tables=[
+            Table("scores", curves["value"].to_pandas(), "Scores in nats; higher is better."),
+            Table("accuracy", accuracy, f"Each method against the {REFERENCES[reference]}."),
+        ],
+        diagnostics=[
+            *chain_diagnostics(results.posteriors, name),
+            *loo_pit_plot(results.posteriors[name], name),
+            Table("estimates", cells, "Every estimate in nats, with the reason for any flag."),
+        ],
+    )
+
+
+def _curves(curves: xr.Dataset, axis: str, reference: str) -> Plot:
+    figure, axes = new_figure(1, 2, height=3.4)
+    plot_sweep(curves, axes, x=axis, reference=reference)
+    for ax in axes:
+        ax.set_xlabel(AXES[axis])
+    caption = (
+        f"Each method's score, and each estimate of the evidence less the {REFERENCES[reference]}. "
+        "Bars are ±2 se, and a hollow marker has failed a check. A predictive score or a code "
+        "length is another quantity than the evidence, so compare its peak and not its height."
+    )
+    return Plot("curves", figure, caption)
+
+
+def _accuracy(curves: xr.Dataset, axis: str, reference: str) -> pd.DataFrame:
+    """For each method: its choice, its largest error, and how often it was flagged or refused."""
+    errors = curves["value"] - curves["value"].sel({"method": reference}, drop=True)
+    errors = abs(errors).where(curves["kind"].isin(EVIDENCE_KINDS))
+    refused = curves["kind"] == ""
+    columns = {
+        "picks": curves["value"].idxmax(axis),
+        "largest_error": errors.reduce(np.fmax.reduce, axis),
+        "flagged": (~curves["reliable"] & ~refused).sum(axis),
+        "refused": refused.sum(axis),
+    }
+    table = xr.Dataset(columns).to_dataframe()
+    # Evidences of different rows cannot be compared, so there is no choice among them.
+    return table.drop(columns="picks") if axis == "n_rows" else table
+
+
+def _on_curve(data: xr.Dataset, accuracy: pd.DataFrame) -> str:
+    axis, reference = data.attrs["axis"], data.attrs["reference"]
+    opening = (
+        f"The data are {data.sizes['observation']:,} {data.attrs['source']} rows of "
+        f"{data.attrs['response']} against {listed(list(data['predictor'].values))}, and the "
+        f"models come from {data.attrs['family']}. "
+    )
+    truth = data["value"].sel({"method": reference})
+    doubt = " It is not reliable everywhere, so read the table of estimates first."
+    doubt = "" if data["reliable"].sel({"method": reference}).all() else doubt
+    if axis == "n_rows":
+        (first, last), sizes = (truth / truth[axis]).values[[0, -1]], truth[axis].values
+        return (
+            f"{opening}The {REFERENCES[reference]} goes from {first:.2f} nats a row on {sizes[0]} "
+            f"rows to {last:.2f} on {sizes[-1]:,}.{doubt} It cannot show that the family is wrong; "
+            "for that, read the predictive plots among the diagnostics."
+        )
+    picks, label = accuracy["picks"].dropna(), AXES[axis].lower()
+    best, others = picks[reference], picks[picks != picks[reference]]
+    ends = data[axis].values[[0, -1] if axis == "prior_sd" else [-1]]  # No degree is below 0.
+    edge = ", which is the end of the range" if best in ends else ""
+    agreement = "Every method that gave a score agrees."
+    if differing := [f"{name} ({pick:g})" for name, pick in others.items()]:
+        agreement = f"These methods choose otherwise: {listed(differing)}."
+    peak = f"The {REFERENCES[reference]} peaks at {label} {best:g}{edge}."
+    return f"{opening}{peak}{doubt} {agreement}"
+
+
+def _on_methods(accuracy: pd.DataFrame, reference: str) -> str:
+    errors = accuracy["largest_error"].drop(reference).dropna().sort_values()
+    sentences = []
+    if len(errors):
+        each = listed([f"{error:.2g} for {name}" for name, error in errors.items()])
+        sentences.append(f"The largest gap to the {REFERENCES[reference]}, in nats, was {each}.")
+    for outcome in ("flagged", "refused"):
+        if counts := [f"{n} of {name}" for name, n in accuracy[outcome].items() if n]:
+            sentences.append(f"The scores that were {outcome} are {listed(counts)}.")
+    return " ".join(sentences)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
+import xarray as xr
 
 from marglik import compat
 from marglik.compat import Array, InferenceData, arviz
@@ -71,13 +71,12 @@ def loo_pit_plot(idata: InferenceData, name: str) -> list[Plot]:
 
 def _summary(idata: InferenceData) -> dict[str, float]:
     summary = arviz().summary(idata, kind="diagnostics", round_to="none")
+    statistics = compat.groups(idata).get("sample_stats", xr.Dataset())
     return {
         "largest_r_hat": summary["r_hat"].max(),
         "least_ess_bulk": round(summary["ess_bulk"].min()),
         "least_ess_tail": round(summary["ess_tail"].min()),
-        "divergences": int(
-            np.sum(compat.groups(idata).get("sample_stats", {}).get("diverging", 0))
-        ),
+        "divergences": int(statistics["diverging"].sum()) if "diverging" in statistics else 0,
     }
 
 

@@ -139,7 +139,7 @@ class Measurement:
         gaps = [slope.up.value - slope.down.value for slope in self._slopes]
         errors = self._widths * [math.hypot(slope.up.se, slope.down.se) for slope in self._slopes]
         advice = f"The chains lag behind the setting, so the path differs by direction; {REMEDY}"
-        gap = abs(self._widths @ gaps)
+        gap = abs(float(self._widths @ gaps))
         return agreement("gap between the two walks", gap, tuple(errors), advice)
 
 

@@ -61,7 +61,7 @@ class Research:
                 "Your own data need all of --data FILE, --x COLUMNS and --y COLUMN; from Python, "
                 "pass data, x and y."
             )
-        names = [*inputs.names("x", x), y]
+        names = [*([x] if isinstance(x, str) else x), y]
         if len(set(names)) < len(names):
             raise EvidenceError(f"The columns {quoted(names)} are not distinct; name each once.")
         table, notes = _complete_rows(data, names, reading)

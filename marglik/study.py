@@ -111,7 +111,7 @@ class Settings:
         say(f"  {message}")
 
     def _key(self, *work: object) -> str | None:
-        """The digest of work under these settings; or None, as what cannot resume can still run."""
+        """The digest of work under these settings, or None if the work cannot be resumed."""
         images = self._images_key
         try:
             return digest(self.quick, self.seed, images, self.research, *work)

@@ -12,7 +12,15 @@ from marglik.frontend.graph.branches import branches
 from marglik.frontend.graph.numpy_mode import Batched
 from marglik.frontend.graph.ops import current
 from marglik.frontend.target import Target
-from marglik.numerics.density import Density
+from marglik.numerics.density import Density, log_joint
+
+# The most changes of a comparison that are examined between two nodes. If so many are harmless, they
+# are taken to be the kinks of a continuous density.
+MOST_CHANGES = 4
+# The halvings that locate such a change, to a trillionth of the distance between the nodes.
+N_HALVINGS = 40
+# The least change of the log density, across so short a distance, that counts as a jump.
+LEAST_JUMP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -65,15 +73,31 @@ class Setting:
         return (logps[1] - logps[0]) / (positions[1] - positions[0])
 
     def has_step(self, t: float, other: float, points: Array) -> bool:
-        """Whether any comparison or rounding in the density differs between the two positions."""
+        """Whether the density at any of the points jumps between the two positions.
+
+        It can jump only where a comparison or a rounding changes its outcome. Many such changes are
+        harmless, as at a kink, so each is located by bisection, and the density is compared there.
+        """
         graph = self.target.compiled.graph
         if not (choices := branches(list(graph.terms.values()), self.target.model[self.axis.name])):
             return False
-        evaluate, outcomes = Batched([graph.point], choices), []
-        for position in (t, other):
+        evaluate = Batched([graph.point], choices)
+
+        def outcomes(position: float) -> bytes:
             self._move(position)
-            outcomes.append(evaluate(points))
-        return not all(map(np.array_equal, *outcomes))
+            return b"".join(x.tobytes() for x in evaluate(points))
+
+        for _ in range(MOST_CHANGES):
+            if (first := outcomes(t)) == outcomes(other):
+                break
+            before, t = t, other
+            for _ in range(N_HALVINGS):
+                middle = (before + t) / 2
+                before, t = (middle, t) if outcomes(middle) == first else (before, middle)
+            logps = [log_joint(self.at(position), points) for position in (before, t)]
+            if not np.allclose(*logps, rtol=0, atol=LEAST_JUMP):
+                return True
+        return False
 
     @property
     def _present(self) -> Array:

@@ -77,7 +77,7 @@ class Meter:
         if self.is_limiting and self.spent + count > OVERDRAFT * self.limit:
             raise EvidenceError(
                 f"The method needs more than {self.limit:,.0f} evaluations to give any estimate "
-                "for this model; raise max_evaluations."
+                "for this model; raise max_evaluations, or let an estimator of your own spend less."
             )
         if self.parent:
             self.parent.charge(kind, count)

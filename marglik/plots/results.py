@@ -85,7 +85,7 @@ def plot_sweep(
     """Draw each method's curve over the grid.
 
     Bars are ±2 Monte Carlo standard errors. A hollow marker has failed a check, and a cell
-    without a result leaves a gap.
+    without a result leaves a gap. For `evidence_path`, a grey band marks the peak's interval.
 
     Parameters
     ----------
@@ -107,6 +107,8 @@ def plot_sweep(
     if reference is not None:
         ax = _with_errors(curves, ax, x, reference)
     ax = draw_curves(curves, ax, x)
+    if "best" in curves:  # This is a path, which has found its peak.
+        ax.axvspan(float(curves["best_low"]), float(curves["best_high"]), color=PALE, zorder=0)
     ax.set_ylabel(f"{_quantity(set(curves['kind'].values.flat) - {''})} (nats)")
     return ax
 

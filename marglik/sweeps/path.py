@@ -113,7 +113,7 @@ def evidence_path(
     root = batch.root(random_seed)
     with borrowed(target.model), progress_bar(progressbar) as report:
         budget = Budget.starting_now(target_se, float(seconds), report=report)
-        traced = Tracer(target, axis, batch, root, budget, options).traced(axis.position(values))
+        traced = Tracer(target, axis, axis.position(values), batch, root, budget, options).traced()
     result = _as_dataset(traced, axis, values, root)
     if not result["reliable"].all():
         reason = result["reason"].values.flat[0]

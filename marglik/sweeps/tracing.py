@@ -35,7 +35,7 @@ from marglik.seeds import keyed_rng
 
 # The error that a path aims for unless the user names one.
 USUAL_SE = 0.05
-# The error with which a costly path may then stop, which is still small beside a peak's width.
+# The error with which a costly path may then stop. It is enough to choose among the values.
 COSTLY_SE = 0.5
 # The work after which a path counts as costly, which is that of a few ordinary estimates.
 COSTLY_WORK = 4 * USUAL_WORK
@@ -58,34 +58,36 @@ class Traced(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tracer:
-    """Traces one model along an axis. It moves the model's data, which the caller restores."""
+    """Traces one model through the positions `grid`. The caller must restore the model's data."""
 
     target: Target
     axis: Axis
+    grid: Array
     batch: Batch
     root: int
     budget: Budget
     options: Mapping[str, Any]
 
-    def traced(self, grid: Array) -> Traced:
-        """Return the curve through the positions `grid`.
+    def traced(self) -> Traced:
+        """Return the curve.
 
         A small model has an ordinary estimate at both ends. Their draws start the walks, and their
         difference checks the curve. A large one has an estimate only at the easier end.
         """
-        ends = float(grid.min()), float(grid.max())
+        ends = float(self.grid.min()), float(self.grid.max())
         self._refuse_unfit(ends)
         if ais.applies(self.target.structure):
-            found = self._measured(grid, self._run(_annealed, [(t,) for t in ends]))
+            found = self._measured(self._run(_annealed, [(t,) for t in ends]))
             easier = min(ends, key=lambda t: found.up.visits[t].walker.stiffness)
             (anchor,) = self._estimates([easier], max(found.error, USUAL_SE))
             return self._with_checks(found, as_bound(anchor), easier)
 
         estimates = self._estimates(ends, min(self._target_se / 2, USUAL_SE))
-        found = self._measured(grid, list(map(self._among_draws, ends, estimates)))
-        better = min((0, 1), key=lambda i: (not estimates[i].reliable, estimates[i].se or 0))
-        agreed = [_against_ends(found, *estimates)] if all(x.reliable for x in estimates) else []
-        return self._with_checks(found, estimates[better], ends[better], *agreed)
+        found = self._measured(list(map(self._among_draws, ends, estimates)))
+        # If either end is flagged, so is the path, since a walk started from that end's draws.
+        better = min((0, 1), key=lambda i: estimates[i].se or 0)
+        checks = _against_ends(found, *estimates), *estimates[1 - better].checks
+        return self._with_checks(found, estimates[better], ends[better], *checks)
 
     @property
     def _target_se(self) -> float:
@@ -108,25 +110,28 @@ class Tracer:
                 "A path needs a model with continuous parameters and a gradient; use sweep."
             )
 
-    def _measured(self, grid: Array, starts: list[Any]) -> Measurement:
+    def _measured(self, starts: list[Any]) -> Measurement:
         """Continue both walks until the error meets its target and the checks pass."""
         walks, masses = [Walk(1, starts[0]), Walk(-1, starts[1])], dict[float, Integral]()
-        first, n_rounds = with_enough_nodes(grid), 0
+        first, n_rounds = with_enough_nodes(self.grid), 0
         plan = first_plan(first, walks[0])
         while True:
             masses |= {t: self._prior_mass(t) for t in plan if t not in masses}
             keys = [(walk.direction, n_rounds, plan) for walk in walks]
             walks = self._run(_walked, keys, [{"walk": walk} for walk in walks])
-            found, n_rounds = Measurement(walks[0], walks[1], grid, masses), n_rounds + 1
+            is_costly = self.budget.enough_se and walks[0].work + walks[1].work > COSTLY_WORK
+            target_se = COSTLY_SE if is_costly else self._target_se
+            found, n_rounds = (
+                Measurement(walks[0], walks[1], self.grid, masses, target_se),
+                n_rounds + 1,
+            )
             if not np.isin(first, found.nodes).all():
                 raise EvidenceError(
                     "max_seconds ran out before the chains had reached every value; raise it, or "
                     "list fewer values."
                 )
             self.budget.report(se=found.error)
-            is_costly = self.budget.enough_se and walks[0].work + walks[1].work > COSTLY_WORK
-            plan = found.plan(COSTLY_SE if is_costly else self._target_se)
-            if not plan or self._for_walks.expired:
+            if not (plan := found.plan()) or self._for_walks.expired:
                 return found
 
     @property
@@ -146,17 +151,19 @@ class Tracer:
         """Call ``function(setting, rng, budget, *key)`` for each key, as the user's batch says.
 
         A saved result is found by its key. The `unkeyed` keywords follow from earlier results.
+        Any of those may have been cut short, so the key also holds all the limits of the call.
         """
-        if seconds is None:  # Without an executor the calls take turns, and share the time.
-            seconds = self._for_walks.seconds_left / (1 if self.batch.executor else len(keys))
+        if seconds is None:  # The calls may have to take turns, even on an executor.
+            seconds = self._for_walks.seconds_left / len(keys)
         limits = {
             "seconds": seconds,
             "report": silent if self.batch.executor else self.budget.report,
         }
         self._setting.at(float(self.axis.position(self.axis.low)))  # so that saved keys match
         common = function, self.target.roles, self.axis, self.root
+        call = self.grid, self.options, self.budget.seconds, self.budget.target_se
         fits = [
-            Fit(_along, self.target.model, (*common, key), limits | keywords)
+            Fit(_along, self.target.model, (*common, key, call), limits | keywords)
             for key, keywords in zip(keys, unkeyed or [{}] * len(keys), strict=True)
         ]
         outcomes = self.batch.run(fits, len(fits), lambda label, fraction: None)
@@ -229,12 +236,16 @@ def _along(
     axis: Axis,
     root: int,
     key: tuple[Any, ...],
+    call: object,
     *,
     seconds: float,
     report: Report,
     **keywords: Any,
 ) -> tuple[Any, bool]:
-    """Make one call of `Tracer._run`, in any process. Also return whether its time ran out."""
+    """Make one call of `Tracer._run`, in any process. Also return whether its time ran out.
+
+    `call` describes the whole path, and serves only to tell saved results apart.
+    """
     setting, budget = Setting(Target(model, *roles), axis), Budget.starting_now(None, seconds)
     rng, budget = keyed_rng(root, function.__name__, *key), replace(budget, report=report)
     try:

@@ -36,7 +36,7 @@ from marglik.sweeps.tracing import as_bound
 
 MAX_NAMES = 10
 
-# Estimates at a point of the cube, with the random numbers that the text names.
+# Estimates at a point of the cube, with the stream of random numbers that the string names.
 Score: TypeAlias = Callable[[Array, str], Estimate]
 
 _OPTIMISTIC = (

@@ -1,5 +1,7 @@
 """The slopes, the curve and the checks of a path, on numbers that are made for the purpose."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from densities import regression
@@ -31,11 +33,11 @@ def series(rng, mean=0.0, control_mean=0.0):
     return Series(mean + control + rng.normal(size=SHAPE), control[..., None])
 
 
-def measurement(up, down):
+def measurement(up, down, target_se=0.2):
     """Two walks whose series at each node are given by functions of its position."""
     walker = SmallWalker(np.zeros((SHAPE[0], 1)), None)
     walks = (Walk(1, walker, {t: Visit(walker, at(t)) for t in NODES}) for at in (up, down))
-    return Measurement(*walks, NODES, dict.fromkeys(NODES, Integral(0.0)))
+    return Measurement(*walks, NODES, dict.fromkeys(NODES, Integral(0.0)), target_se)
 
 
 def failed(found):
@@ -79,13 +81,14 @@ def test_the_controls_take_out_their_noise(rng):
 def test_settled_walks_pass_and_need_more_draws_only_for_a_finer_target(rng):
     found = measurement(*[lambda t: series(rng, 1 - t)] * 2)
     assert not failed(found)
-    assert not found.plan(0.2)
-    assert set(found.plan(0.001).values()) == {SHAPE[1]}
+    assert not found.plan()
+    assert set(replace(found, target_se=0.001).plan().values()) == {SHAPE[1]}
 
 
 def test_nodes_are_added_where_the_curve_bends(rng):
     found = measurement(*[lambda t: series(rng, 30 * np.exp(-20 * (t - 0.5) ** 2))] * 2)
-    added = np.setdiff1d(list(found.plan(0.1)), NODES)
+    added = np.setdiff1d(list(found.plan()), NODES)
+    assert failed(found) == {"error of the quadrature"}
     assert 0.25 in added
     assert 1.75 not in added
 
@@ -93,7 +96,7 @@ def test_nodes_are_added_where_the_curve_bends(rng):
 def test_walks_that_differ_at_one_node_fail_there_and_continue_there(rng):
     found = measurement(lambda t: series(rng), lambda t: series(rng, 0.5 * (t == 1)))
     assert "gap between the walks at a node" in failed(found)
-    assert 1.0 in found.plan(1)
+    assert 1.0 in found.plan()
 
 
 def test_a_small_lag_at_every_node_adds_up(rng):

@@ -9,6 +9,7 @@ from scipy import stats
 
 from marglik import EvidenceError, studies
 from marglik.cli import main
+from marglik.research import Research
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(2000, 2020, 24)
@@ -38,7 +39,8 @@ def test_a_file_gets_its_degree_and_the_report_redraws(tmp_path, capsys):
     assert "Left out 1 of 25 rows" in first
     data = xr.load_dataset(tmp_path / "complexity" / "results.nc")
     assert data["y_observed"].values == pytest.approx(TABLE["$y$"].to_numpy())
-    assert [x.name for x in (tmp_path / "complexity" / "posteriors").iterdir()] == ["degree_2.nc"]
+    assert [x.name for x in (tmp_path / "complexity" / "posteriors").iterdir()] == ["posterior.nc"]
+    assert data.attrs["sampled_at"] == 2
     assert main([*common, "--redraw"]) == 0
     assert capsys.readouterr().out == first
     assert "<year>" not in (tmp_path / "complexity" / "report.html").read_text("utf-8")
@@ -68,6 +70,12 @@ def test_misspecification_ends_with_all_the_rows_and_checks_their_prediction(tmp
     exact = evidence_of_constant(TABLE["$y$"])
     assert data["value"].sel(n_rows=24).values == pytest.approx(exact, abs=0.03)
     assert (tmp_path / "misspecification" / "loo_pit.png").exists()
+
+
+def test_the_predictors_keep_the_order_in_which_they_were_named():
+    table = TABLE.assign(age=X**2, dose=-X)
+    research = Research.of(table, ["dose", "age"], "$y$", None, None, {})
+    assert list(research.table) == ["dose", "age", "$y$"]
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,34 @@ def test_a_threshold_has_no_slope_and_is_flagged():
     assert not found["reliable"].any()
 
 
+def test_a_comparison_that_changes_without_a_jump_is_no_step():
+    """PyMC's Gamma density asks whether its shape is above 1."""
+    y, shapes = np.array([3, 5, 7, 2, 9]), np.array([0.7, 2, 5])
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", pm.Data("shape", 2.0), 1), observed=y)
+    exact = special.gammaln(shapes + y.sum()) - special.gammaln(shapes)
+    exact -= (shapes + y.sum()) * np.log(1 + len(y)) + special.gammaln(y + 1).sum()
+    assert_follows(evidence_path(model, {"shape": shapes}, **QUIET), exact)
+
+
+@pytest.mark.slow
+def test_a_curve_with_more_ripples_than_nodes_is_flagged():
+    x = np.linspace(0, 100, 201)
+    y = np.random.default_rng(0).normal(3 * np.exp(-0.5 * (x - 41) ** 2))
+    with pm.Model() as model:
+        bump = pm.math.exp(-0.5 * (x - pm.Data("centre", 1.0)) ** 2)
+        pm.Normal("y", pm.Normal("height", 0, 2) * bump, 1, observed=y)
+    with pytest.warns(UnreliableWarning, match="error of the quadrature"):
+        evidence_path(model, {"centre": [0, 25, 50, 75, 100]}, **QUIET)
+
+
+def test_work_that_time_cut_short_is_not_resumed_under_a_longer_limit(small, tmp_path):
+    with pytest.raises(EvidenceError, match="max_seconds ran out"):
+        evidence_path(small[0], {"sd": [1, 2]}, max_seconds=1e-3, checkpoint=tmp_path, **QUIET)
+    found = evidence_path(small[0], {"sd": [1, 2]}, checkpoint=tmp_path, **QUIET)
+    assert_follows(found, small[1](np.array([1, 2])))
+
+
 def test_a_peak_beyond_the_range_gets_a_note(small):
     found = evidence_path(small[0], {"sd": [2, 3]}, **QUIET)
     assert found["best"] == 2

@@ -89,7 +89,10 @@ class Curve:
 
     @property
     def _measured(self) -> Array:
-        """The slopes, the log masses, and the unknown multiple of the quadrature's errors."""
+        """The slopes, the log masses, and a last quantity that stands for the quadrature.
+
+        That quantity is 0 ± 1, and its weight is the estimated error of the quadrature.
+        """
         return np.concatenate([self.slopes, self.log_masses, [0.0]])
 
     @property

@@ -38,12 +38,14 @@ class Measurement:
     """What the walks `up` and `down` have found, at the nodes that both have visited.
 
     `grid` holds the positions that the user asked for, and `masses` the prior's log mass by node.
+    `target_se` is the `error` to aim for.
     """
 
     up: Walk
     down: Walk
     grid: Array
     masses: Mapping[float, Integral]
+    target_se: float
 
     @cached_property
     def nodes(self) -> Array:
@@ -79,41 +81,62 @@ class Measurement:
         steps = Check.at_most(
             "steps in the density", self.up.n_steps + self.down.n_steps, 0, advice
         )
-        return *worst, self._between_directions, steps
+        return *worst, self._between_directions, steps, self._resolved
 
-    def plan(self, target_se: float) -> dict[float, int]:
+    def plan(self) -> dict[float, int]:
         """Return the further draws of each chain, by node. It is empty if none would help.
 
-        A node that fails a check has its draws doubled. While the error is above its target, so do
-        the nodes that add most to it, and the intervals that add most are halved.
+        The draws are doubled at a node that fails a check. While the error is above its target,
+        they are also doubled at the nodes that add most to it, and the intervals that add most to
+        it are halved.
         """
         made = np.array([self.up.visits[t].series.plain.shape[1] for t in self.nodes])
         wanted = np.array([not all(check.passed for check in x) for x in self._checks_by_node])
         wanted |= not self._between_directions.passed
         added = np.empty(0)
-        if self.error > target_se:
-            variances = (
-                self.curve.variances(self.grid, self.highest) / self._discounts[:, None] ** 2
-            )
-            gains = np.where(made < MOST_DRAWS, variances.max(axis=0) / made, 0)
-            sampling_error = math.sqrt(variances.sum(axis=1).max())
-            if sampling_error > target_se / 2:
+        if self.error > self.target_se:
+            gains = np.where(made < MOST_DRAWS, self._variances.max(axis=0) / made, 0)
+            if self._sampling_error > self.target_se / 2:
                 wanted |= gains >= WORTHWHILE * gains.max()
-            added = self._new_nodes(max(target_se, sampling_error) / 2)
+            added = self._new_nodes()
         wanted &= made < MOST_DRAWS
         more = dict(zip(self.nodes[wanted].tolist(), made[wanted].tolist(), strict=True))
         return more | first_plan(added, self.up)
 
-    def _new_nodes(self, tolerated: float) -> Array:
+    def _new_nodes(self) -> Array:
         """Return the midpoints of the intervals where the curve bends too much for its nodes."""
-        middles = (self.nodes[1:] + self.nodes[:-1]) / 2
-        depths = -self.curve.difference(self.nodes, self.highest)[0]
-        errors = self.curve.quadrature_errors / np.fmax(
-            np.fmax(depths[1:], depths[:-1]) / NEAR_PEAK, 1
-        )
-        if errors.sum() <= tolerated or len(self.nodes) >= len(self.grid) + MOST_ADDED:
+        has_room = len(self.nodes) < len(self.grid) + MOST_ADDED
+        if self._resolved.value <= self._resolved.threshold / 2 or not has_room:
             return np.empty(0)
-        return middles[errors >= WORTHWHILE * errors.max()]
+        errors = self._quadrature_errors.max(axis=0)
+        return self._middles[errors >= WORTHWHILE * errors.max()]
+
+    @property
+    def _resolved(self) -> Check:
+        """Check that the quadrature's error is small, as only then can its estimate be trusted."""
+        advice = f"The curve bends too sharply for the nodes that it has; {REMEDY}"
+        error = self._quadrature_errors.sum(axis=1).max()
+        tolerated = max(self.target_se, self._sampling_error)
+        return Check.at_most("error of the quadrature", error, tolerated, advice)
+
+    @cached_property
+    def _quadrature_errors(self) -> Array:
+        """What each interval adds to each grid point's discounted error, as (point, interval)."""
+        is_crossed = (self._middles > self.highest) != (self._middles > self.grid[:, None])
+        return is_crossed * self.curve.quadrature_errors / self._discounts[:, None]
+
+    @cached_property
+    def _variances(self) -> Array:
+        """What each node adds to each grid point's discounted variance, as (point, node)."""
+        return self.curve.variances(self.grid, self.highest) / self._discounts[:, None] ** 2
+
+    @property
+    def _sampling_error(self) -> float:
+        return math.sqrt(self._variances.sum(axis=1).max())
+
+    @property
+    def _middles(self) -> Array:
+        return (self.nodes[1:] + self.nodes[:-1]) / 2
 
     @property
     def _discounts(self) -> Array:
@@ -168,8 +191,8 @@ def _checks_at(slope: Slope, width: float) -> tuple[Check, ...]:
             "gap between the forms of the slope",
             width * abs(correction.value),
             (width * correction.se,),
-            "The centred and non-centred slopes disagree, so the chains have not settled or the "
-            f"density has an edge; {REMEDY}",
+            "The slope differs with and without control variates, so the chains have not settled "
+            f"or the density has an edge; {REMEDY}",
         ),
     )
 

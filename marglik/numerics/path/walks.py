@@ -18,7 +18,7 @@ from marglik.numerics.path.walkers import Walker
 
 # The fewest moves that tune the chains at each visit to a node.
 FEWEST_WARM_UP = 12
-# The draws of a visit for each of its moves that tune the chains, if that makes those more.
+# A long visit tunes for longer: it makes one tuning move for every so many draws.
 DRAWS_PER_WARM_UP = 8
 # The fewest draws of a chain from which an error can be computed at all.
 FEWEST_DRAWS = 12

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,12 +61,13 @@ def compute(settings: Settings, design: Design) -> Results:
     data.attrs = {
         "axis": design.axis,
         "reference": reference,
+        "sampled_at": chosen,
         "response": str(table.columns[-1]),
         "family": family,
         "source": "simulated" if research.table is None else "given",
         "reading": " ".join(research.notes),
     }
-    return Results(data, {f"{design.axis}_{chosen:g}": compat.container(groups)})
+    return Results(data, {"posterior": compat.container(groups)})
 
 
 def scores(
@@ -93,10 +94,15 @@ def posterior(
 
 def _with_reference(methods: Any, reference: str, design: Design) -> dict[str, Any]:
     """Return each method's recipe by its label, with the reference first."""
-    has_path = isinstance(methods, list | tuple) and "path" in methods
+    methods = [methods] if isinstance(methods, str) else methods
+    has_path = np.iterable(methods) and "path" in methods
     if has_path and design.axis != "prior_sd":
         raise EvidenceError("The method 'path' needs a continuous axis, as in regularization.")
-    others = [method for method in methods if method != "path"] if has_path else methods
+    others = methods
+    if has_path and isinstance(methods, Mapping):
+        others = {label: method for label, method in methods.items() if label != "path"}
+    elif has_path:
+        others = [method for method in methods if method != "path"]
     recipes = {reference: reference} | (recipes_of(others) if others else {})
     return recipes | ({"path": None} if has_path else {})
 

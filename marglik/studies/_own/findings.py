@@ -20,8 +20,9 @@ REFERENCES = {"exact": "exact evidence", "auto": "evidence by auto"}
 
 def report(results: Results) -> Report:
     """The finding, the curves with their errors, and the diagnostics."""
-    data, (name,) = results.data, results.posteriors
+    data, idata = results.data, results.posteriors["posterior"]
     axis, reference = data.attrs["axis"], data.attrs["reference"]
+    name = f"{AXES[axis].lower()} {data.attrs['sampled_at']:g}"
     curves = data[list(Record._fields)].drop_attrs(deep=False)
     accuracy = _accuracy(curves, axis, reference)
     cells = curves[["value", "se", "kind", "reliable", "reason"]].to_dataframe(["method", axis])
@@ -38,8 +39,8 @@ def report(results: Results) -> Report:
             Table("accuracy", accuracy, f"Each method against the {REFERENCES[reference]}."),
         ],
         diagnostics=[
-            *chain_diagnostics(results.posteriors, name),
-            *loo_pit_plot(results.posteriors[name], name),
+            *chain_diagnostics({name: idata}, name),
+            *loo_pit_plot(idata, name),
             Table("estimates", cells, "Every estimate in nats, with the reason for any flag."),
         ],
     )
@@ -81,15 +82,15 @@ def _on_curve(data: xr.Dataset, accuracy: pd.DataFrame) -> str:
         f"{data.attrs['response']} against {listed(list(data['predictor'].values))}, and the "
         f"models come from {data.attrs['family']}. "
     )
-    truth = data["value"].sel({"method": reference})
-    doubt = " It is not reliable everywhere, so read the table of estimates first."
+    truth = data["value"].sel({"method": reference}).dropna(axis)
+    doubt = " That curve is not reliable everywhere, so read the table of estimates first."
     doubt = "" if data["reliable"].sel({"method": reference}).all() else doubt
     if axis == "n_rows":
         (first, last), sizes = (truth / truth[axis]).values[[0, -1]], truth[axis].values
         return (
             f"{opening}The {REFERENCES[reference]} goes from {first:.2f} nats a row on {sizes[0]} "
-            f"rows to {last:.2f} on {sizes[-1]:,}.{doubt} It cannot show that the family is wrong; "
-            "for that, read the predictive plots among the diagnostics."
+            f"rows to {last:.2f} on {sizes[-1]:,}.{doubt} An evidence cannot show that the family is "
+            "wrong; for that, read the predictive plots among the diagnostics."
         )
     picks, label = accuracy["picks"].dropna(), AXES[axis].lower()
     best, others = picks[reference], picks[picks != picks[reference]]
@@ -108,7 +109,7 @@ def _on_methods(accuracy: pd.DataFrame, reference: str) -> str:
     if len(errors):
         each = listed([f"{error:.2g} for {name}" for name, error in errors.items()])
         sentences.append(f"The largest gap to the {REFERENCES[reference]}, in nats, was {each}.")
-    for outcome in ("flagged", "refused"):
-        if counts := [f"{n} of {name}" for name, n in accuracy[outcome].items() if n]:
-            sentences.append(f"The scores that were {outcome} are {listed(counts)}.")
+    for column, what in (("flagged", "failed a check"), ("refused", "gave no result")):
+        if counts := [f"{name} at {n}" for name, n in accuracy[column].items() if n]:
+            sentences.append(f"These methods {what} at some of the points: {listed(counts)}.")
     return " ".join(sentences)

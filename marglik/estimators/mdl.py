@@ -18,7 +18,7 @@ from marglik.frontend import Target
 from marglik.frontend.closed_form import HasCodes
 from marglik.frontend.observations import observations_of, region_of
 from marglik.numerics.budget import Budget
-from marglik.numerics.codes import enumeration, fisher
+from marglik.numerics.codes import enumeration, fisher, linear
 from marglik.numerics.codes.length import CodeLength, Codes
 from marglik.results import Estimate
 from marglik.routes import integrate
@@ -26,6 +26,8 @@ from marglik.routes import integrate
 NEEDS_PRIOR_MASS = False  # only the prequential code uses the prior, and it audits it itself
 
 CODES = ("nml", "rnml", "luckiness", "fia", "jeffreys", "two_part", "prequential")
+# The codes that any linear regression with Gaussian noise has, whoever wrote its model.
+REGRESSION_CODES = ("nml", "rnml", "two_part")
 
 
 def mdl(
@@ -53,7 +55,8 @@ def mdl(
     ----------
     code
         ``"nml"``
-            Exact, for the conjugate families and for small logistic or softmax models.
+            Exact, for the conjugate families, for any linear regression with Gaussian noise, and
+            for small logistic or softmax models.
         ``"rnml"``
             Renormalised NML, for regression with unknown noise. It needs no limits.
         ``"luckiness"``
@@ -139,6 +142,11 @@ def _choose(
     on_region = {"fia": fisher.fia, "jeffreys": fisher.jeffreys}
     if bounded and code in on_region:
         return lambda region: on_region[code](region_of(target, code, region), rng, budget)
+    if not family and code in REGRESSION_CODES:
+        observations = observations_of(target, code)
+        if linear.is_gaussian(observations):
+            with np.errstate(all="ignore"):
+                family = linear.regression_codes(observations, target.dim, rng)
     if code in family:
         return family[code]
     if code == "nml":
@@ -152,14 +160,13 @@ def _choose(
             f"region={{name: (low, high), ...}}, or use a code that needs neither: {others}."
         )
     homes = {
-        "rnml": "regression with unknown Gaussian noise",
-        "luckiness": "Gaussian regression and Poisson counts",
-        "two_part": "Bernoulli and categorical data and regression with known noise",
+        "rnml": "linear regression with unknown Gaussian noise",
+        "luckiness": "the conjugate priors of marglik.models.linear_gaussian, polynomial and "
+        "gamma_poisson",
+        "two_part": "linear regression with known noise, and for marglik.models.beta_bernoulli and "
+        "dirichlet_categorical",
     }
-    raise EvidenceError(
-        f"code={code!r} is for {homes[code]}, as built by marglik.models; for this model use: "
-        f"{others}."
-    )
+    raise EvidenceError(f"code={code!r} is for {homes[code]}; for this model use: {others}.")
 
 
 def _by_evidence(target: Target, rng: np.random.Generator, budget: Budget) -> CodeLength:

@@ -14,8 +14,8 @@ from marglik.frontend.graph.ops import current
 from marglik.frontend.target import Target
 from marglik.numerics.density import Density, log_joint
 
-# The most changes of a comparison that are examined between two nodes. If so many are harmless, they
-# are taken to be the kinks of a continuous density.
+# The most changes of a comparison that are examined between two nodes. If so many are harmless,
+# they are taken to be the kinks of a continuous density.
 MOST_CHANGES = 4
 # The halvings that locate such a change, to a trillionth of the distance between the nodes.
 N_HALVINGS = 40

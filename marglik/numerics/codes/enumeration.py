@@ -42,7 +42,8 @@ def nml(
         if v.distribution not in _FINITE or (v.distribution == "Binomial" and v.free[0]):
             raise EvidenceError(
                 f"NML sums over all data sets, and {v.name!r} is not Bernoulli, Binomial or "
-                f"Categorical, nor is the model a family of marglik.models as built; {_OTHERS}."
+                "Categorical, nor is the model a linear regression with Gaussian noise or a family "
+                f"of marglik.models as built; {_OTHERS}."
             )
     _refuse_large(dim > MOST_PARAMETERS)
     sizes, trials = _supports(observations, dim)

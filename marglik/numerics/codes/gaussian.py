@@ -24,12 +24,19 @@ _ALWAYS = "use code='luckiness' or 'prequential'"
 
 def codes(fit: Ridge, y: Array) -> Codes:
     """The codes by name. `y` is as observed, whereas ``fit.y`` is less its prior mean."""
-    shared = {"luckiness": partial(luckiness, fit), "prequential": partial(prequential, fit)}
-    if isinstance(fit.noise, KnownVariance):
-        known = fit.design, y, fit.noise
-        return {"nml": partial(nml_known, *known), "two_part": partial(two_part, *known), **shared}
-    unknown = fit.design, y
-    return {"nml": partial(nml_unknown, *unknown), "rnml": partial(rnml, *unknown), **shared}
+    known = fit.noise if isinstance(fit.noise, KnownVariance) else None
+    with_prior = {"luckiness": partial(luckiness, fit), "prequential": partial(prequential, fit)}
+    return {**without_prior(fit.design, y, known), **with_prior}
+
+
+def without_prior(design: Array, y: Array, noise: KnownVariance | None) -> Codes:
+    """The codes that need no prior, by name. `noise` is None if it is unknown."""
+    if noise is None:
+        return {"nml": partial(nml_unknown, design, y), "rnml": partial(rnml, design, y)}
+    return {
+        "nml": partial(nml_known, design, y, noise),
+        "two_part": partial(two_part, design, y, noise),
+    }
 
 
 def nml_known(

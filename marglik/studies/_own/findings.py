@@ -89,8 +89,8 @@ def _on_curve(data: xr.Dataset, accuracy: pd.DataFrame) -> str:
         (first, last), sizes = (truth / truth[axis]).values[[0, -1]], truth[axis].values
         return (
             f"{opening}The {REFERENCES[reference]} goes from {first:.2f} nats a row on {sizes[0]} "
-            f"rows to {last:.2f} on {sizes[-1]:,}.{doubt} An evidence cannot show that the family is "
-            "wrong; for that, read the predictive plots among the diagnostics."
+            f"rows to {last:.2f} on {sizes[-1]:,}.{doubt} An evidence cannot show that the family "
+            "is wrong; for that, read the predictive plots among the diagnostics."
         )
     picks, label = accuracy["picks"].dropna(), AXES[axis].lower()
     best, others = picks[reference], picks[picks != picks[reference]]

@@ -94,8 +94,8 @@ class Setting:
             for _ in range(N_HALVINGS):
                 middle = (before + t) / 2
                 before, t = (middle, t) if outcomes(middle) == first else (before, middle)
-            logps = [log_joint(self.at(position), points) for position in (before, t)]
-            if not np.allclose(*logps, rtol=0, atol=LEAST_JUMP):
+            left, right = (log_joint(self.at(position), points) for position in (before, t))
+            if not np.allclose(left, right, rtol=0, atol=LEAST_JUMP):
                 return True
         return False
 

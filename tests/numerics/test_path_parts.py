@@ -36,7 +36,10 @@ def series(rng, mean=0.0, control_mean=0.0):
 def measurement(up, down, target_se=0.2):
     """Two walks whose series at each node are given by functions of its position."""
     walker = SmallWalker(np.zeros((SHAPE[0], 1)), None)
-    walks = (Walk(1, walker, {t: Visit(walker, at(t)) for t in NODES}) for at in (up, down))
+    walks = (
+        Walk(1, walker, {t: Visit(walker, at(t), walker.points[:, None]) for t in NODES})
+        for at in (up, down)
+    )
     return Measurement(*walks, NODES, dict.fromkeys(NODES, Integral(0.0)), target_se)
 
 

@@ -16,7 +16,7 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.numerics.ais.bidirectional import FEWEST_SURVEYED, path_and_pilot
 from marglik.numerics.ais.metric import Metric
-from marglik.numerics.ais.moves import Path
+from marglik.numerics.ais.moves import Chains, Path
 from marglik.numerics.ais.schedule import Tuning
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, affordable
@@ -36,6 +36,10 @@ MOST_LARGE_CHAINS = 8
 BATCH_ELEMENTS = 2**16
 # The most steps in a large model's trajectory. Annealing stops sooner, since it makes many moves.
 MOST_STEPS = 24
+# The mass from which a coordinate counts as stiff. Its steps are a quarter of the prior's, or less.
+STIFF_MASS = 16.0
+# The stretches that follow each trajectory. Each costs as much as one step.
+N_STRETCHES = 3
 
 
 class Walker(Protocol):
@@ -129,14 +133,13 @@ class LargeWalker:
 
     def warmed(self, density: Density, n: int, rng: np.random.Generator, budget: Budget) -> Walker:
         metric = self.metric
-        if (
-            self.from_prior
-        ):  # The setting may have changed the prior, to which the metric is scaled.
+        if self.from_prior:  # The metric is scaled to the prior, which the setting may change.
             metric = metric.rescaled(density, survey(density, rng, most=FEWEST_SURVEYED).points)
         path = Path(density, _loops(density), metric, self.from_prior)
-        chains, tuning, steps = path.at(metric.to_z(self.points)), self.tuning, list[float]()
+        chains, tuning, steps = self._carried(path), self.tuning, list[float]()
         while len(steps) < n and not (steps and budget.expired):
             chains, tuning = tuning.adapting_move(path, chains, 1.0, MOST_STEPS, rng)
+            chains = _stretched(path, chains, tuning.mass, rng)
             steps.append(tuning.step)
         # With so few chains the step is noisy, so its later values are averaged.
         tuning = tuning._replace(step=float(np.exp(np.log(steps[len(steps) // 2 :]).mean())))
@@ -150,14 +153,37 @@ class LargeWalker:
         angles, n_steps = self.tuning.angles, self.tuning.n_steps(MOST_STEPS)
         while len(states) < n and not (states and budget.expired):
             chains = path.move(chains, 1.0, angles, n_steps, rng)[0]
+            chains = _stretched(path, chains, self.tuning.mass, rng)
             states.append(chains.z)
         z = np.stack(states, axis=1)
         draws = self.metric.to_x(np.concatenate(z)).reshape(z.shape)
         return replace(self, points=draws[:, -1].copy()), draws
 
     def cost(self, density: Density) -> float:
-        n_gradients = len(self.points) * (self.tuning.n_steps(MOST_STEPS) + 1)
+        n_gradients = len(self.points) * (self.tuning.n_steps(MOST_STEPS) + 1 + N_STRETCHES)
         return 3 * n_gradients * (density.cost + density.dim)
+
+    def _carried(self, path: Path) -> Chains:
+        """Carry the chains to a new prior: leave each where it is, or move it with the prior.
+
+        The first suits parameters that the data fix, and the second those that the prior governs.
+        Each chain takes whichever has the larger density, counting the change of volume.
+        """
+        left, moved = (path.at(metric.to_z(self.points)) for metric in (path.metric, self.metric))
+        log_volume = np.log(path.metric.scale / self.metric.scale).sum()
+        return left.replaced(moved.log_posterior + log_volume > left.log_posterior, moved)
+
+
+def _stretched(path: Path, chains: Chains, mass: Array, rng: np.random.Generator) -> Chains:
+    """Stretch the stiff coordinates of a few variables, chosen at random. Large ones gain most."""
+    stiff = [
+        block.span.start + np.flatnonzero(mass[block.span] > STIFF_MASS)
+        for block in path.density.structure.blocks
+    ]
+    if (weights := np.sqrt([len(group) for group in stiff])).any():
+        for chosen in rng.choice(len(stiff), N_STRETCHES, p=weights / weights.sum()):
+            chains = path.stretch(chains, stiff[chosen], rng)
+    return chains
 
 
 def _loops(density: Density) -> Loops:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
@@ -22,6 +23,8 @@ FEWEST_WARM_UP = 12
 DRAWS_PER_WARM_UP = 8
 # The fewest draws of a chain from which an error can be computed at all.
 FEWEST_DRAWS = 12
+# The draws that a walk keeps at a node, over all its chains, to predict with.
+N_KEPT = 48
 
 
 class Family(Protocol):
@@ -38,10 +41,14 @@ class Family(Protocol):
 
 
 class Visit(NamedTuple):
-    """A walk's chains at one node, and what they have measured there."""
+    """A walk's chains at one node, and what they have measured there.
+
+    `draws` are a few of the latest, spaced apart, and are shaped (chain, draw, dim).
+    """
 
     walker: Walker
     series: Series
+    draws: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +96,18 @@ class Walk:
         walker = walker.warmed(density := family.at(t), n_warm_up, rng, budget)
         work = (n_warm_up + n_draws) * walker.cost(density)
         series = self.visits[t].series if t in self.visits else None
+        kept = [self.visits[t].draws] if t in self.visits else []
+        n_kept = max(N_KEPT // len(walker.points), 1)
+        spacing = math.ceil(n_draws / n_kept)
         while n_draws and not budget.expired:  # The draws are measured in parts, to save memory.
             n = min(n_draws, max(RESULT_ELEMENTS // walker.points.size, 1))
             walker, draws = walker.advanced(family.at(t), n, rng, budget)
+            kept.append(draws[:, (n_draws - 1) % spacing :: spacing].copy())
             measured = _measured(family, t, draws)
             series, n_draws = series.joined(measured) if series else measured, n_draws - n
         if series is None or series.plain.shape[1] < FEWEST_DRAWS:
             return self
-        visits = {**self.visits, t: Visit(walker, series)}
+        visits = {**self.visits, t: Visit(walker, series, np.hstack(kept)[:, -n_kept:])}
         return replace(self, visits=visits, n_steps=self.n_steps + has_step, work=self.work + work)
 
 

@@ -6,7 +6,8 @@ from densities import normal
 from scipy import stats
 
 from marglik.numerics.monte_carlo import effective_size, log_mean
-from marglik.numerics.proposals.adaptation import defended
+from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.proposals.adaptation import covering, defended
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.copula import Blend, SinhArcsinh, with_copula
 from marglik.numerics.proposals.mixture import Mixture
@@ -88,3 +89,23 @@ def test_a_defensive_component_covers_the_mouth_of_a_funnel():
     better = defended(plain, points[:2000], logps[:2000], np.zeros(2000))
     before, after = (np.sort(logps - q.log_density(points))[-10] for q in (plain, better))
     assert after < before - 1
+
+
+def at(center):
+    return Affine.diagonal(np.array([center]), np.ones(1))
+
+
+def test_a_component_that_no_draw_came_near_stays_where_it_is():
+    points = np.random.default_rng(0).normal(size=(100, 1))
+    both = Mixture((at(0.0), at(30.0)), np.array([0.99, 0.01]))
+    refit = both.adapted(points, -(points[:, 0] ** 2) / 2, np.zeros(100), 4)
+    assert refit.components[1].center == 30
+
+
+def test_a_mode_that_the_proposal_lost_gets_its_draws_back():
+    modes = [Mode(at(0.0), np.log(0.8), True), Mode(at(30.0), np.log(0.2), True)]
+    mended = covering(Mixture((at(0.0),), np.ones(1)), modes)
+    assert np.mean(mended.draw(4000, np.random.default_rng(0)) > 15) == pytest.approx(
+        1 / 6, abs=0.02
+    )
+    assert covering(mended, modes) is mended

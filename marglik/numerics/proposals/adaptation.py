@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from marglik.compat import Array
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
@@ -26,7 +27,7 @@ NEARLY_EXACT = 0.85
 MAX_TAILS = 16
 # The share of the proposal's weight that those components take between them.
 TAILS_SHARE = 0.15
-# The nats by which the proposal must fall short along a tail, for that to need a component.
+# The nats by which the proposal must fall short at a tail or a mode, for that to need a component.
 SHORTFALL = 1.0
 # The number of expectation-maximisation steps on one set of draws.
 EM_STEPS = 4
@@ -135,10 +136,30 @@ def defended(proposal: Mixture, points: Array, logps: Array, log_weights: Array)
     main = proposal.components[int(np.argmax(proposal.weights))]
     z = main.to_z(points[np.argsort(-shortfalls)[:n_worst]])
     wide = main.with_covariance(WIDENING**2 * z.T @ z / n_worst, least=1.0)
+    return _with_component(proposal, wide, DEFENCE_SHARE)
+
+
+def covering(proposal: Mixture, modes: Sequence[Any]) -> Mixture:
+    """Return the proposal with a component added at each of several modes where it falls short.
+
+    A small pilot may have no draw in a light mode. The refit then takes away that mode's weight,
+    and no later draw shows the loss. Each of the `modes` is a `Mode` from `optimize.newton`.
+    """
+    log_masses = np.array([mode.log_mass for mode in modes])
+    for mode, log_share in zip(modes, log_masses - log_sum(log_masses), strict=True):
+        log_peak = -mode.affine.log_det - len(mode.center) / 2 * np.log(2 * np.pi)
+        if log_share + log_peak > proposal.log_density(mode.center[None])[0] + SHORTFALL:
+            # The share is at most a half, so that the rest of the proposal keeps its draws.
+            proposal = _with_component(proposal, mode.affine, float(expit(log_share)))
+    return proposal
+
+
+def _with_component(proposal: Mixture, component: Affine, share: float) -> Mixture:
+    """Return the proposal with a component that takes a `share` of all draws. A copula is kept."""
     if not isinstance(proposal, Blend):
-        return proposal.joined([wide], DEFENCE_SHARE)
-    copula_share = proposal.share * (1 - DEFENCE_SHARE)
-    mixture = proposal.joined([wide], DEFENCE_SHARE / (1 - copula_share))
+        return proposal.joined([component], share)
+    copula_share = proposal.share * (1 - share)
+    mixture = proposal.joined([component], share / (1 - copula_share))
     return Blend.of(mixture, proposal.copula, copula_share)
 
 

@@ -21,6 +21,8 @@ TAIL_DF = 3.0
 DFS = (4.0, 7.0, 12.0, 25.0, 60.0, 200.0, 1e6)
 # The fraction of the weight that is spread evenly, so that no component is lost in adapting.
 EVEN_SHARE = 0.03
+# The fewest draws, counted by its responsibility for them, to which a component is fitted.
+LEAST_SEEN = 0.5
 
 
 def lightest_df(dim: int) -> float:
@@ -120,14 +122,16 @@ class Mixture:
         weights, moved = truncated_weights(log_weights), self
         for _ in range(n_steps):
             parts = moved.by_component(moved.radii(points))
-            assigned = np.nan_to_num(np.exp(parts - log_sum(parts))) * weights
+            responsibilities = np.nan_to_num(np.exp(parts - log_sum(parts)))
+            assigned = responsibilities * weights
+            # A component that no draw came near stays. It would move to the draws of the others.
+            is_seen = responsibilities[:, weights > 0].sum(axis=1) >= LEAST_SEEN
             components = tuple(
-                affine.matched(points, point_weights) if point_weights.sum() > 0 else affine
-                for affine, point_weights in zip(moved.components, assigned, strict=True)
+                affine.matched(points, assigned[k]) if is_seen[k] and assigned[k].any() else affine
+                for k, affine in enumerate(moved.components)
             )
-            mixing = (1 - EVEN_SHARE) * assigned.sum(axis=1) / assigned.sum() + EVEN_SHARE / len(
-                assigned
-            )
+            shares = assigned.sum(axis=1) / assigned.sum()
+            mixing = (1 - EVEN_SHARE) * shares + EVEN_SHARE / len(shares)
             moved = Mixture(components, mixing, self.df)
 
         radii = moved.radii(points)

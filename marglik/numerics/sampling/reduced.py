@@ -19,7 +19,7 @@ from marglik.numerics.integral import Integral
 from marglik.numerics.latent.collapsed import Collapsed
 from marglik.numerics.latent.outline import Outline
 from marglik.numerics.optimize.newton import Mode, differences
-from marglik.numerics.proposals.adaptation import MAX_TAILS
+from marglik.numerics.proposals.adaptation import MAX_TAILS, covering
 from marglik.numerics.proposals.copula import Blend
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.proposals.profiles import along_profiles
@@ -76,12 +76,15 @@ def integrate(
     """Adapt a proposal to the outline, and return the estimate with draws of the whole model."""
     integrand = _integrand(density, found, rng, budget)
     if density.dim:
-        first = _first_proposal(density, integrand, found, rng)
-        proposal, _, n_pilots = importance.adapt(
-            integrand, first, rng, budget.share(ADAPTING_SHARE)
-        )
+        modes = [_recentred(density, mode) for mode in found.modes]
+
+        def covered(proposal: Mixture) -> Mixture:
+            return covering(proposal, modes) if len(modes) > 1 else proposal
+
+        first = covered(_first_proposal(density, integrand, found, modes, rng))
+        adapted, _, n_pilots = importance.adapt(integrand, first, rng, budget.share(ADAPTING_SHARE))
         left = budget.after(n_pilots * density.cost)
-        result = importance.sample(integrand, proposal, rng, left, RETRIES)
+        result = importance.sample(integrand, covered(adapted), rng, left, RETRIES)
     else:
         result = importance.sample(integrand, _NoParameters(), rng, budget, RETRIES)
 
@@ -94,10 +97,13 @@ def integrate(
 
 
 def _first_proposal(
-    density: Collapsed, integrand: Integrand, found: Outline, rng: np.random.Generator
+    density: Collapsed,
+    integrand: Integrand,
+    found: Outline,
+    modes: list[Mode],
+    rng: np.random.Generator,
 ) -> Mixture:
     """Return a mixture on the modes and tails, with a copula if the tails show a skew."""
-    modes = [_recentred(density, mode) for mode in found.modes]
     tails = sorted(found.tails, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
     whole = importance.on_modes([*modes, *tails])
     mixture = _within_restriction(density, whole, found.fold, rng)

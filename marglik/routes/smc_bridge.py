@@ -54,7 +54,7 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
             if first is not None:
                 name, errors = "surplus of tempering from the prior", (first.se, bridge.se)
                 surplus = agreement(name, first.value - bridge.value, errors, DISAGREE)
-                return run, bridge, (*failures, surplus)
+                return run, bridge, (*dict.fromkeys((*failures, *sought.checks)), surplus)
             agreed = smc.reliable and cross_check(smc, bridge).passed
             if agreed or not bridge.reliable or budget.expired:
                 return run, bridge, failures

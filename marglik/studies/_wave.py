@@ -34,16 +34,22 @@ def network(x: Array, y: Array, width: int) -> pm.Model:
 
 
 def log_evidence(
-    x: Array, y: Array, width: int, rng: np.random.Generator, scaled: bool = False
+    x: Array,
+    y: Array,
+    width: int,
+    rng: np.random.Generator,
+    scaled: bool = False,
+    prior_sd: float = PRIOR_SD,
 ) -> tuple[float, float]:
     """That of `network`, and its error. If `scaled`, the output weights' sd is over √width."""
     if not width:
-        return float(stats.multivariate_normal.logpdf(y, cov=_covariance(np.outer(x, x)))), 0.0
+        covariance = _covariance(np.outer(x, x), prior_sd)
+        return float(stats.multivariate_normal.logpdf(y, cov=covariance)), 0.0
     log_densities = np.empty(0)
     while len(log_densities) < MOST_DRAWS:
-        units = _units(x, (BATCH, 1, width), rng)
+        units = _units(x, (BATCH, 1, width), rng, prior_sd)
         gram = units @ units.transpose(0, 2, 1) / (width if scaled else 1)
-        log_densities = np.append(log_densities, _log_normal(y, _covariance(gram)))
+        log_densities = np.append(log_densities, _log_normal(y, _covariance(gram, prior_sd)))
         if (found := log_mean(log_densities))[1] <= GOOD_SE:
             break
     return found
@@ -55,13 +61,15 @@ def limit(x: Array, y: Array, rng: np.random.Generator) -> float:
     return float(stats.multivariate_normal.logpdf(y, cov=_covariance(units @ units.T / MOST_DRAWS)))
 
 
-def _units(x: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    weight, bias = rng.normal(0, PRIOR_SD, (2, *shape))
+def _units(
+    x: Array, shape: tuple[int, ...], rng: np.random.Generator, sd: float = PRIOR_SD
+) -> Array:
+    weight, bias = rng.normal(0, sd, (2, *shape))
     return np.tanh(x[:, None] * weight + bias)
 
 
-def _covariance(gram: Array) -> Array:
-    return PRIOR_SD**2 * (gram + 1) + NOISE_SD**2 * np.eye(gram.shape[-1])
+def _covariance(gram: Array, sd: float = PRIOR_SD) -> Array:
+    return sd**2 * (gram + 1) + NOISE_SD**2 * np.eye(gram.shape[-1])
 
 
 def _log_normal(y: Array, covariances: Array) -> Array:

@@ -107,9 +107,10 @@ def benchmark(
     Examples
     --------
     >>> import marglik
-    >>> runs = marglik.benchmark(["importance"], "eight_schools", n_seeds=2, random_seed=0)
+    >>> options = {"budgets": [100_000], "n_seeds": 2, "random_seed": 0}
+    >>> runs = marglik.benchmark(["importance"], "eight_schools", **options)
     >>> runs["error"].shape, bool(abs(runs["error"]).max() < 0.1)
-    ((1, 1, 2, 2), True)
+    ((1, 1, 1, 2), True)
     """
     recipes = _recipes(methods, options)
     chosen, limits = _problems(problems), _budgets(budgets)

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import marglik
 from marglik import compat
+from marglik.studies import _wave
 
 
 def log_integral(log_density, low=-500, high=700, n=400_000):
@@ -196,3 +197,15 @@ def test_the_bridge_s_error_covers_its_lean_in_a_funnel_s_neck():
     scores = [(result.value - truth) / result.se for result in results if result.reliable]
     assert len(scores) >= 4
     assert np.sqrt(np.mean(np.square(scores))) < 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["bridge", "smc"])
+def test_narrow_modes_among_the_draws_are_weighed_or_flagged(method):
+    """Under a wide prior, tempering seldom reaches the modes that hold most of a network's mass."""
+    x, y = _wave.simulate(np.random.default_rng(0))
+    truth, error = _wave.log_evidence(x, y, 2, np.random.default_rng(1), prior_sd=4.0)
+    model = _wave.network(x, y, 2)
+    pm.set_data({"prior_sd": 4.0}, model=model)
+    result = run(model, method, target_se=0.1, max_seconds=20)
+    assert not result.reliable or abs(result.value - truth) < 3 * np.hypot(result.se, error)

@@ -64,6 +64,10 @@ MASS_SE = 0.25
 MAX_BATCHES = 32
 # If less than this fraction of the draws lies in a far mode, they say little of its weight.
 STRAYS = 0.05
+# The fraction of its due share of the draws below which a known mode has its mass measured.
+STARVED = 0.1
+# The fraction of the evidence that is much for a sampler to have lost in known modes.
+MUCH = 0.1
 MISSED = "mass where the data point"
 
 # A region takes points and their log joint densities, and returns a mask of those that lie in it.
@@ -82,7 +86,7 @@ class Missed:
     log_mass: float = -np.inf
     log_evidence: float = 0.0
     unseen: Region | None = None
-    checks: tuple[Check, ...] = ()  # the search's own, which fails only once the time is up
+    checks: tuple[Check, ...] = ()  # the search's own, which fail if it cannot have been complete
 
     @property
     @np.errstate(over="ignore")
@@ -106,7 +110,7 @@ class Missed:
 
     def failures(self, se: float | None, remedy: str = USE_AUTO) -> tuple[Check, ...]:
         """Return a failed check if the mass matters beside the error `se`, or time ran out."""
-        advice = f"Prior and data conflict, and a mode on the data's side was missed; {remedy}"
+        advice = f"A mode was missed, as happens when prior and data conflict; {remedy}"
         check = Check.at_most(MISSED, self.share, max(TOLERATED, (se or 0) / 2), advice)
         return self.checks if check.passed else (check,)
 
@@ -117,15 +121,52 @@ def beyond_draws(
 ) -> Missed:
     """What a sample of the posterior has missed, or has reached with too few of its draws.
 
-    Any `modes` that are known serve as further starts.
+    Any `modes` that are known serve as further starts, and each must have its share of the draws.
     """
     far, problem = outlying(draws), problem.thorough
+
+    def is_lacking(missed: Missed) -> bool:
+        return bool(missed.failures(0)) and not missed.reached_by(
+            problem.density, draws, log_evidence
+        )
+
     with problem.budget.checking():
-        if 0 < far.mean() < STRAYS:
-            missed = _beyond_range(problem, draws[~far], log_evidence, modes)
-            if missed.failures(0) and not missed.reached_by(problem.density, draws, log_evidence):
-                return missed
+        if is_lacking(missed := _starved(problem, draws, log_evidence, modes)):
+            return missed
+        if 0 < far.mean() < STRAYS and is_lacking(
+            missed := _beyond_range(problem, draws[~far], log_evidence, modes)
+        ):
+            return missed
         return _beyond_range(problem, draws, log_evidence, modes)
+
+
+def _starved(problem: Problem, draws: Array, log_evidence: float, modes: Sequence[Mode]) -> Missed:
+    """Measure the mass of the known modes that have far fewer draws than Laplace's mass calls for.
+
+    Such a mode may lie well within the draws' range, as a narrow mode of a network does among its
+    own mirror images.
+    """
+    radius = np.sqrt(problem.density.dim) + 1  # This holds nine tenths of a Gaussian.
+    starved = [
+        mode
+        for mode in modes
+        if mode.holds(draws, radius).mean() < STARVED * np.exp(min(mode.log_mass - log_evidence, 0))
+    ]
+    if len(modes) < 2 or not starved:
+        return Missed()
+
+    def unseen(points: Array, logps: Array) -> Array:
+        return np.any([mode.holds(points, radius) for mode in starved], axis=0)
+
+    missed = _measured(problem, starved, unseen, log_evidence)
+    # A sampler that lost this much has also lost such modes as the search could not list. Covering
+    # the known ones would hide that.
+    if missed.share > MUCH and not (conclusive := problem.search.check).passed:
+        advice = (
+            "The sampler misses narrow modes, and there are too many to list; use method='ais'."
+        )
+        return replace(missed, checks=(replace(conclusive, advice=advice),))
+    return missed
 
 
 def _beyond_range(
@@ -185,9 +226,12 @@ def _search(
         found.append(_outline(density, Affine.diagonal(ends[i], affine.sd), logps[i]))
         pending &= np.sum(found[-1].affine.to_z(ends) ** 2, axis=1) > 4 * dim
         pending[i] = False
-    if not found:
-        return Missed()
+    return _measured(problem, found, unseen, log_evidence) if found else Missed()
 
+
+def _measured(problem: Problem, found: list[Mode], unseen: Region, log_evidence: float) -> Missed:
+    """Measure the mass in the region `unseen`, by importance sampling from the maxima in it."""
+    density, budget, dim = problem.density, problem.budget, problem.density.dim
     heaviest = sorted(found, key=lambda mode: -mode.log_mass)[:MAX_MODES]
     components = tuple(mode.affine for mode in heaviest)
     proposal = Mixture(components, np.full(len(components), 1 / len(components)), DF + dim)

@@ -25,6 +25,7 @@ import xarray as xr
 
 from marglik import compat, datasets
 from marglik.cells import Cell, Failure, executors, run_cells
+from marglik.cells.batch import Batch
 from marglik.cells.store import Store
 from marglik.command import READING, RESEARCH, add_study_options, exit_status, say
 from marglik.compat import InferenceData
@@ -95,6 +96,11 @@ class Settings:
         if failed:
             _refuse(failed, len(keys), self._store)
         return outcomes
+
+    @property
+    def batch(self) -> Batch:
+        """The study's executor and folder of cells, for work that hands out fits of its own."""
+        return Batch(self._executor, self._store)
 
     def images(self) -> datasets.Images:
         """The IDX files in `data` if it is given; else MNIST, or small digits in a quick run."""

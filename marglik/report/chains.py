@@ -53,6 +53,32 @@ def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> li
     ]
 
 
+def weight_diagnostics(posteriors: Mapping[str, InferenceData]) -> list[Plot | Table]:
+    """ArviZ's table and rank plots for networks, whose weights differ by symmetry between chains.
+
+    They are made from the root mean square of each layer, which no symmetry changes.
+    """
+    parts: list[Plot | Table] = []
+    for name, idata in posteriors.items():
+        weights = compat.groups(idata)["posterior"].astype(float)
+        within = [dim for dim in weights.dims if dim not in ("chain", "draw")]
+        sizes = compat.container({"posterior": (weights**2).mean(within) ** 0.5})
+        table = arviz().summary(sizes, kind="diagnostics", round_to="none")
+        ranks = compat.rank_figure(sizes, (WIDTH, 3.6))
+        ranks.set_layout_engine("constrained")
+        plt.close(ranks)
+        about = f"the root mean square of each layer in posteriors/{name}.nc"
+        parts += [
+            Table(
+                f"chains_{name}",
+                table[["r_hat", "ess_bulk", "ess_tail"]],
+                f"The mixing of {about}.",
+            ),
+            Plot(f"ranks_{name}", ranks, f"Rank plots of {about}. Chains that mix look alike."),
+        ]
+    return parts
+
+
 def loo_pit_plot(idata: InferenceData, name: str) -> list[Plot]:
     """ArviZ's LOO-PIT plot, if the posterior has the log likelihood of just one variable."""
     observed = list(compat.groups(idata).get("log_likelihood", ()))

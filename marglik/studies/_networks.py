@@ -61,11 +61,20 @@ def tested(
     model: pm.Model, draws: InferenceData | Mapping[str, Array], x: Array, y: Array
 ) -> dict[str, float]:
     """The accuracy, and the log score per image, of the draws' mean prediction."""
+    by_image = tested_by_image(model, draws, x, y)
+    return {str(name): float(each.mean()) for name, each in by_image.items()}
+
+
+def tested_by_image(
+    model: pm.Model, draws: InferenceData | Mapping[str, Array], x: Array, y: Array
+) -> xr.Dataset:
+    """For each image, whether the draws' mean prediction is right, and its log score."""
     each = mlp_predict(model, draws, x)
     probability = each.mean(each.dims[:-2]).to_numpy()
     with np.errstate(divide="ignore"):
-        score = np.log(probability[np.arange(len(y)), y]).mean()
-    return {"accuracy": float(np.mean(probability.argmax(axis=1) == y)), "test_score": float(score)}
+        score = np.log(probability[np.arange(len(y)), y])
+    is_right = probability.argmax(axis=1) == y
+    return xr.Dataset({"accuracy": ("image", is_right), "test_score": ("image", score)})
 
 
 def table_of(records: pd.DataFrame, keys: list[str]) -> xr.Dataset:

@@ -58,9 +58,18 @@ def regularization_from_1(results: Results) -> Results:
 
 
 def regularization_from_2(results: Results) -> Results:
-    """Version 2 did not record whose draws give the test figures: ais if it ran, or else advi."""
-    predictor = "ais" if "ais" in results.data["method"] else "advi"
-    return replace(results, data=results.data.assign_attrs(predictor=predictor))
+    """Version 2 traced no path. Its test figures are those of ais if that ran, or else of advi."""
+    data = results.data
+    unknown = xr.full_like(data["prior_sd"], np.nan, float)
+    data = data.assign(path_value=unknown, path_relative=unknown)
+    return replace(
+        results, data=data.assign_attrs(predictor="ais" if "ais" in data["method"] else "advi")
+    )
+
+
+def robustness_from_2(results: Results) -> Results:
+    """Up to version 2, ADVI's bound stood for the evidence."""
+    return replace(results, data=results.data.assign_attrs(evidence_by="ADVI's bound"))
 
 
 def vae_from_1(results: Results) -> Results:

@@ -101,6 +101,25 @@ def evidence_path(
     >>> round(float(curve["best"]), 1)
     2.8
     """
+    limits = target_se, max_seconds, random_seed, progressbar
+    result, _ = traced_path(model, grid, *limits, Batch.of(executor, checkpoint), options)
+    if not result["reliable"].all():
+        reason = result["reason"].values.flat[0]
+        warnings.warn(f"evidence_path is not reliable: {reason}", UnreliableWarning, 2)
+    return result
+
+
+def traced_path(
+    model: pm.Model,
+    grid: Mapping[str, Iterable[float]],
+    target_se: float | None,
+    max_seconds: float,
+    random_seed: Seed,
+    progressbar: bool,
+    batch: Batch,
+    options: dict[str, Any],
+) -> tuple[xr.Dataset, Traced]:
+    """Return the result of `evidence_path`, and the walks behind it, which hold some draws."""
     roles = (options.pop(name, ()) for name in ("prior_potentials", "likelihood_potentials"))
     target = Target(as_pymc(model), *roles)
     name, values = _grid(target.model, grid)
@@ -109,16 +128,11 @@ def evidence_path(
     refuse_unknown_options("auto", options)
     target_se = None if target_se is None else float(inputs.positive("target_se", target_se))
     seconds = max_seconds if max_seconds == np.inf else inputs.positive("max_seconds", max_seconds)
-    axis, batch = Axis(name, values.min(), values.max()), Batch.of(executor, checkpoint)
-    root = batch.root(random_seed)
+    axis, root = Axis(name, values.min(), values.max()), batch.root(random_seed)
     with borrowed(target.model), progress_bar(progressbar) as report:
         budget = Budget.starting_now(target_se, float(seconds), report=report)
         traced = Tracer(target, axis, axis.position(values), batch, root, budget, options).traced()
-    result = _as_dataset(traced, axis, values, root)
-    if not result["reliable"].all():
-        reason = result["reason"].values.flat[0]
-        warnings.warn(f"evidence_path is not reliable: {reason}", UnreliableWarning, 2)
-    return result
+    return _as_dataset(traced, axis, values, root), traced
 
 
 def _grid(model: pm.Model, grid: object) -> tuple[str, Array]:

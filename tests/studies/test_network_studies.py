@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import stats
 
 from marglik.studies import _wave
-from marglik.studies.regularization.findings import candidates
+from marglik.studies.regularization.findings import on_test_images
 
 
 def test_the_true_evidence_of_one_unit_is_that_of_quadrature():
@@ -27,11 +27,11 @@ def test_the_true_evidence_of_one_unit_is_that_of_quadrature():
     )
 
 
-@pytest.mark.parametrize(
-    ("reverse", "best"),
-    [([-8, -4, -6], [0.3]), ([-8, -4, -3], [0.3, 1]), ([np.nan, -4, -6], [0.1, 0.3])],
-)
-def test_overlapping_brackets_leave_the_peak_open(reverse, best):
-    dims, coords = ("method", "seed", "prior_sd"), {"method": ["ais"], "prior_sd": [0.1, 0.3, 1]}
-    runs = xr.Dataset({"value": (dims, [[[-9, -5, -7]]]), "reverse": (dims, [[reverse]])}, coords)
-    assert candidates(runs) == best
+def test_the_cost_of_a_prior_has_the_error_of_paired_differences():
+    """The images differ far more than the priors do, so an unpaired error would be near 1."""
+    rng, dims = np.random.default_rng(0), ("prior_sd", "image")
+    scores = rng.normal(0, 10, 100) + rng.normal([[0], [1]], 0.1, (2, 100))
+    variables = {"path_test_score": (dims, scores), "path_accuracy": (dims, scores > 0)}
+    test = on_test_images(xr.Dataset(variables, {"prior_sd": [1, 2]}, {"predictor": "path"}))
+    assert test["cost"].values == pytest.approx([np.diff(scores.mean(axis=1)).item(), 0])
+    assert test["cost_se"].values == pytest.approx([stats.sem(scores[0] - scores[1]), 0])

@@ -18,7 +18,15 @@ SAVED = Path(__file__).parents[1] / "saved"
 UNSPOKEN = {
     "early-stopping": ["anneal", "ais"],
     "network-size": ["truth", "true evidence", "Gaussian process"],
-    "regularization": ["anneal", "ais", "bracket", "Laplace's", "reverse", "evidence is highest"],
+    "regularization": [
+        "anneal",
+        "ais",
+        "bracket",
+        "Laplace's",
+        "reverse",
+        "evidence peaks at a",
+        "path",
+    ],
     "vae": ["vary with an sd"],
 }
 
@@ -59,7 +67,7 @@ def test_the_longer_run_of_version_1_is_still_shown(tmp_path):
     assert pd.read_csv(folder / "longer.csv")["longer_steps"].item() == 4000
 
 
-def test_the_annealed_regularization_of_version_2_reports_its_bracket():
+def test_the_annealed_regularization_of_version_2_keeps_its_bracket():
     """Version 1's run of SGLD stands in for annealing, with a bracket that is 5 nats wide."""
     study = studies.load("regularization")
     results = study.upgrades[1](_load(SAVED / "study-v1" / "regularization"))
@@ -68,9 +76,8 @@ def test_the_annealed_regularization_of_version_2_reports_its_bracket():
     report = study.report(
         study._upgraded(replace(results, data=data.assign_attrs(format_version=2)))
     )
-    assert report.finding.startswith("The evidence is highest at a prior sd of 0.5.")
-    assert "the bracket is 5 nats wide" in report.finding
-    assert [table.name for table in report.tables] == ["choices", "gaps", "ridge"]
+    runs = report.diagnostics[-1].frame.loc["ais"]
+    np.testing.assert_allclose(runs["reverse"] - runs["value"], 5)
     assert "the annealed posterior" in report.tables[0].caption
 
 

@@ -83,6 +83,12 @@ class Measurement:
         )
         return *worst, self._between_directions, steps, self._resolved
 
+    def draws_at(self, t: float) -> Array:
+        """Return the draws that both walks kept at a node, shaped (chain, draw, dim)."""
+        kept = [walk.visits[t].draws for walk in (self.up, self.down)]
+        length = min(draws.shape[1] for draws in kept)
+        return np.vstack([draws[:, -length:] for draws in kept])
+
     def plan(self) -> dict[float, int]:
         """Return the further draws of each chain, by node. It is empty if none would help.
 

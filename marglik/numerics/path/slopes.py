@@ -13,6 +13,7 @@ the centred form, the non-centred form and all that lie between, with no knowled
 from __future__ import annotations
 
 import math
+from statistics import harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,8 @@ class Slope(NamedTuple):
     correction
         What the control variates took from the plain slope, which should be zero but for chance.
     n_effective
-        How many independent draws a chain or a stretch is worth, in the worse of the walks.
+        How many independent draws a chain or a stretch is worth. The walks are pooled, since each
+        has too few stretches to tell. One that has not mixed still keeps this below two.
     """
 
     up: Mean
@@ -101,7 +103,7 @@ class Slope(NamedTuple):
         up, down = up.settled(), down.settled()
         corrections = up.controls @ down.coefficients(), down.controls @ up.coefficients()
         terms = up.plain - corrections[0], down.plain - corrections[1]
-        n_effective = min(draws_per_chain(x[..., None]) for x in terms)
+        n_effective = harmonic_mean([draws_per_chain(x[..., None]) for x in terms])
         correction = Mean.pooled(*map(Mean.of, corrections))
         return cls(Mean.of(terms[0]), Mean.of(terms[1]), correction, n_effective)
 

@@ -2,7 +2,7 @@
 
 A penalty of λ/2 times the squared weights is a normal prior with sd 1/√λ. The evidence scores
 each λ from one fit to all the data, where k-fold cross-validation needs k (MacKay 1992).
-Annealing brackets the evidence itself, against which its usual stand-ins are held.
+The evidence's own curve is traced from its slope, and its usual stand-ins are held against that.
 """
 
 from marglik.studies import _upgrades

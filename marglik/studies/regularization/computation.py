@@ -1,53 +1,84 @@
-"""Each criterion at each prior sd of the classifier, for each seed."""
+"""The classifier's true evidence curve, and each criterion at each prior sd, for each seed."""
 
 from __future__ import annotations
 
+import time
 from itertools import product
 from typing import Any
 
 import pandas as pd
 import pymc as pm
+import xarray as xr
 
 from marglik.datasets import Images
-from marglik.studies._networks import HIDDEN, classifier, fitting, recorded, table_of, tested
-from marglik.studies.regularization import ridge
+from marglik.studies._networks import (
+    HIDDEN,
+    classifier,
+    fitting,
+    peak,
+    recorded,
+    table_of,
+    tested,
+    tested_by_image,
+)
+from marglik.studies._true_curve import TrueCurve, prior_sds, true_curve
+from marglik.studies.regularization import ridge, wave
 from marglik.study import Results, Settings
 
-METHODS = ("ais", "laplace (ggn)", "laplace (kfac)", "advi", "sgld", "kfold")
-PREDICTOR = "ais"  # The report gives the test figures of this method's draws.
+# The criteria that stand in for the evidence, slowest first.
+METHODS = ("kfold", "laplace (ggn)", "advi", "laplace (kfac)", "sgld")
 N_SEEDS = 2
-# By prior sd, the seconds of annealing: the wider the prior, the further the posterior is from it.
-SECONDS, QUICK_SECONDS = {0.1: 80, 0.3: 80, 0.6: 180, 1.0: 200, 2.0: 160}, {0.1: 9, 1.0: 5}
-STEPS, QUICK_STEPS = {"advi": 60_000, "sgld": 1000, "kfold": 4500}, {"advi": 1000}
-LAPLACE_SECONDS = {"ggn": 50, "kfac": 30}
+# The most steps of each method that takes minibatches. A fit stops sooner once it has converged.
+STEPS = {"advi": 60_000, "sgld": 1000, "kfold": 60_000}
+# A quick run has only these methods.
+QUICK_STEPS = {"advi": 1000}
+# The time limit of each form of Laplace's approximation, of which the climb to the mode takes half.
+LAPLACE_SECONDS = {"ggn": 40, "kfac": 20}
 
 
 def compute(settings: Settings) -> Results:
-    """The ridge regression, and then a cell for each method and seed on the network."""
-    images = settings.images()
-    labels = [x for x in METHODS if not settings.quick or x in ("ais", *QUICK_STEPS)]
-    keys = product(reversed(labels), range(1 if settings.quick else N_SEEDS))  # cheapest first
-    (regression,) = settings.cells(ridge.compute, [()])
+    """The true curve, a cell for each criterion and seed, and the two small models."""
+    images, start = settings.images(), time.monotonic()
+    truth = true_curve(settings)
+    path = _with_test_images(truth, images).assign(seconds=time.monotonic() - start)
+    path = path.rename({name: f"path_{name}" for name in path})
+
+    labels = [label for label in METHODS if not settings.quick or label in QUICK_STEPS]
+    keys = product(labels, range(1 if settings.quick else N_SEEDS))
     runs = pd.concat(settings.cells(_sweep, keys))
-    network = table_of(runs, ["method", "seed", "prior_sd"]).sel({"method": labels})
-    return Results(
-        regression.merge(network).assign_attrs(
-            images=images.name,
-            n_train=len(images.y),
-            n_test=len(images.y_test),
-            hidden=HIDDEN,
-            predictor=PREDICTOR,
-        )
+    network = table_of(runs, ["method", "seed", "prior_sd"])
+    small = settings.cells(_small_model, ["ridge"] if settings.quick else ["wave", "ridge"])
+    data = xr.merge(
+        [*small, network, path], compat="equals", join="exact", combine_attrs="no_conflicts"
     )
+    data = data.assign_attrs(
+        images=images.name,
+        n_train=len(images.y),
+        n_test=len(images.y_test),
+        hidden=HIDDEN,
+        predictor="path",
+    )
+    return Results(data, {"network": truth.posterior(peak(truth.curve["relative"]))})
+
+
+def _with_test_images(truth: TrueCurve, images: Images) -> xr.Dataset:
+    """Return the curve, with how the draws at each prior sd predict each test image."""
+    model, test = truth.target.model, (images.x_test, images.y_test)
+    scores = [tested_by_image(model, truth.posterior(sd), *test) for sd in truth.draws]
+    return truth.curve.merge(xr.concat(scores, truth.curve["prior_sd"]))
+
+
+def _small_model(settings: Settings, name: str) -> xr.Dataset:
+    return {"ridge": ridge, "wave": wave}[name].compute(settings)
 
 
 def _sweep(settings: Settings, label: str, seed: int) -> pd.DataFrame:
     images = settings.images()
     model, records = classifier(images), []
-    for sd in QUICK_SECONDS if settings.quick else SECONDS:
+    for sd in prior_sds(settings):
         pm.set_data({"prior_sd": sd}, model=model)
-        rng = settings.rng(label, seed)  # the same folds at every sd
-        method, options = _method(label, sd, images, settings.quick)
+        rng = settings.rng(label, seed)  # This gives the same folds at every sd.
+        method, options = _method(label, images, settings.quick)
         result, record = recorded(model, method, rng, **options)
         if result.idata is not None:
             record |= tested(model, result.idata, images.x_test, images.y_test)
@@ -56,10 +87,8 @@ def _sweep(settings: Settings, label: str, seed: int) -> pd.DataFrame:
     return pd.DataFrame(records)
 
 
-def _method(label: str, sd: float, images: Images, quick: bool) -> tuple[str, dict[str, Any]]:
+def _method(label: str, images: Images, quick: bool) -> tuple[str, dict[str, Any]]:
     method, _, curvature = label.removesuffix(")").partition(" (")
-    if method == "ais":
-        return method, {"max_seconds": (QUICK_SECONDS if quick else SECONDS)[sd], "target_se": 1}
     if method == "laplace":
         seconds = LAPLACE_SECONDS[curvature]
         return method, {"curvature": curvature, "max_seconds": seconds, "target_se": 10}

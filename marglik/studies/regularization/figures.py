@@ -4,63 +4,67 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+import scipy
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from marglik.plots.style import literal, method_style, new_figure
+from marglik.plots.style import INK, PALE, literal, new_figure, plot_method
 from marglik.studies._networks import sd_axis
 from marglik.studies._runs import hollow_key, plot_runs
 
+# How far below the peak the close view of the evidence reaches, in nats.
+CLOSE_VIEW = 60
 
-def network_figure(runs: xr.Dataset, predictor: str) -> Figure:
-    """Every criterion; a closer look at the evidence's peak; and the scores on unseen images."""
-    annealed = predictor == "ais"
-    figure, (*panels, scores) = new_figure(1, 2 + annealed, height=3.9)
-    evidences = runs.drop_sel({"method": "kfold"}, errors="ignore")
-    for ax in panels:
-        handles = _evidences(ax, evidences)
-        ax.set_ylabel("Log evidence (nats)")
-    best = evidences["value"].max("prior_sd")
-    top = float(evidences["reverse"].max() if annealed else best.max())
-    panels[0].set(title="All criteria", ylim=_reaching(top, 1.7 * (top - float(best.min()))))
-    if annealed:
-        forward = evidences["value"].sel({"method": "ais"})
-        depth = 2.5 * (top - float(forward.median("prior_sd").min()))
-        panels[1].set(title="Near the peak", ylim=_reaching(top, depth))
 
-    run, label = runs.sel({"method": predictor}), f"test images, draws of {predictor}"
-    handles.append(plot_runs(scores, run["test_score"], label, run["reliable"], marker="o"))
-    if "kfold" in runs["method"]:
-        folds = runs.sel({"method": "kfold"})
-        each = folds["value"] / runs.attrs["n_train"]
+def network_figure(data: xr.Dataset, test: xr.Dataset) -> Figure:
+    """The true curve near its peak, every criterion, and the scores on unseen images."""
+    is_traced = bool(data["path_relative"].notnull().any())
+    figure, (*_, criteria, scores) = new_figure(1, 2 + is_traced, height=3.9)
+    handles: list[Any] = _truth(figure.axes[0], criteria, data) if is_traced else []
+    evidences = data.drop_sel({"method": "kfold"}, errors="ignore")
+    for name in evidences["method"].values:
+        run = evidences.sel({"method": name})
+        handles.append(plot_runs(criteria, run["value"], name, run["reliable"]))
+    peaks = evidences["value"].max("prior_sd")
+    top = np.nanmax([peaks.max(), data["path_value"].max()])
+    depth = max(1.7 * (top - float(peaks.min())), CLOSE_VIEW)
+    criteria.set(
+        title="Its stand-ins" if is_traced else "All criteria", ylabel="Log evidence (nats)"
+    )
+    criteria.set_ylim(top - depth, top + 0.05 * depth)
+
+    look: dict[str, Any] = {"color": INK, "marker": "s", "linestyle": "--", "elinewidth": 0.8}
+    bars = 2 * test["cost_se"].fillna(0)
+    handles.append(
+        scores.errorbar(data["prior_sd"], test["score"], bars, label="test images", **look)
+    )
+    if "kfold" in data["method"]:
+        folds = data.sel({"method": "kfold"})
+        each = folds["value"] / data.attrs["n_train"]
         handles.append(plot_runs(scores, each, "kfold, fitted by advi", folds["reliable"]))
     scores.set(title="Unseen images", ylabel="Predictive score (nats an image)")
-    for ax in (*panels, scores):
-        sd_axis(ax, runs["prior_sd"].values)
-    handles.append(hollow_key())
-    figure.legend(handles=handles, loc="outside lower center", ncols=3)
-    figure.suptitle(f"{literal(runs.attrs['images'])}; {runs.attrs['hidden']} hidden units")
+    sds = data["prior_sd"].values
+    for ax in (*figure.axes,):
+        sd_axis(ax, sds[:: 1 + len(sds) // 6])
+    figure.legend(handles=[*handles, hollow_key()], loc="outside lower center", ncols=3)
+    figure.suptitle(f"{literal(data.attrs['images'])}; {data.attrs['hidden']} hidden units")
     return figure
 
 
-def _evidences(ax: Axes, runs: xr.Dataset) -> list[Any]:
-    handles: list[Any] = []
-    for name in runs["method"].values:
-        run = runs.sel({"method": name})
-        if name != "ais":
-            handles.append(plot_runs(ax, run["value"], name, run["reliable"]))
-            continue
-        ends = run[["value", "reverse"]].to_dataarray("end")
-        band = ends.min(["end", "seed"]), ends.max(["end", "seed"])
-        look = {"color": method_style(name)["color"], "alpha": 0.25, "linewidth": 0}
-        handles.append(
-            ax.fill_between(run["prior_sd"], *band, label="the evidence's bracket", **look)
-        )
-        front = {"markersize": 8, "zorder": 3}
-        handles.append(plot_runs(ax, run["value"], "ais, forward", run["reliable"], **front))
-    return handles
-
-
-def _reaching(top: float, depth: float) -> tuple[float, float]:
-    return top - depth, top + 0.05 * depth
+def _truth(close: Axes, criteria: Axes, data: xr.Dataset) -> list[Any]:
+    """Draw the true curve in both panels, and return its entries for the legend."""
+    sds, relative = data["prior_sd"].values, data["path_relative"].values
+    look: dict[str, Any] = {"reliable": data["path_reliable"], "label": "evidence, by its path"}
+    line = plot_method(criteria, sds, data["path_value"], "path", **look)
+    plot_method(close, sds, relative, "path", se=data["path_relative_se"], linestyle="", **look)
+    # Each point has its slope too, so the curve between the points is known well.
+    spline = scipy.interpolate.CubicHermiteSpline(np.log(sds), relative, sds * data["path_slope"])
+    fine = np.geomspace(sds[0], sds[-1], 200)
+    close.plot(fine, spline(np.log(fine)), color=line.get_color())
+    ends = float(data["path_best_low"]), float(data["path_best_high"])
+    band = close.axvspan(*ends, color=PALE, linewidth=0, label="95% interval of the peak")
+    close.set(title="The evidence", ylabel="Log evidence less its largest (nats)")
+    close.set_ylim(-CLOSE_VIEW, CLOSE_VIEW / 12)
+    return [line, band]

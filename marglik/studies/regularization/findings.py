@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from marglik.report.chains import weight_diagnostics
 from marglik.studies._networks import at_edge, peak
-from marglik.studies._runs import flags, listed, span
-from marglik.studies.regularization import ridge
+from marglik.studies._runs import listed
+from marglik.studies.regularization import small_models
 from marglik.studies.regularization.figures import network_figure
 from marglik.study import Plot, Report, Results, Table
 
@@ -19,128 +20,152 @@ NAMES = {
     "sgld": "SGLD's bound",
     "kfold": "cross-validation",
 }
-PREDICTORS = {"ais": "the annealed posterior", "advi": "ADVI's network"}
-FLAG_MEANINGS = {
-    "ais": "A flagged run of ais is a bracket.",
-    "laplace": "Laplace's runs are always flagged on a network.",
-    "advi": "A flagged bound or fold had not converged.",
-}
+# Whose draws give the test figures.
+PREDICTORS = {"path": "the path's draws", "ais": "the annealed posterior", "advi": "ADVI's network"}
+EVIDENCE = "evidence"
 TEST = "test score"
 
 
 def report(results: Results) -> Report:
-    """The network's curves and choices, and the ridge regression's."""
-    data = results.data
-    runs, predictor = data.drop_dims(["ridge_method", "ridge_sd"]), data.attrs["predictor"]
-    choices = _choices(runs, predictor)
-    ridge_paragraph, ridge_plot, ridge_table = ridge.report(data)
-    paragraphs = [_criteria(runs, choices)]
-    tables = [
-        Table(
-            "choices",
-            choices,
-            f"{data.attrs['images']}. Test figures are those of {PREDICTORS[predictor]} at the "
-            "chosen sd, in nats an image; the cost is against the best sd. The time is that of "
-            "one sweep.",
-        )
-    ]
+    """The network's curves and choices, and those of the small models."""
+    data, test = results.data, on_test_images(results.data)
+    choices, parts = _choices(data, test), _small_models(data)
+    paragraphs = [_on_test_images(test), *_on_criteria(data, choices)]
+    about = (
+        f"{data.attrs['images']}. Test figures are those of {PREDICTORS[data.attrs['predictor']]} "
+        "at the chosen sd, in nats an image. The cost is against the best sd, and its se is from "
+        "the differences image by image. The time is that of one sweep."
+    )
+    tables = [Table("choices", choices, about)]
     caption = (
-        "Each marker is one seed's run, and hollow ones failed a check; lines are means. Values "
-        "far below are cut off."
+        "A criterion's markers are its seeds, and hollow ones failed a check. Values far below are "
+        "cut off. Bars are ±2 se of the difference from the highest point."
     )
-    if "ais" in runs["method"]:  # Only annealing says anything of the evidence itself.
-        gaps = _gaps(runs)
-        paragraphs[0] = f"{_evidence(runs)} {paragraphs[0]}"
-        paragraphs.append(_distances(gaps, choices.loc["ais", "prior_sd"]))
-        about = "The bracket, and how far below its forward end the others lie, in nats."
-        tables.append(Table("gaps", gaps, f"{about} Means over seeds."))
-        caption += " The band spans the forward and reverse estimates of every seed."
-    every = runs.to_dataframe(["method", "prior_sd", "seed"])
+    if EVIDENCE in choices.index:
+        paragraphs.insert(0, _on_evidence(data))
+        tables.append(Table("gaps", _gaps(data), _about_gaps(data)))
+    runs = data[[x for x in data if "method" in data[x].dims]]
     return Report(
-        finding="\n\n".join([*paragraphs, _flags(runs), ridge_paragraph]),
-        plots=[Plot("network", network_figure(runs, predictor), caption), ridge_plot],
-        tables=[*tables, ridge_table],
-        diagnostics=[Table("runs", every, "Every run, in nats.")],
+        finding="\n\n".join([" ".join(paragraphs), *(part.finding for part in parts)]),
+        plots=[Plot("network", network_figure(data, test), caption), *(x.plot for x in parts)],
+        tables=[*tables, *(part.table for part in parts)],
+        diagnostics=[
+            *weight_diagnostics(results.posteriors),
+            Table("runs", runs.to_dataframe(["method", "prior_sd", "seed"]), "Every run, in nats."),
+        ],
     )
 
 
-def _flags(runs: xr.Dataset) -> str:
-    """How many runs failed a check, and what that means for the methods that were run."""
-    families = {label.partition(" ")[0] for label in runs["method"].values}
-    meanings = [text for family, text in FLAG_MEANINGS.items() if family in families]
-    return " ".join([flags(runs["reliable"]), *meanings])
+def on_test_images(data: xr.Dataset) -> xr.Dataset:
+    """Return the test figures by prior sd, with the cost against the best sd and its paired se."""
+    if (predictor := data.attrs["predictor"]) == "path":
+        by_image, accuracy = data["path_test_score"], data["path_accuracy"].mean("image")
+        score = by_image.mean("image")
+        differences = by_image - by_image.sel(prior_sd=peak(score), drop=True)
+        error = differences.std("image", ddof=1) / np.sqrt(data.sizes["image"])
+    else:  # Results of earlier versions hold only the means over the images.
+        run = data[["test_score", "accuracy"]].sel({"method": predictor}, drop=True).mean("seed")
+        score, accuracy, error = run["test_score"], run["accuracy"], np.nan * run["accuracy"]
+    cost = score.max() - score
+    return xr.Dataset({"accuracy": accuracy, "score": score, "cost": cost, "cost_se": error})
 
 
-def _choices(runs: xr.Dataset, predictor: str) -> pd.DataFrame:
-    test, rows = runs.sel({"method": predictor}), {}
-    curves = {str(name): runs["value"].sel({"method": name}) for name in runs["method"].values}
-    for name, curve in (curves | {TEST: test["test_score"]}).items():
-        chosen = test.sel(prior_sd=peak(curve.mean("seed"))).mean("seed")
-        rows[name] = {
-            "prior_sd": float(chosen["prior_sd"]),
-            "by_seed": ", ".join(f"{sd:g}" for sd in curve.idxmax("prior_sd").values),
-            "test_accuracy": float(chosen["accuracy"]),
-            "test_score": float(chosen["test_score"]),
+def _choices(data: xr.Dataset, test: xr.Dataset) -> pd.DataFrame:
+    rows: dict[str, dict[str, object]] = {}
+
+    def at(sd: float) -> dict[str, object]:
+        there = test.sel(prior_sd=sd)
+        figures = {"test_accuracy": float(there["accuracy"]), "test_score": float(there["score"])}
+        return {"prior_sd": sd, **figures, **{x: float(there[x]) for x in ("cost", "cost_se")}}
+
+    if data["path_relative"].notnull().any():
+        rows[EVIDENCE] = at(peak(data["path_relative"])) | {
+            "flagged": _count(data["path_reliable"])
         }
-        if name != TEST:
-            own = runs.sel({"method": name})
-            rows[name]["cpu_seconds"] = round(float(own["cpu_seconds"].sum("prior_sd").mean()))
-            rows[name]["flagged"] = f"{int((~own['reliable']).sum())} of {own['reliable'].size}"
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("chosen by")
-    return table.assign(cost=table["test_score"].max() - table["test_score"])
+    for name in data["method"].values:
+        run = data[["value", "reliable", "cpu_seconds"]].sel({"method": name})
+        rows[name] = at(peak(run["value"].mean("seed"))) | {
+            "by_seed": ", ".join(f"{sd:g}" for sd in run["value"].idxmax("prior_sd").values),
+            "cpu_seconds": round(float(run["cpu_seconds"].sum("prior_sd").mean())),
+            "flagged": _count(run["reliable"]),
+        }
+    rows[TEST] = at(peak(test["score"]))
+    first = ["prior_sd", "by_seed", "test_accuracy", "test_score", "cpu_seconds", "flagged"]
+    table = pd.DataFrame.from_dict(rows, orient="index")[[*first, "cost", "cost_se"]]
+    return table.rename_axis("chosen by")
 
 
-def _gaps(runs: xr.Dataset) -> pd.DataFrame:
-    value = runs["value"].mean("seed").to_pandas().T
-    below = value.drop(columns=["ais", "kfold"], errors="ignore").rsub(value["ais"], axis=0)
-    reverse = runs["reverse"].sel({"method": "ais"}).mean("seed").to_series()
-    return pd.concat([value["ais"].rename("forward"), reverse, below], axis=1).round()
+def _count(reliable: xr.DataArray) -> str:
+    return f"{int((~reliable).sum())} of {reliable.size}"
 
 
-def candidates(runs: xr.Dataset) -> list[float]:
-    """The prior sds whose brackets leave room for the highest evidence."""
-    ends = runs[["value", "reverse"]].sel({"method": "ais"}).mean("seed").to_dataarray("end")
-    ends = ends.fillna(np.inf)  # where time ran out
-    return ends["prior_sd"].values[ends.max("end") >= ends.min("end").max()].tolist()
+def _gaps(data: xr.Dataset) -> pd.DataFrame:
+    values = data["value"].drop_sel({"method": "kfold"}, errors="ignore").mean("seed")
+    curve = data[["path_value", "path_relative", "path_relative_se"]].to_dataframe()
+    curve.columns = pd.Index([EVIDENCE, "relative", "relative_se"])
+    gaps = (data["path_value"] - values).transpose("prior_sd", "method").to_pandas()
+    return pd.concat([curve, gaps], axis=1).round(1)
 
 
-def _evidence(runs: xr.Dataset) -> str:
-    best, grid = candidates(runs), runs["prior_sd"].values
-    if len(best) == 1:
-        return f"The evidence is highest at a prior sd of {best[0]:g}{at_edge(best[0], grid)}."
-    return (
-        f"The evidence is highest at a prior sd of {listed(best, 'or')}; their brackets overlap, "
-        "which leaves open at which."
-    )
-
-
-def _criteria(runs: xr.Dataset, choices: pd.DataFrame) -> str:
-    grid, best = runs["prior_sd"].values, choices.loc[TEST]
-    sentences = [f"Test images are best predicted at {best['prior_sd']:g}"]
-    sentences[0] += f"{at_edge(best['prior_sd'], grid)}."
-    for sd, rows in choices[choices.index.isin(NAMES)].groupby("prior_sd"):
-        names, cost = listed(NAMES[name] for name in rows.index), rows["cost"].iloc[0]
-        price = f", which costs {cost:.3f} nats a test image" if cost else ""
-        sentences.append(f"Sd {sd:g} is the choice of {names}{price}.")
-    error = np.sqrt(best["test_accuracy"] * (1 - best["test_accuracy"]) / runs.attrs["n_test"])
-    return (
-        f"{' '.join(sentences)} These choices have accuracies of "
-        f"{span(choices['test_accuracy'], '.1%')}, each with a standard error of {error:.1%}."
-    )
-
-
-def _distances(gaps: pd.DataFrame, sd: float) -> str:
-    row = gaps.loc[sd]
-    far = (
-        f"{NAMES[name]} {abs(row[name]):,.0f} {'below' if row[name] > 0 else 'above'}"
-        for name in NAMES
-        if name in row
-    )
-    width = abs(row["reverse"] - row["forward"])
-    bracket = "has no upper end" if np.isnan(width) else f"is {width:,.0f} nats wide"
-    text = (
-        f"At sd {sd:g} the bracket {bracket}. From its forward end, the others lie: {listed(far)}."
-    )
-    if len(beaten := gaps.index[gaps["forward"] - gaps["advi"] > gaps["reverse"]]):
-        text += f" At sd {listed(beaten)} ADVI's bound is above the bracket, which is thus too low."
+def _about_gaps(data: xr.Dataset) -> str:
+    text = "The true curve, and how far below it each criterion lies, in nats; means over seeds."
+    if np.isfinite(slack := float(data["path_slack"])):
+        text += (
+            f" Its height comes from annealing, whose reverse run puts it {slack:.0f} nats higher."
+        )
     return text
+
+
+def _on_evidence(data: xr.Dataset) -> str:
+    if not data["path_reliable"].all():
+        return f"The evidence's path failed a check: {data['path_reason'].values[0]}"
+    best, low, high = (float(data[f"path_best{end}"]) for end in ("", "_low", "_high"))
+    first = data.isel(prior_sd=0)
+    return (
+        f"The evidence peaks at a prior sd of {best:.2f}, with a 95% interval of {low:.2f} to "
+        f"{high:.2f}. At {float(first['prior_sd']):g} it is {-float(first['path_relative']):.0f} ± "
+        f"{float(first['path_relative_se']):.0f} nats lower."
+    )
+
+
+def _on_test_images(test: xr.Dataset) -> str:
+    sds, best = test["prior_sd"].values, peak(test["score"])
+    text = f"Test images are best predicted at {best:g}{at_edge(best, sds)}"
+    if tied := [float(sd) for sd in sds[test["cost"] <= 2 * test["cost_se"]] if sd != best]:
+        text += f", and within two se of that at {listed(tied)}"
+    return f"{text}."
+
+
+def _on_criteria(data: xr.Dataset, choices: pd.DataFrame) -> list[str]:
+    """Say what each criterion chooses, unless one of its runs failed a check."""
+    sentences, is_sound = [], data["reliable"].all(["seed", "prior_sd"]).to_series()
+    is_known = EVIDENCE in choices.index and bool(data["path_reliable"].all())
+    for name in is_sound.index[is_sound]:
+        row = choices.loc[name]
+        sd, text = row["prior_sd"], NAMES.get(name, name)
+        text = f"{text[0].upper()}{text[1:]} chooses {sd:g}{at_edge(sd, data['prior_sd'].values)}"
+        if row["cost"]:
+            error = f" ± {row['cost_se']:.3f}" if np.isfinite(row["cost_se"]) else ""
+            text += f", which costs {row['cost']:.3f}{error} nats a test image"
+        if is_known and name != "kfold":
+            gaps = _gaps(data)[name]
+            text += f"; it lies {gaps.min():,.0f} to {gaps.max():,.0f} nats below the curve"
+        sentences.append(f"{text}.")
+    if flagged := [NAMES.get(name, name) for name in is_sound.index[~is_sound]]:
+        sentences.append(f"The tables also have {listed(flagged)}, of which runs failed a check.")
+    return sentences
+
+
+def _small_models(data: xr.Dataset) -> list[small_models.Part]:
+    attrs, parts = data.attrs, []
+    if "wave_value" in data:  # A quick run leaves it out.
+        title = "A network of {wave_width} hidden units, on {wave_rows} points of a wave"
+        parts.append(small_models.report(data, "wave", "the small network", title.format(**attrs)))
+    title = (
+        "Simulated ridge regression: {ridge_rows} rows, {ridge_terms} correlated terms, true sd "
+        "{ridge_true_sd:g}"
+    )
+    return [
+        *parts,
+        small_models.report(data, "ridge", "the ridge regression", title.format(**attrs)),
+    ]

@@ -3,6 +3,7 @@
 Pruning by signal-to-noise ratio, |mean| / sd under the variational fit, is from Graves (2011).
 """
 
+from marglik.studies import _upgrades
 from marglik.studies.robustness.computation import compute
 from marglik.studies.robustness.findings import report
 from marglik.study import Study
@@ -14,4 +15,5 @@ STUDY = Study(
     report,
     uses_images=True,
     split=True,
+    upgrades={2: _upgrades.robustness_from_2},
 )

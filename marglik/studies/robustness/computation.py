@@ -16,9 +16,11 @@ from marglik.frontend import Target
 from marglik.frontend.minibatch import traced
 from marglik.numerics.variational.traced import Terms
 from marglik.studies._networks import HIDDEN, classifier, fitting, peak, recorded, tested
+from marglik.studies._true_curve import prior_sds, true_curve
 from marglik.study import Results, Settings
 
-CHOOSERS = {"evidence": "advi", "cross-validation": "kfold"}
+# Each way of choosing the prior sd, with the method whose colour it has.
+CHOOSERS = {"evidence": "path", "cross-validation": "kfold"}
 UNREGULARISED = "no regularisation"
 NOISE_SDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0)
 SHARES = (0.0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
@@ -30,28 +32,33 @@ def compute(settings: Settings) -> Results:
     """Sweep once for each choice, then fit each chosen network afresh several times."""
     images = settings.images()
     shared: dict[str, Any] = {"n_steps": 1000 if settings.quick else 3000}
-    sweeps = xr.concat(settings.cells(_sweep, CHOOSERS.values(), **shared), "chooser")
-    sweeps = sweeps.assign_coords(chooser=list(CHOOSERS))
+    curve = true_curve(settings).curve
+    evidence = curve[["value", "relative_se", "reliable"]].rename(relative_se="se")
+    evidence["cpu_seconds"] = xr.full_like(curve["value"], np.nan)  # The values share their work.
+    folds = xr.concat(settings.cells(_folds, prior_sds(settings), **shared), "prior_sd")
+    sweeps = xr.concat([evidence, folds], "chooser").assign_coords(chooser=list(CHOOSERS))
     chosen = [*map(peak, sweeps["value"]), np.inf]
     distinct = list(dict.fromkeys(chosen))
     damaged = dict(zip(distinct, settings.cells(_damaged, distinct, **shared), strict=True))
     data = xr.concat([damaged[sd].assign(chosen_sd=sd) for sd in chosen], "network")
     data = data.assign_coords(network=[*CHOOSERS, UNREGULARISED]).merge(sweeps)
     return Results(
-        data.assign_attrs(images=images.name, n_test=len(images.y_test), hidden=HIDDEN, **shared)
+        data.assign_attrs(
+            images=images.name,
+            n_test=len(images.y_test),
+            hidden=HIDDEN,
+            evidence_by="its path",
+            **shared,
+        )
     )
 
 
-def _sweep(settings: Settings, method: str, n_steps: int) -> xr.Dataset:
-    images, records = settings.images(), []
-    model, grid = classifier(images), [0.1, 0.5, 3.0] if settings.quick else [0.1, 0.3, 1.0, 3.0]
-    for sd in grid:
-        pm.set_data({"prior_sd": sd}, model=model)
-        rng = settings.rng("sweep", method)  # the same folds at every sd
-        records.append(
-            xr.Dataset(recorded(model, method, rng, **fitting(images, method, n_steps))[1])
-        )
-    return xr.concat(records, "prior_sd").assign_coords(prior_sd=grid)
+def _folds(settings: Settings, prior_sd: float, n_steps: int) -> xr.Dataset:
+    """Cross-validate the very fit that is damaged afterwards, with the same folds at every sd."""
+    images, rng = settings.images(), settings.rng("folds")
+    pm.set_data({"prior_sd": prior_sd}, model=(model := classifier(images)))
+    record = recorded(model, "kfold", rng, **fitting(images, "kfold", n_steps))[1]
+    return xr.Dataset(record, {"prior_sd": prior_sd})
 
 
 def _damaged(settings: Settings, prior_sd: float, n_steps: int) -> xr.Dataset:

@@ -61,7 +61,12 @@ def report(results: Results) -> Report:
             )
         ],
         diagnostics=[
-            Table("sweeps", sweeps, "The sweeps that chose, in nats. Fits are cut short.")
+            Table(
+                "sweeps",
+                sweeps,
+                f"The sweeps that chose, in nats. The evidence is given by "
+                f"{data.attrs['evidence_by']}. ADVI's fits are cut short.",
+            )
         ],
     )
 

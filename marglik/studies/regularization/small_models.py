@@ -1,0 +1,97 @@
+"""The report on a model that is small enough to hold every method against its exact curve."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+from marglik.plots.style import INK, new_figure, plot_method
+from marglik.studies._networks import at_edge, peak, sd_axis, table_of
+from marglik.studies._runs import listed
+from marglik.study import Plot, Table
+
+# These score predictions, and do not estimate the evidence.
+PREDICTIVE = ("loo", "kfold")
+
+
+class Part(NamedTuple):
+    """One model's paragraph, figure and table."""
+
+    finding: str
+    plot: Plot
+    table: Table
+
+
+def gathered(records: pd.DataFrame, prefix: str) -> xr.Dataset:
+    """Return the records as arrays by method and sd, with the prefix on every name."""
+    labels = list(dict.fromkeys(records["method"]))
+    data = table_of(records, ["method", "sd"]).sel({"method": labels})
+    return data.rename({name: f"{prefix}_{name}" for name in data.variables})
+
+
+def report(data: xr.Dataset, prefix: str, name: str, title: str) -> Part:
+    """Report on the variables with this prefix. `name` is what the finding calls the model."""
+    runs = data[[x for x in data if str(x).startswith(f"{prefix}_")]]
+    runs = runs.rename({x: str(x).removeprefix(f"{prefix}_") for x in runs.variables})
+    choices, figure = _choices(runs), _figure(runs, data.attrs[f"{prefix}_rows"])
+    figure.suptitle(title)
+    caption = "Each method against the exact curve (±2 se). Hollow markers failed a check."
+    return Part(
+        _finding(runs, choices, name),
+        Plot(prefix, figure, caption),
+        Table(prefix, choices, f"{name.capitalize()}. Errors are in nats."),
+    )
+
+
+def _choices(runs: xr.Dataset) -> pd.DataFrame:
+    exact, choice = runs.sel({"method": "exact"}, drop=True), runs["value"].idxmax("sd")
+    error = (runs["value"] - exact["value"]).where(~runs["method"].isin(PREDICTIVE))
+    columns = {"prior_sd": choice}
+    if "test_score" in runs:
+        columns["test_score"] = exact["test_score"].sel(sd=choice, drop=True)
+    columns |= {
+        "largest_error": abs(error).max("sd"),
+        "flagged": (~runs["reliable"]).sum("sd"),
+        "cpu_seconds": runs["cpu_seconds"].sum("sd"),
+    }
+    return xr.Dataset(columns).reset_coords(drop=True).to_dataframe()
+
+
+def _finding(runs: xr.Dataset, choices: pd.DataFrame, name: str) -> str:
+    exact, sound = choices.loc["exact", "prior_sd"], choices[choices["flagged"] == 0]
+    text = f"In {name} the exact evidence peaks at {exact:g}{at_edge(exact, runs['sd'].values)}"
+    if "test_score" in runs:
+        text += f" and the test score at {peak(runs['test_score'].sel({'method': 'exact'})):g}"
+    others = [f"{label} {sd:g}" for label, sd in sound["prior_sd"].items() if sd != exact]
+    text += f". These choose otherwise: {listed(others)}." if others else ". Every method agrees."
+    if len(flagged := choices.index[choices["flagged"] > 0]):
+        text += f" That leaves out {listed(flagged)}, of which some runs failed a check."
+    return text
+
+
+def _figure(runs: xr.Dataset, n_rows: int) -> Figure:
+    figure, (curves, errors, scores) = new_figure(1, 3, height=3.4)
+    sd, exact, handles = runs["sd"].values, runs.sel({"method": "exact"}), list[Any]()
+    for label in runs["method"].values:
+        run = runs.sel({"method": label})
+        look: dict[str, Any] = {"reliable": run["reliable"], "markersize": 3.5}
+        if label in PREDICTIVE:
+            handles.append(plot_method(scores, sd, run["value"] / n_rows, label, **look))
+            continue
+        handles.append(plot_method(curves, sd, run["value"], label, **look))
+        plot_method(errors, sd, run["value"] - exact["value"], label, se=run["se"], **look)
+    if "test_score" in runs:
+        handles += scores.plot(sd, exact["test_score"], ".-", color=INK, label="test score")
+    top, bottom = float(exact["value"].max()), float(exact["value"].min())
+    curves.set(ylabel="Log evidence (nats)", ylim=(bottom - 5, top + 1))
+    errors.set_yscale("symlog", linthresh=1)
+    errors.yaxis.set_major_formatter("{x:g}")
+    errors.set(ylabel="Estimate − exact (nats)")
+    scores.set(ylabel="Predictive score (nats a row)")
+    for ax in (curves, errors, scores):
+        sd_axis(ax, sd[[0, len(sd) // 2, -1]])
+    figure.legend(handles=handles, loc="outside lower center", ncols=6, columnspacing=1)
+    return figure

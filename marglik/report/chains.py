@@ -14,14 +14,19 @@ from marglik.plots.style import GREY, WIDTH, new_figure
 from marglik.report.content import Plot, Table
 
 PARETO_K = 0.7
+# The most entries of a variable that get a rank plot each.
+MOST_RANKED = 12
 
 
 def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> list[Plot | Table]:
     """A table over all `posteriors`, their Pareto k, and rank and predictive plots of `drawn`.
 
     Each posterior needs ``sample_stats`` and ``posterior_predictive``. Pareto k is left out unless
-    it also has the ``log_likelihood`` of a single observed variable.
+    it also has the ``log_likelihood`` of a single observed variable. Results that were saved
+    without the posterior `drawn` have no diagnostics.
     """
+    if drawn not in posteriors:
+        return []
     rows = {name: _summary(idata) for name, idata in posteriors.items()}
     scored = {
         n: x for n, x in posteriors.items() if len(compat.groups(x).get("log_likelihood", ())) == 1
@@ -31,7 +36,7 @@ def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> li
         rows[name]["largest_pareto_k"] = k.max()
 
     label = drawn.replace("_", " ")
-    ranks = compat.rank_figure(posteriors[drawn], (WIDTH, 4.2))
+    ranks = compat.rank_figure(_without_long_variables(posteriors[drawn]), (WIDTH, 4.2))
     predictive = compat.predictive_figure(posteriors[drawn], (WIDTH, 2.8))
     for made_by_pyplot in (ranks, predictive):
         made_by_pyplot.set_layout_engine("constrained")
@@ -93,6 +98,14 @@ def loo_pit_plot(idata: InferenceData, name: str) -> list[Plot]:
         "curve stays near zero."
     )
     return [Plot("loo_pit", figure, caption)]
+
+
+def _without_long_variables(idata: InferenceData) -> InferenceData:
+    """Return the draws with only the first entry of each variable that has too many to plot."""
+    posterior = compat.groups(idata)["posterior"]
+    long = [dim for dim, n in posterior.sizes.items() if n > MOST_RANKED]
+    first = {dim: [0] for dim in long if dim not in ("chain", "draw")}
+    return compat.container({"posterior": posterior.isel(first)})
 
 
 def _summary(idata: InferenceData) -> dict[str, float]:

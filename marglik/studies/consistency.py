@@ -12,12 +12,14 @@ import xarray as xr
 from matplotlib.figure import Figure
 from scipy.special import digamma
 
+from marglik import compat
 from marglik.compat import Array
 from marglik.divergence import LinearGaussian, conditional_kl, posterior_predictive
-from marglik.estimation import estimate
 from marglik.models import noisy_line
 from marglik.plots.style import GREY, INK, new_figure
+from marglik.report.chains import chain_diagnostics
 from marglik.studies._lines import PRIORS, Posterior, log_line, maximum_likelihood
+from marglik.studies._predictions import nuts_groups
 from marglik.studies._replicates import plot_mean, standard_error
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
@@ -47,11 +49,11 @@ def compute(settings: Settings) -> Results:
         rows.append(xr.Dataset(row, {"n": n, "fit": FITS}))
         if n == SIZES[0]:
             model = noisy_line(x[0], y[0], **PRIORS)
-            idata = estimate(model, "exact", random_seed=settings.rng("draws")).idata
-            log_q = posterior_predictive(model, idata, max_draws=4000)
+            idata = compat.container(nuts_groups(model, settings.rng("draws")))
+            log_q = posterior_predictive(model, idata, max_draws=2000)
             through_pymc = conditional_kl(TRUTH, log_q, n_nodes=N_NODES).value
     data = xr.concat(rows, "n").assign(through_pymc=through_pymc)
-    return Results(data.assign_attrs(replicates=replicates, **PRIORS), {"smallest": idata})
+    return Results(data.assign_attrs(replicates=replicates, **PRIORS), {"first_replicate": idata})
 
 
 def _figure(data: xr.Dataset) -> Figure:
@@ -98,8 +100,9 @@ def report(results: Results) -> Report:
         ],
         diagnostics=[
             f"For the first replicate at n = {SIZES[0]}, the closed-form posterior predictive has "
-            f"KL {data['kl'][0, 1, 0]:.4f}, and the PyMC model averaged over 4,000 posterior draws "
-            f"has {data['through_pymc']:.4f}."
+            f"KL {data['kl'][0, 1, 0]:.4f}, and the PyMC model averaged over its posterior draws "
+            f"has {data['through_pymc']:.4f}.",
+            *chain_diagnostics(results.posteriors, "first_replicate"),
         ],
     )
 

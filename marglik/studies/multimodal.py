@@ -48,12 +48,15 @@ def _model(case: str) -> pm.Model:
 
 def compute(settings: Settings) -> Results:
     """Run each method on each density. The study is small enough to have no quick form."""
-    cases = settings.cells(_case, OTHER_STARTS)
+    cases, draws = zip(*settings.cells(_case, OTHER_STARTS), strict=True)
+    names = (case.lower().replace(" ", "_") for case in OTHER_STARTS)
+    posteriors = dict(zip(names, map(compat.container, draws), strict=True))
     data = xr.concat(cases, "case").assign_coords(case=list(OTHER_STARTS), w=GRID)
-    return Results(data.assign_attrs(prior_sd=PRIOR_SD))
+    return Results(data.assign_attrs(prior_sd=PRIOR_SD), posteriors)
 
 
-def _case(settings: Settings, case: str) -> xr.Dataset:
+def _case(settings: Settings, case: str) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
+    """Every method's run, and the groups of the draws of auto."""
     mean, sd = OTHER_STARTS[case]
     target = Target(_model(case))
     methods: dict[str, dict[str, Any]] = {
@@ -62,12 +65,13 @@ def _case(settings: Settings, case: str) -> xr.Dataset:
         "advi": {"method": "advi"},
         ELSEWHERE: {"method": "advi", "initvals": {"w": mean}, "initial_sd": sd},
     }
-    runs = []
+    runs, groups = [], {}
     for label, options in methods.items():
         result = estimate(
             target, random_seed=settings.rng(case, label), progressbar=False, **options
         )
-        draws = compat.groups(result.idata)["posterior"]["w"].to_numpy().ravel()
+        groups[label] = compat.groups(result.idata)
+        draws = groups[label]["posterior"]["w"].to_numpy().ravel()
         run = {
             "error": result.value,
             "se": result.se or np.nan,
@@ -79,7 +83,7 @@ def _case(settings: Settings, case: str) -> xr.Dataset:
         }
         runs.append(xr.Dataset(run, {"method": label}))
     density = np.exp(np.add(*target.log_densities(GRID[:, None])))
-    return xr.concat(runs, "method").assign(density=("w", density))
+    return xr.concat(runs, "method").assign(density=("w", density)), groups["auto"]
 
 
 def _figure(data: xr.Dataset) -> Figure:
@@ -137,6 +141,15 @@ def report(results: Results) -> Report:
                 data[columns].to_dataframe(["case", "method"]),
                 "Estimate minus the true log evidence, in nats.",
             )
+        ],
+        diagnostics=[
+            Table(
+                f"draws_{name}",
+                compat.arviz().summary(idata, kind="stats", round_to="none"),
+                f"ArviZ's summary of the draws of auto in posteriors/{name}.nc. They are resampled "
+                "by importance, so they have no chains to diagnose.",
+            )
+            for name, idata in results.posteriors.items()
         ],
     )
 

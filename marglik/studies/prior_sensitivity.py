@@ -16,10 +16,14 @@ import xarray as xr
 from matplotlib import colormaps
 from scipy import optimize, stats
 
+from marglik import compat
+from marglik.compat import Array
 from marglik.estimation import estimate
 from marglik.models import linear_gaussian
 from marglik.plots.factors import plot_bayes_factors
 from marglik.plots.style import GREY, new_figure, plot_method
+from marglik.report.chains import chain_diagnostics
+from marglik.studies._predictions import nuts_groups
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 from marglik.sweeps import sweep
 from marglik.sweeps.factors import bayes_factors
@@ -28,6 +32,8 @@ from marglik.sweeps.tuning import tune
 Z = 2.5
 LEAST_SD, WIDEST_SD = 1e-3, 1e2
 SHOWN = 100  # the sample size of the first panel
+# The name of the posterior that is saved.
+SAMPLED = "tuned_prior"
 
 
 def exact_log_bf(n: Any, prior_sd: Any) -> Any:
@@ -40,11 +46,23 @@ def compute(settings: Settings) -> Results:
     """Sweep and tune the prior's width at each sample size."""
     sizes = [SHOWN, 1000] if settings.quick else [10, SHOWN, 1000, 10_000]
     data = xr.concat(settings.cells(_sample_size, sizes), "n")
-    return Results(data.assign_coords(n=sizes).assign_attrs(z=Z))
+    data = data.assign_coords(n=sizes).assign_attrs(z=Z)
+    (groups,) = settings.cells(_posterior, [float(data["tuned_sd"].sel(n=SHOWN))])
+    return Results(data, {SAMPLED: compat.container(groups)})
+
+
+def _responses(settings: Settings, n: int) -> Array:
+    return stats.zscore(settings.rng("data", n).normal(size=n)) + Z / np.sqrt(n)
+
+
+def _posterior(settings: Settings, prior_sd: float) -> dict[str, xr.Dataset]:
+    y = _responses(settings, SHOWN)
+    model = linear_gaussian(np.ones((SHOWN, 1)), y, noise=1.0, prior_sd=prior_sd)
+    return nuts_groups(model, settings.rng("nuts"))
 
 
 def _sample_size(settings: Settings, n: int) -> xr.Dataset:
-    y = stats.zscore(settings.rng("data", n).normal(size=n)) + Z / np.sqrt(n)
+    y = _responses(settings, n)
     effect = linear_gaussian(np.ones((n, 1)), y, noise=1.0)
     with pm.Model(model=None) as null:
         pm.Normal("y", 0, 1, observed=y)
@@ -104,7 +122,10 @@ def report(results: Results) -> Report:
         finding=finding,
         plots=[_plot(data)],
         tables=[Table("flips", table, "A free mean against zero; scores are in nats.")],
-        diagnostics=[Table("curves", data[columns].to_dataframe(), "Every point, in nats.")],
+        diagnostics=[
+            *chain_diagnostics(results.posteriors, SAMPLED),
+            Table("curves", data[columns].to_dataframe(), "Every point, in nats."),
+        ],
     )
 
 

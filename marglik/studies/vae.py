@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 from scipy.special import betaln
 
+from marglik import compat
 from marglik.compat import Array
 from marglik.datasets import Images
 from marglik.estimators.vae import encode
@@ -24,13 +25,16 @@ from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 HIDDEN, MOST_IMAGES, N_SHOWN = 64, 4000, 12
 N_SEEDS = 2
+# The draws of the decoder that are saved.
+N_SAVED = 20
 
 
 def compute(settings: Settings) -> Results:
     """One cell for each length of code and seed, which sweeps the prior sd."""
     images, n_steps = _binary(settings), 1500 if settings.quick else 60_000
     lengths, n_seeds = ([2, 8], 1) if settings.quick else ([2, 8, 16, 32], N_SEEDS)
-    runs = settings.cells(_sweep, product(range(n_seeds), lengths), n_steps=n_steps)
+    cells = settings.cells(_sweep, product(range(n_seeds), lengths), n_steps=n_steps)
+    runs, draws = zip(*cells, strict=True)
     by_seed = [runs[i : i + len(lengths)] for i in range(0, len(runs), len(lengths))]
     data = xr.concat([xr.concat(each, "n_latent") for each in by_seed], "seed")
     best = data["value"].mean("seed").argmax(...)
@@ -39,7 +43,9 @@ def compute(settings: Settings) -> Results:
     ones, n = images.x.sum(axis=0), len(images.x)
     independent = betaln(1 + ones, 1 + n - ones).sum()
     data = data.assign(pictures=pictures, independent=independent).assign_coords(n_latent=lengths)
-    return Results(data.assign_attrs(images=images.name, n_train=n, hidden=HIDDEN, n_steps=n_steps))
+    data = data.assign_attrs(images=images.name, n_train=n, hidden=HIDDEN, n_steps=n_steps)
+    decoder = draws[int(best["n_latent"])][int(best["prior_sd"])]  # of the first seed
+    return Results(data, {"decoder": compat.container({"posterior": decoder})})
 
 
 def _binary(settings: Settings) -> Images:
@@ -51,8 +57,11 @@ def _binary(settings: Settings) -> Images:
     )
 
 
-def _sweep(settings: Settings, seed: int, n_latent: int, n_steps: int) -> xr.Dataset:
-    images, runs = _binary(settings), []
+def _sweep(
+    settings: Settings, seed: int, n_latent: int, n_steps: int
+) -> tuple[xr.Dataset, list[xr.Dataset]]:
+    """The runs by prior sd, and a few draws of each fitted decoder."""
+    images, runs, draws = _binary(settings), [], []
     model, unseen = autoencoder(images.x, n_latent, HIDDEN), images.x_test[:N_SHOWN]
     grid = [0.3, 1.0]
     for sd in grid:
@@ -61,6 +70,7 @@ def _sweep(settings: Settings, seed: int, n_latent: int, n_steps: int) -> xr.Dat
         result, record = recorded(
             model, "vae", rng, encoder=HIDDEN, max_steps=n_steps, target_se=precision, **MINIBATCHES
         )
+        draws.append(compat.groups(result.idata)["posterior"].head(draw=N_SAVED).astype("float32"))
         codes = encode(result, images.x_test)
         shown = np.concatenate([codes["mean"][:N_SHOWN], rng.standard_normal((N_SHOWN, n_latent))])
         decoded = autoencoder_decode(model, result.idata, shown).mean(("chain", "draw"))
@@ -70,7 +80,7 @@ def _sweep(settings: Settings, seed: int, n_latent: int, n_steps: int) -> xr.Dat
         runs.append(
             xr.Dataset(record | {"pictures": (("kind", "image", "row", "column"), pictures)})
         )
-    return xr.concat(runs, "prior_sd").assign_coords(prior_sd=grid)
+    return xr.concat(runs, "prior_sd").assign_coords(prior_sd=grid), draws
 
 
 def report(results: Results) -> Report:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,18 @@ METHODS: dict[str, Any] = {
     "mdl (rnml)": ("mdl", {"code": "rnml"}),
     "loo": "loo",
 }
+# The estimators whose choice is repeated. They have no closed form, so they meet fewer data sets.
+CHOOSERS: dict[str, Any] = {
+    "exact": METHODS["exact"],
+    "laplace": "laplace",
+    "prior_mc": ("prior_mc", {"n_draws": 20_000}),
+    "advi (meanfield)": METHODS["advi (meanfield)"],
+    "sgld": METHODS["sgld"],
+}
+CHOOSERS_SIZES = (15, 40, 300)
+CHOOSERS_REPLICATES = 20
+# The error that is enough for such a choice.
+CHOOSERS_SE = 0.1
 
 
 def compute(settings: Settings) -> Results:
@@ -61,6 +74,10 @@ def compute(settings: Settings) -> Results:
             picks, {"n": sizes, "criterion": list(CRITERIA)}, ("n", "replicate", "criterion")
         ),
     )
+    if not settings.quick:
+        scored = settings.cells(estimated_scores, product(CHOOSERS_SIZES, DEGREES))
+        by_data_set = xr.combine_by_coords(scored, combine_attrs="drop")
+        data = data.merge(by_data_set.rename({x: f"repeated_{x}" for x in by_data_set.variables}))
     data.attrs = {"true_coefficients": TRUTH, "noise_sd": NOISE_SD, "basis": "orthogonal", **PRIOR}
     return Results(data, posteriors)
 
@@ -114,3 +131,18 @@ def choices(settings: Settings, n: int, replicates: int) -> Array:
     targets = [Target(build(*samples[0], degree)) for degree in DEGREES]
     scores = [[criteria(target, y) for target in targets] for _, y in samples]
     return np.argmax([[[s[name] for name in CRITERIA] for s in row] for row in scores], axis=1)
+
+
+def estimated_scores(settings: Settings, n: int, degree: int) -> xr.Dataset:
+    """One degree's score by each of the `CHOOSERS`, on the first data sets that `choices` meets."""
+    samples = [simulate(n, settings.rng("replicate", n, i)) for i in range(CHOOSERS_REPLICATES)]
+    grid, seed = (
+        {"y_obs": dict(enumerate(y for _, y in samples))},
+        settings.rng("scores", n, degree),
+    )
+    model = build(*samples[0], degree)
+    scores = sweep(
+        model, grid, CHOOSERS, random_seed=seed, progressbar=False, target_se=CHOOSERS_SE
+    )
+    scores = scores[["value", "reliable"]].rename(y_obs="data_set")
+    return scores.expand_dims(n=[n], degree=[degree])

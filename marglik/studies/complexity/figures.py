@@ -150,6 +150,32 @@ def selection(data: xr.Dataset) -> Plot:
     return Plot("selection", figure, caption)
 
 
+def by_estimator(shares: xr.Dataset, replicates: int) -> Plot:
+    """How often each estimator picks the true degree, and the degree of the exact evidence."""
+    figure, axes = new_figure(1, 2, height=3.2, sharey=True)
+    titles = {"true": "a  Picks the true degree", "exact": "b  Picks as the exact evidence does"}
+    sizes, methods = shares["n"].values, shares["method"].values
+    for ax, (name, title) in zip(axes, titles.items(), strict=True):
+        for place, method in enumerate(methods):
+            share = shares[name].sel({"method": method})
+            se = np.sqrt(share * (1 - share) / replicates)
+            beside = np.arange(len(sizes)) + 0.1 * (place - (len(methods) - 1) / 2)
+            look: dict[str, Any] = {
+                "marker": method_style(method)["marker"] or ".",
+                "linestyle": "",
+            }
+            plot_method(ax, beside, 100 * share, method, se=100 * se, label=NAMES[method], **look)
+        ax.set_xticks(range(len(sizes)), sizes)
+        ax.set(title=title, xlabel="Observations", ylim=(-4, 104))
+    axes[0].set_ylabel("Share of data sets (%)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    caption = (
+        f"Each estimator's choice on {replicates} data sets of each size, whether or not its runs "
+        "passed their checks. Bars are ±2 binomial se."
+    )
+    return Plot("estimators", figure, caption)
+
+
 def _degree_axis(ax: Axes, degrees: xr.DataArray) -> None:
     ax.axvline(TRUE_DEGREE, color=PALE, linewidth=1, zorder=0)
     ax.set(xlabel="Polynomial degree", xticks=degrees)

@@ -23,20 +23,25 @@ def report(results: Results) -> Report:
         diagnostics.append(
             Table("flags", flagged, "Estimates that were refused or failed a check.")
         )
+    paragraphs = [_on_degree(data, scores), _on_estimators(accuracy), _on_selection(data)]
+    plots = [figures.curves(data), figures.occam(data), figures.fits(data), figures.selection(data)]
+    tables = [
+        Table("scores", scores, "Scores by degree, in nats; higher is better."),
+        Table("accuracy", accuracy, "Each estimator against the exact log evidence, in nats."),
+    ]
+    if "repeated_value" in data:  # A quick run leaves this out.
+        shares = shares_by_estimator(data)
+        paragraphs.append(_on_choosers(shares))
+        plots.append(figures.by_estimator(shares, data.sizes["repeated_data_set"]))
+        caption = (
+            "The share of data sets on which an estimator picks the true degree, and the degree "
+            "of the exact evidence; and the share of its runs that failed a check."
+        )
+        tables.append(Table("picks", shares.to_dataframe(["method", "n"]), caption))
     return Report(
-        finding="\n\n".join(
-            [_on_degree(data, scores), _on_estimators(accuracy), _on_selection(data)]
-        ),
-        plots=[
-            figures.curves(data),
-            figures.occam(data),
-            figures.fits(data),
-            figures.selection(data),
-        ],
-        tables=[
-            Table("scores", scores, "Scores by degree, in nats; higher is better."),
-            Table("accuracy", accuracy, "Each estimator against the exact log evidence, in nats."),
-        ],
+        finding="\n\n".join(paragraphs),
+        plots=plots,
+        tables=tables,
         diagnostics=[
             *diagnostics,
             Table("estimates", _estimates(data), "Every estimate, in nats."),
@@ -119,3 +124,22 @@ def _on_selection(data: xr.Dataset) -> str:
         f"{data.sizes['replicate']} fresh data sets on which each criterion picks the true degree "
         f"goes: {changes}."
     )
+
+
+def shares_by_estimator(data: xr.Dataset) -> xr.Dataset:
+    """By method and n, how often the pick is the `true` degree or the `exact` evidence's."""
+    runs = data[["repeated_value", "repeated_reliable"]]
+    runs = runs.rename({x: str(x).removeprefix("repeated_") for x in runs.variables})
+    picks = runs["value"].idxmax("degree")
+    events = {
+        "true": picks == TRUE_DEGREE,
+        "exact": picks == picks.sel({"method": "exact"}, drop=True),
+        "flagged": (~runs["reliable"]).mean("degree"),
+    }
+    return xr.Dataset(events).mean("data_set")
+
+
+def _on_choosers(shares: xr.Dataset) -> str:
+    agreeing = shares["exact"].mean("n").to_series().drop("exact")
+    listed = "; ".join(f"{NAMES[str(method)]} {share:.0%}" for method, share in agreeing.items())
+    return f"Over fresh data sets, the estimators pick as the exact evidence does: {listed}."

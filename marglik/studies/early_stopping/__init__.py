@@ -1,6 +1,7 @@
 """Whether the peak of a bound says when to stop training."""
 
-from marglik import extras
+from marglik import compat, extras
+from marglik.report.chains import chain_diagnostics
 from marglik.studies import _upgrades
 from marglik.studies.early_stopping import lines, network
 from marglik.study import Report, Results, Settings, Study
@@ -9,7 +10,9 @@ from marglik.study import Report, Results, Settings, Study
 def compute(settings: Settings) -> Results:
     """Two polynomials on a line's data, and then a network."""
     extras.require("sklearn", "This study")
-    return Results(lines.compute(settings).merge(network.compute(settings)))
+    data = lines.compute(settings).merge(network.compute(settings))
+    (groups,) = settings.cells(lines.posterior, [()])
+    return Results(data, {"line": compat.container(groups)})
 
 
 def report(results: Results) -> Report:
@@ -19,6 +22,7 @@ def report(results: Results) -> Report:
         finding="\n\n".join(part.finding for part in parts),
         plots=[plot for part in reversed(parts) for plot in part.plots],
         tables=[table for part in reversed(parts) for table in part.tables],
+        diagnostics=chain_diagnostics(results.posteriors, "line"),
     )
 
 

@@ -15,6 +15,7 @@ from marglik.estimation import estimate
 from marglik.frontend import Target
 from marglik.models import polynomial
 from marglik.plots.style import GREY, INK, method_style, new_figure
+from marglik.studies._predictions import nuts_groups
 from marglik.studies._runs import flags, span
 from marglik.studies.early_stopping.network import held_out
 from marglik.study import Plot, Report, Settings, Table
@@ -36,11 +37,21 @@ def compute(settings: Settings) -> xr.Dataset:
     )
 
 
+def posterior(settings: Settings) -> dict[str, xr.Dataset]:
+    """The groups of the line's posterior from NUTS, on the first data set."""
+    x, y = (part[:N_TRAIN] for part in _simulate(settings.rng("data", 0)))
+    return nuts_groups(polynomial(x, y, 1, noise=NOISE_SD, prior_sd=PRIOR_SD), settings.rng("nuts"))
+
+
+def _simulate(rng: np.random.Generator) -> tuple[Array, Array]:
+    x = rng.uniform(-0.5, 1, N_TRAIN + N_HELD_OUT)
+    return x, 1 - 1.5 * x + rng.normal(0, NOISE_SD, len(x))
+
+
 def _dataset(settings: Settings, dataset: int) -> tuple[xr.Dataset, xr.Dataset]:
     """Follow both methods from the prior, unwhitened."""
     rng = settings.rng("data", dataset)
-    x = rng.uniform(-0.5, 1, N_TRAIN + N_HELD_OUT)
-    y = 1 - 1.5 * x + rng.normal(0, NOISE_SD, len(x))
+    x, y = _simulate(rng)
     training = np.arange(len(x)) < N_TRAIN
     n_steps, n_chains = (500, 64) if settings.quick else (1500, 128)
     priors: dict[str, Any] = {"noise": NOISE_SD, "prior_sd": PRIOR_SD}

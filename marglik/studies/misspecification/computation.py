@@ -26,6 +26,7 @@ from marglik.models.noisy_line import NOISES, noisy_line
 from marglik.studies._lines import PARAMETERS, PRIORS, Posterior, log_line, maximum_likelihood
 from marglik.studies._predictions import predictive_groups
 from marglik.study import Results, Settings
+from marglik.sweeps import sweep
 
 TRUTH = PlanarMixture([(0.4, 0.3, 0.3, 0.5, 0.1, 0.8), (0.6, -0.3, -0.3, 0.3, 0.4, 0.8)])
 SIZES = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000)
@@ -35,6 +36,8 @@ Z = stats.norm.ppf((1 + LEVEL) / 2)
 FACTORS = np.array(list(product((1, 0.9, 0.95, 1.05, 1.1), repeat=3)))  # the first changes nothing
 N_NODES = 64  # ample for a line's log density, which is quadratic; not for the truth's
 N_RIVALS = 500
+# The estimators that score the rivals beside auto.
+ESTIMATORS = ("laplace", "advi", "sgld", "prior_mc")
 
 
 def compute(settings: Settings) -> Results:
@@ -199,4 +202,9 @@ def _rival(
     step = max(1, groups["posterior"].sizes["draw"] // n_draws)
     groups["posterior"] = groups["posterior"].thin(draw=step)
     groups |= predictive_groups(model, groups["posterior"], rng)
-    return xr.Dataset(row, {"noise": noise}), loo.details["pointwise"].values, groups
+    others = sweep(
+        lambda noise: model, {"noise": [noise]}, ESTIMATORS, random_seed=rng, progressbar=False
+    )
+    others = others[["value", "se", "reliable"]].squeeze("noise").rename(method="estimator")
+    others = others.rename({name: f"estimator_{name}" for name in others})
+    return others.assign(row).drop_attrs(), loo.details["pointwise"].values, groups

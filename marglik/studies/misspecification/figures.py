@@ -66,6 +66,30 @@ def scores(data: xr.Dataset) -> Figure:
     return figure
 
 
+def estimators(data: xr.Dataset) -> Figure:
+    """Each estimator's gain over normal noise, and its error against auto."""
+    figure, (gains, errors) = new_figure(1, 2, height=3.3)
+    places, methods = np.arange(data.sizes["noise"]), data["estimator"].values
+    truth = data["log_evidence"]
+    gains.bar(places, truth - truth[0], 0.7, color=GREY, alpha=0.35, label="auto")
+    for number, method in enumerate(methods):
+        run = data.sel(estimator=method)
+        value, beside = run["estimator_value"], places + 0.15 * (number - (len(methods) - 1) / 2)
+        marks = {"se": run["estimator_se"], "reliable": run["estimator_reliable"], "linestyle": ""}
+        plot_method(gains, beside, value - value[0], method, **marks)
+        plot_method(errors, beside, value - truth, method, **marks)
+    gains.set(ylabel="Gain over normal noise (nats)")
+    errors.set(ylabel="Estimate − auto (nats)")
+    errors.set_yscale("symlog", linthresh=1)
+    errors.yaxis.set_major_formatter("{x:g}")
+    for ax in (gains, errors):
+        ax.axhline(0, color=INK, linewidth=0.6)
+        ax.set_xticks(places, data["noise"].values)
+        ax.set_xlabel("Noise")
+    figure.legend(*gains.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure
+
+
 def coverage(data: xr.Dataset) -> Figure:
     """How often each kind of interval holds the optimum."""
     figure, axes = new_figure(1, 3, height=2.6, sharey=True)

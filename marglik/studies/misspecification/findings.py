@@ -25,8 +25,9 @@ def report(results: Results) -> Report:
     intervals = data[["optimum", "sandwich_ratio"]].to_dataframe()
     for kind in data["interval"].values:
         intervals[f"{kind}_coverage"] = data["coverage"].sel(interval=kind)[-1]
+    compared = _estimators(data) if "estimator" in data.dims else Report("", [], [])
     return Report(
-        finding=_finding(data),
+        finding=f"{_finding(data)} {compared.finding}".strip(),
         plots=[
             Plot(
                 "limit",
@@ -41,6 +42,7 @@ def report(results: Results) -> Report:
                 "against the normal line on one sample, ±2 se, hollow where a check failed. The "
                 "se of log Z is Monte Carlo error alone; LOO's is over possible data sets.",
             ),
+            *compared.plots,
             Plot(
                 "coverage",
                 figures.coverage(data),
@@ -62,6 +64,7 @@ def report(results: Results) -> Report:
                 "The optimum, the sandwich sd over the posterior sd in the limit, and the coverage "
                 f"of {data.attrs['level']:.0%} intervals at n = {int(data['size'][-1]):,}.",
             ),
+            *compared.tables,
         ],
         diagnostics=[
             f"A coarser grid moves no rival's KL by more than {data['kl_grid_error'].max():.0e}."
@@ -91,6 +94,25 @@ def _finding(data: xr.Dataset) -> str:
         f"{data.sizes['sample']} samples.\n\n"
         f"From best to worst, the evidence ranks the kinds of noise {order(-data['log_evidence'])}"
         f"; LOO {order(-data['elpd_loo'])}; and the true KL {order(data['kl'])}."
+    )
+
+
+def _estimators(data: xr.Dataset) -> Report:
+    """How the usual estimators score the rivals, beside auto."""
+    runs = xr.Dataset({name: data[f"estimator_{name}"] for name in ("value", "se", "reliable")})
+    runs["error"] = runs["value"] - data["log_evidence"]
+    picks, worst = runs["value"].idxmax("noise"), abs(runs["error"]).max("noise")
+    sentences = (
+        f"{name} picks {picks.loc[name].item()}, is off by up to {worst.loc[name]:.1f} nats, and is "
+        f"flagged on {int((~runs['reliable'].sel(estimator=name)).sum())} of them."
+        for name in runs["estimator"].values
+    )
+    caption = "The rivals by each estimator, ±2 se. A hollow marker failed a check."
+    table = runs.to_dataframe(["estimator", "noise"])
+    return Report(
+        finding=" ".join(sentences),
+        plots=[Plot("estimators", figures.estimators(data), caption)],
+        tables=[Table("estimators", table, "Each estimator's score, and its error against auto.")],
     )
 
 

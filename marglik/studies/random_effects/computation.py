@@ -10,8 +10,10 @@ import pymc as pm
 import xarray as xr
 from scipy.special import expit
 
+from marglik import compat
 from marglik.compat import Array
 from marglik.models import mixed
+from marglik.studies._predictions import nuts_groups
 from marglik.studies.random_effects import exact
 from marglik.study import Results, Settings
 from marglik.sweeps import sweep
@@ -26,6 +28,8 @@ ESTIMATORS = {"evidence": "auto", "LOO": "loo"}
 LAPLACE_GROUPS = 120  # `laplace` is nested only above 100 parameters
 LAPLACE_SD = 1.0
 TARGET_SE = 0.05
+# The structure whose posterior is saved.
+SAMPLED = "intercepts"
 COLUMNS = ["value", "se", "reliable", "route", "reason"]
 
 
@@ -47,7 +51,8 @@ def compute(settings: Settings) -> Results:
     )
     data.attrs = {"groups": N_GROUPS, "x": X, "fixed": FIXED, "spread": SPREAD, **exact.PRIOR}
     data.attrs |= {"laplace_groups": LAPLACE_GROUPS, "laplace_sd": LAPLACE_SD}
-    return Results(data)
+    (groups,) = settings.cells(posterior, [SAMPLED])
+    return Results(data, {SAMPLED: compat.container(groups)})
 
 
 def simulate(settings: Settings, truth: str, replicate: int) -> Array:
@@ -71,10 +76,20 @@ def exact_scores(settings: Settings, truth: str, replicates: int) -> xr.DataArra
 def estimated_scores(settings: Settings, structure: str, truths: list[str]) -> xr.Dataset:
     """The estimators' scores for one structure, on the first data set from each of `truths`."""
     ys = {truth: simulate(settings, truth, 0).ravel() for truth in truths}
-    group = np.repeat(np.arange(N_GROUPS), len(X))
-    model = mixed(np.tile(X, N_GROUPS), ys[truths[0]], group, structure, **exact.PRIOR)
+    model = _model(ys[truths[0]], structure)
     runs = _sweep(model, ys, ESTIMATORS, settings.rng("estimates", structure))
     return runs.rename(y_obs="source", method="criterion").assign_coords(fitted=structure)
+
+
+def posterior(settings: Settings, structure: str) -> dict[str, xr.Dataset]:
+    """The groups of a posterior from NUTS, on the first data set from its own structure."""
+    y = simulate(settings, structure, 0).ravel()
+    return nuts_groups(_model(y, structure), settings.rng("nuts"))
+
+
+def _model(y: Array, structure: str) -> pm.Model:
+    group = np.repeat(np.arange(N_GROUPS), len(X))
+    return mixed(np.tile(X, N_GROUPS), y, group, structure, **exact.PRIOR)
 
 
 def laplace_and_auto(settings: Settings, response: str, rows: int, replicates: int) -> xr.Dataset:

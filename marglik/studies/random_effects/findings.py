@@ -8,9 +8,10 @@ import xarray as xr
 from scipy import stats
 
 from marglik.estimators._approximation import TOLERANCE
+from marglik.report.chains import chain_diagnostics
 from marglik.studies._replicates import standard_error
 from marglik.studies.random_effects import figures
-from marglik.studies.random_effects.computation import COLUMNS, ESTIMATORS
+from marglik.studies.random_effects.computation import COLUMNS, ESTIMATORS, SAMPLED
 from marglik.study import Report, Results, Table
 
 
@@ -32,6 +33,7 @@ def report(results: Results) -> Report:
             Table("laplace", errors, "Nested Laplace less auto, in nats, and counts of runs."),
         ],
         diagnostics=[
+            *chain_diagnostics(results.posteriors, SAMPLED),
             Table("fits", fits, "The estimators beside the exact scores, in nats."),
             Table("runs", runs, "Every run behind the errors of Laplace, in nats."),
         ],

@@ -32,7 +32,7 @@ def compute(settings: Settings) -> Results:
     """Sweep once for each choice, then fit each chosen network afresh several times."""
     images = settings.images()
     shared: dict[str, Any] = {"n_steps": 1000 if settings.quick else 3000}
-    curve = true_curve(settings).curve
+    curve = (truth := true_curve(settings)).curve
     evidence = curve[["value", "relative_se", "reliable"]].rename(relative_se="se")
     evidence["cpu_seconds"] = xr.full_like(curve["value"], np.nan)  # The values share their work.
     folds = xr.concat(settings.cells(_folds, prior_sds(settings), **shared), "prior_sd")
@@ -42,14 +42,9 @@ def compute(settings: Settings) -> Results:
     damaged = dict(zip(distinct, settings.cells(_damaged, distinct, **shared), strict=True))
     data = xr.concat([damaged[sd].assign(chosen_sd=sd) for sd in chosen], "network")
     data = data.assign_coords(network=[*CHOOSERS, UNREGULARISED]).merge(sweeps)
+    data = data.assign_attrs(images=images.name, n_test=len(images.y_test), hidden=HIDDEN, **shared)
     return Results(
-        data.assign_attrs(
-            images=images.name,
-            n_test=len(images.y_test),
-            hidden=HIDDEN,
-            evidence_by="its path",
-            **shared,
-        )
+        data.assign_attrs(evidence_by="its path"), {"network": truth.posterior(chosen[0])}
     )
 
 

@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from marglik.plots.style import GREY, INK, PALETTE, literal, method_style, new_figure
+from marglik.report.chains import weight_diagnostics
 from marglik.studies._networks import at_edge
 from marglik.studies._replicates import plot_mean
 from marglik.studies.robustness.computation import CHOOSERS, RULES, UNREGULARISED
@@ -61,12 +62,13 @@ def report(results: Results) -> Report:
             )
         ],
         diagnostics=[
+            *weight_diagnostics(results.posteriors),
             Table(
                 "sweeps",
                 sweeps,
                 f"The sweeps that chose, in nats. The evidence is given by "
                 f"{data.attrs['evidence_by']}. ADVI's fits are cut short.",
-            )
+            ),
         ],
     )
 

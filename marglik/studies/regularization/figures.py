@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from marglik.plots.style import INK, PALE, literal, new_figure, plot_method
+from marglik.plots.style import INK, PALE, literal, method_style, new_figure, plot_method
 from marglik.studies._networks import sd_axis
 from marglik.studies._runs import hollow_key, plot_runs
 
@@ -62,7 +62,7 @@ def _truth(close: Axes, criteria: Axes, data: xr.Dataset) -> list[Any]:
     # Each point has its slope too, so the curve between the points is known well.
     spline = scipy.interpolate.CubicHermiteSpline(np.log(sds), relative, sds * data["path_slope"])
     fine = np.geomspace(sds[0], sds[-1], 200)
-    close.plot(fine, spline(np.log(fine)), color=line.get_color())
+    close.plot(fine, spline(np.log(fine)), color=method_style("path")["color"])
     ends = float(data["path_best_low"]), float(data["path_best_high"])
     band = close.axvspan(*ends, color=PALE, linewidth=0, label="95% interval of the peak")
     close.set(title="The evidence", ylabel="Log evidence less its largest (nats)")

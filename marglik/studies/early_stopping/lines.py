@@ -20,8 +20,12 @@ from marglik.studies._runs import flags, span
 from marglik.studies.early_stopping.network import held_out
 from marglik.study import Plot, Report, Settings, Table
 
-NOISE_SD, PRIOR_SD = 0.5, 2.0
-N_TRAIN, N_HELD_OUT, N_DATASETS = 15, 500, 5
+NOISE_SD = 0.5
+# So wide a prior and so few points let the polynomial of degree 9 overfit.
+PRIOR_SD = 4.0
+N_TRAIN = 8
+N_HELD_OUT = 500
+N_DATASETS = 5
 DEGREES = {"Line": 1, "Degree 9": 9}
 METHODS = ("gd", "sgld")
 CLOUD_STEPS = (0, 10, 50, 500)
@@ -53,7 +57,7 @@ def _dataset(settings: Settings, dataset: int) -> tuple[xr.Dataset, xr.Dataset]:
     rng = settings.rng("data", dataset)
     x, y = _simulate(rng)
     training = np.arange(len(x)) < N_TRAIN
-    n_steps, n_chains = (500, 64) if settings.quick else (1500, 128)
+    n_steps, n_chains = (500, 64) if settings.quick else (15_000, 128)
     priors: dict[str, Any] = {"noise": NOISE_SD, "prior_sd": PRIOR_SD}
 
     models = []
@@ -193,6 +197,7 @@ def _finding(peaks: xr.Dataset) -> str:
             f"{name}: gradient descent's bound peaks {span(gd['gap'], '.1f')} nats below the "
             f"evidence, and stopping there costs "
             f"{span(gd['best held-out'] - gd['held-out there'], '.2f')} nats a held-out point. "
+            f"Running to the end costs {span(gd['best held-out'] - gd['last held-out'], '.2f')}. "
             f"SGLD's bound ends {span(sgld['gap'], '.1f')} below."
         )
     return " ".join([*sentences, flags(peaks["reliable"])])

@@ -120,7 +120,11 @@ def _on_evidence(data: xr.Dataset) -> str:
     if not data["path_reliable"].all():
         return f"The evidence's path failed a check: {data['path_reason'].values[0]}"
     best, low, high = (float(data[f"path_best{end}"]) for end in ("", "_low", "_high"))
-    first = data.isel(prior_sd=0)
+    first, sds = data.isel(prior_sd=0), data["prior_sd"].values
+    if np.isclose([low, high], sds[[0, -1]]).any():
+        return (
+            f"The evidence is largest near a prior sd of {best:.2f}, and may peak beyond the range."
+        )
     return (
         f"The evidence peaks at a prior sd of {best:.2f}, with a 95% interval of {low:.2f} to "
         f"{high:.2f}. At {float(first['prior_sd']):g} it is {-float(first['path_relative']):.0f} ± "

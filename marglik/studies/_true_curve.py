@@ -22,8 +22,8 @@ QUICK_PRIOR_SDS = (0.3, 0.6, 1.2)
 TARGET_SE = 2.0
 # The time limit for 4,000 images. It grows in proportion to their number beyond that.
 SECONDS = 870
-# The time limit of a quick run.
-QUICK_SECONDS = 60
+# The time limit of a quick run, which usually ends in less than half of it.
+QUICK_SECONDS = 150
 
 
 class TrueCurve(NamedTuple):

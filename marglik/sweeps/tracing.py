@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from marglik.frontend import Target
 from marglik.frontend.roles import Roles
 from marglik.frontend.setting import Axis, Setting
 from marglik.frontend.trace import posterior_points
-from marglik.numerics.budget import USUAL_WORK, Budget
+from marglik.numerics.budget import USUAL_WORK, Budget, now
 from marglik.numerics.integral import Integral, agreement
 from marglik.numerics.path.curve import with_enough_nodes
 from marglik.numerics.path.planning import Measurement, first_plan
@@ -67,6 +67,9 @@ class Tracer:
     root: int
     budget: Budget
     options: Mapping[str, Any]
+    # For each pair of calls so far, its time over that of its longer call. That is 1 if they ran
+    # side by side, and up to 2 if they took turns.
+    _turns: list[float] = field(default_factory=lambda: [2.0])
 
     def traced(self) -> Traced:
         """Return the curve.
@@ -153,8 +156,8 @@ class Tracer:
         A saved result is found by its key. The `unkeyed` keywords follow from earlier results.
         Any of those may have been cut short, so the key also holds all the limits of the call.
         """
-        if seconds is None:  # The calls may have to take turns, even on an executor.
-            seconds = self._for_walks.seconds_left / len(keys)
+        if seconds is None:
+            seconds = self._for_walks.seconds_left / self._turns[-1]
         limits = {
             "seconds": seconds,
             "report": silent if self.batch.executor else self.budget.report,
@@ -166,10 +169,14 @@ class Tracer:
             Fit(_along, self.target.model, (*common, key, call), limits | keywords)
             for key, keywords in zip(keys, unkeyed or [{}] * len(keys), strict=True)
         ]
-        outcomes = self.batch.run(fits, len(fits), lambda label, fraction: None)
-        if any(ran_out for _, ran_out in outcomes):
+        start, outcomes = now(), self.batch.run(fits, len(fits), lambda label, fraction: None)
+        results, ran_out, durations = zip(*outcomes, strict=True)
+        if any(ran_out):
             self.budget.ran_out.set()
-        return [result for result, _ in outcomes]
+        # Calls that were resumed took no time, and so say nothing of the executor.
+        if self.batch.executor and (turns := (now() - start) / max(durations)) >= 1:
+            self._turns.append(min(turns, 2))
+        return list(results)
 
     def _estimates(self, positions: Any, target_se: float) -> list[Estimate]:
         options = {**self.options, "target_se": target_se}
@@ -241,16 +248,20 @@ def _along(
     seconds: float,
     report: Report,
     **keywords: Any,
-) -> tuple[Any, bool]:
-    """Make one call of `Tracer._run`, in any process. Also return whether its time ran out.
+) -> tuple[Any, bool, float]:
+    """Make one call of `Tracer._run`, in any process.
+
+    Return its result, whether its time ran out, and the seconds that it took.
 
     `call` describes the whole path, and serves only to tell saved results apart.
     """
+    start = now()
     setting, budget = Setting(Target(model, *roles), axis), Budget.starting_now(None, seconds)
     rng, budget = keyed_rng(root, function.__name__, *key), replace(budget, report=report)
     try:
         with _numerics():
-            return function(setting, rng, budget, *key, **keywords), budget.ran_out.is_set()
+            result = function(setting, rng, budget, *key, **keywords)
+        return result, budget.ran_out.is_set(), now() - start
     finally:
         setting.at(float(axis.position(axis.low)))
 

@@ -202,9 +202,14 @@ def _rival(
     step = max(1, groups["posterior"].sizes["draw"] // n_draws)
     groups["posterior"] = groups["posterior"].thin(draw=step)
     groups |= predictive_groups(model, groups["posterior"], rng)
-    others = sweep(
-        lambda noise: model, {"noise": [noise]}, ESTIMATORS, random_seed=rng, progressbar=False
-    )
-    others = others[["value", "se", "reliable"]].squeeze("noise").rename(method="estimator")
-    others = others.rename({name: f"estimator_{name}" for name in others})
-    return others.assign(row).drop_attrs(), loo.details["pointwise"].values, groups
+    scores = xr.Dataset(row, {"noise": noise})
+    if not settings.quick:
+        scores = scores.merge(_by_estimators(model, rng))
+    return scores, loo.details["pointwise"].values, groups
+
+
+def _by_estimators(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
+    """The model's score by each of the `ESTIMATORS`."""
+    runs = sweep(lambda run: model, {"run": [0]}, ESTIMATORS, random_seed=rng, progressbar=False)
+    runs = runs[["value", "se", "reliable"]].squeeze("run", drop=True).rename(method="estimator")
+    return runs.rename({name: f"estimator_{name}" for name in runs}).drop_attrs()

@@ -19,10 +19,10 @@ N_ROWS = 12
 PRIOR_SDS = (0.5, 0.8, 1.3, 2.0, 3.0, 4.5)
 TARGET_SE = 0.1
 # A run that has not met its target after so many seconds reports the error that it has.
-SECONDS = 30
+SECONDS = 40
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "auto": ("auto", {}),
-    "prior_mc": ("prior_mc", {}),
+    "prior_mc": ("prior_mc", {"n_draws": 4_000_000}),
     "stepping_stone": ("stepping_stone", {}),
     "laplace": ("laplace", {}),
     "advi": ("advi", {}),

@@ -55,10 +55,10 @@ def true_curve(settings: Settings) -> TrueCurve:
     found, traced = traced_path(
         model, {"prior_sd": sds}, *limits, settings.rng("path"), False, settings.batch, {}
     )
-    kept = ["value", "relative", "relative_se", "slope", "slope_se", "reliable", "reason"]
+    kept = ["value", "relative", "relative_se", "slope", "slope_se", "kind", "reliable", "reason"]
     curve = found[[*kept, "best", "best_low", "best_high"]].squeeze("method", drop=True)
     # Annealing's reverse run says how far above `value` the whole curve may lie.
-    details = traced.anchor.details
-    curve["slack"] = np.nan if details is None else float(details["reverse"]) - traced.anchor.value
+    reverse = float(traced.anchor.details.get("reverse", np.nan))
+    curve["reverse_gap"] = reverse - traced.anchor.value
     draws = {sd: traced.measurement.draws_at(float(np.log(sd))) for sd in sds}
     return TrueCurve(curve.drop_attrs(), draws, Target(model))

@@ -116,8 +116,7 @@ class Tracer:
     def _measured(self, starts: list[Any]) -> Measurement:
         """Continue both walks until the error meets its target and the checks pass."""
         walks, masses = [Walk(1, starts[0]), Walk(-1, starts[1])], dict[float, Integral]()
-        first, n_rounds = with_enough_nodes(self.grid), 0
-        plan = first_plan(first, walks[0])
+        plan, n_rounds = first_plan(with_enough_nodes(self.grid), walks[0]), 0
         while True:
             masses |= {t: self._prior_mass(t) for t in plan if t not in masses}
             keys = [(walk.direction, n_rounds, plan) for walk in walks]
@@ -128,11 +127,6 @@ class Tracer:
                 Measurement(walks[0], walks[1], self.grid, masses, target_se),
                 n_rounds + 1,
             )
-            if not np.isin(first, found.nodes).all():
-                raise EvidenceError(
-                    "max_seconds ran out before the chains had reached every value; raise it, or "
-                    "list fewer values."
-                )
             self.budget.report(se=found.error)
             if not (plan := found.plan()) or self._for_walks.expired:
                 return found
@@ -289,5 +283,14 @@ def _walked(
     *,
     walk: Walk,
 ) -> Walk:
-    """Continue a walk. Its `direction` and the `n_rounds` before this one only name the work."""
-    return walk.continued(setting, plan, rng, budget)
+    """Continue a walk. Its `direction` only names the work.
+
+    A first round that misses a node fails here, so that no checkpoint keeps it.
+    """
+    walk = walk.continued(setting, plan, rng, budget)
+    if not n_rounds and not plan.keys() <= walk.visits.keys():
+        raise EvidenceError(
+            "max_seconds ran out before the chains had reached every value; raise it, list fewer "
+            "values, or run again when the machine is less busy."
+        )
+    return walk

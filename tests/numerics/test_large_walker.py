@@ -28,11 +28,11 @@ def path_of(prior_sd, noise_sd):
     return Path(density, density.traced("float64"), metric, True)
 
 
-def test_stretches_alone_bring_a_group_to_its_posterior_scale():
+def test_rescalings_alone_bring_a_group_to_its_posterior_scale():
     path, rng, group = path_of(1.0, 1.0), np.random.default_rng(0), np.arange(10)
     chains = path.at(start := 2 * rng.normal(size=(400, DIM)))
     for _ in range(150):
-        chains = path.stretch(chains, group, rng)
+        chains = path.rescale(chains, group, rng)
     assert np.mean(chains.z[:, group] ** 2) == pytest.approx(0.5, abs=0.04)
     np.testing.assert_array_equal(chains.z[:, 10:], start[:, 10:])
 

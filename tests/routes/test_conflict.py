@@ -5,10 +5,13 @@ import pymc as pm
 import pytest
 import xarray as xr
 from cases import assert_right, build, failed, run
+from densities import problem_of
 from scipy import special, stats
 
 import marglik
 from marglik import compat
+from marglik.numerics.diagnostics import conflict
+from marglik.numerics.precision import double_precision
 from marglik.studies import _wave
 
 
@@ -209,3 +212,19 @@ def test_narrow_modes_among_the_draws_are_weighed_or_flagged(method):
     pm.set_data({"prior_sd": 4.0}, model=model)
     result = run(model, method, target_se=0.1, max_seconds=20)
     assert not result.reliable or abs(result.value - truth) < 3 * np.hypot(result.se, error)
+
+
+def test_a_light_mode_that_the_draws_lack_does_not_hide_a_heavy_one():
+    """The known modes are at ±1, and hold 99% and 1% of their mass. One at 8 holds far more."""
+    with pm.Model() as model:
+        t = pm.Normal("t")
+        peaks = [-50 * (t - 1) ** 2, np.log(0.014) - 50 * (t + 1) ** 2, 35 - 50 * (t - 8) ** 2]
+        pm.Potential("likelihood", pm.math.logsumexp(pm.math.stack(peaks)))
+    density = marglik.Target(model, likelihood_potentials=["likelihood"]).density
+    with double_precision():
+        problem = problem_of(density)
+        known = [mode for mode in problem.search.modes if abs(mode.center[0]) < 2]
+        draws = known[0].affine.to_x(problem.rng.normal(size=(2000, 1)))
+        missed = conflict.beyond_draws(problem, draws, known[0].log_mass, known)
+    assert len(known) == 2
+    assert missed.share > 10

@@ -25,9 +25,9 @@ from marglik.numerics.terms import Loops
 
 # The cost from which XLA gives one chain all the cores, so that more threads would only contend.
 XLA_SHARES = 2**16
-# The longest stretch of n coordinates has a log factor whose sd is this over √n. Under a standard
+# The widest rescaling of n coordinates has a log factor whose sd is this over √n. Under a standard
 # normal, that is about three times the sd of the log of their length.
-STRETCH = 2.0
+WIDEST_RESCALING = 2.0
 
 
 class Chains(NamedTuple):
@@ -42,7 +42,7 @@ class Chains(NamedTuple):
         """The log density at β = 1."""
         return self.base + self.log_ratio
 
-    def replaced(self, taken: Array, proposed: Chains) -> Chains:
+    def accepting(self, taken: Array, proposed: Chains) -> Chains:
         """Return the chains, with the `proposed` states where those were `taken`."""
         base, log_ratio = np.where(taken, proposed[1:], self[1:])
         return Chains(np.where(taken[:, None], proposed.z, self.z), base, log_ratio)
@@ -90,21 +90,23 @@ class Path:
         taken = rng.random(n) < np.exp(np.minimum(log_acceptance, 0))
         acceptance = 2 * expit(-np.abs(log_acceptance))
         rate = float(acceptance[np.isfinite(chains.log_ratio)].mean())
-        return chains.replaced(taken, end), rate, squares
+        return chains.accepting(taken, end), rate, squares
 
-    def stretch(self, chains: Chains, group: Array, rng: np.random.Generator) -> Chains:
+    def rescale(self, chains: Chains, group: Array, rng: np.random.Generator) -> Chains:
         """Propose to scale a `group` of coordinates by one factor, at the posterior.
 
         Each weight of a layer may be stiff while their common scale is loose. Trajectories then
         need hundreds of moves to change that scale, and this needs few (Liu and Sabatti 2000).
         """
         shape = len(chains.z), 1
-        log_factor = rng.normal(0, STRETCH / np.sqrt(len(group)), shape) * rng.random(shape)
+        log_factor = rng.normal(0, WIDEST_RESCALING / np.sqrt(len(group)), shape) * rng.random(
+            shape
+        )
         z = chains.z.copy()
         z[:, group] *= np.exp(log_factor)
         end = self.at(z)
         log_acceptance = end.log_posterior - chains.log_posterior + len(group) * log_factor[:, 0]
-        return chains.replaced(np.log(rng.random(len(z))) < log_acceptance, end)
+        return chains.accepting(np.log(rng.random(len(z))) < log_acceptance, end)
 
     def rounding(self, chains: Chains) -> Array:
         """Return each chain's log joint in float64, less the value that the chain has used."""

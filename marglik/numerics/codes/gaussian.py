@@ -19,7 +19,7 @@ from marglik.numerics.conjugate.normal_linear import InverseGamma, KnownVariance
 
 # Relative sizes below this cannot be told from 0.
 ROUNDING = 1e-13
-_ALWAYS = "use code='luckiness' or 'prequential'"
+_ALWAYS = "use code='prequential', or 'luckiness' with a conjugate prior"
 
 
 def codes(fit: Ridge, y: Array) -> Codes:
@@ -155,6 +155,6 @@ def _signal_limit(max_signal: float | None, signal: float) -> float:
     if signal > max_signal:
         raise EvidenceError(
             f"The mean square of the fit is {signal:.4g}, above max_signal={max_signal:g}, so this "
-            f"code has no word for the data; {_ALWAYS}, which need no limit."
+            f"code has no word for the data; {_ALWAYS}. Those need no limit."
         )
     return max_signal

@@ -22,8 +22,8 @@ DISTANCES = np.geomspace(0.01, 100, 32)
 # The relative error within which a mean or a log sd counts as linear.
 TOLERANCE = 1e-9
 HOW = (
-    "give the rows one noise sd, and a mean that is linear in unbounded coefficients, as in "
-    "pm.Normal('y', design @ beta, sd) with a Normal beta"
+    "give the rows one noise sd that is fixed or may take any positive value, and a mean that is "
+    "linear in unbounded coefficients, as in pm.Normal('y', design @ beta, sd) with a Normal beta"
 )
 
 

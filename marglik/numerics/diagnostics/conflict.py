@@ -66,8 +66,8 @@ MAX_BATCHES = 32
 STRAYS = 0.05
 # The fraction of its due share of the draws below which a known mode has its mass measured.
 STARVED = 0.1
-# The fraction of the evidence that is much for a sampler to have lost in known modes.
-MUCH = 0.1
+# The most of the evidence that a sampler may lose in known modes, if there may be unknown ones.
+MOST_LOST = 0.1
 MISSED = "mass where the data point"
 
 # A region takes points and their log joint densities, and returns a mask of those that lie in it.
@@ -131,13 +131,16 @@ def beyond_draws(
         )
 
     with problem.budget.checking():
-        if is_lacking(missed := _starved(problem, draws, log_evidence, modes)):
-            return missed
-        if 0 < far.mean() < STRAYS and is_lacking(
-            missed := _beyond_range(problem, draws[~far], log_evidence, modes)
-        ):
-            return missed
-        return _beyond_range(problem, draws, log_evidence, modes)
+        outside = Missed()
+        if 0 < far.mean() < STRAYS:
+            outside = _beyond_range(problem, draws[~far], log_evidence, modes)
+        if not is_lacking(outside):
+            outside = _beyond_range(problem, draws, log_evidence, modes)
+        if not is_lacking(starved := _starved(problem, draws, log_evidence, modes)):
+            return outside
+    larger = max(outside, starved, key=lambda missed: missed.log_mass)
+    components, checks = outside.components + starved.components, outside.checks + starved.checks
+    return replace(larger, components=components, checks=checks)
 
 
 def _starved(problem: Problem, draws: Array, log_evidence: float, modes: Sequence[Mode]) -> Missed:
@@ -159,9 +162,9 @@ def _starved(problem: Problem, draws: Array, log_evidence: float, modes: Sequenc
         return np.any([mode.holds(points, radius) for mode in starved], axis=0)
 
     missed = _measured(problem, starved, unseen, log_evidence)
-    # A sampler that lost this much has also lost such modes as the search could not list. Covering
+    # A sampler that lost more has also lost such modes as the search could not list. Covering
     # the known ones would hide that.
-    if missed.share > MUCH and not (conclusive := problem.search.check).passed:
+    if missed.share > MOST_LOST and not (conclusive := problem.search.check).passed:
         advice = (
             "The sampler misses narrow modes, and there are too many to list; use method='ais'."
         )

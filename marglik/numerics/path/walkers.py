@@ -38,8 +38,8 @@ BATCH_ELEMENTS = 2**16
 MOST_STEPS = 24
 # The mass from which a coordinate counts as stiff. Its steps are a quarter of the prior's, or less.
 STIFF_MASS = 16.0
-# The stretches that follow each trajectory. Each costs as much as one step.
-N_STRETCHES = 3
+# The rescalings that follow each trajectory. Each costs as much as one step.
+N_RESCALINGS = 3
 
 
 class Walker(Protocol):
@@ -139,7 +139,7 @@ class LargeWalker:
         chains, tuning, steps = self._carried(path), self.tuning, list[float]()
         while len(steps) < n and not (steps and budget.expired):
             chains, tuning = tuning.adapting_move(path, chains, 1.0, MOST_STEPS, rng)
-            chains = _stretched(path, chains, tuning.mass, rng)
+            chains = _rescaled(path, chains, tuning.mass, rng)
             steps.append(tuning.step)
         # With so few chains the step is noisy, so its later values are averaged.
         tuning = tuning._replace(step=float(np.exp(np.log(steps[len(steps) // 2 :]).mean())))
@@ -153,14 +153,14 @@ class LargeWalker:
         angles, n_steps = self.tuning.angles, self.tuning.n_steps(MOST_STEPS)
         while len(states) < n and not (states and budget.expired):
             chains = path.move(chains, 1.0, angles, n_steps, rng)[0]
-            chains = _stretched(path, chains, self.tuning.mass, rng)
+            chains = _rescaled(path, chains, self.tuning.mass, rng)
             states.append(chains.z)
         z = np.stack(states, axis=1)
         draws = self.metric.to_x(np.concatenate(z)).reshape(z.shape)
         return replace(self, points=draws[:, -1].copy()), draws
 
     def cost(self, density: Density) -> float:
-        n_gradients = len(self.points) * (self.tuning.n_steps(MOST_STEPS) + 1 + N_STRETCHES)
+        n_gradients = len(self.points) * (self.tuning.n_steps(MOST_STEPS) + 1 + N_RESCALINGS)
         return 3 * n_gradients * (density.cost + density.dim)
 
     def _carried(self, path: Path) -> Chains:
@@ -171,18 +171,18 @@ class LargeWalker:
         """
         left, moved = (path.at(metric.to_z(self.points)) for metric in (path.metric, self.metric))
         log_volume = np.log(path.metric.scale / self.metric.scale).sum()
-        return left.replaced(moved.log_posterior + log_volume > left.log_posterior, moved)
+        return left.accepting(moved.log_posterior + log_volume > left.log_posterior, moved)
 
 
-def _stretched(path: Path, chains: Chains, mass: Array, rng: np.random.Generator) -> Chains:
-    """Stretch the stiff coordinates of a few variables, chosen at random. Large ones gain most."""
+def _rescaled(path: Path, chains: Chains, mass: Array, rng: np.random.Generator) -> Chains:
+    """Rescale the stiff coordinates of a few variables, chosen at random. Large ones gain most."""
     stiff = [
         block.span.start + np.flatnonzero(mass[block.span] > STIFF_MASS)
         for block in path.density.structure.blocks
     ]
     if (weights := np.sqrt([len(group) for group in stiff])).any():
-        for chosen in rng.choice(len(stiff), N_STRETCHES, p=weights / weights.sum()):
-            chains = path.stretch(chains, stiff[chosen], rng)
+        for chosen in rng.choice(len(stiff), N_RESCALINGS, p=weights / weights.sum()):
+            chains = path.rescale(chains, stiff[chosen], rng)
     return chains
 
 

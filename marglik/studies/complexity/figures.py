@@ -158,7 +158,8 @@ def by_estimator(shares: xr.Dataset, replicates: int) -> Plot:
     for ax, (name, title) in zip(axes, titles.items(), strict=True):
         for place, method in enumerate(methods):
             share = shares[name].sel({"method": method})
-            se = np.sqrt(share * (1 - share) / replicates)
+            shrunk = (share * replicates + 2) / (replicates + 4)  # Agresti and Coull (1998)
+            se = np.sqrt(shrunk * (1 - shrunk) / (replicates + 4))
             beside = np.arange(len(sizes)) + 0.1 * (place - (len(methods) - 1) / 2)
             look: dict[str, Any] = {
                 "marker": method_style(method)["marker"] or ".",

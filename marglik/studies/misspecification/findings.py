@@ -104,7 +104,7 @@ def _estimators(data: xr.Dataset) -> Report:
     picks, worst = runs["value"].idxmax("noise"), abs(runs["error"]).max("noise")
     sentences = (
         f"{name} picks {picks.loc[name].item()}, is off by up to {worst.loc[name]:.1f} nats, and "
-        f"is flagged on {int((~runs['reliable'].sel(estimator=name)).sum())} of them."
+        f"is flagged on {int((~runs['reliable'].sel(estimator=name)).sum())} of the four models."
         for name in runs["estimator"].values
     )
     caption = "The rivals by each estimator, ±2 se. A hollow marker failed a check."

@@ -66,5 +66,5 @@ def _truth(close: Axes, criteria: Axes, data: xr.Dataset) -> list[Any]:
     ends = float(data["path_best_low"]), float(data["path_best_high"])
     band = close.axvspan(*ends, color=PALE, linewidth=0, label="95% interval of the peak")
     close.set(title="The evidence", ylabel="Log evidence less its largest (nats)")
-    close.set_ylim(-CLOSE_VIEW, CLOSE_VIEW / 12)
+    close.set_ylim(-CLOSE_VIEW, spline(np.log(fine)).max() + CLOSE_VIEW / 12)
     return [line, band]

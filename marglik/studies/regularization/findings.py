@@ -8,7 +8,7 @@ import xarray as xr
 
 from marglik.report.chains import weight_diagnostics
 from marglik.studies._networks import at_edge, peak
-from marglik.studies._runs import listed
+from marglik.studies._runs import listed, span
 from marglik.studies.regularization import small_models
 from marglik.studies.regularization.figures import network_figure
 from marglik.study import Plot, Report, Results, Table
@@ -109,11 +109,15 @@ def _gaps(data: xr.Dataset) -> pd.DataFrame:
 
 def _about_gaps(data: xr.Dataset) -> str:
     text = "The true curve, and how far below it each criterion lies, in nats; means over seeds."
-    if np.isfinite(slack := float(data["path_slack"])):
-        text += (
-            f" Its height comes from annealing, whose reverse run puts it {slack:.0f} nats higher."
-        )
+    if _is_bound(data):
+        text += " The curve's shape is measured, but its height is a lower bound from annealing."
+        if np.isfinite(gap := float(data["path_reverse_gap"])):
+            text += f" The reverse run puts it {gap:.0f} nats higher."
     return text
+
+
+def _is_bound(data: xr.Dataset) -> bool:
+    return bool((data["path_kind"] == "lower bound").any())
 
 
 def _on_evidence(data: xr.Dataset) -> str:
@@ -152,11 +156,11 @@ def _on_criteria(data: xr.Dataset, choices: pd.DataFrame) -> list[str]:
             error = f" ± {row['cost_se']:.3f}" if np.isfinite(row["cost_se"]) else ""
             text += f", which costs {row['cost']:.3f}{error} nats a test image"
         if is_known and name != "kfold":
-            gaps = _gaps(data)[name]
-            text += f"; it lies {gaps.min():,.0f} to {gaps.max():,.0f} nats below the curve"
+            gaps, least = _gaps(data)[name], "at least " * _is_bound(data)
+            text += f"; the evidence exceeds it by {least}{span(gaps)} nats"
         sentences.append(f"{text}.")
     if flagged := [NAMES.get(name, name) for name in is_sound.index[~is_sound]]:
-        sentences.append(f"The tables also have {listed(flagged)}, of which runs failed a check.")
+        sentences.append(f"Runs of {listed(flagged)} failed a check, and are only in the tables.")
     return sentences
 
 

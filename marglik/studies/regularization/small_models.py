@@ -15,6 +15,8 @@ from marglik.study import Plot, Table
 
 # These score predictions, and do not estimate the evidence.
 PREDICTIVE = ("loo", "kfold")
+# A choice whose exact evidence is within so many nats of the largest is as good as the best.
+TIE = 0.3
 
 
 class Part(NamedTuple):
@@ -56,6 +58,7 @@ def _choices(runs: xr.Dataset) -> pd.DataFrame:
         "largest_error": abs(error).max("sd"),
         "flagged": (~runs["reliable"]).sum("sd"),
         "cpu_seconds": runs["cpu_seconds"].sum("sd"),
+        "evidence_lost": exact["value"].max() - exact["value"].sel(sd=choice, drop=True),
     }
     return xr.Dataset(columns).reset_coords(drop=True).to_dataframe()
 
@@ -65,10 +68,18 @@ def _finding(runs: xr.Dataset, choices: pd.DataFrame, name: str) -> str:
     text = f"In {name} the exact evidence peaks at {exact:g}{at_edge(exact, runs['sd'].values)}"
     if "test_score" in runs:
         text += f" and the test score at {peak(runs['test_score'].sel({'method': 'exact'})):g}"
-    others = [f"{label} {sd:g}" for label, sd in sound["prior_sd"].items() if sd != exact]
-    text += f". These choose otherwise: {listed(others)}." if others else ". Every method agrees."
+    losses = sound["evidence_lost"][sound["evidence_lost"] > TIE]
+    others = [f"{label} chooses {sound['prior_sd'][label]:g}" for label in losses.index]
+    text += (
+        f". Of the methods that passed every check, {listed(others) if others else 'none differs'}"
+    )
+    text += (
+        f"; the others choose an sd whose evidence is within {TIE} nats of the peak."
+        if others
+        else "."
+    )
     if len(flagged := choices.index[choices["flagged"] > 0]):
-        text += f" That leaves out {listed(flagged)}, of which some runs failed a check."
+        text += f" Some runs of {listed(flagged)} failed a check."
     return text
 
 

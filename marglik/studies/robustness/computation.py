@@ -33,7 +33,9 @@ def compute(settings: Settings) -> Results:
     images = settings.images()
     shared: dict[str, Any] = {"n_steps": 1000 if settings.quick else 3000}
     curve = (truth := true_curve(settings)).curve
-    evidence = curve[["value", "relative_se", "reliable"]].rename(relative_se="se")
+    evidence = curve[["relative", "relative_se", "reliable"]].rename(
+        relative="value", relative_se="se"
+    )
     evidence["cpu_seconds"] = xr.full_like(curve["value"], np.nan)  # The values share their work.
     folds = xr.concat(settings.cells(_folds, prior_sds(settings), **shared), "prior_sd")
     sweeps = xr.concat([evidence, folds], "chooser").assign_coords(chooser=list(CHOOSERS))
@@ -44,7 +46,8 @@ def compute(settings: Settings) -> Results:
     data = data.assign_coords(network=[*CHOOSERS, UNREGULARISED]).merge(sweeps)
     data = data.assign_attrs(images=images.name, n_test=len(images.y_test), hidden=HIDDEN, **shared)
     return Results(
-        data.assign_attrs(evidence_by="its path"), {"network": truth.posterior(chosen[0])}
+        data.assign_attrs(evidence_by="its path, less its largest value"),
+        {"network": truth.posterior(chosen[0])},
     )
 
 

@@ -31,6 +31,8 @@ def report(results: Results) -> Report:
     grid, sds = data["prior_sd"].values, table["prior_sd"]
     choices = " and ".join(f"{n} chooses {sds[n]:g}{at_edge(sds[n], grid)}" for n in CHOOSERS)
     same = " So the two share their networks." if sds[list(CHOOSERS)].nunique() == 1 else ""
+    if not data["reliable"].sel(chooser="evidence").all():
+        same += " The evidence failed a check."
 
     def listed(column: str) -> str:
         return ", ".join(f"{value:.1%} ({name})" for name, value in table[column].dropna().items())

@@ -15,6 +15,7 @@ from marglik.estimation import estimate
 from marglik.frontend import Target
 from marglik.models import polynomial
 from marglik.plots.style import GREY, INK, method_style, new_figure
+from marglik.results import Estimate
 from marglik.studies._predictions import nuts_groups
 from marglik.studies._runs import flags, span
 from marglik.studies.early_stopping.network import held_out
@@ -33,9 +34,8 @@ CLOUD_STEPS = (0, 10, 50, 500)
 
 def compute(settings: Settings) -> xr.Dataset:
     """A cell for each data set. The clouds and the contours are those of the first."""
-    runs = settings.cells(_dataset, range(1 if settings.quick else N_DATASETS))
-    curves, pictures = zip(*runs, strict=True)
-    data = xr.concat(curves, "dataset", join="outer").merge(pictures[0])
+    curves = settings.cells(_dataset, range(1 if settings.quick else N_DATASETS))
+    data = xr.concat(curves, "dataset", join="outer").merge(*settings.cells(_pictures, [()]))
     return data.assign_coords(model=list(DEGREES), method=list(METHODS)).assign_attrs(
         noise_sd=NOISE_SD, prior_sd=PRIOR_SD, n_train=N_TRAIN, n_held_out=N_HELD_OUT
     )
@@ -43,8 +43,8 @@ def compute(settings: Settings) -> xr.Dataset:
 
 def posterior(settings: Settings) -> dict[str, xr.Dataset]:
     """The groups of the line's posterior from NUTS, on the first data set."""
-    x, y = (part[:N_TRAIN] for part in _simulate(settings.rng("data", 0)))
-    return nuts_groups(polynomial(x, y, 1, noise=NOISE_SD, prior_sd=PRIOR_SD), settings.rng("nuts"))
+    target, _ = _targets(settings.rng("data", 0), 1)
+    return nuts_groups(target.model, settings.rng("nuts"))
 
 
 def _simulate(rng: np.random.Generator) -> tuple[Array, Array]:
@@ -52,47 +52,56 @@ def _simulate(rng: np.random.Generator) -> tuple[Array, Array]:
     return x, 1 - 1.5 * x + rng.normal(0, NOISE_SD, len(x))
 
 
-def _dataset(settings: Settings, dataset: int) -> tuple[xr.Dataset, xr.Dataset]:
-    """Follow both methods from the prior, unwhitened."""
-    rng = settings.rng("data", dataset)
+def _targets(rng: np.random.Generator, degree: int) -> list[Target]:
+    """The polynomial on the training rows, and on the held-out ones."""
     x, y = _simulate(rng)
-    training = np.arange(len(x)) < N_TRAIN
-    n_steps, n_chains = (500, 64) if settings.quick else (15_000, 128)
-    priors: dict[str, Any] = {"noise": NOISE_SD, "prior_sd": PRIOR_SD}
+    parts = zip(np.split(x, [N_TRAIN]), np.split(y, [N_TRAIN]), strict=True)
+    return [Target(polynomial(*part, degree, noise=NOISE_SD, prior_sd=PRIOR_SD)) for part in parts]
 
-    models = []
-    extras: dict[str, Any] = {}
+
+def _follow(settings: Settings, target: Target, n_steps: int, *key: Any) -> Estimate:
+    """Follow one method from the prior, unwhitened. The `key` is the model, method and data set."""
+    return estimate(
+        target,
+        key[1],
+        random_seed=settings.rng(*key),
+        progressbar=False,
+        n_steps=n_steps,
+        n_chains=64 if settings.quick else 128,
+        whiten=False,
+        keep_path=True,
+    )
+
+
+def _dataset(settings: Settings, dataset: int) -> xr.Dataset:
+    """Each method's bound and held-out score, step by step, for both models."""
+    n_steps, models = 500 if settings.quick else 15_000, []
     for name, degree in DEGREES.items():
-        target, unseen = (
-            Target(polynomial(x[rows], y[rows], degree, **priors)) for rows in (training, ~training)
-        )
-        exact, posterior = _exact(target.model, rng)
+        target, unseen = _targets(rng := settings.rng("data", dataset), degree)
+        exact, draws = _exact(target.model, rng)
         runs = []
         for method in METHODS:
-            result = estimate(
-                target,
-                method,
-                random_seed=settings.rng(name, method, dataset),
-                progressbar=False,
-                n_steps=n_steps,
-                n_chains=n_chains,
-                whiten=False,
-                keep_path=True,
-            )
-            run, positions = result.details, result.details["position"]
-            scores = [held_out(unseen, points) for points in positions.to_numpy()]
+            result = _follow(settings, target, n_steps, name, method, dataset)
+            run = result.details
+            scores = [held_out(unseen, points) for points in run["position"].to_numpy()]
             score = xr.DataArray(scores, {"step": run["checkpoint"].values})
             run = run[["bound", "se", "entropy", "log_joint", "last_step"]]
             runs.append(run.assign(held_out=score, value=result.value, reliable=result.reliable))
-            if degree == 1:
-                cloud = positions.sel(checkpoint=list(CLOUD_STEPS), method="nearest")
-                extras[f"{method}_cloud"] = (("moment", "chain", "coordinate"), cloud.to_numpy())
-                extras[f"{method}_cloud_step"] = (("moment",), cloud["checkpoint"].to_numpy())
         both = xr.concat(runs, "method", join="outer")
-        models.append(both.assign(exact=exact, exact_held_out=held_out(unseen, posterior)))
-        if degree == 1:
-            extras["log_posterior"] = _log_posterior(target, exact)
-    return xr.concat(models, "model", join="outer"), xr.Dataset(extras)
+        models.append(both.assign(exact=exact, exact_held_out=held_out(unseen, draws)))
+    return xr.concat(models, "model", join="outer")
+
+
+def _pictures(settings: Settings) -> xr.Dataset:
+    """The line's posterior, and clouds from short runs, whose saved steps lie close together."""
+    target, _ = _targets(rng := settings.rng("data", 0), 1)
+    pictures = xr.Dataset({"log_posterior": _log_posterior(target, _exact(target.model, rng)[0])})
+    for method in METHODS:
+        run = _follow(settings, target, CLOUD_STEPS[-1], "Line", method, 0).details
+        cloud = run["position"].sel(checkpoint=list(CLOUD_STEPS), method="nearest")
+        pictures[f"{method}_cloud"] = ("moment", "chain", "coordinate"), cloud.to_numpy()
+        pictures[f"{method}_cloud_step"] = "moment", cloud["checkpoint"].to_numpy()
+    return pictures
 
 
 def _exact(model: pm.Model, rng: np.random.Generator) -> tuple[float, Array]:

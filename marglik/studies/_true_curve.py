@@ -36,7 +36,10 @@ class TrueCurve(NamedTuple):
     def posterior(self, sd: float) -> InferenceData:
         """The draws at one prior sd, as an ArviZ container."""
         pm.set_data({"prior_sd": sd}, model=self.target.model)
-        shape, named = self.draws[sd].shape[:2], self.target.to_named(np.vstack(self.draws[sd]))
+        shape, named = (
+            self.draws[sd].shape[:2],
+            self.target.to_named(np.concatenate(self.draws[sd])),
+        )
         draws = {name: x.reshape(*shape, *x.shape[1:]).astype("f4") for name, x in named.items()}
         return self.target.named_to_idata(draws, "chains")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -75,7 +77,11 @@ def estimators(data: xr.Dataset) -> Figure:
     for number, method in enumerate(methods):
         run = data.sel(estimator=method)
         value, beside = run["estimator_value"], places + 0.15 * (number - (len(methods) - 1) / 2)
-        marks = {"se": run["estimator_se"], "reliable": run["estimator_reliable"], "linestyle": ""}
+        marks: dict[str, Any] = {
+            "se": run["estimator_se"],
+            "reliable": run["estimator_reliable"],
+            "linestyle": "",
+        }
         plot_method(gains, beside, value - value[0], method, **marks)
         plot_method(errors, beside, value - truth, method, **marks)
     gains.set(ylabel="Gain over normal noise (nats)")

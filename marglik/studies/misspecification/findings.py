@@ -25,7 +25,9 @@ def report(results: Results) -> Report:
     intervals = data[["optimum", "sandwich_ratio"]].to_dataframe()
     for kind in data["interval"].values:
         intervals[f"{kind}_coverage"] = data["coverage"].sel(interval=kind)[-1]
-    compared = _estimators(data) if "estimator" in data.dims else Report("", [], [])
+    compared = (
+        _estimators(data) if "estimator" in data.dims else Report(finding="", plots=[], tables=[])
+    )
     return Report(
         finding=f"{_finding(data)} {compared.finding}".strip(),
         plots=[

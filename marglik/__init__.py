@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from marglik.estimation import estimate
     from marglik.frontend import Target
     from marglik.frontend.restriction import restrict
+    from marglik.planning.sequence import sequential
+    from marglik.planning.simulation import Simulation, simulate
     from marglik.plots.benchmarks import plot_benchmark
     from marglik.plots.factors import plot_bayes_factors
+    from marglik.plots.planning import plot_sequential
     from marglik.plots.results import plot_compare, plot_sweep
     from marglik.report.description import describe
     from marglik.results import Check, Estimate, load
@@ -33,6 +36,7 @@ __all__ = [
     "Estimate",
     "EvidenceError",
     "Inclusion",
+    "Simulation",
     "Target",
     "Tuned",
     "UnreliableWarning",
@@ -49,9 +53,12 @@ __all__ = [
     "plot_bayes_factors",
     "plot_benchmark",
     "plot_compare",
+    "plot_sequential",
     "plot_sweep",
     "problems",
     "restrict",
+    "sequential",
+    "simulate",
     "sweep",
     "tune",
 ]
@@ -62,6 +69,7 @@ _HOMES = {
     "Check": "results",
     "Estimate": "results",
     "Inclusion": "comparison.inclusion",
+    "Simulation": "planning.simulation",
     "Target": "frontend",
     "Tuned": "sweeps.tuning",
     "average": "comparison.averaging",
@@ -77,8 +85,11 @@ _HOMES = {
     "plot_bayes_factors": "plots.factors",
     "plot_benchmark": "plots.benchmarks",
     "plot_compare": "plots.results",
+    "plot_sequential": "plots.planning",
     "plot_sweep": "plots.results",
     "restrict": "frontend.restriction",
+    "sequential": "planning.sequence",
+    "simulate": "planning.simulation",
     "sweep": "sweeps",
     "tune": "sweeps.tuning",
 }

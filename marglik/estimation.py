@@ -25,7 +25,7 @@ from marglik.estimators._caveats import caveats
 from marglik.estimators._prior_mass import normalise
 from marglik.estimators._states import with_checked_sums
 from marglik.frontend import Target, digests, fidelity, priors
-from marglik.frontend.bambi_models import formula_of
+from marglik.frontend.formula import formula_of
 from marglik.frontend.roles import Roles
 from marglik.frontend.trace import posterior_points, with_rows
 from marglik.garbage import young_only
@@ -146,6 +146,7 @@ def estimate(
     improper = inputs.names("allow_improper", allow_improper)
     n_starts = None if n_starts is None else inputs.whole("n_starts", n_starts, 16)
     target = _target(model, prior_potentials, likelihood_potentials)
+    improper = target.improper_with(improper)
     if getattr(inspect.getmodule(function), "SUMS_STATES", False):
         target = target.with_states_summed()
     if refuse := getattr(inspect.getmodule(function), "refuse_at_once", None):

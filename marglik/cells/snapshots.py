@@ -14,7 +14,8 @@ from pytensor.graph.traversal import toposort
 from marglik.cells.pickling import dumps
 from marglik.compat import Array
 from marglik.frontend import closed_form
-from marglik.frontend.bambi_models import formula_of, identity_of
+from marglik.frontend.bambi_models import identity_of
+from marglik.frontend.formula import formula_of
 from marglik.frontend.graph.numpy_mode import without_compiler
 from marglik.frontend.graph.ops import current, shared_inputs
 from marglik.provenance import digest

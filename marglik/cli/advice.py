@@ -19,7 +19,8 @@ _ONLY_IN_PYTHON = re.compile(
 )
 _IN_PYTHON = (
     "The command cannot set priors or pass Python's keywords; to follow such advice, build the "
-    "model in Python, with bambi.Model or marglik.models.polynomial, and call marglik.compare."
+    "model in Python, with marglik.models.formula or marglik.models.polynomial, and call "
+    "marglik.compare."
 )
 
 

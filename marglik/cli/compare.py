@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,12 +13,13 @@ from typing import Any
 
 from marglik.cli.advice import for_the_command
 from marglik.command import READING, add_reading_options, say, whole_number
-from marglik.errors import EvidenceError
+from marglik.errors import EvidenceError, UnreliableWarning
 
 SUMMARY = "Rank formulas, their terms, or the degrees of a polynomial, for your own file."
 MAX_DEGREE = 20  # Higher polynomials only follow the noise, and take long to score.
 DEGREES = "0:6"  # The default reaches well past the curves that are usually in question.
 _EFFORT = ("max_seconds", "target_se")
+_COMMON_SCALES = ("fixed_scale", "covariate_scale")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,7 +34,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--target-se", type=_positive, metavar="NATS", help="the Monte Carlo error to aim for")
     add = parser.add_argument_group("formulas").add_argument
     add("--formula", action="append", help="such as 'y ~ x + (1|g)'; give it once for each model")
-    add("--family", help="Bambi's, such as bernoulli, poisson or t (default: gaussian)")
+    add("--family", help="such as lognormal, bernoulli, poisson or t (default: gaussian)")
+    add(
+        "--scale",
+        type=_scale,
+        action="append",
+        metavar="R",
+        help="the prior scale of every common term; or NAME=R, such as random_scale=0.5",
+    )
     add("--inclusion", action="store_true", help="weigh each term of one formula")
     add = parser.add_argument_group("polynomials").add_argument
     add("--x", metavar="COLUMN", help="the predictor")
@@ -62,7 +71,8 @@ def run(options: Namespace) -> None:
     for folder in filter(None, (options.out, options.report and options.report.parent)):
         pages.require_writable(folder)
     try:
-        answer = score({"random_seed": options.seed, **effort})
+        with warnings.catch_warnings(action="ignore", category=UnreliableWarning):  # See the notes.
+            answer = score({"random_seed": options.seed, **effort})
     except EvidenceError as error:
         raise EvidenceError(" ".join(for_the_command([str(error)]))) from error
     notes = "\n".join(f"Note: {note}" for note in answer.notes)
@@ -71,7 +81,7 @@ def run(options: Namespace) -> None:
         say(notes)
     else:
         print(f"{tables.as_text(answer.table)}\n\n{answer.finding}\n\n{notes}")
-    own = ("formula", "family", "inclusion") if options.formula else ("degrees",)
+    own = ("formula", "family", "scale", "inclusion") if options.formula else ("degrees",)
     settings = reading | effort | {name: vars(options)[name] for name in own}
     provenance = {
         "File": Path(options.file).name,
@@ -79,11 +89,13 @@ def run(options: Namespace) -> None:
         "Settings": "; ".join(f"{name} = {value!r}" for name, value in settings.items() if value),
         "Versions": versions(),
     }
-    for path, write in ((options.out, pages.write_report), (options.report, pages.write_page)):
-        if path:
-            with paper():
-                page = write(path, answer.question, answer.report(), provenance)
-            say(f"The report is {page.resolve()}")
+    if not (options.out or options.report):
+        return
+    with paper(), warnings.catch_warnings(action="ignore", category=UnreliableWarning):
+        report = answer.report()
+        for path, write in ((options.out, pages.write_report), (options.report, pages.write_page)):
+            if path:
+                say(f"The report is {write(path, answer.question, report, provenance).resolve()}")
 
 
 def _refuse_mixed(options: Namespace) -> None:
@@ -91,8 +103,10 @@ def _refuse_mixed(options: Namespace) -> None:
         raise EvidenceError(
             "--x, --y and --degrees are for polynomials; leave them out, or leave out --formula."
         )
-    if not options.formula and (options.family or options.inclusion):
-        raise EvidenceError("--family and --inclusion need a --formula, such as 'y ~ a + b'.")
+    if not options.formula and (options.family or options.scale or options.inclusion):
+        raise EvidenceError(
+            "--family, --scale and --inclusion need a --formula, such as 'y ~ a + b'."
+        )
     if not options.formula and (options.x is None or options.y is None):
         raise EvidenceError("Pass --formula for each model, or --x and --y for polynomials.")
     if options.inclusion and len(options.formula) > 1:
@@ -118,11 +132,19 @@ def _formulas(options: Namespace, reading: dict[str, Any]) -> Callable[..., Any]
 
     formulas, family = list(dict.fromkeys(options.formula)), options.family or "gaussian"
     rows = read_rows(options.file, *columns_of(formulas), **reading)
+    from marglik.cli.building import build
     from marglik.cli.formulas import Formulas, Terms
 
-    if options.inclusion:
-        return partial(Terms, rows, formulas[0], family)
-    return partial(Formulas, rows, formulas, family)
+    scales = {name: r for given in options.scale or () for name, r in given.items()}
+    built = build(formulas, rows.frame, family, scales)
+    return partial(Terms if options.inclusion else Formulas, rows, family, built)
+
+
+def _scale(text: str) -> dict[str, float]:
+    name, _, number = text.rpartition("=")
+    if name and name not in (known := (*_COMMON_SCALES, "random_scale")):
+        raise ArgumentTypeError(f"expected one of {', '.join(known)} before =, but got {name!r}")
+    return dict.fromkeys([name] if name else _COMMON_SCALES, _positive(number))
 
 
 def _degrees(text: str) -> list[int]:

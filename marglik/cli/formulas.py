@@ -1,25 +1,22 @@
-"""Formulas for a user's data, as Bambi builds them: ranked, or one of them term by term."""
+"""Formulas for a user's data: ranked, or one of them term by term."""
 
 from __future__ import annotations
 
-import logging
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from marglik import compat
 from marglik.cli.advice import for_the_command, with_flags
-from marglik.cli.parsing import described
-from marglik.cli.responses import suited
+from marglik.cli.building import Built
+from marglik.cli.sensitivity import TARGET_SE, differing_scales, sensitivity
 from marglik.command import say
+from marglik.comparison.bayes_factor import bayes_factor
 from marglik.comparison.inclusion import inclusion
 from marglik.comparison.scoring import Score, score_all
 from marglik.comparison.table import tabulate
-from marglik.errors import EvidenceError, UnreliableWarning
+from marglik.models.formulas.model import settings_of
 from marglik.plots.results import plot_compare
 from marglik.plots.style import new_figure
 from marglik.reading.columns import left_out
@@ -31,24 +28,25 @@ from marglik.results import Estimate
 from marglik.results.display import as_factor, with_error
 
 LOG_3 = math.log(3)  # from which Kass and Raftery call evidence positive
-NAMES = {"np": np, "np.pi": np.pi}  # formulae looks up attributes only to call them
+# The most submodels that are scored again for the sensitivity curve, at four more scales.
+MOST_RESCORED = 64
+_FACTOR = ["log_bf", "log_bf_se", "reliable"]
 HOW = "Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
 
 
 class Formulas:
     """The comparison of several formulas."""
 
-    def __init__(
-        self, rows: Rows, formulas: Sequence[str], family: str, options: Mapping[str, Any]
-    ) -> None:
-        models, self.scores = {x: _built(x, rows, family) for x in formulas}, dict[str, Score]()
-        for formula, model in models.items():
+    def __init__(self, rows: Rows, family: str, built: Built, options: Mapping[str, Any]) -> None:
+        self._built, self._options, self.scores = built, options, dict[str, Score]()
+        for formula, model in built.models.items():
             say(f"Scoring {formula}")
             self.scores |= score_all({formula: model}, log_likelihood=False, **options)
         self.table = tabulate(self.scores).rename_axis("formula")
         self.question = f"Which formula describes {rows.frame.columns[0]}?"
         self.notes = [
-            *_on_data(rows, models[formulas[0]]),
+            *_on_data(rows, family),
+            built.note,
             *for_the_command(self.table.attrs["notes"]),
         ]
 
@@ -80,18 +78,37 @@ class Formulas:
             [Table("ranking", self.table, "The formulas, best first.")],
             describe(self.table),
             {name: score.result for name, score in self.scores.items()},
+            self._sensitivity(),
         )
+
+    def _sensitivity(self) -> tuple[Plot, Table] | None:
+        """Vary the scales of the terms in which the formulas differ."""
+        models, best = self._built.models, self.table.index[0]
+        if not self._built.is_ours or not (scales := differing_scales(list(models.values()))):
+            return None
+
+        def against_best(results: Mapping[str, Estimate]) -> pd.DataFrame:
+            factors = {x: bayes_factor(results[best], results[x]) for x in models if x != best}
+            rows = {name: (x.log_bf, x.se, x.reliable) for name, x in factors.items()}
+            return pd.DataFrame.from_dict(rows, orient="index", columns=_FACTOR)
+
+        def again() -> pd.DataFrame:
+            scores = score_all(models, loo=False, **_rough(self._options))
+            return against_best({name: score.result for name, score in scores.items()})
+
+        found = against_best({name: score.result for name, score in self.scores.items()})
+        what = f"The Bayes factor of {best} against each other formula"
+        return sensitivity(list(models.values()), scales, found, again, what)
 
 
 class Terms:
     """The inclusion of each term of one formula."""
 
-    def __init__(self, rows: Rows, formula: str, family: str, options: Mapping[str, Any]) -> None:
-        model = _built(formula, rows, family)
-        with warnings.catch_warnings(action="ignore", category=UnreliableWarning):  # in the notes
-            self.found = inclusion(model, **options)
+    def __init__(self, rows: Rows, family: str, built: Built, options: Mapping[str, Any]) -> None:
+        ((formula, self._model),), self._options = built.models.items(), options
+        self.found = inclusion(self._model, **options)
         self.table, self.question = self.found.terms, f"Which terms of {formula} matter?"
-        self.notes = [*_on_data(rows, model), *for_the_command(self.found.notes)]
+        self.notes = [*_on_data(rows, family), built.note, *for_the_command(self.found.notes)]
 
     @property
     def finding(self) -> str:
@@ -119,7 +136,23 @@ class Terms:
             ],
             describe(self.found),
             self.found.estimates,
+            self._sensitivity(),
         )
+
+    def _sensitivity(self) -> tuple[Plot, Table] | None:
+        scales = set(settings_of(self._model)) & {"fixed_scale", "covariate_scale"}
+        if not scales or len(self.found.models) > MOST_RESCORED:
+            return None
+
+        def again() -> pd.DataFrame:
+            return inclusion(self._model, **_rough(self._options)).terms
+
+        what = "Each term's inclusion Bayes factor"
+        return sensitivity([self._model], scales, self.table[_FACTOR], again, what)
+
+
+def _rough(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {"target_se": TARGET_SE, "log_likelihood": False, **options}
 
 
 def _report(
@@ -128,45 +161,19 @@ def _report(
     tables: list[Table],
     paragraph: str,
     estimates: Mapping[str, Estimate],
+    curve: tuple[Plot, Table] | None,
 ) -> Report:
     return Report(
         finding="\n\n".join([answer.finding, *answer.notes]),
-        plots=[plot],
-        tables=[*tables, priors_table(estimates)],
+        plots=[plot, curve[0]] if curve else [plot],
+        tables=[*tables, priors_table(estimates), *(curve[1:] if curve else ())],
         diagnostics=[with_flags(checks_table(estimates, "model"))],
         paragraph=paragraph,
     )
 
 
-def _built(formula: str, rows: Rows, family: str) -> Any:
-    import bambi
-
-    logging.getLogger("bambi").setLevel(logging.WARNING)  # what it says is in the notes
-    frame = suited(rows.frame, formula, family)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about its own use of pandas
-            model = bambi.Model(formula, frame, family=family, extra_namespace=NAMES)
-            if aliases := _without_slashes(model):
-                model.set_alias(aliases)
-            model.build()
-    except Exception as error:  # from formulae, Bambi or PyMC, with no class in common
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise EvidenceError(
-            f"Bambi cannot build {formula!r} with --family {family} ({cause}); check that the "
-            "response suits the family, and that each function is one that Bambi knows."
-        ) from error
-    return model
-
-
-def _without_slashes(model: Any) -> dict[str, str]:
-    """Other names for terms such as km/h, since a DataTree takes none with a slash."""
-    (mean,) = compat.bambi_parameters(model)[1]
-    names = [described(model.formula.main).response.term.name, *mean.terms]
-    return {name: name.replace("/", "∕") for name in names if "/" in name}
-
-
-def _on_data(rows: Rows, model: Any) -> list[str]:
-    frame, family = rows.frame, model.family.name
+def _on_data(rows: Rows, family: str) -> list[str]:
+    frame = rows.frame
     notes = [
         *rows.notes,
         *left_out(rows.incomplete, len(frame)),

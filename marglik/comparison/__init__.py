@@ -74,7 +74,8 @@ def compare(
         row's), ``elpd_diff_se``, ``weight`` (by stacking) and ``loo_reliable``. Bounds, code
         lengths and predictive scores give no Bayes factors, and have ``value`` and ``se`` in place
         of the five evidence columns. Notes print under the table, and are kept in
-        ``attrs["notes"]``.
+        ``attrs["notes"]``. The table's attribute ``pointwise`` is a DataFrame of each model's
+        predictive score of each observation, or None if the observations do not pair up.
 
     Raises
     ------

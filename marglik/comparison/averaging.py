@@ -18,8 +18,10 @@ from marglik.comparison.scoring import Score, score_all
 from marglik.comparison.table import failures, log_prior, tabulate
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, UnreliableWarning, quoted
+from marglik.frontend.formula import terms_of
 from marglik.numerics.integral import N_DRAWS
 from marglik.numerics.monte_carlo import resample
+from marglik.parsing import Term
 from marglik.results import Estimate
 from marglik.seeds import Seed, generator
 
@@ -35,7 +37,8 @@ def average(
     """A posterior that mixes the models' draws, over the variables that they share.
 
     Variables are shared if they have one name and the same coordinates; it is for you to see
-    that they mean the same. One that ``pm.do`` fixed counts with that value.
+    that they mean the same. One that ``pm.do`` fixed counts with that value, and a term that a
+    model's formula lacks counts as 0.
     ``sample_stats["model"]`` names each draw's model. The posterior's
     attribute ``unreliable`` names the models that failed a check, and is empty if none did.
 
@@ -133,6 +136,11 @@ def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
                 "model, or its Estimate by method='auto'."
             )
         fixed.append(groups.get("constant_data", xr.Dataset()))
+    listed = [
+        terms_of(compat.any_groups(x.idata).get("posterior", xr.Dataset()))
+        for x in results.values()
+    ]
+    posteriors = _with_every_term(posteriors, listed)
     drawn = {name: x for posterior in posteriors for name, x in posterior.items()}
     for posterior, data in zip(posteriors, fixed, strict=True):  # where pm.do keeps its values
         for name in (name for name in drawn if name in data and name not in posterior):
@@ -147,6 +155,44 @@ def _shared(results: Mapping[Any, Estimate]) -> list[xr.Dataset]:
             "for the quantity that you want to average."
         )
     return [posterior[shared].drop_attrs() for posterior in posteriors]
+
+
+def _with_every_term(
+    posteriors: Sequence[xr.Dataset], listed: Sequence[Mapping[str, Term] | None]
+) -> list[xr.Dataset]:
+    """Give each formula's posterior the terms of the others, at 0. `listed` has its own terms.
+
+    A term that two formulas write differently, as ``a:b`` and ``b:a``, takes its first form.
+    """
+    first = dict[Any, xr.DataArray]()
+    for posterior, terms in zip(posteriors, listed, strict=True):
+        for name in (name for name in terms or () if name in posterior):
+            first.setdefault(_identity(name, terms), posterior[name])
+    filled = []
+    for posterior, terms in zip(posteriors, listed, strict=True):
+        own = {_identity(name, terms): name for name in terms or ()}
+        for key, example in first.items() if terms is not None else ():
+            if key not in own and example.name not in posterior:
+                zeros = xr.zeros_like(example.isel(draw=0, drop=True))
+                posterior = posterior.assign(
+                    {example.name: zeros.expand_dims(draw=posterior.sizes["draw"])}
+                )
+            elif (
+                key in own
+                and own[key] in posterior
+                and set(example.dims) == set(posterior[own[key]].dims)
+            ):
+                posterior = posterior.assign(
+                    {example.name: posterior[own[key]].transpose(*example.dims)}
+                )
+        filled.append(posterior)
+    return filled
+
+
+def _identity(name: str, terms: Mapping[str, Term] | None) -> Any:
+    """A term's key, with the prefix that Bambi gives the terms of a second formula."""
+    term = (terms or {})[name]
+    return name.removesuffix(term.name), term.key
 
 
 def _alike(one: xr.DataArray, other: xr.DataArray | None) -> bool:

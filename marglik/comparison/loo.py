@@ -44,6 +44,17 @@ def of_draws(result: Estimate) -> Estimate:
     )
 
 
+def pointwise(results: Mapping[Any, Estimate]) -> pd.DataFrame | None:
+    """Each model's score of each observation, or None unless the models' observations pair up."""
+    scored = {name: x for name, x in results.items() if "pointwise" in x.details}
+    if not scored or rules.in_other_orders(scored) or not rules.same_observations(scored):
+        return None
+    first = int(next(iter(scored.values())).details.get("min_rows", 0))
+    values = np.column_stack([x.details["pointwise"].values for x in scored.values()])
+    rows = pd.RangeIndex(first, first + len(values), name="observation")
+    return pd.DataFrame(values, rows, pd.Index(list(scored), tupleize_cols=False))
+
+
 def differences(loos: Mapping[Any, Estimate]) -> pd.DataFrame:
     """Each score's distance from the best; and, if the rows pair up, its error and its weight."""
     table = pd.DataFrame(np.nan, pd.Index(list(loos), tupleize_cols=False), list(COLUMNS))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from marglik.frontend.bambi_models import SCALED
+from marglik.frontend.formula import DEFAULT_PRIORS
 from marglik.results import Estimate
 from marglik.results.display import shortfall
 
@@ -27,6 +28,7 @@ def provenance_of(result: Estimate, loo: Estimate | None = None) -> Provenance:
     failed += [f"in its LOO, {shortfall(check)}" for check in own if not check.passed]
     cautions = {
         "Bambi's default priors were scaled by the data.": SCALED in result.notes,
+        DEFAULT_PRIORS: DEFAULT_PRIORS in result.notes,
         "The error of the approximation is not in ±.": result.kind == "approximation",
         "A lower bound may lie far below the evidence.": result.kind == "lower bound",
     }

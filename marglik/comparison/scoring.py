@@ -68,7 +68,7 @@ def score_all(
     A caller that returns no draws says so by `keeps_draws`, which saves their log likelihood.
     """
     batch, draws = Batch.of(executor, checkpoint), {} if idata is None else idata
-    targets = _targets(models, prior_potentials, likelihood_potentials)
+    targets = targets_of(models, prior_potentials, likelihood_potentials)
     if not isinstance(draws, dict) or not set(draws) <= set(targets):
         raise EvidenceError(f"idata must be a dict whose keys are among {quoted(targets)}.")
     finished = {name: entry for name, entry in models.items() if isinstance(entry, Estimate)}
@@ -81,7 +81,9 @@ def score_all(
     if improper:
         options["allow_improper"] = improper
         if method not in ("loo", "kfold", "lfo"):
-            rules.refuse_different_improper({n: _improper(t, improper) for n, t in targets.items()})
+            rules.refuse_different_improper(
+                {n: improper_of(t, improper) for n, t in targets.items()}
+            )
 
     root, fits = batch.root(random_seed), []
     for name, target in targets.items():
@@ -101,6 +103,8 @@ def with_loo(
     result: Estimate, wanted: bool, find: Callable[[Estimate], Estimate] = of_draws
 ) -> Score:
     """With the LOO that `find` gives, if one is `wanted`. A LOO is its own."""
+    if rules.family(result) == "lfo":  # LOO learns from the future, so it would only mislead here.
+        return Score(result)
     if rules.family(result) == "loo":
         return Score(result, result)
     try:
@@ -157,9 +161,10 @@ def _failing(score: Score, checks: tuple[Check, ...]) -> Score:
     return replace(score, result=result, loo=result if score.loo is score.result else score.loo)
 
 
-def _targets(
+def targets_of(
     models: Mapping[Any, object], prior: Iterable[str], likelihood: Iterable[str]
 ) -> dict[Any, Target]:
+    """The Targets of the entries that are models, each with those of the Potentials that it has."""
     given = {"prior_potentials": prior, "likelihood_potentials": likelihood}
     lists = {option: inputs.names(option, names) for option, names in given.items()}
     targets = {}
@@ -182,7 +187,7 @@ def _targets(
     return targets
 
 
-def _improper(target: Target, allowed: tuple[str, ...]) -> dict[str, Hashable]:
+def improper_of(target: Target, allowed: tuple[str, ...]) -> dict[str, Hashable]:
     """The variables left unnormalised, with the shapes on which their constant depends."""
     structure = target.structure
     shapes = {block.name: block.shape for block in structure.blocks}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
@@ -29,10 +31,10 @@ from marglik.estimation import Method
 from marglik.estimators._shared import as_estimate
 from marglik.estimators.auto import auto
 from marglik.frontend import Target
-from marglik.frontend.bambi_models import Formula, formula_of, with_formula
 from marglik.frontend.copies import transformed
+from marglik.frontend.formula import Formula, Widening, formula_of, with_formula
 from marglik.frontend.graph.naming import stored_name
-from marglik.frontend.graph.ops import names
+from marglik.frontend.graph.ops import Tensor, names
 from marglik.frontend.restriction import is_restriction
 from marglik.frontend.trace import MOST_POINTWISE
 from marglik.numerics.budget import Budget
@@ -47,47 +49,82 @@ SWITCHES = "marglik_switches"
 MOST_VALUES = 4 * MOST_POINTWISE  # of one variable, or of the log likelihood, in all the submodels
 
 
-class Submodels:
-    """Makes the fits of `total` submodels.
+class SubmodelSource(ABC):
+    """What every way of making the fits of `total` submodels has in common."""
+
+    def __init__(self, target: Target, terms: Sequence[str], total: int) -> None:
+        self.model, self.terms = target.model, list(terms)
+        point = target.density.initial_point[None, None]
+        self.example = compat.groups(target.to_idata(point, "approximate"))["posterior"]
+        if unknown := [name for name in terms if name not in self.example]:
+            raise EvidenceError(
+                f"The term {quoted(unknown)} is no parameter of the model; choose from: "
+                f"{quoted(self.example)}."
+            )
+        free = map(stored_name, names(self.model.free_RVs))
+        kept = [name for name in dict.fromkeys([*free, *terms]) if name in self.example]
+        self.zeros = xr.zeros_like(self.example[kept].isel(chain=0, draw=0, drop=True))
+        self.room = MOST_VALUES // (N_DRAWS * total)
+        self.has_room = target.n_observations <= self.room
+
+    @abstractmethod
+    def shape(self, present: Collection[str]) -> tuple[Any, ...]:
+        """A key that is equal for the submodels which share a compilation."""
+
+    @abstractmethod
+    def fit(
+        self, present: Collection[str], method: Method, root: int, options: Mapping[str, Any]
+    ) -> Fit:
+        """The work of estimating the submodel with these terms."""
+
+    def absent(self, present: Collection[str]) -> list[str]:
+        """The other terms."""
+        return [term for term in self.terms if term not in present]
+
+    def label(self, present: Collection[str]) -> str:
+        """The submodel's row in the table."""
+        return name_of([term for term in self.terms if term in present])
+
+    def options(
+        self, present: Collection[str], root: int, options: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The user's options, with the submodel's own seed."""
+        seed = keyed_rng(root, self.label(present))
+        return {"log_likelihood": self.has_room, **options, "random_seed": seed}
+
+
+class Submodels(SubmodelSource):
+    """Makes the submodels of any model, by switching its terms off.
 
     A vector with hyperparameters of its own, such as a group's effects, is taken out and not
     switched off, since it would leave a hierarchy with no data. Each set of those compiles anew.
     """
 
     def __init__(self, target: Target, terms: Sequence[str], total: int) -> None:
-        self.model, self.terms = target.model, list(terms)
-        point = target.density.initial_point[None, None]
-        example = compat.groups(target.to_idata(point, "approximate"))["posterior"]
-        if unknown := [name for name in terms if name not in example]:
-            raise EvidenceError(
-                f"The term {quoted(unknown)} is no parameter of the model; choose from: "
-                f"{quoted(example)}."
-            )
-        free = map(stored_name, names(self.model.free_RVs))
-        kept = [name for name in dict.fromkeys([*free, *terms]) if name in example]
-        self.zeros = xr.zeros_like(example[kept].isel(chain=0, draw=0, drop=True))
-        room = MOST_VALUES // (N_DRAWS * total)
-        self.has_room = target.n_observations <= room
-        self._bulky = {name for name, x in example.items() if x.size > room and name not in terms}
-        self.grouped = [
-            name for name in terms if example[name].size > 1 and _has_parents(target, name)
-        ]
+        super().__init__(target, terms, total)
+        sizes = {name: x.size for name, x in self.example.items()}
+        self._bulky = {name for name in sizes if sizes[name] > self.room and name not in terms}
+        self.grouped = [name for name in terms if sizes[name] > 1 and _has_parents(target, name)]
         self._variant = cache(self._switchable)
+
+    def shape(self, present: Collection[str]) -> tuple[Any, ...]:
+        """Which of the terms that cannot be switched off are present."""
+        return tuple(term in present for term in self.grouped)
 
     def fit(
         self, present: Collection[str], method: Method, root: int, options: Mapping[str, Any]
     ) -> Fit:
         """The work of estimating the submodel with these terms."""
-        absent = [term for term in self.terms if term not in present]
+        absent = self.absent(present)
         removed = tuple(term for term in self.grouped if term in absent)
         switched = {term: term in present for term in self.terms if term not in self.grouped}
-        label = name_of([term for term in self.terms if term in present])
-        own = {"log_likelihood": self.has_room, **options, "random_seed": keyed_rng(root, label)}
+        label, own = self.label(present), self.options(present, root, options)
         arguments = label, switched, absent, self.zeros, formula_of(self.model), method, own
         return Fit(_estimate, self._variant(removed), arguments, {})
 
     def _switchable(self, removed: tuple[str, ...]) -> pm.Model:
         switched = [term for term in self.terms if term not in self.grouped]
+        formula = formula_of(self.model)
         switches = pytensor.shared(np.ones(len(switched)), name=SWITCHES)
 
         def change(model: pm.Model) -> pm.Model:
@@ -101,9 +138,10 @@ class Submodels:
             with warnings.catch_warnings(action="ignore"):  # that the products are named do_TERM
                 model = pm.do(model, scaled)
             _restrict_when_present(model, switched)
+            if formula and formula.widening:
+                _narrow_when_absent(model, formula.widening, switched, switches)
             return _pruned(model) if removed else model
 
-        formula = formula_of(self.model)
         return with_formula(
             transformed(self.model, change), formula and replace(formula, centrings=())
         )
@@ -120,6 +158,19 @@ def _restrict_when_present(model: pm.Model, switched: Sequence[str]) -> None:
     for old in [potential for potential in model.potentials if is_restriction(potential.name)]:
         model.potentials.remove(model.named_vars.pop(old.name))
         pm.Potential(old.name, graph_replace(old, priors, strict=False), model=model)
+
+
+def _narrow_when_absent(
+    model: pm.Model, widening: Widening, switched: Sequence[str], switches: Tensor
+) -> None:
+    """Give the intercepts the priors that Bambi would give them without the absent terms."""
+    shares = np.array([widening.shares.get(term, 0.0) for term in switched])
+    if not shares.any():
+        return
+    ratio = pt.sqrt(1 - pt.dot(shares, 1 - switches))
+    for node in (model[name].owner for name in widening.variables if name in model):
+        # The model is our own copy, so its graph can be changed in place. The scale comes last.
+        node.inputs[-1] = (node.inputs[-1] * ratio).astype(node.inputs[-1].dtype)
 
 
 def _pruned(model: pm.Model) -> pm.Model:
@@ -160,15 +211,27 @@ def _estimate(
     finally:
         for shared in switches:  # by which a checkpoint knows the model
             shared.set_value(np.ones(len(switched)))
-    gone = tuple(f"{term} {sign} " for term in absent for sign in "~=")
-    priors = tuple(
-        re.sub(r"\bdo_", "", text) for text in result.priors if not text.startswith(gone)
+    groups = compat.any_groups(result.idata)
+    if "posterior" in groups:
+        posterior = groups["posterior"]
+        products = {f"do_{term}": term for term in switched if f"do_{term}" in posterior}
+        groups["posterior"] = posterior.drop_vars(products.values(), errors="ignore").rename(
+            products
+        )
+    priors = tuple(re.sub(r"\bdo_", "", text) for text in result.priors)
+    return with_zeros(
+        replace(result, idata=compat.container(groups), priors=priors), absent, zeros, formula
     )
-    priors += tuple(f"{term} = 0" for term in absent)
+
+
+def with_zeros(
+    result: Estimate, absent: Sequence[str], zeros: xr.Dataset, formula: Formula | None
+) -> Estimate:
+    """The result of a submodel, with its `absent` terms at 0 in the draws and among the priors."""
+    priors = [text for text in result.priors if not text.startswith(_lines_of(absent))]
+    priors += [f"{term} = 0" for term in absent]
     groups = compat.any_groups(result.idata)
     posterior = groups.get("posterior", xr.Dataset(coords={"chain": [0], "draw": [0]}))
-    products = {f"do_{term}": term for term in switched if f"do_{term}" in posterior}
-    posterior = posterior.drop_vars(list(products.values()), errors="ignore").rename(products)
     leading = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
     # What was pruned is 0 too, or PyMC's predictions would draw it from its prior.
     zeros = zeros[[name for name in zeros if name in absent or name not in posterior]]
@@ -176,7 +239,14 @@ def _estimate(
     if "constant_data" in groups:
         groups["constant_data"] = groups["constant_data"].drop_vars(absent, errors="ignore")
     idata = compat.container(groups)
-    return replace(result, idata=formula.reported(idata) if formula else idata, priors=priors)
+    return replace(
+        result, idata=formula.reported(idata) if formula else idata, priors=tuple(priors)
+    )
+
+
+def _lines_of(terms: Sequence[str]) -> tuple[str, ...]:
+    """How the lines of `Estimate.priors` that define these terms begin."""
+    return tuple(f"{term} {sign} " for term in terms for sign in "~=")
 
 
 def _auto(

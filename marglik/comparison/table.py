@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from marglik.comparison import rules
-from marglik.comparison.loo import differences
+from marglik.comparison.loo import differences, pointwise
 from marglik.comparison.provenance import provenance_of
 from marglik.comparison.scoring import Score
 from marglik.compat import Array
@@ -27,6 +27,10 @@ from marglik.results.storage import PERHAPS_WEIGHTED, UNRECORDED_WEIGHTS
 
 class _Table(pd.DataFrame):
     """A DataFrame that prints its notes. Whatever is derived from it is a plain DataFrame."""
+
+    # pandas pickles these attributes, and does not take them for columns.
+    _metadata = ["pointwise"]  # noqa: RUF012
+    pointwise: pd.DataFrame | None = None
 
     def __repr__(self) -> str:
         notes = (f"Note: {note}" for note in self.attrs.get("notes", ()))
@@ -85,10 +89,14 @@ def tabulate(
     ]
     columns["reliable"] = [result.reliable for result in results.values()]
     index = pd.Index(list(scores), tupleize_cols=False)
-    columns |= differences(shown).reindex(index).to_dict("list")
+    is_lfo = all(rules.family(result) == "lfo" for result in results.values())
+    predictive = results if is_lfo else shown
+    columns |= differences(predictive).reindex(index).to_dict("list")
     columns["loo_reliable"] = [name in shown and shown[name].reliable for name in scores]
 
     table = _Table(columns, index=index)
+    is_ranked_so = next(iter(results.values())).kind == "predictive score"
+    table.pointwise = pointwise(results if is_ranked_so else shown)
     remarks = list(_on_ties(results, merit))  # which a paper needs too
     if prior_probabilities is not None:
         remarks.append("Rank and probability include the prior probabilities; log_bf does not.")
@@ -149,6 +157,8 @@ def _on_kinds(results: Mapping[Any, Estimate], bayesian: bool) -> Iterator[str]:
             )
     elif best.kind == "predictive score":
         yield f"value is the predictive score of {rules.family(best)}; it is not an evidence."
+        if rules.family(best) == "lfo":
+            yield "elpd_diff, its error and weight are of that score too. LOO was not computed."
     elif not bayesian:
         bounds = [name for name, r in results.items() if not rules.gives_probabilities(r)]
         yield (

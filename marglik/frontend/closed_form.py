@@ -64,6 +64,12 @@ def attach_closed_form(model: pm.Model, form: ClosedForm) -> pm.Model:
     return model
 
 
+def without(model: pm.Model) -> pm.Model:
+    """The same model, with any closed form taken off."""
+    vars(model).pop(_ATTRIBUTE, None)
+    return model
+
+
 def attached(model: pm.Model) -> ClosedForm | None:
     """The model's closed form, or None if it has none or has changed since."""
     signature, form = getattr(model, _ATTRIBUTE, (None, None))

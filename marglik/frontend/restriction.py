@@ -12,10 +12,12 @@ from pytensor.graph import Variable, clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors
 
 from marglik.errors import EvidenceError, quoted
-from marglik.frontend.bambi_models import as_pymc, formula_of, with_formula
+from marglik.frontend.bambi_models import as_pymc
 from marglik.frontend.copies import same_variables, transformed
+from marglik.frontend.formula import formula_of, with_formula
 from marglik.frontend.graph.dims import plain
 from marglik.frontend.graph.ops import is_random
+from marglik.frontend.reference_priors import free_of_scales
 
 # The start of the name of each Potential that `restrict` adds.
 PREFIX = "marglik_restriction_"
@@ -54,7 +56,7 @@ def restrict(model: pm.Model, condition: Any) -> pm.Model:
     restricted = with_formula(transformed(model), formula_of(model))
     used = set(ancestors([condition], blockers=list(model.named_vars.values())))
     pairs = {old: new for old, new in same_variables(model, restricted).items() if old in used}
-    holds = pt.all(plain(graph_replace(condition, pairs)))
+    holds = pt.all(free_of_scales(restricted, plain(graph_replace(condition, pairs))))
     name = next(f"{PREFIX}{i}" for i in itertools.count() if f"{PREFIX}{i}" not in restricted)
     pm.Potential(name, pt.switch(holds, 0.0, -np.inf), model=restricted)
     return restricted

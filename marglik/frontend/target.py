@@ -26,6 +26,7 @@ from marglik.frontend.graph.dims import lowered
 from marglik.frontend.graph.naming import labelled
 from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.graph.ops import current, names
+from marglik.frontend.reference_priors import typical_values
 from marglik.frontend.roles import Roles
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Masked, Normalised, by_rejection
@@ -139,6 +140,10 @@ class Target:
     def has_gradient(self) -> bool:
         """False if the model has an Op with no gradient, or a gradient that is always NaN."""
         return self.density.has_gradient
+
+    def improper_with(self, allowed: Iterable[str]) -> tuple[str, ...]:
+        """The names of the improper priors that the user has `allowed`, or the model declares."""
+        return tuple(dict.fromkeys([*allowed, *typical_values(self.model)]))
 
     def normalised(self, log_prior_mass: float) -> Target:
         """Return a copy whose log prior is PyMC's minus `log_prior_mass`."""
@@ -290,8 +295,8 @@ class Target:
 
     @property
     def closed_form(self) -> closed_form.ClosedForm | None:
-        """The closed form of the model's family, if it has one and the model is unchanged."""
-        return closed_form.attached(self.model)
+        """The closed form of the model's family, if it has one and all is as it was built."""
+        return closed_form.attached(self.model) if self.rows is None else None
 
     def _with(self, **changes: Any) -> Target:
         view = copy.copy(self)

@@ -8,6 +8,8 @@ from marglik.frontend.closed_form import attach_closed_form
 from marglik.models.autoencoder import autoencoder, autoencoder_decode
 from marglik.models.beta_bernoulli import beta_bernoulli
 from marglik.models.dirichlet_categorical import dirichlet_categorical
+from marglik.models.formulas.model import formula
+from marglik.models.formulas.prediction import formula_predict
 from marglik.models.gamma_poisson import gamma_poisson
 from marglik.models.linear_gaussian import linear_gaussian
 from marglik.models.local_level import local_level
@@ -22,6 +24,8 @@ __all__ = [
     "autoencoder_decode",
     "beta_bernoulli",
     "dirichlet_categorical",
+    "formula",
+    "formula_predict",
     "gamma_poisson",
     "linear_gaussian",
     "local_level",

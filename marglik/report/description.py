@@ -117,8 +117,10 @@ def _of_models(table: pd.DataFrame) -> _Account:
         kind = table.attrs["kind"][table.index[0]]
         finding = f"Of {len(table)} models, {table.index[0]} has the best {kind}, in nats."
     if table["elpd_diff"].notna().any():
-        shown["LOO below the best"] = _numbers(table["elpd_diff"], table["elpd_diff_se"], "0")
-        finding += f" The ± of {METHODS['loo']} is its sampling error."
+        score = "loo" if table["elpd_loo"].notna().any() else "lfo"
+        gaps = _numbers(table["elpd_diff"], table["elpd_diff_se"], "0")
+        shown[f"{score.upper()} below the best"] = gaps
+        finding += f" The ± of {METHODS[score]} is its sampling error."
     sources = {name: Provenance(*table.attrs["provenance"][name]) for name in table.index}
     return _Account(" ".join([finding, *table.attrs["remarks"]]), pd.DataFrame(shown), sources)
 
@@ -133,9 +135,10 @@ def _of_terms(found: Inclusion) -> _Account:
         "Bayes factor": list(map(as_factor, terms["log_bf"], terms["log_bf_se"])),
     }
     which = "that differ in that term alone" if found.matched else "with and without it"
+    weights = "equal" if found.prior_probabilities is None else "the given"
     finding = (
-        f"Of {len(found.models)} submodels with equal prior weights, {found.models.index[0]} is "
-        "the most probable. Each term's inclusion Bayes factor averages over the submodels "
+        f"Of {len(found.models)} submodels with {weights} prior weights, {found.models.index[0]} "
+        "is the most probable. Each term's inclusion Bayes factor averages over the submodels "
         f"{which} (Hinne and others 2020)."
     )
     # A term's prior is that in the full model, and a submodel's LOO plays no part.

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from marglik.cells.borrowing import borrowed, fitted
 from marglik.errors import EvidenceError
 from marglik.estimation import Method, resolve_method
-from marglik.sweeps.data import borrowed, fitted
 
 MAX_CELLS = 1_000_000
 

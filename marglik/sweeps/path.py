@@ -13,6 +13,7 @@ import xarray as xr
 
 from marglik import inputs
 from marglik.cells.batch import Batch, Checkpoint
+from marglik.cells.borrowing import borrowed, fitted
 from marglik.compat import Array
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import refuse_unknown_options
@@ -25,7 +26,6 @@ from marglik.progress import progress_bar
 from marglik.provenance import versions
 from marglik.results.storage import SWEEP_FORMAT_VERSION
 from marglik.seeds import Seed, keyed_rng
-from marglik.sweeps.data import borrowed, fitted
 from marglik.sweeps.grid import coordinate
 from marglik.sweeps.records import Record
 from marglik.sweeps.tracing import Traced, Tracer

@@ -186,6 +186,7 @@ class Tracer:
     def _prior_mass(self, t: float) -> Integral:
         self._setting.at(t)
         improper = inputs.names("allow_improper", self.options.get("allow_improper", ()))
+        improper = self.target.improper_with(improper)
         with _numerics():
             return normalise(self.target, improper, keyed_rng(self.root, "mass", t), self.budget)
 

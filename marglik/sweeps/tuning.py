@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from marglik.cells.borrowing import borrowed, fitted
 from marglik.comparison.scoring import quiet_estimate
 from marglik.compat import Array
 from marglik.errors import EvidenceError, UnreliableWarning
@@ -28,7 +29,6 @@ from marglik.results import Check, Estimate
 from marglik.results.display import failure
 from marglik.routes import ais
 from marglik.seeds import keyed_rng, root_seed
-from marglik.sweeps.data import borrowed, fitted
 from marglik.sweeps.grid import check_method
 from marglik.sweeps.path import evidence_path
 from marglik.sweeps.search import LEAST_GAIN, Search, Trial

@@ -2,13 +2,14 @@
 
 import io
 
-import bambi
 import numpy as np
 import pandas as pd
 import pytest
+from g_priors import covariates, log_evidence
 
 import marglik
-from marglik.cli import formulas, main
+from marglik.cli import main
+from marglik.cli.building import build
 from marglik.cli.parsing import columns_of
 from marglik.reading.table import read_rows
 
@@ -29,23 +30,70 @@ def read(path, formula=f"y ~ {ODD} + arm", **options):
     return read_rows(str(path), *columns_of([formula]), **options)
 
 
-def test_formulas_are_ranked_as_bambi_builds_them(file, tmp_path, capsys):
+def scores(capsys, file, *flags):
+    assert main(["compare", str(file), *flags, "--format", "csv"]) == 0
+    out, err = capsys.readouterr()
+    return pd.read_csv(io.StringIO(out), index_col="formula")["log_evidence"], err
+
+
+def test_formulas_are_ranked_with_the_default_priors(file, tmp_path, capsys):
     texts, page = ["y ~ 1", f"y ~ I({ODD} / 2)"], tmp_path / "new" / "page.html"
     flags = [part for formula in texts for part in ("--formula", formula)]
-    assert main(["compare", file, *flags, "--format", "csv", "--report", str(page)]) == 0
-    out, err = capsys.readouterr()
-    table = pd.read_csv(io.StringIO(out), index_col="formula")
-    right = marglik.estimate(bambi.Model("y ~ x", FRAME.assign(x=DOSE)), random_seed=1)
-    assert table.loc[texts[1], "log_evidence"] == pytest.approx(right.value, abs=0.04)
-    assert "Bambi scales its default priors" in err
+    found, err = scores(capsys, file, *flags, "--scale", "0.7", "--report", str(page))
+    right = log_evidence(FRAME["y"], [covariates(DOSE)], [0.7])
+    assert found[texts[1]] == pytest.approx(right, abs=0.04)
+    assert "built by marglik.models.formula with covariate_scale = 0.7" in err
     text = page.read_text("utf-8")
     assert [x.name for x in page.parent.iterdir()] == ["page.html"]
     assert "a<b" not in text
     assert "a&lt;b&amp;$c$_d" in text
-    assert all(
-        part in text
-        for part in ("data:image/png", "For a paper", "HalfStudentT", "effective share of draws")
-    )
+    parts = "data:image/png", "For a paper", "Cauchy", "effective share of draws", "is multiplied"
+    assert all(part in text for part in parts)
+
+
+def test_the_sensitivity_curve_is_the_bayes_factor_at_each_scale(file, tmp_path, capsys):
+    scores(capsys, file, "--formula", "y ~ 1", "--formula", f"y ~ {ODD}", "--out", str(tmp_path))
+    curve = pd.read_csv(tmp_path / "sensitivity.csv")
+    scales = curve["multiple"] * 2**0.5 / 4
+    right = [log_evidence(FRAME["y"], [covariates(DOSE)], [r]) for r in scales]
+    assert curve["log_bf"].tolist() == pytest.approx(right - log_evidence(FRAME["y"]), abs=0.1)
+
+
+def test_markup_in_a_formula_or_a_level_stays_text(tmp_path, capsys):
+    tag = "<img src=x onerror=alert(1)>"
+    frame = pd.DataFrame({"y": FRAME["y"], tag: np.where(DOSE > 0, "<script>a</script>", "$b")})
+    frame.to_csv(path := tmp_path / "data.csv", index=False)
+    flags = ["--formula", f"y ~ `{tag}`", "--inclusion", "--report", str(tmp_path / "page.html")]
+    assert main(["compare", str(path), *flags]) == 0
+    text = (tmp_path / "page.html").read_text("utf-8")
+    assert "&lt;img src=x" in text
+    assert "<img src=x" not in text
+    assert "<script>" not in text
+
+
+def test_bambi_builds_the_other_families_with_priors_free_of_the_origin(tmp_path, capsys):
+    found = []
+    for origin in (0, 2012):
+        frame = pd.DataFrame({"y": np.exp(FRAME["y"] / 3), "x": DOSE + origin, "arm": ARM})
+        frame.assign(z=frame["x"]).to_csv(path := tmp_path / "data.csv", index=False)
+        flags = ["--formula", "y ~ x:arm + I(z * 2)", "--family", "gamma"]
+        log_z, err = scores(capsys, path, *flags, "--target-se", "0.02")
+        found.append(log_z.item())
+    assert "built by Bambi, since marglik's own priors do not cover the family 'gamma'" in err
+    assert found[0] == pytest.approx(found[1], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "columns", "labels"),
+    [
+        ("y ~ Treatment + C(Sum)", ["y", "Sum", "Treatment"], {"Sum"}),
+        ("y ~ C(a, Treatment) + C(b, contrast=Sum)", ["y", "a", "b"], {"a", "b"}),
+        ("y ~ C(np.round(x * np.pi)) + (1|g:h)", ["y", "g", "h", "x"], {"g", "h"}),
+        ("p(k, n) ~ x + (x||x)", ["k", "n", "x"], set()),
+    ],
+)
+def test_the_columns_come_from_the_syntax_tree(formula, columns, labels):
+    assert columns_of([formula]) == (columns, labels)
 
 
 def test_inclusion_finds_the_term_that_matters(file, capsys):
@@ -65,10 +113,12 @@ def test_inclusion_finds_the_term_that_matters(file, capsys):
         (["--formula", "y ~ arm", "--family", "normalish"], "Bambi cannot build"),
         (["--formula", "y ~ arm", "--x", "y"], "are for polynomials"),
         (["--formula", "y ~ arm", "--report", "data.csv"], "ends in .html"),
-        (["--formula", "arm ~ y"], "pass --family categorical"),
+        (["--formula", "arm ~ y"], "categorical family"),
         (["--formula", "arm ~ y", "--family", "cumulative"], "number its levels"),
         (["--formula", "arm ~ y", "--family", "bernoulli"], "has 3 values"),
-        (["--formula", "y ~ arm", "--family", "poisson"], "cut to a whole number"),
+        (["--formula", "y ~ arm", "--family", "poisson"], "which is no count"),
+        (["--formula", "y ~ 1", "--scale", "1"], "would have no effect"),
+        (["--formula", "y ~ 0 + arm", "--scale", "1"], "has no intercept; leave it out"),
         (["--inclusion"], "need a --formula"),
         (["--x", "y"], "--x and --y"),
     ],
@@ -151,12 +201,14 @@ def test_labels_may_look_like_numbers_and_be_missing(tmp_path):
         ("p(k, n) ~ np.sin(np.pi * x)", "binomial", "np.sin(np.pi * x)"),
         ("x ~ C(k, Sum) + T(j, 10)", "gaussian", "T(j, 10)"),
         ("j ~ center(x)", "cumulative", "threshold"),
+        ("j ~ log(n + x) + (x||k)", "sratio", "x|k"),
     ],
 )
 def test_ordinary_formulas_build(tmp_path, formula, family, variable):
     columns = {"x": DOSE, "k": np.arange(30) % 4, "n": 10, "j": np.arange(30) // 10 + 8}
     pd.DataFrame(columns).to_csv(tmp_path / "data.csv", index=False)
-    model = marglik.Target(formulas._built(formula, read(tmp_path / "data.csv", formula), family))
+    frame = read(tmp_path / "data.csv", formula).frame
+    model = marglik.Target(build([formula], frame, family, {}).models[formula])
     assert variable in model.model
     if family == "cumulative":
         assert model.observed["j"].tolist() == (columns["j"] - 8).tolist()

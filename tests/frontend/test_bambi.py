@@ -8,7 +8,8 @@ from scipy import special, stats
 
 import marglik
 from marglik import compat
-from marglik.frontend.bambi_models import as_pymc, formula_of
+from marglik.frontend.bambi_models import as_pymc
+from marglik.frontend.formula import formula_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 QUIET = {"random_seed": 0, "progressbar": False}

@@ -41,7 +41,8 @@ class PriorSampler:
     """Draws the free variables by ancestral sampling, one variable at a time.
 
     A call returns arrays by name, with the draws along the first axis. A draw that fails is NaN,
-    and so is every draw of a `skipped` variable. A parent that is `observed` keeps its value.
+    and so is every draw of a `skipped` variable. A parent that is `observed` keeps its value, and
+    a variable whose draws are `given` keeps those.
     """
 
     def __init__(
@@ -53,12 +54,16 @@ class PriorSampler:
         self._steps = [_Step(rv, variables, observed, shapes[rv.name]) for rv in variables]
 
     def __call__(
-        self, n: int, rng: np.random.Generator, skipped: Sequence[str] = ()
+        self,
+        n: int,
+        rng: np.random.Generator,
+        skipped: Sequence[str] = (),
+        given: Mapping[str, Array] | None = None,
     ) -> dict[str, Array]:
-        draws: dict[str, Array] = {}
+        draws = dict(given or {})
         with without_compiler(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # between PyMC and SciPy, for CAR
-            for step in self._steps:
+            for step in [step for step in self._steps if step.name not in draws]:
                 given_up = step.name in skipped or step.name in self.given_up
                 draws[step.name] = step.failed(n) if given_up else step(n, draws, rng)
         return draws

@@ -18,6 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from marglik.frontend.graph.distributions import base_of
 from marglik.frontend.graph.ops import Tensor
 from marglik.frontend.pymc_private import HurdleRV, LKJCholeskyCovRV
+from marglik.frontend.reference_priors import ReferenceRV
 from marglik.frontend.wording import numerals
 from marglik.frontend.wording.reading import (
     Unwritable,
@@ -148,6 +149,8 @@ def call_of(variable: Tensor, named: Collection[Tensor]) -> Call | None:
                 key: x for key, x in {"lower": lower, "upper": upper}.items() if x is not dist
             }
             return Call("Censored", {"dist": dist, **bounds})
+    if isinstance(op_of(variable), ReferenceRV):
+        return Call("Flat", {})
     if (name := _constructors().get(type(op_of(variable)))) is None:
         return None
     parameters = parameters_of(variable)

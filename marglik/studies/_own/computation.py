@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from marglik import compat
+from marglik.cells.borrowing import fitted
 from marglik.errors import EvidenceError
 from marglik.frontend import Target
 from marglik.frontend.bambi_models import as_pymc
@@ -20,7 +21,6 @@ from marglik.studies._own.designs import Design
 from marglik.studies._predictions import nuts_groups
 from marglik.study import Results, Settings
 from marglik.sweeps import sweep
-from marglik.sweeps.data import fitted
 from marglik.sweeps.grid import coordinate, recipes_of
 from marglik.sweeps.path import evidence_path
 from marglik.sweeps.records import Record

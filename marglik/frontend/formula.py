@@ -1,0 +1,125 @@
+"""What is known of a model that was built from a formula, by Bambi or by `models.formula`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pymc as pm
+import xarray as xr
+
+from marglik import compat
+from marglik.compat import Array, InferenceData
+from marglik.parsing import Term
+
+# The attribute of a PyMC model that holds its `Formula`.
+_FORMULA = "_marglik_formula"
+# The attribute of a posterior that lists its formula's terms.
+_TERMS = "formula_terms"
+DEFAULT_PRIORS = (
+    "The default priors follow Rouder and others (2012) and Liang and others (2008). A size is an "
+    "effect in units of the noise sd, or of its stand-in on the link's scale, and a g is the "
+    "variance of such effects."
+)
+
+
+class Centring(NamedTuple):
+    """An intercept, and the mean of each common term's columns."""
+
+    intercept: str
+    means: Mapping[str, Array]
+
+
+class Widening(NamedTuple):
+    """Bambi's default priors of intercepts, whose variance has a share from each common term."""
+
+    variables: tuple[str, ...]
+    shares: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The facts about a model that its graph does not show. Variables are given by name.
+
+    Attributes
+    ----------
+    terms
+        Every common and group term.
+    notes
+        What a reader should know about the model.
+    requires
+        For each term, the terms of the same linear predictor that are marginal to it.
+    centrings, scales, widening
+        These concern Bambi alone. `scales` has the sd of each group effect that is an offset times
+        that sd.
+    """
+
+    terms: Mapping[str, Term]
+    notes: tuple[str, ...] = ()
+    centrings: tuple[Centring, ...] = ()
+    scales: Mapping[str, str] = field(default_factory=dict)
+    widening: Widening | None = None
+    requires: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def reported(self, idata: InferenceData) -> InferenceData:
+        """Draws of the PyMC model that list its terms, and are as Bambi's ``fit`` returns them."""
+        groups = compat.any_groups(idata)
+        if "posterior" not in groups:
+            return idata
+        posterior = self._shifted(groups["posterior"], -1)
+        factors = [dim for dim in posterior.dims if str(dim).endswith("__factor_dim")]
+        listed = {name: [term.predictors, term.group] for name, term in self.terms.items()}
+        posterior = posterior.transpose(..., *factors).assign_attrs({_TERMS: json.dumps(listed)})
+        return compat.container(groups | {"posterior": posterior})
+
+    def sampled(self, idata: InferenceData) -> InferenceData:
+        """The inverse of `reported`, which also restores any offsets that were dropped."""
+        groups = compat.any_groups(idata)
+        if "posterior" not in groups:
+            return idata
+        posterior = self._shifted(groups["posterior"], 1)
+        for effect, sd in self.scales.items():
+            if f"{effect}_offset" not in posterior and {effect, sd} <= set(posterior):
+                posterior[f"{effect}_offset"] = posterior[effect] / posterior[sd]
+        return compat.container(groups | {"posterior": posterior})
+
+    def _shifted(self, posterior: xr.Dataset, sign: int) -> xr.Dataset:
+        posterior = posterior.copy()
+        for name, means in (each for each in self.centrings if each.intercept in posterior):
+            for term in (term for term in means if term in posterior):
+                slopes = posterior[term]
+                columns = [dim for dim in slopes.dims if dim not in posterior[name].dims]
+                mean = xr.DataArray(
+                    means[term].reshape([slopes.sizes[x] for x in columns]), dims=columns
+                )
+                posterior[name] = posterior[name] + sign * (slopes * mean).sum(columns)
+        return posterior
+
+
+def requirements(terms: Mapping[str, Term]) -> dict[str, tuple[str, ...]]:
+    """For each term of one linear predictor, the terms that are marginal to it."""
+    return {
+        name: tuple(lower for lower in terms if terms[lower].is_marginal_to(term))
+        for name, term in terms.items()
+    }
+
+
+def terms_of(posterior: xr.Dataset) -> dict[str, Term] | None:
+    """The terms that `Formula.reported` listed, or None if the draws come from no formula."""
+    if _TERMS not in posterior.attrs:
+        return None
+    listed = json.loads(posterior.attrs[_TERMS])
+    return {name: Term(*map(tuple, parts)) for name, parts in listed.items()}
+
+
+def formula_of(model: pm.Model) -> Formula | None:
+    """The `Formula` of a model that has one, and otherwise None."""
+    return getattr(model, _FORMULA, None)
+
+
+def with_formula(model: pm.Model, formula: Formula | None) -> pm.Model:
+    """The model, marked as having that formula."""
+    setattr(model, _FORMULA, formula)
+    return model

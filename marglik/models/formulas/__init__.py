@@ -1,0 +1,1 @@
+"""Regression models from a formula, with default priors that were made for testing."""

@@ -42,7 +42,7 @@ def given_covariance(y, covariance):
 
 
 def nodes(scale, step=1.0):
-    """The values of g ~ InverseGamma(1/2, scale²/2) and their log weights, by the trapezoid rule."""
+    """The trapezoid rule for g ~ InverseGamma(1/2, scale²/2), as pairs of g and log weight."""
     g = scale**2 * np.exp(np.arange(-4, 13, step))
     return list(
         zip(g, stats.invgamma.logpdf(g, 0.5, scale=scale**2 / 2) + np.log(g * step), strict=True)

@@ -201,7 +201,7 @@ def test_labels_may_look_like_numbers_and_be_missing(tmp_path):
         ("p(k, n) ~ np.sin(np.pi * x)", "binomial", "np.sin(np.pi * x)"),
         ("x ~ C(k, Sum) + T(j, 10)", "gaussian", "T(j, 10)"),
         ("j ~ center(x)", "cumulative", "threshold"),
-        ("j ~ log(n + x) + (x||k)", "sratio", "x|k"),
+        ("j ~ log(9 + x) + (x||k)", "sratio", "x|k"),
     ],
 )
 def test_ordinary_formulas_build(tmp_path, formula, family, variable):

@@ -63,7 +63,7 @@ def test_an_executor_and_a_checkpoint_give_the_same_numbers(found, tmp_path):
 
 
 def test_a_closed_form_sees_each_data_set_and_the_model_keeps_its_own():
-    models = {"flat": beta_bernoulli([1] * N), "peaked": beta_bernoulli([1] * N, 20, 20)}
+    models = {"flat": beta_bernoulli([1] * N), "peaked": beta_bernoulli([1] * N, alpha=20, beta=20)}
     found = marglik.simulate(models, 200, method="exact", n_draws=0, **QUIET)
     assert all(check.passed for check in found.checks)
     assert len(np.unique(found.data["log_evidence"].sel(model="flat").round(8))) == N // 2 + 1

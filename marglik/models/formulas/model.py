@@ -84,8 +84,8 @@ def formula(
     >>> from marglik.models import formula
     >>> data = pd.DataFrame({"y": [4.1, 5.0, 4.6, 6.3, 5.8, 7.0], "diet": list("aaabbb")})
     >>> effect, null = formula("y ~ diet", data), formula("y ~ 1", data)
-    >>> round(marglik.bayes_factor(effect, null, random_seed=0).bf)
-    3
+    >>> round(marglik.bayes_factor(effect, null, random_seed=0).log_bf)
+    1
     """
     if (chosen := family_named(family)) is None:
         raise EvidenceError(f"Unknown family {family!r}; choose one of {quoted(FAMILIES)}.")

@@ -210,7 +210,7 @@ def _prior_weights(
     inputs.known("prior_probabilities", given.keys(), needs)
     chances = dict.fromkeys(needs, 0.5) | dict(given)
     for term, chance in chances.items():
-        if not (isinstance(chance, Real) and 0 < chance < 1):
+        if not (isinstance(chance, Real) and 0 < float(chance) < 1):
             raise EvidenceError(
                 f"The prior probability of {term!r} is {chance!r}; pass a number between 0 and 1, "
                 "or leave the term out of terms if it is certainly in."

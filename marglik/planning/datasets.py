@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pymc as pm
 import pytensor
+from numpy.typing import ArrayLike
 from pytensor import scalar as ps
 from pytensor.compile import SharedVariable
 
@@ -35,14 +36,14 @@ def draw_datasets(
     """
     refuse_unless_rows(truth)
     model, improper = truth.model, truth.structure.improper
-    fixed = {**typical_values(model), **{name: values[name] for name in improper if name in values}}
-    if lacking := [name for name in improper if name not in fixed]:
+    known: dict[str, ArrayLike] = {**typical_values(model), **values}
+    if lacking := [name for name in improper if name not in known]:
         raise EvidenceError(
             f"The prior of {quoted(lacking)} is improper, so data cannot be drawn from it; pass "
             f"typical values, as in values={dict.fromkeys(lacking, 0.0)}."
         )
     shapes = {**truth.compiled.graph.shapes, **{x: y.shape for x, y in truth.observed.items()}}
-    fixed = {name: np.broadcast_to(value, shapes[name]) for name, value in fixed.items()}
+    fixed = {name: np.broadcast_to(known[name], shapes[name]) for name in improper}
     given = {name: np.broadcast_to(value, (n, *value.shape)) for name, value in fixed.items()}
     if truth.structure.suspects or truth.structure.constraints:
         given |= _from_reshaped_prior(truth, fixed, n, rng)

@@ -214,7 +214,11 @@ def simulate(
 
     with progress_bar(progressbar) as report:
         records = batch.run(fits(), total, report)
-    axes = {"model": list(targets), "truth": list(sources), "dataset": list(range(n_datasets))}
+    axes: dict[str, list[Any]] = {
+        "model": list(targets),
+        "truth": list(sources),
+        "dataset": list(range(n_datasets)),
+    }
     are_models = [(n, x.model) for n, x in sources.items()] == [
         (n, x.model) for n, x in targets.items()
     ]

@@ -3,7 +3,7 @@
 The route finds the modes of the global parameters under Laplace's approximation, chooses an
 unbiased rule for the inner integral, and then samples the global parameters by importance. It
 appears twice in the list of routes: `ROUTE` comes before importance sampling for a model with many
-parameters, and `FOR_FEW` comes after it.
+parameters or several sets of effects, and `FOR_FEW` comes after it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
-from marglik.numerics.latent.layout import candidates
+from marglik.numerics.latent.layout import MANY_LEVELS, candidates
 from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.latent.quadrature import Quadrature
 from marglik.numerics.problem import Problem
@@ -28,6 +28,10 @@ from marglik.routes.route import Route
 # The most coefficients of a regression that importance sampling takes first. With more, their
 # slight skews defeat it.
 WIDEST = 500
+# The parameters above which a model with several sets of effects takes this route first. Each set
+# makes a funnel with its scale. Among several funnels the joint search for modes seldom succeeds,
+# and it takes longer to fail than this route takes to finish.
+MANY_IN_FUNNELS = 40
 # The posterior draws of θ at which the inner integral is checked, in addition to the mode.
 N_CHECKED = 2
 # The standard error that is enough for a result whose inner rule has already failed a check.
@@ -96,6 +100,16 @@ def applies(structure: Structure) -> bool:
     return bool(candidates(structure)) and structure.singular is None
 
 
+def comes_first(structure: Structure) -> bool:
+    """Whether the route applies, and is likely to be quicker than sampling every parameter.
+
+    A set of effects is a large vector, or a column of a large matrix.
+    """
+    large = (block for block in candidates(structure) if block.size >= MANY_LEVELS)
+    n_sets = sum(block.size // max(block.shape) for block in large)
+    return applies(structure) and structure.dim > (MANY_IN_FUNNELS if n_sets > 1 else MANY)
+
+
 def _is_wide_regression(problem: Problem) -> bool:
     """Whether the latents are only many coefficients, whose Hessian at every θ would be wasted.
 
@@ -117,16 +131,14 @@ def _after_importance(problem: Problem) -> Integral | Check | None:
     A small regression is left to tempering, which is quicker, unless a funnel spoilt the search for
     modes.
     """
-    if problem.given.dim > MANY:  # any other model of this size was taken first
+    if comes_first(problem.given.structure):  # It has run already, except on a wide regression.
         wanted = _is_wide_regression(problem)
     else:
         wanted = not (problem.search.check.passed and _is_wide_regression(problem))
     return integrate(problem) if wanted else None
 
 
-ROUTE = Route(
-    "collapsed", _first, lambda s: s.dim > MANY and applies(s), joint=False, is_unbiased=True
-)
+ROUTE = Route("collapsed", _first, comes_first, joint=False, is_unbiased=True)
 FOR_FEW = ROUTE._replace(
     integrate=_after_importance, applies=lambda s: s.dim <= WIDEST and applies(s)
 )

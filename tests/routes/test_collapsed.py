@@ -72,6 +72,30 @@ def test_each_structure_meets_its_exact_evidence(structure):
     assert_right(estimate(case.model), case.log_evidence)
 
 
+def test_two_sets_of_effects_are_collapsed_without_a_joint_search():
+    rng = np.random.default_rng(2)
+    y = rng.normal(size=(25, 1)) + rng.normal(0, 0.3, 20) + rng.normal(size=(25, 20))
+    with pm.Model() as model:
+        rows = pm.HalfNormal("row_sd", 2) * pm.Normal("row", shape=(25, 1))
+        columns = pm.HalfNormal("column_sd", 2) * pm.Normal("column", shape=20)
+        pm.Normal("y", rows + columns, 1, observed=y)
+
+    # The grand mean, the rows' means, the columns' means and the rest are independent.
+    mean, by_row, by_column = y.mean(), y.mean(1) - y.mean(), y.mean(0) - y.mean()
+    of_rows, of_columns = 1 + 20 * SDS[:, None] ** 2, 1 + 25 * SDS**2
+    parts = (
+        (1, 500 * mean**2, of_rows + of_columns - 1),
+        (24, 20 * by_row @ by_row, of_rows),
+        (19, 25 * by_column @ by_column, of_columns),
+        (24 * 19, np.sum((y - mean - by_row[:, None] - by_column) ** 2), 1),
+    )
+    log_likelihood = sum(-(n * np.log(2 * np.pi * v) + total / v) / 2 for n, total, v in parts)
+
+    result = estimate(model)
+    assert_right(result, over_sd(over_sd(log_likelihood)))
+    assert result.details["route"].values.tolist() == ["collapsed"]
+
+
 def test_the_draws_are_the_posterior_of_the_latents_too(gaussian):
     result, logs = estimate(gaussian, target_se=0.01), pairs().sum(axis=0)
     assert_right(result, over_sd(logs))

@@ -7,22 +7,25 @@ and ``b:a`` for two terms. Nothing here imports PyMC, so a slip in a formula is 
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
 
 from formulae import expr
-from formulae.parser import Parser
-from formulae.scanner import Scanner
-from formulae.terms.call_resolver import CallResolver, LazyCall, LazyOperator, LazyVariable
+from formulae.terms.call_resolver import LazyCall, LazyOperator, LazyVariable
 
 from marglik.errors import EvidenceError
+from marglik.syntax import expression_of, syntax_tree
 
 # The functions that turn their first argument into a factor.
 _AS_FACTOR = ("C", "S", "T")
 # The codings that may follow that argument. Anywhere else, these are names of columns.
 _CODINGS = ("Sum", "Treatment")
+# The text of a product of whole powers, such as I(x ** 2 * z). A name has no space or bracket.
+_MONOMIAL = re.compile(r"I\(([^ ()]+(?: \* [^ ()]+| \*\* \d+)*)\)")
 _WAY_OUT = "write it like 'y ~ x + (1|g)', with `backticks` around a name that is not one word"
 
 
@@ -50,10 +53,22 @@ class Term:
     def is_marginal_to(self, other: Term) -> bool:
         """Whether this is a lower term that `other` builds on (Nelder 1977).
 
-        For example, ``a`` is marginal to ``a:b``, and ``1|g`` to ``a|g``. The term ``a`` is not
-        marginal to ``a|g``, since an effect may vary between groups and be zero on average.
+        For example, ``a`` is marginal to ``a:b``, ``x`` to ``I(x**2)``, and ``1|g`` to ``a|g``.
+        The term ``a`` is not marginal to ``a|g``, since an effect may vary between groups and be
+        zero on average.
         """
-        return self.key[0] < other.key[0] and self.key[1] == other.key[1]
+        return self._powers < other._powers and self.key[1] == other.key[1]
+
+    @property
+    def _powers(self) -> Counter[str]:
+        """The power to which the term raises each predictor, including those inside ``I(...)``."""
+        powers = Counter[str]()
+        for text in self.predictors:
+            monomial = _MONOMIAL.fullmatch(text)
+            for factor in monomial[1].split(" * ") if monomial else [text]:
+                base, _, power = factor.rpartition(" ** ")
+                powers.update({base: int(power)} if base and monomial else {factor: 1})
+        return powers
 
 
 class Parsed(NamedTuple):
@@ -117,10 +132,7 @@ def parse(formula: str) -> Parsed:
     if not isinstance(formula, str):
         raise EvidenceError(f"The formula is a {type(formula).__name__}, not text; {_WAY_OUT}.")
     try:
-        parser = Parser(_with_double_bars(Scanner(formula).scan()))
-        tree = parser.parse()
-        if not parser.at_end():
-            raise EvidenceError(f"{parser.peek().lexeme!r} stands where an operator should")
+        tree = syntax_tree(formula)
         if not (isinstance(tree, expr.Binary) and tree.operator.kind == "TILDE"):
             raise EvidenceError("it has no response")
         reader = _Reader()
@@ -141,17 +153,6 @@ def parse(formula: str) -> Parsed:
     )
 
 
-def _with_double_bars(tokens: list[Any]) -> list[Any]:
-    """Join two bars into one token, which the parser reads as it does a single bar."""
-    joined = list[Any]()
-    for token in tokens:
-        if token.kind == "PIPE" and joined and joined[-1].lexeme == "|":
-            joined[-1].lexeme = "||"
-        else:
-            joined.append(token)
-    return joined
-
-
 @dataclass
 class _Reader:
     """Expands a syntax tree by the rules of Wilkinson and Rogers (1973)."""
@@ -163,9 +164,9 @@ class _Reader:
         """Record a column or a call, and return its text."""
         if not isinstance(node, expr.Variable | expr.QuotedName | expr.Call):
             raise EvidenceError("arithmetic must stand inside I(...)")
-        expression = CallResolver(node).resolve()
+        expression = expression_of(node)
         known = self.expressions.setdefault(text := str(expression), expression)
-        # The text leaves out brackets, so the parts are compared too.
+        # The text leaves out backticks, so the parts are compared too.
         if list(map(str, _within(known))) != list(map(str, _within(expression))):
             raise EvidenceError(f"two terms are both called {text}, so make one of them a column")
         return text

@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from marglik import compat
-from marglik.errors import EvidenceError
+from marglik.errors import EvidenceError, quoted
 from marglik.models.formulas.design import NAMES
+from marglik.models.formulas.families import FAMILIES
 from marglik.parsing import Parsed, parse, storable
 
 ORDINAL = ("cumulative", "sratio")
@@ -38,7 +39,8 @@ def bambi_model(formula: str, frame: pd.DataFrame, family: str) -> Any:
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise EvidenceError(
             f"Bambi cannot build {formula!r} with --family {family} ({cause}); check that the "
-            "response suits the family, and that each function is one that Bambi knows."
+            "response suits the family, and that each function is one that Bambi knows. The usual "
+            f"families are {quoted(FAMILIES)}, and a factor is written C(g)."
         ) from error
     return model
 

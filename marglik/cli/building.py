@@ -41,7 +41,9 @@ def build(
             for x, name in settings_of(model).items()
         }
         listed = ", ".join(f"{name} = {value:.3g}" for name, value in used.items())
-        if scales and not set(scales) & set(used):
+        # A bare --scale sets the scales of both kinds of common term, of which one is enough.
+        given = set(scales) & {"random_scale"}, set(scales) - {"random_scale"}
+        if any(names and names.isdisjoint(used) for names in given):
             raise EvidenceError(
                 f"--scale would have no effect; these formulas have {listed or 'no scale'}."
             )

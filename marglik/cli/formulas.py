@@ -16,7 +16,9 @@ from marglik.comparison.bayes_factor import bayes_factor
 from marglik.comparison.inclusion import inclusion
 from marglik.comparison.scoring import Score, score_all
 from marglik.comparison.table import tabulate
+from marglik.errors import EvidenceError
 from marglik.models.formulas.model import settings_of
+from marglik.parsing import parse
 from marglik.plots.results import plot_compare
 from marglik.plots.style import new_figure
 from marglik.reading.columns import left_out
@@ -98,7 +100,7 @@ class Formulas:
 
         found = against_best({name: score.result for name, score in self.scores.items()})
         what = f"The Bayes factor of {best} against each other formula"
-        return sensitivity(list(models.values()), scales, found, again, what)
+        return sensitivity(list(models.values()), scales, found, again, what, f"{best} against")
 
 
 class Terms:
@@ -106,6 +108,11 @@ class Terms:
 
     def __init__(self, rows: Rows, family: str, built: Built, options: Mapping[str, Any]) -> None:
         ((formula, self._model),), self._options = built.models.items(), options
+        if not parse(formula).common:
+            raise EvidenceError(
+                f"--inclusion tests terms without a bar, and {formula!r} has none; to test a group "
+                "term, give one --formula with it and one without it."
+            )
         self.found = inclusion(self._model, **options)
         self.table, self.question = self.found.terms, f"Which terms of {formula} matter?"
         self.notes = [*_on_data(rows, family), built.note, *for_the_command(self.found.notes)]
@@ -148,7 +155,7 @@ class Terms:
             return inclusion(self._model, **_rough(self._options)).terms
 
         what = "Each term's inclusion Bayes factor"
-        return sensitivity([self._model], scales, self.table[_FACTOR], again, what)
+        return sensitivity([self._model], scales, self.table[_FACTOR], again, what, "Term")
 
 
 def _rough(options: Mapping[str, Any]) -> dict[str, Any]:

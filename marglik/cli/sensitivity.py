@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import cycle
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 from matplotlib.figure import Figure
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from marglik.cells.borrowing import borrowed
 from marglik.command import say
 from marglik.models.formulas.model import recipe_of, settings_of
-from marglik.plots.planning import LINEAR_WITHIN
+from marglik.plots.planning import compress
 from marglik.plots.results import wrapped
 from marglik.plots.style import GREY, PALETTE, literal, new_figure, plot_method
 from marglik.report import Plot, Table
@@ -31,6 +32,7 @@ def sensitivity(
     found: pd.DataFrame,
     again: Callable[[], pd.DataFrame],
     what: str,
+    legend_title: str,
 ) -> tuple[Plot, Table]:
     """The curve of each Bayes factor as the `scales` of the `models` are multiplied together.
 
@@ -55,7 +57,7 @@ def sensitivity(
     )
     by_name = {name: curves.xs(name, level="name") for name in found.index}
     return (
-        Plot("sensitivity", _figure(by_name, varied), caption),
+        Plot("sensitivity", _figure(by_name, varied, legend_title), caption),
         Table("sensitivity", curves.reset_index("name"), f"{what}, by the multiple of {varied}."),
     )
 
@@ -72,7 +74,7 @@ def differing_scales(models: Sequence[pm.Model]) -> set[str]:
     return {scale for _, scale in set.union(*each) - set.intersection(*each)}
 
 
-def _figure(curves: Mapping[str, pd.DataFrame], varied: str) -> Figure:
+def _figure(curves: Mapping[str, pd.DataFrame], varied: str, legend_title: str) -> Figure:
     figure, ax = new_figure(height=3.2)
     ax.axhline(0, color=GREY, linewidth=0.8)
     for (name, curve), color, marker in zip(curves.items(), cycle(PALETTE), cycle(_MARKERS)):
@@ -82,11 +84,7 @@ def _figure(curves: Mapping[str, pd.DataFrame], varied: str) -> Figure:
     ax.set(xscale="log", xlabel=f"Multiple of {varied}", ylabel="Log Bayes factor (nats)")
     ax.set_xticks(MULTIPLES, [f"{multiple:g}" for multiple in MULTIPLES])
     ax.set_xticks([], minor=True)
-    if (
-        max(curve["log_bf"].abs().max() for curve in curves.values()) > 2 * LINEAR_WITHIN
-        and len(curves) > 1
-    ):
-        ax.set_yscale("symlog", linthresh=LINEAR_WITHIN)
-        ax.yaxis.set_major_formatter("{x:g}")
-    figure.legend(loc="outside right upper")
+    if len(curves) > 1:
+        compress(ax.yaxis, np.concatenate([curve["log_bf"] for curve in curves.values()]))
+    figure.legend(title=literal(wrapped(legend_title)), loc="outside right upper")
     return figure

@@ -36,6 +36,7 @@ from marglik.frontend.formula import (
 )
 from marglik.frontend.graph.ops import graph_signature
 from marglik.parsing import Term
+from marglik.syntax import refuse_misread_powers
 
 # The attribute that holds a model's digest. It is separate since no changed copy may inherit it.
 _IDENTITY = "_marglik_model_id"
@@ -71,6 +72,8 @@ def as_pymc(model: Any) -> Any:
 
 
 def _checked(model: Any) -> pm.Model:
+    for text in model.formula.get_all_formulas():
+        refuse_misread_powers(text)
     """A view of the built model, without the Deterministics that have a value for every row."""
     if not model.built:
         refuse_undefined_priors(model)

@@ -258,8 +258,8 @@ def _checked_values(values: object, sources: Mapping[str, Target]) -> dict[str, 
     improper = {name for source in sources.values() for name in source.structure.improper}
     if proper := [name for name in values if name not in improper]:
         raise EvidenceError(
-            f"values is for improper priors, and no truth has one for {quoted(proper)}; fix any "
-            "other parameter in a truth, with pm.do."
+            f"values is for improper priors, and no truth has one for {quoted(proper)}; the truths "
+            f"have {quoted(sorted(improper)) or 'none'}. Fix any other parameter with pm.do."
         )
     return {name: inputs.finite(f"values[{name!r}]", value) for name, value in values.items()}
 

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import XAxis, YAxis
 from matplotlib.ticker import MaxNLocator
 from scipy.special import betaincinv, softmax
 
+from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.plots.results import new_axes
 from marglik.plots.style import GREY, PALETTE, literal, plot_method
@@ -79,6 +81,25 @@ def plot_sequential(
     return ax
 
 
+def compress(axis: XAxis | YAxis, log_factors: Array) -> None:
+    """Make an axis logarithmic beyond `LINEAR_WITHIN`, if some factors would dwarf the others."""
+    shown = log_factors[np.isfinite(log_factors)]
+    if (largest := np.abs(shown).max(initial=0)) <= 2 * LINEAR_WITHIN:
+        return
+    n_decades, name = np.log10(largest / LINEAR_WITHIN), axis.axis_name
+    set_scale = getattr(axis.axes, f"set_{name}scale")
+    set_scale("symlog", linthresh=LINEAR_WITHIN, linscale=max(0.5, n_decades / 2))
+    ticks = np.geomspace(LINEAR_WITHIN, largest, 1 + int(np.clip(2 * n_decades, 1, 3)))
+    rounded = np.array([float(f"{tick:.1g}") for tick in ticks])
+    axis.set_ticks([*-rounded, 0, *rounded])
+    axis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
+    ends = axis.get_transform().transform([shown.min(), shown.max()])
+    limits = (
+        axis.get_transform().inverted().transform(ends + np.ptp(ends) * np.array([-0.05, 0.05]))
+    )
+    axis.axes.set(**{f"{name}lim": limits})
+
+
 def _draw_factors(ax: Axes, log_evidence: xr.DataArray, threshold: float) -> None:
     """The first model against the best of the others, with the undecided range in grey."""
     first, *others = map(literal, log_evidence["model"].values)
@@ -89,9 +110,7 @@ def _draw_factors(ax: Axes, log_evidence: xr.DataArray, threshold: float) -> Non
         if len(finite := own[np.isfinite(own)]):
             ax.ecdf(finite, color=color, linestyle=linestyle, label=literal(truth))
     ax.axvspan(-np.log(threshold), np.log(threshold), color=GREY, alpha=0.15, linewidth=0)
-    if np.abs(ax.get_xlim()).max() > 2 * LINEAR_WITHIN:
-        ax.set_xscale("symlog", linthresh=LINEAR_WITHIN)
-        ax.xaxis.set_major_formatter("{x:g}")
+    compress(ax.xaxis, np.append(factors, [-np.log(threshold), np.log(threshold)]))
     rival = others[0] if len(others) == 1 else "the best other model"
     ax.set_xlabel(f"Log Bayes factor for {first} against {rival} (nats)")
     ax.set_ylabel("Share of data sets below")

@@ -314,3 +314,10 @@ def test_two_ways_to_write_one_model_share_a_digest():
     assert len(set(different) - {None}) == len(different)
     model = as_pymc(model_of("y ~ x"))
     assert identity_of(marglik.restrict(model, model["x"] > 0)) is None
+
+
+@pytest.mark.parametrize("term", ["np.exp(-z**2)", "I(2**z**2)"])
+def test_a_power_that_bambi_misreads_is_refused(term):
+    with pytest.raises(EvidenceError, match="put the power in brackets"):
+        as_pymc(bambi.Model(f"y ~ {term}", FRAME))
+    assert "y" in as_pymc(bambi.Model("y ~ np.exp(-(z**2))", FRAME))

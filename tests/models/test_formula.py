@@ -243,3 +243,37 @@ def test_flat_means_of_different_scales_are_not_compared():
 def test_slips_are_refused_by_name(text, changes, options, cause):
     with pytest.raises(marglik.EvidenceError, match=cause):
         formula(text, DATA.assign(**changes), **options)
+
+
+def test_flat_means_of_a_value_and_of_its_log_are_not_compared():
+    data, priors = DATA.assign(y=np.exp(Y)), {"sigma": pm.HalfNormal.dist(5)}
+    models = [formula("y ~ x", data, family, priors) for family in ("lognormal", "gaussian")]
+    with pytest.raises(marglik.EvidenceError, match="do not share the improper prior"):
+        marglik.bayes_factor(*models)
+
+
+def test_a_student_t_takes_whole_numbers_unless_most_are_equal():
+    y = np.round(np.random.default_rng(3).normal(3, 1.5, 40))
+    mean, log_sd, excess = np.linspace(1, 5, 61), np.linspace(-1.5, 2, 71), np.linspace(-4, 5, 46)
+    scale, nu = np.exp(log_sd)[:, None, None], 2 + np.exp(excess)[:, None]
+    log_joint = stats.t.logpdf(y, nu, mean[:, None, None, None], scale).sum(axis=-1)
+    log_joint += stats.gamma.logpdf(np.exp(excess), 2, scale=10) + excess
+    cell = np.prod([grid[1] - grid[0] for grid in (mean, log_sd, excess)])
+    result = run(formula("y ~ 1", pd.DataFrame({"y": y}), "t"))
+    assert_right(result, logsumexp(log_joint) + np.log(cell))
+
+    with pytest.raises(marglik.EvidenceError, match="30 of the 40 values"):
+        formula("y ~ 1", pd.DataFrame({"y": np.append(np.full(30, 0.5), y[:10])}), "t")
+
+
+def test_new_rows_are_refused_where_they_would_mean_something_else():
+    data = DATA.rename(columns={"w": "draw"})
+    model = formula("y ~ draw + center(x) + (1|g)", data)
+    idata = run(model, target_se=0.1).idata
+    alone, among = (formula_predict(model, idata, rows)["mean"] for rows in (data[:1], data))
+    np.testing.assert_allclose(alone[..., 0], among[..., 0])
+    with pytest.raises(marglik.EvidenceError, match="has another type"):
+        formula_predict(model, idata, data.astype({"g": str}))
+    for term in ("I(x - np.mean(x))", "I(x > np.median(x))"):
+        with pytest.raises(marglik.EvidenceError, match="depends on the other rows"):
+            formula_predict(formula(f"y ~ {term}", data), idata, data.nlargest(2, "x"))

@@ -170,7 +170,7 @@ def evaluate(parsed: Parsed, text: str, data: pd.DataFrame) -> Any:
     except Exception as error:  # A formula may call any of NumPy's functions.
         raise EvidenceError(
             f"Cannot compute {text} ({type(error).__name__}: {error}); write NumPy's functions as "
-            "in np.log(x), or compute it as a column of the data."
+            "in np.log(x) and a factor as in C(g), or compute it as a column of the data."
         ) from error
     if isinstance(values, CategoricalBox):
         values = pd.Categorical(values.data, values.levels)

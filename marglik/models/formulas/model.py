@@ -34,6 +34,9 @@ from marglik.parsing import Term, parse, storable
 _RECIPE = "_marglik_recipe"
 # The fraction of the response's size below which the residuals of a fit are rounding errors.
 EXACT_FIT = 1e-12
+# The lower bound on a Student-t's degrees of freedom ν. Under the prior 1/σ, k equal values
+# among n make the evidence infinite if ν can be below (k - 1) / (n - k) (Fernández and Steel 1999).
+LEAST_NU = 2
 
 
 def formula(
@@ -70,7 +73,8 @@ def formula(
     priors
         Your own priors in the data's units, as in ``{"x": pm.Normal.dist(0, 10)}``. The keys are
         terms, or ``"Intercept"``, ``"sigma"``, ``"nu"`` or ``"dispersion"``. The prior of a group
-        term is that of its sd. The prior of a factor holds for each level, and their mean is then
+        term is that of its sd, which for a factor is the sd of a difference between two levels over
+        √2. The prior of a factor holds for each level, and their mean is then
         subtracted.
 
     References
@@ -104,6 +108,7 @@ def formula(
         design=design,
         family=chosen,
         response=response,
+        data=data[sorted(parsed.columns([*design.predictors, *design.offsets]))].copy(),
         priors=_checked_priors(priors, design, chosen),
         columns={term: design.columns(term, data) for term in design.parsed.terms},
         members={
@@ -112,6 +117,7 @@ def formula(
         offset=design.offset(data),
     )
     _refuse_exact_fit(recipe)
+    _refuse_ties(recipe)
     model = recipe.build()
     setattr(model, _RECIPE, (graph_signature(model), recipe))
     return model
@@ -134,12 +140,14 @@ def settings_of(model: pm.Model) -> dict[str, str]:
 class Recipe:
     """All that is needed to build a formula's model, and those of its submodels.
 
-    `columns` has each term's matrix, and `members` each row's place among a group's levels.
+    `data` has the columns that the predictors read, `columns` has each term's matrix, and `members`
+    has each row's place among a group's levels.
     """
 
     design: Design
     family: Family
     response: Response
+    data: pd.DataFrame
     priors: Mapping[str, Tensor]
     columns: Mapping[Term, Array]
     members: Mapping[tuple[str, ...], Array]
@@ -192,25 +200,29 @@ class Recipe:
         if key in self.priors:
             return variables.given(key, name)
         if key == "Intercept":
-            return self._intercept(name)
+            return self._intercept(variables, name)
         if key == "sigma":
-            # The flat mean of a log has other units than that of a value, so their arbitrary
-            # constants do not cancel. With another name here, such a comparison is refused.
             log_name = "log_sdlog" if self.family.kind == "positive" else "log_sigma"
             log_sd = LogScaleReference(variables.name(log_name), np.log(self.linked.std() or 1.0))
             return pm.Deterministic(name, pt.exp(log_sd))
         if key == "nu":
-            return pm.Gamma(name, 2, 0.1)  # Juárez and Steel (2010) recommend this prior.
+            # The gamma prior is that of Juárez and Steel (2010).
+            excess = pm.Gamma(variables.name("nu_excess"), 2, 0.1)
+            return pm.Deterministic(name, LEAST_NU + excess)
         if key == "dispersion":
             return pm.HalfNormal(name, 1)  # It is 0 for Poisson counts, and 1 for geometric ones.
         return self._thresholds(variables, name)
 
-    def _intercept(self, name: str) -> Tensor:
+    def _intercept(self, variables: Variables, name: str) -> Tensor:
         if self.family.kind in ("binary", "trials"):
             # The probability of success at the mean offset is uniform.
             return pm.Logistic(name, -self.offset.mean(), 1)
         if self.family.kind == "count":
             return Reference(name, np.log(self.response.values.sum() / np.exp(self.offset).sum()))
+        if self.family.kind == "positive":
+            # The flat mean of a log has other units than that of a value, so their arbitrary
+            # constants do not cancel. With another name here, such a comparison is refused.
+            return pm.Deterministic(name, Reference(variables.name("meanlog"), self.linked.mean()))
         return Reference(name, self.linked.mean())
 
     def _thresholds(self, variables: Variables, name: str) -> Tensor:
@@ -256,6 +268,19 @@ def _refuse_exact_fit(recipe: Recipe) -> None:
         raise EvidenceError(
             f"The response {parsed.response!r} {cause}, so it has no noise and its evidence is "
             "infinite; check that the columns are the right ones."
+        )
+
+
+def _refuse_ties(recipe: Recipe) -> None:
+    """Refuse a Student-t response with so many equal values that its evidence is infinite."""
+    if "nu" not in recipe.family.parameters or {"nu", "sigma"} & set(recipe.priors):
+        return
+    n, tied = len(recipe.linked), np.unique(recipe.linked, return_counts=True)[1].max()
+    if tied - 1 >= LEAST_NU * (n - tied):
+        raise EvidenceError(
+            f"{tied} of the {n} values of {recipe.design.parsed.response!r} are equal, so a "
+            "Student-t can fit them with no noise and its evidence is infinite; use the cumulative "
+            "family, or one for counts."
         )
 
 

@@ -14,6 +14,7 @@ import xarray as xr
 from marglik import compat
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend.graph.naming import stored_name
 from marglik.frontend.graph.numpy_mode import MODE, without_compiler
 from marglik.models.formulas.design import Design, evaluate
 from marglik.models.formulas.groups import correlation_name, sd_name
@@ -37,7 +38,7 @@ def formula_predict(
         What `formula` returned.
     idata
         Posterior draws of that model, or of a copy that `restrict` made. An `average` of its
-        submodels serves too.
+        submodels serves too, for groups that the model has seen.
     data
         The new rows, with the columns that the formula's right side reads. A binomial model also
         needs their numbers of trials.
@@ -65,6 +66,7 @@ def formula_predict(
         raise EvidenceError("idata has no posterior; pass the idata of the model's Estimate.")
     if not isinstance(data, pd.DataFrame) or not len(data):
         raise EvidenceError("data must be a pandas DataFrame with at least one row.")
+    _refuse_unless_by_row(recipe, data)
     posterior, rng, family = groups["posterior"], generator(random_seed), recipe.family
     draws = _Draws(posterior, recipe.design)
     parameters = {name: draws.named(name)[:, None] for name in family.parameters}
@@ -84,6 +86,29 @@ def formula_predict(
     )
 
 
+def _refuse_unless_by_row(recipe: Recipe, data: pd.DataFrame) -> None:
+    """Refuse a predictor whose value in one row depends on the other rows, as a mean does.
+
+    The transforms of formulae, such as ``center`` and ``bs``, remember the first rows and pass.
+    """
+    parsed = recipe.design.parsed
+
+    def values(text: str, rows: pd.DataFrame) -> Array:
+        found = evaluate(parsed, text, rows)
+        return np.asarray(found.x if text in recipe.design.offsets else found)
+
+    for text in filter(parsed.callee, [*recipe.design.predictors, *recipe.design.offsets]):
+        apart = np.concatenate([values(text, recipe.data), values(text, data)])
+        both = pd.concat([rows[sorted(parsed.columns([text]))] for rows in (recipe.data, data)])
+        together = values(text, both.reset_index(drop=True))
+        agree = np.allclose if together.dtype.kind == "f" else np.array_equal
+        if not agree(apart, together):
+            raise EvidenceError(
+                f"The value of {text} in a row depends on the other rows, so it would mean "
+                "something else in new ones; compute it as a column, or use center(x) or scale(x)."
+            )
+
+
 class _Draws:
     """A posterior's variables as arrays, with the chains joined along the first axis."""
 
@@ -100,7 +125,7 @@ class _Draws:
         return effect.reshape(*effect.shape[: 1 + bool(term.group)], -1)
 
     def _array(self, name: str, dims: list[Any]) -> Array:
-        if name not in self._posterior:
+        if (name := stored_name(name)) not in self._posterior:
             raise EvidenceError(
                 f"The draws lack {name!r}, and have only {quoted(self._posterior)}; pass draws of "
                 "this very model."
@@ -119,6 +144,11 @@ def _effects(recipe: Recipe, draws: _Draws, data: pd.DataFrame, rng: np.random.G
         members, known = design.members(block[0].group, data), design.groups[block[0].group]
         index = known.get_indexer(members)
         codes, unseen = pd.factorize(members[index < 0])
+        if alike := [label for label in unseen if str(label) in set(map(str, known))]:
+            raise EvidenceError(
+                f"The group {alike[0]!r} has another type than the same label had when the model "
+                "was built; convert that column, as with astype(int) or astype(str)."
+            )
         index[index < 0] = len(known) + codes
         effects = [draws.effect(term) for term in block]
         if len(unseen):

@@ -23,11 +23,10 @@ import numpy as np
 import pymc as pm
 
 import marglik
-from marglik import datasets
+from marglik import datasets, problems
 from marglik.models import mlp
 from marglik.studies import _wave
 
-from . import problems
 from .latent import designs, exact, forms
 from .latent.problem import Prior, assemble
 
@@ -39,7 +38,7 @@ MINIBATCHES = {"batch_size": 128, "dtype": "float32", "target_se": 30}
 
 def cubic() -> Case:
     """Five parameters and 50 rows."""
-    problem = problems.polynomial(3)
+    problem = problems.load("cubic")
     return problem.model, problem.log_evidence
 
 

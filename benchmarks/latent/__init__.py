@@ -1,4 +1,4 @@
-"""Mixed, temporal and spatial models: `speed` at real size, and `calibration` on exact answers.
+"""Mixed, temporal and spatial models: `models` at real size, and `designs` with exact answers.
 
-Run ``python -m benchmarks.latent.speed --help`` or ``python -m benchmarks.latent.calibration``.
+``python -m benchmarks.latent.calibration`` tests the error bars on the latter.
 """

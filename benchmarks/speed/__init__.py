@@ -1,0 +1,1 @@
+"""The time of each interface, beside its peers. ``python -m benchmarks.speed --help`` says more."""

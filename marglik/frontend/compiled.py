@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 from marglik.errors import EvidenceError
@@ -144,7 +146,8 @@ class Compiled:
         if old.shape != new.shape or is_structural(shared):
             return False
         vars(self).pop("structure", None)  # An adjacency matrix may be data.
-        vars(self).pop("initial_point", None)  # Otherwise a result would depend on earlier data.
+        if self._may_move_initial_point(shared):  # Otherwise a result would depend on earlier data.
+            vars(self).pop("initial_point", None)
         vars(self).pop("gradient_backend", None)  # A zero in the data may need the guarded Ops.
         self._accepted = False
         if "_graph" not in vars(self):
@@ -153,6 +156,13 @@ class Compiled:
             return self._graph.elimination.still_holds()
         # Integers can be indices, on which shapes and the summing out of labels depend.
         return not self._graph.summed_out and variable_shapes(self.model) == self._graph.shapes
+
+    def _may_move_initial_point(self, shared: Any) -> bool:
+        """Whether the priors or the user's initial values could read these data."""
+        model = self.model
+        initial = [x for x in model.rvs_to_initial_values.values() if isinstance(x, Variable)]
+        read = set(ancestors([*model.free_RVs, *initial]))
+        return shared in read or not read.isdisjoint(model.observed_RVs)
 
     @property
     def graph(self) -> Graph:

@@ -108,7 +108,7 @@ def benchmark(
     --------
     >>> import marglik
     >>> options = {"budgets": [100_000], "n_seeds": 2, "random_seed": 0}
-    >>> runs = marglik.benchmark(["importance"], "eight_schools", **options)
+    >>> runs = marglik.benchmark(["importance"], "logistic", **options)
     >>> runs["error"].shape, bool(abs(runs["error"]).max() < 0.1)
     ((1, 1, 1, 2), True)
     """

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import marglik
 from marglik import compat
+from marglik.frontend import bambi_models
 from marglik.frontend.bambi_models import as_pymc
 from marglik.frontend.formula import formula_of
 
@@ -78,15 +79,15 @@ def test_offsets_that_a_fit_dropped_are_restored():
 def test_default_priors_get_a_note_and_a_formula_its_hierarchy():
     model = bambi.Model("y ~ x * f + (x|g)", FRAME)
     formula = formula_of(as_pymc(model))
-    assert formula.has_scaled_priors
-    assert formula.requires == {"x": (), "f": (), "x:f": ("x", "f"), "1|g": (), "x|g": ("x", "1|g")}
+    assert bambi_models.SCALED in formula.notes
+    assert formula.requires == {"x": (), "f": (), "x:f": ("x", "f"), "1|g": (), "x|g": ("1|g",)}
     with pytest.raises(marglik.EvidenceError, match="add 'x:f' to terms"):
         marglik.inclusion(model, ["x"])
 
 
 def test_inclusion_of_a_slope_and_a_group_term():
     model = built("y ~ x + (1|g)")
-    found = marglik.inclusion(model, target_se=0.03, **QUIET)
+    found = marglik.inclusion(model, ["x", "1|g"], target_se=0.03, **QUIET)
     right = {"(none)": log_evidence([]), "x": log_evidence([0])}
     right |= {"1|g": log_evidence([], True), "x + 1|g": log_evidence([0], True)}
     for name, result in found.estimates.items():

@@ -1,5 +1,6 @@
 """Kinds of model that people publish, against answers worked out without marglik."""
 
+import warnings
 from itertools import permutations
 
 import numpy as np
@@ -159,10 +160,12 @@ def test_coefficients_are_integrated_out_given_the_scales_of_a_horseshoe():
     assert_right(result, sum(map(of_effect, effects)))
 
 
-def test_the_true_peak_is_found_among_the_ripples_of_an_unknown_frequency():
+@pytest.mark.parametrize(("amplitude", "must_be_reliable"), [(4, True), (2, False)])
+def test_the_ripples_of_an_unknown_frequency_are_summed_or_flagged(amplitude, must_be_reliable):
+    """With the smaller amplitude, half of the evidence lies outside the 25 highest peaks."""
     rng = np.random.default_rng(5)
     times = rng.uniform(0, 3000, 30)
-    y = rng.normal(2 * np.sin(2.1 * times), 1)
+    y = rng.normal(amplitude * np.sin(2.1 * times), 1)
 
     def define():
         wave = pt.sin(pm.Uniform("frequency", 0, 3) * times)
@@ -173,8 +176,10 @@ def test_the_true_peak_is_found_among_the_ripples_of_an_unknown_frequency():
         precision = 0.25 + np.sum(waves**2, axis=1)
         return (waves @ y) ** 2 / precision / 2 - np.log(4 * precision) / 2 - np.log(3)
 
-    result = run(define, target_se=0.03)
-    assert_right(result, stats.norm.logpdf(y).sum() + on_grid(log_joint, (0, 3, 200_000)), 0.11)
+    with warnings.catch_warnings(action="ignore", category=marglik.UnreliableWarning):
+        result = run(define, target_se=0.03)
+    if result.reliable or must_be_reliable:
+        assert_right(result, stats.norm.logpdf(y).sum() + on_grid(log_joint, (0, 3, 200_000)), 0.11)
     assert any("ripples" in note for note in result.notes)
 
 

@@ -20,7 +20,8 @@ PRIOR_SDS = (0.3, 0.45, 0.65, 1.0, 1.4, 2.0, 3.0)
 QUICK_PRIOR_SDS = (0.3, 0.6, 1.2)
 # The error that is enough, in nats. The curve spans some hundreds.
 TARGET_SE = 2.0
-# The time limit for 4,000 images. It grows in proportion to their number beyond that.
+# The time limit for 4,000 images, if the two walks run side by side. It grows in proportion to the
+# number of images beyond that.
 SECONDS = 870
 # The time limit of a quick run, which usually ends in less than half of it.
 QUICK_SECONDS = 150
@@ -53,6 +54,8 @@ def true_curve(settings: Settings) -> TrueCurve:
     """Trace the curve. Its two walks are cells, so an interrupted study resumes them."""
     images, sds = settings.images(), prior_sds(settings)
     model, seconds = classifier(images), SECONDS * max(len(images.y) / 4000, 1)
+    if settings.batch.executor is None:  # The walks then take turns.
+        seconds *= 2
     settings.progress("tracing the evidence along the prior sd")
     limits = TARGET_SE, QUICK_SECONDS if settings.quick else seconds
     found, traced = traced_path(

@@ -20,9 +20,12 @@ PRIOR_SDS = (0.5, 0.8, 1.3, 2.0, 3.0, 4.5)
 TARGET_SE = 0.1
 # A run that has not met its target after so many seconds reports the error that it has.
 SECONDS = 40
+# The draws of prior Monte Carlo at a prior sd of 1. A wider prior needs more, as the square of its
+# sd, since fewer of its draws fit the data.
+PRIOR_DRAWS = 3_000_000
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "auto": ("auto", {}),
-    "prior_mc": ("prior_mc", {"n_draws": 4_000_000}),
+    "prior_mc": ("prior_mc", {"max_seconds": 5 * SECONDS}),
     "stepping_stone": ("stepping_stone", {}),
     "laplace": ("laplace", {}),
     "advi": ("advi", {}),
@@ -41,10 +44,10 @@ def compute(settings: Settings) -> xr.Dataset:
         value, se = _wave.log_evidence(x, y, WIDTH, settings.rng("wave", sd), prior_sd=sd)
         records.append({"method": "exact", "sd": sd, "value": value, "se": se, "reliable": True})
         for label, (method, options) in METHODS.items():
-            limits = {"target_se": TARGET_SE, "max_seconds": SECONDS}
-            record = recorded(model, method, settings.rng("wave", label, sd), **limits, **options)[
-                1
-            ]
+            own = {"target_se": TARGET_SE, "max_seconds": SECONDS, **options}
+            if method == "prior_mc":
+                own["n_draws"] = int(PRIOR_DRAWS * sd**2)
+            _, record = recorded(model, method, settings.rng("wave", label, sd), **own)
             records.append({"method": label, "sd": sd, **record})
     data = small_models.gathered(pd.DataFrame(records), "wave")
     return data.assign_attrs(wave_rows=len(y), wave_width=WIDTH)

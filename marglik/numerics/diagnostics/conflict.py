@@ -163,8 +163,10 @@ def _starved(problem: Problem, draws: Array, log_evidence: float, modes: Sequenc
 
     missed = _measured(problem, starved, unseen, log_evidence)
     # A sampler that lost more has also lost such modes as the search could not list. Covering
-    # the known ones would hide that.
-    if missed.share > MOST_LOST and not (conclusive := problem.search.check).passed:
+    # the known ones would hide that. After a scan of the whole prior, the unlisted modes are the
+    # low ones, which are so many that the sampler finds them in bulk.
+    conclusive = problem.search.check
+    if missed.share > MOST_LOST and not (conclusive.passed or problem.survey.n_scanned):
         advice = (
             "The sampler misses narrow modes, and there are too many to list; use method='ais'."
         )

@@ -221,7 +221,7 @@ def test_draws_from_one_of_two_modes_are_flagged():
     one_mode = np.random.default_rng(0).permutation(np.sort(draws, axis=1)).reshape(4, -1, 2)
     result = run(problem.model, "thames", idata=target.to_idata(one_mode, "chains"))
     assert result.value == pytest.approx(problem.log_evidence - np.log(2), abs=0.15)
-    assert "mass where the data point" in failed(result)
+    assert "posterior mass that was missed" in failed(result)
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_so_do_the_other_methods_that_temper(torn, method):
 
 @pytest.mark.parametrize("method", ["prior_mc", "annealed_langevin"])
 def test_methods_that_start_from_the_prior_say_so(torn, method):
-    assert "mass where the data point" in failed(run(torn, method))
+    assert "posterior mass that was missed" in failed(run(torn, method))
 
 
 def test_a_profile_leads_importance_sampling_to_the_far_mode():

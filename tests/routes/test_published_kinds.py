@@ -163,10 +163,11 @@ def test_coefficients_are_integrated_out_given_the_scales_of_a_horseshoe():
 def test_a_period_that_only_the_scan_finds_is_not_flagged():
     rng = np.random.default_rng(1)
     times = rng.uniform(0, 2000, 50)
-    y = rng.normal(1.5 * np.sin(1.7 * times + 1), 1)
+    y = rng.normal(1.5 * np.sin(3.7 * times + 1), 1)
 
     def define():
-        angle, weights = pm.Uniform("frequency", 0, 6) * times, pm.Normal("weights", 0, 2, shape=2)
+        angle = 6 * pt.exp(pm.Uniform("log_frequency", -7, 0)) * times
+        weights = pm.Normal("weights", 0, 2, shape=2)
         pm.Normal("y", weights[0] * pt.sin(angle) + weights[1] * pt.cos(angle), 1, observed=y)
 
     def log_joint(frequency):
@@ -174,10 +175,12 @@ def test_a_period_that_only_the_scan_finds_is_not_flagged():
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=1)
         precision, shift = waves @ waves.mT + np.eye(2) / 4, (waves @ y)[..., None]
         fit = (shift.mT @ np.linalg.solve(precision, shift)).ravel()
-        return (fit - np.linalg.slogdet(4 * precision)[1]) / 2 - np.log(6)
+        return (fit - np.linalg.slogdet(4 * precision)[1]) / 2 - np.log(7 * frequency)
 
     result = run(define, target_se=0.03)
-    assert_right(result, stats.norm.logpdf(y).sum() + on_grid(log_joint, (0, 6, 100_000)))
+    assert_right(
+        result, stats.norm.logpdf(y).sum() + on_grid(log_joint, (6 * np.exp(-7), 6, 100_000))
+    )
 
 
 @pytest.mark.parametrize(("amplitude", "must_be_reliable"), [(4, True), (2, False)])

@@ -68,7 +68,7 @@ STRAYS = 0.05
 STARVED = 0.1
 # The most of the evidence that a sampler may lose in known modes, if there may be unknown ones.
 MOST_LOST = 0.1
-MISSED = "mass where the data point"
+MISSED = "posterior mass that was missed"
 
 # A region takes points and their log joint densities, and returns a mask of those that lie in it.
 Region: TypeAlias = Callable[[Array, Array], Array]

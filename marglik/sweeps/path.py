@@ -62,7 +62,7 @@ def evidence_path(
         One name with two or more values, as in ``{"prior_sd": [0.3, 1, 3]}``. The setting may be in
         the prior or the likelihood. Further points are used between these where the curve bends.
     target_se
-        The error to aim for in ``relative``, within 50 nats of the peak. Further down, the error
+        The error to aim for in ``relative``, within 100 nats of the peak. Further down, the error
         may grow in proportion. By default it is 0.05, but a costly model stops at 0.5 or better.
     max_seconds
         The time for the whole path.

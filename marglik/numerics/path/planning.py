@@ -26,7 +26,7 @@ MOST_DRAWS = 2048
 # The most nodes that are added to those of the grid.
 MOST_ADDED = 48
 # The depth below the peak, in nats, from which the error may grow in proportion to the depth.
-NEAR_PEAK = 50.0
+NEAR_PEAK = 100.0
 # A node gets more draws, or an interval a new node, if it would gain this fraction of what the most
 # rewarding one gains.
 WORTHWHILE = 0.25

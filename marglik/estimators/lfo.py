@@ -103,7 +103,8 @@ def _pointwise(
         if next(refits, None) is None or budget.expired:
             return None
         rough = budget.with_target(max(budget.target_se, REFIT_SE))
-        found = routes.integrate(first_rows(target, n).density, rng, rough)
+        shorter = first_rows(target, n)  # A density works only while its target keeps the model.
+        found = routes.integrate(shorter.density, rng, rough)
         return found if found.reliable else None
 
     return one_step_scores(ends, terms, refit)

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from marglik.errors import EvidenceError, quoted
-from marglik.plots.style import PALE, PALETTE, literal, method_style, plot_method
+from marglik.plots.style import PALE, PALETTE, literal, method_style, plot_method, scale_for_errors
 from marglik.results import EVIDENCE_KINDS
 from marglik.results.storage import refuse_newer_sweep
 
@@ -131,8 +131,7 @@ def _with_errors(curves: xr.Dataset, axes: Any, x: str | None, reference: str) -
     )
     second.axhline(0, color=PALE, linewidth=1, zorder=0)
     draw_curves(errors, second, x).get_legend().remove()  # type: ignore[union-attr]
-    second.set_yscale("symlog", linthresh=LINEAR_WITHIN)
-    second.yaxis.set_major_formatter("{x:g}")
+    scale_for_errors(second, LINEAR_WITHIN)
     second.set_ylabel(f"Estimate − {literal(reference)} (nats)")
     return first
 

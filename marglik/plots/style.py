@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import SymmetricalLogLocator
 from numpy.typing import ArrayLike
 
 WIDTH = 7.2  # inches: the text width of a two-column paper
@@ -141,6 +142,18 @@ def plot_method(
     marks: dict[str, Any] = {"marker": style["marker"] or "o", "markersize": line.get_markersize()}
     ax.plot(x, flagged, color=line.get_color(), **marks, **hollow)
     return handle
+
+
+def scale_for_errors(ax: Axes, linear_within: float) -> None:
+    """Make the y axis logarithmic beyond `linear_within`, with ticks enough to show that it is.
+
+    Call it once the errors have been drawn.
+    """
+    ax.set_yscale("symlog", linthresh=linear_within)
+    is_narrow = np.abs(ax.get_ylim()).max() < 100 * linear_within
+    subs = (1, 3) if is_narrow else (1,)
+    ax.yaxis.set_major_locator(SymmetricalLogLocator(linthresh=linear_within, base=10, subs=subs))
+    ax.yaxis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
 
 
 def literal(text: object) -> str:

@@ -1,5 +1,6 @@
 """Leaving out groups and the future, against the conditionals of joint Normals."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from scipy import stats
 
 import marglik
-from marglik import EvidenceError
+from marglik import EvidenceError, routes
 from marglik.estimators import _folds
 
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -107,3 +108,20 @@ def test_two_series_are_cut_at_one_time_and_other_cuts_do_not_compare():
     assert_near(result, log_normal(SERIES[:12], cov) - log_normal(SERIES[:12], cov, [0, 1, 6, 7]))
     with pytest.raises(EvidenceError, match=r"after 2 rows.*after 3 rows"):
         marglik.compare({"a": result, "b": marglik.estimate(model, "lfo", min_rows=3, **QUIET)})
+
+
+def test_a_refit_of_a_series_outlives_a_garbage_collection(monkeypatch):
+    calls, integrate = [], routes.integrate
+
+    def collecting(*arguments):
+        calls.append(gc.collect())
+        return integrate(*arguments)
+
+    monkeypatch.setattr(routes, "integrate", collecting)
+    y = np.random.default_rng(0).normal(size=60) * np.repeat([1, 6], 30)
+    with pm.Model() as model:
+        start = pm.Normal.dist(0, 2)
+        pm.AR("y", pm.Normal("rho", shape=1), pm.HalfNormal("sd", 3), init_dist=start, observed=y)
+    result = marglik.estimate(model, "lfo", min_rows=10, target_se=0.1, random_seed=0)
+    assert len(calls) > 2
+    assert float(result.details["pointwise"].sum()) == pytest.approx(result.value, abs=0.5)

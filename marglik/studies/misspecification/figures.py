@@ -9,7 +9,15 @@ import xarray as xr
 from matplotlib.figure import Figure
 from scipy import stats
 
-from marglik.plots.style import GREY, INK, PALETTE, method_style, new_figure, plot_method
+from marglik.plots.style import (
+    GREY,
+    INK,
+    PALETTE,
+    method_style,
+    new_figure,
+    plot_method,
+    scale_for_errors,
+)
 from marglik.studies._lines import PARAMETERS
 from marglik.studies._replicates import plot_mean
 from marglik.studies.misspecification.computation import LEVEL, Z
@@ -86,8 +94,7 @@ def estimators(data: xr.Dataset) -> Figure:
         plot_method(errors, beside, value - truth, method, **marks)
     gains.set(ylabel="Gain over normal noise (nats)")
     errors.set(ylabel="Estimate − auto (nats)")
-    errors.set_yscale("symlog", linthresh=1)
-    errors.yaxis.set_major_formatter("{x:g}")
+    scale_for_errors(errors, 1)
     for ax in (gains, errors):
         ax.axhline(0, color=INK, linewidth=0.6)
         ax.set_xticks(places, data["noise"].values)

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from marglik.plots.style import INK, new_figure, plot_method
+from marglik.plots.style import INK, new_figure, plot_method, scale_for_errors
 from marglik.studies._networks import at_edge, peak, sd_axis, table_of
 from marglik.studies._runs import listed
 from marglik.study import Plot, Table
@@ -98,8 +98,7 @@ def _figure(runs: xr.Dataset, n_rows: int) -> Figure:
         handles += scores.plot(sd, exact["test_score"], ".-", color=INK, label="test score")
     top, bottom = float(exact["value"].max()), float(exact["value"].min())
     curves.set(ylabel="Log evidence (nats)", ylim=(bottom - 5, top + 1))
-    errors.set_yscale("symlog", linthresh=1)
-    errors.yaxis.set_major_formatter("{x:g}")
+    scale_for_errors(errors, 1)
     errors.set(ylabel="Estimate − exact (nats)")
     scores.set(ylabel="Predictive score (nats a row)")
     for ax in (curves, errors, scores):

@@ -6,6 +6,8 @@ resort, since it needs no smooth mode.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import DISAGREE, Integral, agreement
 from marglik.numerics.problem import Problem
@@ -45,7 +47,11 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
         with budget.checking():
             known = problem.thorough.search.modes
             missed = conflict.beyond_draws(problem, run.points, smc.value, known)
-            missed = missed if sought.reached_by(density, run.points, smc.value) else sought
+            # What the first run missed is weighed against this run's evidence, since the first
+            # run's may have been far too low.
+            still = replace(sought, log_evidence=smc.value)
+            if still.failures(0) and not still.reached_by(density, run.points, smc.value):
+                missed = still
         if missed.failures(0) and first is None and not budget.expired:
             mixture, sought = missed.covered(mixture), missed
         else:

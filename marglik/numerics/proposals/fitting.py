@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from marglik.compat import Array
+from marglik.errors import EvidenceError
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
 from marglik.numerics.proposals.affine import RESOLUTION, Affine
@@ -82,6 +83,11 @@ def whitening(points: Array) -> Affine:
     if len(points) < 3 * points.shape[1]:
         return affine
     triangle = np.linalg.qr(affine.to_z(points) / np.sqrt(len(points)), mode="r")
+    if not np.isfinite(triangle).all():
+        raise EvidenceError(
+            "The draws have run off to infinity or collapsed to a point, as they do when the "
+            "posterior is improper; use proper priors, or more data."
+        )
     _, singular, axes = np.linalg.svd(triangle)
     return affine.stretched(np.maximum(singular, RESOLUTION), axes.T)
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import marglik
+import marglik.problems
 from marglik import compat
 from marglik.models import mlp
 from marglik.numerics.ais.bidirectional import Bracket, anneal
@@ -237,3 +238,10 @@ def test_what_it_cannot_take_is_refused(options, message):
         pm.Normal("y", pm.Poisson("k", 3), observed=[1.0, 2.0])
     with pytest.raises(marglik.EvidenceError, match=message):
         ais(model, **options)
+
+
+def test_max_evaluations_ends_the_annealing_when_time_is_unlimited():
+    problem = marglik.problems.load("network_2")
+    result = ais(problem.model, "auto", None, max_evaluations=30_000, max_seconds=np.inf)
+    assert result.details.attrs["evaluations"] <= 33_000
+    assert not result.reliable or abs(result.value - problem.log_evidence) < 4 * result.se

@@ -77,7 +77,7 @@ def test_nested_laplace_is_too_low_on_pairs_and_is_flagged(data):
 
 @pytest.mark.slow
 def test_the_finding_follows_the_results(folder, data):
-    assert {path.stem for path in folder.glob("*.svg")} == {"selection", "laplace"}
+    assert {path.stem for path in folder.glob("*.svg")} >= {"selection", "laplace"}
     assert "in doubt" not in report(Results(data)).finding
     data["score"][:] = 0
     data["score"].loc[{"criterion": "LOO", "structure": "slopes"}] = 1

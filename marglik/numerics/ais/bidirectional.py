@@ -173,6 +173,10 @@ class _Annealer:
         n_moves, rounds, last = PILOT_MOVES, list[Bracket](), False
         while not rounds or (variance > ENOUGH and not last):
             n_moves, last = _longer(n_moves, variance, schedule, self.budget)
+            # Under max_evaluations, a round that leaves too few for the next takes all of them.
+            possible = self.budget.evaluations_left / (2 * self.n_chains * schedule.n_gradients)
+            if possible < 2 * n_moves:
+                n_moves, last = max(1, int(possible)), True
             found, runs = self.there_and_back(schedule, n_moves)
             schedule, variance = schedule.refined(runs), found.variance
             rounds.append(found)

@@ -99,6 +99,11 @@ class Schedule:
     pace: float
 
     @property
+    def n_gradients(self) -> int:
+        """The gradients that one chain takes along the path, with one move in each segment."""
+        return int(np.sum(_n_steps(self.steps) + 1))
+
+    @property
     def seconds(self) -> float:
         """The seconds that a run takes with one move per segment."""
         return self.pace * float(np.sum(_n_steps(self.steps) + 1))

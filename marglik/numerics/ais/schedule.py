@@ -106,7 +106,7 @@ class Schedule:
     @property
     def seconds(self) -> float:
         """The seconds that a run takes with one move per segment."""
-        return self.pace * float(np.sum(_n_steps(self.steps) + 1))
+        return self.pace * self.n_gradients
 
     def move(
         self, path: Path, chains: Chains, segment: int, beta: float, rng: np.random.Generator

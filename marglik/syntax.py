@@ -23,6 +23,8 @@ _SCIENTIFIC = re.compile(r"(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 class _Scanner(Scanner):
     """Also reads ``||`` as one bar, R's ``^`` as ``**``, and numbers in scientific notation."""
 
+    current: int
+
     def scan_token(self) -> None:
         if number := _SCIENTIFIC.match(self.code, self.current):
             self.current = number.end()

@@ -34,6 +34,8 @@ LARGEST_EXACT = 12  # coordinates, up to which the exact log-determinant is the 
 ATTEMPTS = 6  # at finding a step size that meets the condition along the whole run
 # Under max_evaluations there are only as many chains as could each take so many steps.
 PLANNED_STEPS = 1000
+# If that leaves fewer chains than this, their spread gives no error bar that can be trusted.
+FEWEST_CHAINS = 8
 
 
 @dataclass
@@ -70,8 +72,12 @@ class Ensemble:
         self.limit = STEP_LIMITS[self.entropy]
         default = 4 if self.large else 128 if dim <= 50 else 32
         per_step = 1 + 2 * (dim if self.entropy == "exact" else 1)
-        default = self.budget.within(default, 1 / (PLANNED_STEPS * per_step))
-        self.size = inputs.whole("n_chains", default if self.n_chains is None else self.n_chains, 2)
+        paid = self.budget.within(default, 1 / (PLANNED_STEPS * per_step))
+        self.size = inputs.whole("n_chains", paid if self.n_chains is None else self.n_chains, 2)
+        self._too_few: tuple[Check, ...] = ()
+        if self.n_chains is None and paid < (fewest := min(default, FEWEST_CHAINS)):
+            advice = "So few chains give no error bar that holds; raise max_evaluations."
+            self._too_few = (Check.at_least("chains within the budget", paid, fewest, advice),)
         if self.start is None:
             self.start = "fitted" if self.whiten else "prior"
         elif not isinstance(self.start, str):
@@ -209,7 +215,7 @@ class Ensemble:
             se=se if usable else None,
             kind="lower bound" if all(check.passed for check in conditions) else "approximation",
             method=method,
-            checks=(*conditions, tightness),
+            checks=(*conditions, tightness, *self._too_few),
             notes=tuple(self.notes),
             idata=target.to_idata(points, sampling) if usable else None,
             details=details,

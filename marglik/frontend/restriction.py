@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Variable, clone_replace, graph_replace
+from pytensor.graph import Variable, clone_replace
+from pytensor.graph.basic import clone_get_equiv
 from pytensor.graph.traversal import ancestors
 
 from marglik.errors import EvidenceError, quoted
@@ -56,7 +57,9 @@ def restrict(model: pm.Model, condition: Any) -> pm.Model:
     restricted = with_formula(transformed(model), formula_of(model))
     used = set(ancestors([condition], blockers=list(model.named_vars.values())))
     pairs = {old: new for old, new in same_variables(model, restricted).items() if old in used}
-    holds = pt.all(free_of_scales(restricted, plain(graph_replace(condition, pairs))))
+    # On PyMC 5, graph_replace fails where one of these variables is computed from another.
+    clones = clone_get_equiv(list(pairs), [condition], False, False, memo=dict(pairs))
+    holds = pt.all(free_of_scales(restricted, plain(clones[condition])))
     name = next(f"{PREFIX}{i}" for i in itertools.count() if f"{PREFIX}{i}" not in restricted)
     pm.Potential(name, pt.switch(holds, 0.0, -np.inf), model=restricted)
     return restricted

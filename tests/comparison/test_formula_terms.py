@@ -105,3 +105,11 @@ def test_average_counts_an_absent_term_as_zero(build, tmp_path):
     mixed = groups(marglik.average(results, dict.fromkeys(texts, 1), random_seed=0))
     is_null = mixed["sample_stats"]["model"] == "null"
     assert all(((mixed["posterior"][name] == 0) == is_null).all() for name in ("w", "x:w"))
+
+
+def test_a_condition_may_read_a_variable_and_one_that_is_computed_from_it():
+    data = pd.DataFrame({"y": [4.1, 5.0, 4.6, 6.3, 5.8, 7.0], "a": list("pppqqq")})
+    model = formula("y ~ a", data)
+    small = marglik.restrict(model, abs(model["a"][1] - model["a"][0]) < 0.5 * model["sigma"])
+    result = marglik.estimate(small, target_se=0.05, random_seed=0)
+    assert abs(result.idata["posterior"]["a_size"]).max() == pytest.approx(0.5 / 2**0.5, rel=0.02)

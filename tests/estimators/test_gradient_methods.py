@@ -157,3 +157,10 @@ def test_discrete_variables_are_refused(method):
 def test_bad_options_are_named(method, option, value):
     with pytest.raises(marglik.EvidenceError, match=option):
         run(shared_parabola(), method, **{option: value})
+
+
+def test_a_budget_that_pays_for_two_chains_is_flagged():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", shape=2), 1, observed=[0.5, 1.0])
+    with pytest.warns(marglik.UnreliableWarning, match="chains within the budget is 2"):
+        marglik.estimate(model, "sgld", max_evaluations=10_000, random_seed=0)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from marglik.estimators._approximation import TOLERANCE
 from marglik.studies._runs import listed, span
-from marglik.studies.estimators import figures, summaries
+from marglik.studies.estimators import baseline, figures, summaries
 from marglik.studies.estimators.summaries import ACCURATE, CLAIMED_SE, MOSTLY
 from marglik.study import Plot, Report, Results, Table
 
@@ -135,12 +135,14 @@ def _on_accuracy(largest: xr.Dataset) -> str:
         if not row["auto"] <= CLEARLY * row.min()
     ]
     laplace = largest.sel({"method": "laplace"})
+    has_baseline = baseline.LABEL in largest["method"]
+    unchecked = f" {baseline.LABEL} has no checks, so it always passes." if has_baseline else ""
     return (
         f"At the largest budget, these methods were within {ACCURATE} nats and passed their checks "
         f"on the most of the {n_problems} problems: {listed(leaders or ['none'])}. Another method "
         "had at most half of auto's error, or passed its checks where auto did not, on "
-        f"{listed(losses or ['no problem'])}. The Laplace approximation took a median of "
-        f"{float(laplace['evaluations'].median()):,.0f} evaluations, and was within {TOLERANCE} "
+        f"{listed(losses or ['no problem'])}.{unchecked} The Laplace approximation took a median "
+        f"of {float(laplace['evaluations'].median()):,.0f} evaluations, and was within {TOLERANCE} "
         f"nats on {int((laplace['rms_error'] <= TOLERANCE).sum())} of the problems."
     )
 

@@ -41,9 +41,10 @@ def _estimate(build: Build, target_se: float | None) -> Call:
 def _sample(build: Build, **options: Any) -> Call:
     """NUTS gives no evidence. Its time is the least that sampling and then bridging could take."""
     model = build()
+    sampler = "pymc" if model.discrete_value_vars else "nutpie"  # nutpie takes no discrete ones
 
     def call(seed: int) -> Facts:
-        pm.sample(model=model, nuts_sampler="nutpie", random_seed=seed, **options)
+        pm.sample(model=model, nuts_sampler=sampler, random_seed=seed, **options)
         return {}
 
     return call
@@ -89,20 +90,15 @@ def as_written(seed: int) -> Suite:
 
 
 def generated(seed: int) -> Suite:
-    """Models of the kinds that people publish, which are new with every seed.
-
-    Models with discrete states are left out, since nutpie cannot sample them.
-    """
+    """Models of the kinds that people publish, which are new with every seed."""
 
     def model(number: int) -> pm.Model:
         return kinds.generate(number).model
 
-    first = 2 * N_GENERATED * seed
-    numbers = range(first, first + 2 * N_GENERATED)
-    continuous = [n for n in numbers if kinds.kind_of(n) != "discrete_states"][:N_GENERATED]
+    numbers = range(N_GENERATED * seed, N_GENERATED * (seed + 1))
     return {
         f"{i:02}-{kinds.kind_of(n)}": contenders(partial(model, n), TARGET_SE)
-        for i, n in enumerate(continuous)
+        for i, n in enumerate(numbers)
     }
 
 

@@ -72,9 +72,9 @@ def as_pymc(model: Any) -> Any:
 
 
 def _checked(model: Any) -> pm.Model:
+    """A view of the built model, without the Deterministics that have a value for every row."""
     for text in model.formula.get_all_formulas():
         refuse_misread_powers(text)
-    """A view of the built model, without the Deterministics that have a value for every row."""
     if not model.built:
         refuse_undefined_priors(model)
         _build(model)

@@ -69,7 +69,7 @@ def test_a_laplace_approximation_inside_the_model_is_flagged():
         pm.Poisson("y", pm.math.exp(field), observed=[1, 0, 3])
 
     model = pmx.marginalize(build(define), laplace_approx={"field": np.eye(3)})
-    assert "approximate densities" in failed(run(model, max_seconds=2))
+    assert "approximate densities" in failed(run(model, max_evaluations=300))
 
 
 def test_a_state_space_model():

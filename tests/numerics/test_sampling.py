@@ -242,6 +242,13 @@ def test_chains_that_never_leave_a_poorly_covered_part_count_as_error(rng):
     assert chains.stranded_share(ratios) == pytest.approx(0.1, abs=0.003)
 
 
+def test_so_do_chains_that_enter_a_part_which_tempering_left_empty(rng):
+    ratios = rng.normal(size=(16, 1280))
+    for sweep in range(1, 16):
+        ratios[sweep:, 16 * (sweep - 1) : 16 * sweep] += 6
+    assert chains.stranded_share(ratios) == pytest.approx(8 * 16 / 1280, abs=0.02)
+
+
 def test_chains_that_are_merely_slow_are_not_stranded(rng):
     ratios = rng.normal(size=1280) + rng.normal(0, 0.5, (12, 1280))
     assert (ratios > 0).all(axis=0).mean() > 0.15

@@ -193,11 +193,6 @@ def test_a_far_funnel_is_weighed_whatever_the_seed(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    pm.__version__.startswith("5."),
-    reason="A known fault: one of these runs is 0.14 nats too low and passes its checks.",
-    raises=AssertionError,
-)
 def test_the_bridge_s_error_covers_its_lean_in_a_funnel_s_neck():
     with pm.Model() as model:
         truth = spread_can_explain_it_away(centred=True)

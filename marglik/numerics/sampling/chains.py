@@ -124,18 +124,19 @@ def bridge_particles(
 
 
 def stranded_share(at_posterior: Array) -> float:
-    """Return the share of the chains that have never left a part which the proposal covers poorly.
+    """Return the share of the chains that are caught in a part which the proposal covers poorly.
 
-    The bridge takes the mass of such a part from how many chains are in it. While they neither
-    leave nor enter, that number is tempering's, which can be far too low in every island at once.
-    So their whole share counts as error, and it falls as fast as the bias does.
+    The bridge takes the mass of such a part from how many chains are in it. While they seldom leave
+    or enter, that number is still near tempering's, which can be far too low in every island at
+    once. So their whole share counts as error, and it falls as fast as the bias does. Only the last
+    half of the sweeps is judged, since a part that tempering left empty fills up later.
 
     `at_posterior` holds the log ratios of joint to proposal density, shaped (sweep, chain). A
     stranded chain stays above their median. Chains that are merely slow stay below it as often, so
     those are subtracted.
     """
-    is_above = at_posterior > np.median(at_posterior)
-    is_below = at_posterior < np.median(at_posterior)
+    late = at_posterior[len(at_posterior) // 2 :]
+    is_above, is_below = late > np.median(late), late < np.median(late)
     return max(float(is_above.all(axis=0).mean() - is_below.all(axis=0).mean()), 0.0)
 
 

@@ -236,7 +236,7 @@ def test_the_mass_that_only_the_chains_reach_widens_the_bridge_s_error():
 
 
 def test_chains_that_never_leave_a_poorly_covered_part_count_as_error(rng):
-    ratios = rng.normal(size=(12, 1280))
+    ratios = rng.normal(size=(24, 1280))
     assert chains.stranded_share(ratios) < 0.002
     ratios[:, :128] += 6
     assert chains.stranded_share(ratios) == pytest.approx(0.1, abs=0.003)

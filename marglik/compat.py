@@ -55,6 +55,13 @@ def groups(idata: InferenceData) -> dict[str, xr.Dataset]:
     return {name: idata[name] for name in idata.groups()}
 
 
+def group(idata: object, name: str) -> xr.Dataset | None:
+    """One group of either container, or None if `idata` is no container or has no such group."""
+    if isinstance(idata, xr.DataTree):
+        return idata.children[name].to_dataset() if name in idata.children else None
+    return getattr(idata, name, None) if is_container(idata) else None
+
+
 def any_groups(idata: object) -> dict[str, xr.Dataset]:
     """The `groups` of a container, and none of anything else, such as None."""
     return groups(idata) if is_container(idata) else {}

@@ -181,8 +181,10 @@ def estimate(
             result = replace(result, checks=(Check.at_least("checks of its own", 0, 1, UNCHECKED),))
         if budget.ran_out.is_set() and not any("max_seconds" in note for note in result.notes):
             result = replace(result, notes=(*result.notes, RAN_OUT))
-        points = posterior_points(target, result.idata)
-        result = _with_cost(_complete(result, target, points, mass, improper), budget)
+        is_closed = result.kind == "exact" or bool(target.reducer and not meter.spent)
+        points = posterior_points(target, result.idata) if log_likelihood or not is_closed else None
+        result = _complete(result, target, None if is_closed else points, mass, improper)
+        result = _with_cost(result, budget)
         if log_likelihood and points is not None:
             result = replace(result, idata=with_rows(target, result.idata, points, rng))
     if formula:
@@ -292,10 +294,13 @@ def _complete(
     mass: Integral,
     improper: tuple[str, ...],
 ) -> Estimate:
-    """Add what concerns the model and not the method."""
+    """Add what concerns the model and not the method.
+
+    `points` are the draws at which to test the density, unless the method had no use for it.
+    """
     checks, notes = caveats(target)
     checks += dict.fromkeys(target.sampling_failures)
-    if result.kind != "exact" and points is not None:
+    if points is not None:
         checks += fidelity.failures(target, points)
     if not math.isfinite(result.value):
         advice = "The method gave no finite number; check that the data lie in the model's support."

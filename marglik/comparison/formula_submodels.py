@@ -12,7 +12,7 @@ import xarray as xr
 from marglik.cells.batch import Fit
 from marglik.cells.borrowing import borrowed
 from marglik.comparison.scoring import naming, quiet_estimate
-from marglik.comparison.submodels import SubmodelSource, with_zeros
+from marglik.comparison.submodels import SubmodelSource, with_zero_priors, with_zeros
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.estimation import Method
@@ -61,7 +61,7 @@ class FormulaSubmodels(SubmodelSource):
         if self._matrix in model:
             data[self._matrix] = whitening(recipe.design, self._covariates, recipe.columns, absent)
         label, own = self.label(present), self.options(present, root, options)
-        arguments = label, data, self.zeros[absent], formula_of(self.model), method, own
+        arguments = label, data, absent, self.zeros, formula_of(self.model), method, own
         return Fit(_estimate, model, arguments, {})
 
     def _built(self, absent: tuple[str, ...]) -> pm.Model:
@@ -76,6 +76,7 @@ def _estimate(
     model: pm.Model,
     label: str,
     data: Mapping[str, Array],
+    absent: Sequence[str],
     zeros: xr.Dataset,
     formula: Formula | None,
     method: Method,
@@ -83,4 +84,6 @@ def _estimate(
 ) -> Estimate:
     with borrowed(model) as with_data, naming(label):
         result = quiet_estimate(with_data(**data), method, progressbar=False, **options)
-    return with_zeros(result, list(map(str, zeros)), zeros, formula)
+    if result.idata is not None and all(term in model for term in absent):
+        return with_zero_priors(result, absent)  # An absent covariate is 0 in the draws already.
+    return with_zeros(result, absent, zeros[list(absent)], formula)

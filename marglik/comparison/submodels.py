@@ -228,8 +228,6 @@ def with_zeros(
     result: Estimate, absent: Sequence[str], zeros: xr.Dataset, formula: Formula | None
 ) -> Estimate:
     """The result of a submodel, with its `absent` terms at 0 in the draws and among the priors."""
-    priors = [text for text in result.priors if not text.startswith(_lines_of(absent))]
-    priors += [f"{term} = 0" for term in absent]
     groups = compat.any_groups(result.idata)
     posterior = groups.get("posterior", xr.Dataset(coords={"chain": [0], "draw": [0]}))
     leading = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
@@ -239,9 +237,14 @@ def with_zeros(
     if "constant_data" in groups:
         groups["constant_data"] = groups["constant_data"].drop_vars(absent, errors="ignore")
     idata = compat.container(groups)
-    return replace(
-        result, idata=formula.reported(idata) if formula else idata, priors=tuple(priors)
-    )
+    result = replace(result, idata=formula.reported(idata) if formula else idata)
+    return with_zero_priors(result, absent)
+
+
+def with_zero_priors(result: Estimate, absent: Sequence[str]) -> Estimate:
+    """The result of a submodel, whose priors say that its `absent` terms are 0."""
+    priors = [text for text in result.priors if not text.startswith(_lines_of(absent))]
+    return replace(result, priors=(*priors, *(f"{term} = 0" for term in absent)))
 
 
 def _lines_of(terms: Sequence[str]) -> tuple[str, ...]:

@@ -136,6 +136,8 @@ def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
 
     Missing values are left out: what they lose is likelihood, as for the rows that were observed.
     """
+    if target.reducer:  # Its variances are positive at every draw, so nothing need be compiled.
+        return []
     density, lineage = target.density, target.structure.lineage
     undrawable = set(target.structure.undrawable)
     children = [

@@ -15,9 +15,9 @@ from marglik.frontend import Target
 from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
 from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
-from marglik.results import Estimate
+from marglik.results import Check, Estimate
 from marglik.results.display import failure
-from marglik.routes import from_draws
+from marglik.routes import conjugate, from_draws
 
 SUMS_STATES = True
 
@@ -33,18 +33,30 @@ def auto(
 ) -> Estimate:
     """Log evidence by the cheapest route whose checks pass.
 
-    The latent variables of a mixed, temporal or spatial model are integrated out for each value of
-    the other parameters. A network, or a large model with no such structure, is annealed as by
-    ``ais``. Otherwise it searches for modes from dispersed starts and tries adaptive importance
-    sampling. If that fails a check it tempers from the prior, builds a bridge from the particles,
-    and requires the two to agree. With `idata`, a bridge from those draws comes before importance
-    sampling. It never uses a closed form. ``details`` has ``route_used`` and ``route_failures`` for
-    each route that was tried.
+    A Gaussian model from `models.formula` is integrated in closed form over all but its variances.
+    The latent variables of any other mixed, temporal or spatial model are integrated out for each
+    value of the other parameters. A network, or a large model with no such structure, is annealed
+    as by ``ais``. Otherwise it searches for modes from dispersed starts and tries adaptive
+    importance sampling. If that fails a check it tempers from the prior, builds a bridge from the
+    particles, and requires the two to agree. With `idata`, a bridge from those draws comes before
+    importance sampling. It never uses the closed form of ``exact``. ``details`` has ``route_used``
+    and ``route_failures`` for each route that was tried.
     """
+    # A budget in evaluations is one for the model's own density, which this route never evaluates.
+    may_reduce = idata is None and not budget.meter.is_limiting
+    failed: Mapping[str, tuple[Check, ...]] = {}
+    if may_reduce and target.reducer and (reduced := target.reducer(target.data)):
+        result = conjugate.integrate(reduced, rng, budget)
+        if result.reliable:
+            draws = target.from_named(conjugate.completed(reduced, result, rng))
+            return as_estimate(target, replace(result, draws=draws), f"auto ({result.route})")
+        failed = result.tried
+
     usable = idata is not None and 0 < target.dim <= MAX_DIM
     trace = read_trace(target, idata, rng) if usable else None
     tried = from_draws.among_routes(trace) if trace else routes.ROUTES
     result = routes.integrate(target.density, rng, budget, tried)
+    result = replace(result, tried={**failed, **result.tried})
     chains = trace.points if trace and result.route == from_draws.NAME else None
     found = as_estimate(target, result, f"auto ({result.route})", chains)
     if idata is None or chains is not None or not target.dim:

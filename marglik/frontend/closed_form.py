@@ -5,8 +5,8 @@ Every method takes ``data``, the model's current ``pm.Data`` by name.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pymc as pm
@@ -15,8 +15,13 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.frontend.graph.ops import graph_signature
 from marglik.numerics.codes.length import Codes
+from marglik.numerics.conjugate.g_priors import GPriors
 
 _ATTRIBUTE = "_marglik_closed_form"
+_REDUCER = "_marglik_reducer"
+
+# Takes a model's data to the density of its variances alone, or to None if it has none for them.
+Reducer: TypeAlias = Callable[[Mapping[str, Array]], GPriors | None]
 
 
 class ClosedForm(Protocol):
@@ -64,13 +69,28 @@ def attach_closed_form(model: pm.Model, form: ClosedForm) -> pm.Model:
     return model
 
 
+def attach_reducer(model: pm.Model, reducer: Reducer) -> None:
+    """Declare that `reducer` integrates out all but the variances of the model as it stands now."""
+    setattr(model, _REDUCER, (graph_signature(model), reducer))
+
+
 def without(model: pm.Model) -> pm.Model:
-    """The same model, with any closed form taken off."""
-    vars(model).pop(_ATTRIBUTE, None)
+    """The same model, with any closed form and any reducer taken off."""
+    for attribute in (_ATTRIBUTE, _REDUCER):
+        vars(model).pop(attribute, None)
     return model
 
 
 def attached(model: pm.Model) -> ClosedForm | None:
     """The model's closed form, or None if it has none or has changed since."""
-    signature, form = getattr(model, _ATTRIBUTE, (None, None))
-    return form if signature == graph_signature(model) else None
+    return _unless_changed(model, _ATTRIBUTE)
+
+
+def reducer_of(model: pm.Model) -> Reducer | None:
+    """The model's reducer, or None if it has none or has changed since."""
+    return _unless_changed(model, _REDUCER)
+
+
+def _unless_changed(model: pm.Model, attribute: str) -> Any:
+    signature, found = getattr(model, attribute, (None, None))
+    return found if signature == graph_signature(model) else None

@@ -63,16 +63,21 @@ class Formula:
     widening: Widening | None = None
     requires: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
+    @property
+    def attrs(self) -> dict[str, str]:
+        """The attributes by which a posterior lists the formula's terms."""
+        listed = {name: [term.predictors, term.group] for name, term in self.terms.items()}
+        return {_TERMS: json.dumps(listed)}
+
     def reported(self, idata: InferenceData) -> InferenceData:
         """Draws of the PyMC model that list its terms, and are as Bambi's ``fit`` returns them."""
-        groups = compat.any_groups(idata)
-        if "posterior" not in groups:
+        if (posterior := compat.group(idata, "posterior")) is None:
             return idata
-        posterior = self._shifted(groups["posterior"], -1)
         factors = [dim for dim in posterior.dims if str(dim).endswith("__factor_dim")]
-        listed = {name: [term.predictors, term.group] for name, term in self.terms.items()}
-        posterior = posterior.transpose(..., *factors).assign_attrs({_TERMS: json.dumps(listed)})
-        return compat.container(groups | {"posterior": posterior})
+        if not (self.centrings or factors) and posterior.attrs.get(_TERMS) == self.attrs[_TERMS]:
+            return idata
+        posterior = self._shifted(posterior, -1).transpose(..., *factors).assign_attrs(self.attrs)
+        return compat.container(compat.groups(idata) | {"posterior": posterior})
 
     def sampled(self, idata: InferenceData) -> InferenceData:
         """The inverse of `reported`, which also restores any offsets that were dropped."""

@@ -22,6 +22,7 @@ from marglik.frontend.backends.jax_backend import JaxBackend, Traceable
 from marglik.frontend.bambi_models import as_pymc
 from marglik.frontend.compiled import Compiled, compiled, forget_if_overwritten
 from marglik.frontend.density import ModelDensity
+from marglik.frontend.formula import formula_of
 from marglik.frontend.graph.dims import lowered
 from marglik.frontend.graph.naming import labelled
 from marglik.frontend.graph.numpy_mode import MODE
@@ -263,7 +264,8 @@ class Target:
 
     def named_to_idata(self, draws: Mapping[str, Array], sampling: str) -> InferenceData:
         """As `to_idata`, from named draws shaped (chain, draw, ...)."""
-        posterior = labelled(self.model, draws, ("chain", "draw")).assign_attrs(sampling=sampling)
+        posterior, formula = labelled(self.model, draws, ("chain", "draw")), formula_of(self.model)
+        posterior.attrs = {"sampling": sampling, **(formula.attrs if formula else {})}
         observed = labelled(self.model, self.observed, ())
         # Without constant_data, PyMC's predictive sampling assumes that the data have changed, and
         # draws the variables that depend on them again.
@@ -297,6 +299,11 @@ class Target:
     def closed_form(self) -> closed_form.ClosedForm | None:
         """The closed form of the model's family, if it has one and all is as it was built."""
         return closed_form.attached(self.model) if self.rows is None else None
+
+    @property
+    def reducer(self) -> closed_form.Reducer | None:
+        """What integrates out all but the variances, for a Gaussian formula as it was built."""
+        return closed_form.reducer_of(self.model) if self.rows is None else None
 
     def _with(self, **changes: Any) -> Target:
         view = copy.copy(self)

@@ -117,6 +117,34 @@ class Density(Protocol):
         """
 
 
+class Marginalised:
+    """The part of a `Density` that is the same wherever latent variables were integrated out.
+
+    Such a likelihood no longer factorises by row, so it is like a Potential. Its slopes are taken
+    by finite differences.
+    """
+
+    has_gradient = False
+    n_observations = 0
+    relaxed = None
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        raise NotImplementedError("Its slopes are taken by differences, as has_gradient is False.")
+
+    def pointwise(self, points: Array) -> Array:
+        return np.empty((len(points), 0))
+
+    def split(
+        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
+    ) -> None:
+        return None
+
+    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> None:
+        return None
+
+
 def _as_inner(name: str) -> Any:
     """A property of a `Wrapper` whose value is the inner density's."""
     return property(attrgetter(f"inner.{name}"))

@@ -34,7 +34,7 @@ def first_to_pass(problem: Problem, routes: Sequence[Route]) -> Integral:
         if isinstance(outcome, Check):
             tried[route.name] = (outcome,)
             continue
-        outcome = _held_against(_with_precision(outcome, problem.budget), results)
+        outcome = _held_against(with_precision(outcome, problem.budget), results)
         tried[route.name] = outcome.failures
         results.append((route, replace(outcome, route=route.name)))
         if outcome.reliable or outcome.only_bound or problem.budget.expired:
@@ -72,7 +72,7 @@ def _held_against(outcome: Integral, earlier: Sequence[tuple[Route, Integral]]) 
     return outcome
 
 
-def _with_precision(result: Integral, budget: Budget) -> Integral:
+def with_precision(result: Integral, budget: Budget) -> Integral:
     """Add a check on the size of the standard error, and a note if it missed its target."""
     if result.se is None or result.only_bound or result.route:  # an inner loop has judged it
         return result

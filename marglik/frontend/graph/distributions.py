@@ -36,10 +36,11 @@ _FLATTENING = ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfTo
 
 def parts_of(model: pm.Model, rv: Tensor) -> Iterator[Any]:
     """The node of `rv` and of the distributions inside it, such as a mixture's components."""
-    others = [v for v in model.basic_RVs if v is not rv]
+    others = set(model.basic_RVs) - {rv}
     pending = [v.owner for v in ancestors([rv], blockers=others) if v.owner and v not in others]
     while pending:
-        node = pending.pop()
+        if not does(node := pending.pop(), *_RANDOM, Scan):
+            continue
         if does(node, *_RANDOM):
             yield node
         if does(node, TruncatedRV):

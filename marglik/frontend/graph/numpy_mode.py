@@ -15,7 +15,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import get_mode
+from pytensor.compile.ops import ViewOp
 from pytensor.graph import FunctionGraph, vectorize_graph
+from pytensor.graph.traversal import ancestors
 
 from marglik.compat import Array
 
@@ -56,6 +58,20 @@ def rewritten(logps: Sequence[Any]) -> list[Any]:
     graph = FunctionGraph(outputs=logps, copy_inputs=False)
     mode = MODE.including("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
     mode.excluding("shape_unsafe").optimizer.rewrite(graph)
+    return graph.outputs
+
+
+def _without_views(outputs: Sequence[Any]) -> list[Any]:
+    """The graphs without the Ops that only rename a value, as each Deterministic has one.
+
+    PyTensor would run such an Op in a Python loop over the batch.
+    """
+    if not any(v.owner and isinstance(v.owner.op, ViewOp) for v in ancestors(outputs)):
+        return list(outputs)
+    graph = FunctionGraph(outputs=outputs, copy_inputs=False)
+    for node in graph.toposort():
+        if isinstance(node.op, ViewOp):
+            graph.replace(node.outputs[0], node.inputs[0])
     return graph.outputs
 
 
@@ -101,7 +117,7 @@ class Batched:
     def _whole(self) -> Any:
         batches = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in self._inputs]
         replacements = dict(zip(self._inputs, batches, strict=True))
-        return self._compile(batches, vectorize_graph(self._outputs, replacements))
+        return self._compile(batches, vectorize_graph(_without_views(self._outputs), replacements))
 
     @cached_property
     def _single(self) -> Any:

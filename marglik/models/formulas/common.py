@@ -28,24 +28,32 @@ def under_g_prior(design: Design, priors: Collection[str]) -> list[Term]:
     return [x for x in design.parsed.common if design.has_covariate(x) and x.name not in priors]
 
 
+def in_design(design: Design, priors: Collection[str], absent: Collection[str]) -> list[Term]:
+    """The common terms in the order of the design matrix, in which the covariates come last.
+
+    A covariate that is `absent` stays, with an effect of 0, unless all of them are absent. So
+    submodels with the same number of covariates differ only in the data `WHITENING`.
+    """
+    covariates = under_g_prior(design, priors)
+    others = [x for x in design.parsed.common if x not in covariates and x.name not in absent]
+    return [*others, *covariates] if any(x.name not in absent for x in covariates) else others
+
+
 def common_effects(
     variables: Variables, columns: Mapping[Term, Array], unit: Tensor, absent: Collection[str]
 ) -> dict[Term, Tensor]:
-    """The flat effect of each common term. `unit` is σ, or what stands for it.
-
-    A covariate that is `absent` stays in the graph with an effect of 0, unless all of them are. So
-    submodels with the same number of covariates differ only in the data `WHITENING`.
-    """
+    """The flat effect of each term of `in_design`. `unit` is σ, or what stands for it."""
     design, effects = variables.design, {}
-    covariates = under_g_prior(design, variables.priors)
-    for term in (x for x in design.parsed.common if x not in covariates and x.name not in absent):
+    terms = in_design(design, variables.priors, absent)
+    covariates = [term for term in under_g_prior(design, variables.priors) if term in terms]
+    for term in (term for term in terms if term not in covariates):
         if term.name in variables.priors:
             effects[term] = _with_own_prior(variables, term)
         else:
             basis = design.basis(term)
             sizes = variables.sizes(term.name, basis.shape[1], "fixed_scale")
             effects[term] = variables.effect(term, unit * pt.dot(basis, sizes))
-    if any(term.name not in absent for term in covariates):
+    if covariates:
         matrix = whitening(design, covariates, columns, absent)
         sizes = variables.sizes("covariate", matrix.shape[1], "covariate_scale")
         slopes = unit * pt.dot(

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -36,22 +37,24 @@ def beta_shapes(widths: Sequence[int]) -> Array:
     )
 
 
-def square_root(unit: Tensor, widths: Sequence[int]) -> Tensor:
+def square_root(unit: Tensor, widths: Sequence[int], arrays: Any = pt) -> Tensor:
     """A matrix L with R = L Lᵀ, from the values (1 + ρ)/2 in the order of `beta_shapes`.
 
     A term's rows start as those of the identity. Each partial correlation rotates one of their
-    columns into the column of an earlier term, which keeps the rows orthonormal.
+    columns into the column of an earlier term, which keeps the rows orthonormal. `arrays` is
+    PyTensor's module or NumPy, and `unit` may have a first axis of points.
     """
-    sines, cosines = 2 * unit - 1, 2 * pt.sqrt(unit * (1 - unit))
-    dim, rows, angle = sum(widths), [], 0
+    sines, cosines = 2 * unit - 1, 2 * arrays.sqrt(unit * (1 - unit))
+    dim, rows, angle, ones = sum(widths), [], 0, arrays.ones_like(unit[..., :1])
     for start, width in zip(accumulate(widths, initial=0), widths, strict=False):
-        columns: list[Tensor] = list(np.eye(dim)[:, start : start + width])
+        columns = [ones * column for column in np.eye(dim)[:, start : start + width]]
         for earlier in range(start):
             for own in range(start, start + width):
-                sine, cosine, angle = sines[angle], cosines[angle], angle + 1
+                sine, cosine = sines[..., angle, None], cosines[..., angle, None]
+                angle += 1
                 columns[earlier], columns[own] = (
                     cosine * columns[earlier] + sine * columns[own],
                     cosine * columns[own] - sine * columns[earlier],
                 )
-        rows.append(pt.stack(columns, axis=1))
-    return pt.concatenate(rows)
+        rows.append(arrays.stack(columns, axis=-1))
+    return arrays.concatenate(rows, axis=-2)

@@ -133,7 +133,8 @@ class Design:
 
     def basis(self, term: Term) -> Array:
         """The matrix that takes a term's free coefficients to the entries of its effect."""
-        return reduce(np.kron, (x.basis for x in self.of_term(term)), np.ones((1, 1)))
+        factors = [x.basis for x in self.of_term(term)]
+        return reduce(np.kron, factors) if factors else np.ones((1, 1))
 
     def spread(self, term: Term) -> float:
         """The product of the sds of a term's covariates."""

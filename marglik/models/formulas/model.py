@@ -14,9 +14,10 @@ import pytensor.tensor as pt
 from marglik import inputs
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
+from marglik.frontend.closed_form import attach_reducer
 from marglik.frontend.formula import DEFAULT_PRIORS, Formula, requirements, with_formula
 from marglik.frontend.graph.ops import Tensor, graph_signature, is_random
-from marglik.frontend.reference_priors import LogScaleReference, Reference
+from marglik.frontend.reference_priors import LogScaleReference, Reference, typical_values
 from marglik.models.formulas.common import common_effects
 from marglik.models.formulas.design import Design
 from marglik.models.formulas.families import (
@@ -27,6 +28,7 @@ from marglik.models.formulas.families import (
     read_response,
 )
 from marglik.models.formulas.groups import group_effects
+from marglik.models.formulas.reduction import Reducer
 from marglik.models.formulas.variables import SETTINGS, Variables, spare_name
 from marglik.parsing import Term, parse, storable
 
@@ -175,6 +177,8 @@ class Recipe:
             family.distribution(
                 storable(parsed.response), **arguments, observed=observed, dims=rows
             )
+        if family.parameters == ("Intercept", "sigma") and not self.priors:
+            attach_reducer(model, Reducer(self, tuple(absent), *typical_values(model)))
         terms = {term.name: term for term in parsed.terms}
         notes = (DEFAULT_PRIORS, *_on_margins(self.design))
         return with_formula(model, Formula(terms, notes, requires=requirements(terms)))

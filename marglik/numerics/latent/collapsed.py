@@ -15,7 +15,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Parts, PriorDraws, or_flat
+from marglik.numerics.density import Marginalised, Parts, PriorDraws, or_flat
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.inner import Rule
 from marglik.numerics.latent.laplace import CONVERGED, Conditional, by_chords, conditional
@@ -47,7 +47,7 @@ class Evaluation(NamedTuple):
     latents: Array
 
 
-class Collapsed:
+class Collapsed(Marginalised):
     """The marginal density of θ, in which the latents' prior counts as likelihood.
 
     Their integral is Laplace's unless a `rule` is given. Then each value is the log of an unbiased
@@ -60,9 +60,6 @@ class Collapsed:
     It remembers the latents' mode at the best θ so far and at the latest θ, as starting points for
     Newton's method.
     """
-
-    has_gradient, relaxed = False, None
-    n_observations = 0  # the likelihood no longer factorises by row, so it is like a Potential
 
     def __init__(
         self, layout: Layout, rng: np.random.Generator, budget: Budget | None = None
@@ -167,25 +164,9 @@ class Collapsed:
         log_prior, log_joint = np.reshape([x[:2] for x in self.evaluate(points, False)], (-1, 2)).T
         return log_prior, log_joint - log_prior
 
-    def gradients(
-        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
-    ) -> tuple[Array, Array, Array]:
-        raise NotImplementedError("Its slopes are taken by differences, as has_gradient is False.")
-
     def terms(self, points: Array) -> dict[str, Array]:
         whole = [self.layout.terms.to_point(theta, self._cold) for theta in points[:4]]
         return self.layout.density.terms(np.array(whole))
-
-    def pointwise(self, points: Array) -> Array:
-        return np.empty((len(points), 0))
-
-    def split(
-        self, latent: tuple[Block, ...], rows: Array | None = None, log_mass: float = 0.0
-    ) -> None:
-        return None
-
-    def traced(self, dtype: str, rows: Array | None = None, log_mass: float = 0.0) -> None:
-        return None
 
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()

@@ -8,16 +8,17 @@ weight is unbiased for the evidence.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import affordable, log_joint
+from marglik.numerics.density import Density, affordable, log_joint
 from marglik.numerics.integral import Integral
 from marglik.numerics.latent.collapsed import Collapsed
-from marglik.numerics.latent.outline import Outline
+from marglik.numerics.latent.outline import Outline, outline
 from marglik.numerics.optimize.newton import Mode, differences
 from marglik.numerics.proposals.adaptation import MAX_TAILS, covering
 from marglik.numerics.proposals.copula import Blend
@@ -76,15 +77,11 @@ def integrate(
     """Adapt a proposal to the outline, and return the estimate with draws of the whole model."""
     integrand = _integrand(density, found, rng, budget)
     if density.dim:
-        modes = [_recentred(density, mode) for mode in found.modes]
-
-        def covered(proposal: Mixture) -> Mixture:
-            return covering(proposal, modes) if len(modes) > 1 else proposal
-
-        first = covered(_first_proposal(density, integrand, found, modes, rng))
-        adapted, _, n_pilots = importance.adapt(integrand, first, rng, budget.share(ADAPTING_SHARE))
-        left = budget.after(n_pilots * density.cost)
-        result = importance.sample(integrand, covered(adapted), rng, left, RETRIES)
+        found = replace(found, modes=tuple(_recentred(density, mode) for mode in found.modes))
+        whole = _on_outline(found)
+        first = _within_restriction(density, whole, found.fold, rng)
+        first = _with_skew(integrand.density, whole, found) if first is whole else first
+        result = _adapt_and_sample(integrand, first, found.modes, rng, budget)
     else:
         result = importance.sample(integrand, _NoParameters(), rng, budget, RETRIES)
 
@@ -96,22 +93,69 @@ def integrate(
     return replace(result, draws=np.array([converted[row.tobytes()] for row in result.draws]))
 
 
-def _first_proposal(
-    density: Collapsed,
+def integrate_exact(density: Density, rng: np.random.Generator, budget: Budget) -> Integral:
+    """Search and sample a density whose inner integral has a closed form. The draws are of θ.
+
+    The result is NaN, with a failed check, if θ has no smooth maximum or has mirror images.
+    """
+    found = outline(density, rng, budget)
+    if found is None or found.fold:
+        check = Check.at_least("modes of the global parameters", 0, 1, ADVICE)
+        return Integral(np.nan).checked(check)
+    integrand = _sized(density, found, budget, lambda drawn: (drawn, True))
+    first = _with_skew(density, _on_outline(found), found)
+    return _adapt_and_sample(integrand, first, found.modes, rng, budget).checked(*found.checks)
+
+
+def _adapt_and_sample(
     integrand: Integrand,
-    found: Outline,
-    modes: list[Mode],
+    first: Mixture,
+    modes: Sequence[Mode],
     rng: np.random.Generator,
-) -> Mixture:
-    """Return a mixture on the modes and tails, with a copula if the tails show a skew."""
+    budget: Budget,
+) -> Integral:
+    """Adapt the `first` proposal and sample from it, keeping a component on each of the `modes`."""
+
+    def covered(proposal: Mixture) -> Mixture:
+        return covering(proposal, modes) if len(modes) > 1 else proposal
+
+    adapting = budget.share(ADAPTING_SHARE)
+    adapted, _, n_pilots = importance.adapt(integrand, covered(first), rng, adapting)
+    left = budget.after(n_pilots * integrand.density.cost)
+    return importance.sample(integrand, covered(adapted), rng, left, RETRIES)
+
+
+def _on_outline(found: Outline) -> Mixture:
+    """Return a mixture on the modes and the heaviest tails."""
     tails = sorted(found.tails, key=lambda tail: -tail.log_mass)[:MAX_TAILS]
-    whole = importance.on_modes([*modes, *tails])
-    mixture = _within_restriction(density, whole, found.fold, rng)
-    if mixture is not whole or not tails:
+    return importance.on_modes([*found.modes, *tails])
+
+
+def _with_skew(density: Density, mixture: Mixture, found: Outline) -> Mixture:
+    """Return the mixture, blended with a copula if the outline's tails show a skew."""
+    if not found.tails or (copula := along_profiles(density, found.modes[0].affine)) is None:
         return mixture
-    if (copula := along_profiles(integrand.density, modes[0].affine)) is None:
-        return mixture
-    return Blend.of(mixture, copula, COPULA_SHARE * importance.on_modes(modes).weights[0])
+    return Blend.of(mixture, copula, COPULA_SHARE * importance.on_modes(found.modes).weights[0])
+
+
+def _sized(
+    density: Density,
+    found: Outline,
+    budget: Budget,
+    examined: Callable[[Sample], tuple[Sample, bool]],
+) -> Integrand:
+    """Describe a density of θ to the sampler, with rounds of draws that suit its cost."""
+    first = affordable(density, FIRST_PILOT, FIRST_PILOT // 3)
+    first = max(first, 8 * density.dim * len(found.modes))
+    fewest = affordable(density, 4 * FEWEST_CHEAP, 4 * FEWEST_COSTLY) // 4
+    return Integrand(
+        Folded(density, found.fold) if found.fold else density,
+        pilot_sizes=[min(first * 2**done, max(N_PILOT, 4 * first)) for done in range(ROUNDS)],
+        fewest_draws=max(fewest, 16 * density.dim, budget.n_draws),
+        least_efficiency=MIN_EFFICIENCY,
+        advice=ADVICE,
+        examined=examined,
+    )
 
 
 def _integrand(
@@ -133,19 +177,8 @@ def _integrand(
         del undefined[1:]  # a further sample starts afresh
         return drawn._replace(result=drawn.result.checked(*checks)), True
 
-    first = affordable(density, FIRST_PILOT, FIRST_PILOT // 3)
-    first = max(first, 8 * density.dim * len(found.modes))
-    fewest = affordable(density, 4 * FEWEST_CHEAP, 4 * FEWEST_COSTLY) // 4
-    return Integrand(
-        Folded(density, fold) if fold else density,
-        pilot_sizes=[min(first * 2**done, max(N_PILOT, 4 * first)) for done in range(ROUNDS)],
-        fewest_draws=max(fewest, 16 * density.dim, budget.n_draws),
-        least_efficiency=MIN_EFFICIENCY,
-        advice=ADVICE,
-        examined=examined,
-        completed=completed,
-        whole_dim=density.layout.density.dim,
-    )
+    integrand = _sized(density, found, budget, examined)
+    return replace(integrand, completed=completed, whole_dim=density.layout.density.dim)
 
 
 def _checks(drawn: Sample, undefined: Array) -> tuple[Check, Check]:

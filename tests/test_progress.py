@@ -12,6 +12,7 @@ import pytest
 from cases import build, normal_mean, run
 from rich.console import Console
 
+import marglik
 from marglik import progress
 from marglik.numerics.parallel import in_threads
 
@@ -30,6 +31,12 @@ def test_the_bar_names_the_route_and_the_error_so_far(screen):
     result = run(normal_mean, progressbar=True)
     assert "Route importance: " in screen.getvalue()
     assert f"± {result.se:.2g} nats so far" in screen.getvalue()
+
+
+def test_a_comparison_counts_its_fits_however_short_each_is(screen):
+    models = {name: build(normal_mean) for name in "ab"}
+    marglik.compare(models, random_seed=0, loo=False)
+    assert "2 of 2 fits" in screen.getvalue()
 
 
 def test_nothing_is_shown_unless_wanted(screen):

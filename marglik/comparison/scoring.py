@@ -92,7 +92,8 @@ def score_all(
         fits.append(
             Fit(_score, target.model, arguments, {"progressbar": progressbar and not executor})
         )
-    with progress_bar(progressbar and bool(executor)) as report:  # or each fit has a bar of its own
+    with progress_bar(progressbar) as report:
+        report(f"0 of {len(fits)} fits")
         fitted = dict(zip(targets, batch.run(fits, len(fits), report), strict=True))
     scores = {name: fitted.get(name) or with_loo(finished[name], loo) for name in models}
     failed = rules.measure_failures({name: score.result for name, score in scores.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from marglik.errors import EvidenceError, quoted
 from marglik.frontend import Target
 from marglik.frontend.dependence import sharing_a_density, with_dependent_rows
 from marglik.numerics.budget import Budget
+from marglik.numerics.conjugate.g_priors import GPriors
 from marglik.numerics.integral import Integral
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.variational.elbo import DRAW_ELEMENTS, Fit, fresh_bound
 from marglik.results import Estimate
 from marglik.results.display import shortfall
-from marglik.routes import no_parameters
+from marglik.routes import conjugate, no_parameters
 from marglik.routes.route import Route
 
 
@@ -28,6 +30,26 @@ def by_route(
     """The evidence by one route, which a model without parameters does not need."""
     result = routes.integrate(target.density, rng, budget, [no_parameters.ROUTE, *route])
     return as_estimate(target, result, method)
+
+
+def by_reduction(
+    target: Target, rng: np.random.Generator, budget: Budget
+) -> tuple[GPriors, Integral] | None:
+    """A Gaussian formula's density of its variances with its integral, or None for other models.
+
+    It is also None under max_evaluations, which counts evaluations of the model's own density.
+    """
+    if budget.meter.is_limiting or not target.reducer:
+        return None
+    reduced = target.reducer(target.data)
+    return reduced and (reduced, conjugate.integrate(reduced, rng, budget))
+
+
+def completed(
+    target: Target, reduced: GPriors, result: Integral, rng: np.random.Generator
+) -> Integral:
+    """The result of `by_reduction`, with draws of the whole model."""
+    return replace(result, draws=target.from_named(conjugate.completed(reduced, result, rng)))
 
 
 def as_estimate(

@@ -10,14 +10,14 @@ import numpy as np
 
 from marglik import routes
 from marglik.compat import InferenceData
-from marglik.estimators._shared import as_estimate
+from marglik.estimators._shared import as_estimate, by_reduction, completed
 from marglik.frontend import Target
 from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
 from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
 from marglik.results import Check, Estimate
 from marglik.results.display import failure
-from marglik.routes import conjugate, from_draws
+from marglik.routes import from_draws
 
 SUMS_STATES = True
 
@@ -42,14 +42,12 @@ def auto(
     importance sampling. It never uses the closed form of ``exact``. ``details`` has ``route_used``
     and ``route_failures`` for each route that was tried.
     """
-    # A budget in evaluations is one for the model's own density, which this route never evaluates.
-    may_reduce = idata is None and not budget.meter.is_limiting
     failed: Mapping[str, tuple[Check, ...]] = {}
-    if may_reduce and target.reducer and (reduced := target.reducer(target.data)):
-        result = conjugate.integrate(reduced, rng, budget)
+    if idata is None and (closed := by_reduction(target, rng, budget)):
+        reduced, result = closed
         if result.reliable:
-            draws = target.from_named(conjugate.completed(reduced, result, rng))
-            return as_estimate(target, replace(result, draws=draws), f"auto ({result.route})")
+            whole = completed(target, reduced, result, rng)
+            return as_estimate(target, whole, f"auto ({result.route})")
         failed = result.tried
 
     usable = idata is not None and 0 < target.dim <= MAX_DIM

@@ -11,6 +11,8 @@ from marglik import inputs, routes
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError
 from marglik.estimators._shared import (
+    by_reduction,
+    completed,
     refuse_dependent_rows,
     refuse_without_observations,
     route_details,
@@ -25,15 +27,21 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Masked, affordable
 from marglik.numerics.diagnostics.fringe import fringe
 from marglik.numerics.integral import N_DRAWS, Integral
-from marglik.numerics.latent.integrated_loo import integrated
+from marglik.numerics.latent.integrated_loo import ELEMENTS, Tabulated, integrated
 from marglik.numerics.leave_one_out import PARETO_K, Reweighted, confining, reweight
 from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
 from marglik.routes import collapsed
+from marglik.routes.conjugate import LEAST_SE
 
 NEEDS_PRIOR_MASS = False
-FIT_SE = 0.02  # of each evidence; a score's sampling error is far larger
+# The standard error of each evidence. A score's error over possible data sets is far larger.
+FIT_SE = 0.02
+# The fewest and the most draws of a Gaussian formula's variances at which its rows are scored.
+CLOSED_DRAWS = (200, 1000)
+# The multiplications that this scoring may take in all, which is about half a second.
+CLOSED_WORK = 2**32
 
 
 @np.errstate(all="ignore")
@@ -53,7 +61,8 @@ def loo(
     by reweighting is scored by the evidence with it over that without it, unless there are more
     than `max_refits` of them. Several observed variables count as one data set, and the entries of
     one joint Normal are each scored given the others. In a large mixed model, the effects of a
-    row's group are integrated out. ``se`` is the Monte Carlo error; ``details``
+    row's group are integrated out. In a Gaussian model from `models.formula`, so is everything but
+    the variances, unless ``exact=False``. ``se`` is the Monte Carlo error; ``details``
     holds ``elpd_se``, the error over possible data sets, with ``pointwise``, ``pareto_k`` and
     ``refitted``.
 
@@ -67,6 +76,8 @@ def loo(
     form = target.closed_form
     if exact and idata is None and isinstance(form, HasLoo):
         return _exact(form.loo(target.data))
+    if exact and idata is None and (given_variances := _given_variances(target, rng, budget)):
+        return given_variances
     refuse_dependent_rows(target, "loo")
     joints, notes = _scored_by_entry(target)
     density = by_entry(target, joints)
@@ -125,6 +136,37 @@ def loo(
         notes=(*notes, *refits.notes),
         idata=target.to_idata(points, sampling),
         details=details.merge(route_details(posterior)) if trace is None else details,
+    )
+
+
+def _given_variances(target: Target, rng: np.random.Generator, budget: Budget) -> Estimate | None:
+    """Score a Gaussian formula's rows in closed form, and reweight only its variances.
+
+    Returns None for any other model, and wherever a row would have to be refitted.
+    """
+    closed = by_reduction(target, rng, budget.with_target(max(budget.target_se, FIT_SE)))
+    if closed is None or not closed[1].reliable:
+        return None
+    (reduced, posterior), n_rows = closed, target.n_observations
+    work = n_rows * max(reduced.components.cost, 1)
+    n = int(np.clip(min(ELEMENTS // n_rows, CLOSED_WORK // work), *CLOSED_DRAWS))
+    table = reduced.leave_one_out(rng.permutation(posterior.draws)[:n])
+    if not np.isfinite(table).all():
+        return None
+    rows = reweight(Tabulated(target.density, table), np.arange(n)[:, None])
+    if not (rows.pareto_k <= PARETO_K).all():
+        return None
+    refitted = np.zeros(n_rows, dtype=bool)
+    details = predictive.details(rows.scores, [("pareto_k", rows.pareto_k), ("refitted", refitted)])
+    return Estimate(
+        value=rows.scores.sum(),
+        se=max(rows.influence.std() / np.sqrt(min(posterior.n_effective, n)), LEAST_SE),
+        kind="predictive score",
+        method="loo (psis)",
+        checks=(*_checks(rows.pareto_k, refitted, 0), *posterior.checks),
+        notes=("LOO integrates out every parameter but the variances of the effects.",),
+        idata=target.to_idata(completed(target, reduced, posterior, rng).draws[None], "resampled"),
+        details=details.merge(route_details(posterior)),
     )
 
 

@@ -32,6 +32,9 @@ class Terms(Protocol):
     def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
         """Return each term's value, its derivative along `a`, and its second along `a` and `b`."""
 
+    def compile_ahead(self, theta: Array, u: Array, with_gradients: bool) -> None:
+        """Have another core compile `values`, and `gradients` if asked, before they are needed."""
+
     def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:
         """Return `derivatives` as a function of θ and u, for all rows of `a` and `b` at once."""
 

@@ -50,7 +50,12 @@ def integrate(problem: Problem) -> Integral | Check:
     rng, budget = problem.rng, problem.budget.share(TIME_SHARE)
     if problem.layout is None:
         return Check.at_least("latent structures", 0, 1, "It has no groups, chain or field.")
-    if nesting := Nesting.of(problem.layout, rng, budget.share(0.6)):
+    layout = problem.layout
+    # Only annealing follows the gradient, and it is used where there are no groups to integrate.
+    anneals = not (layout.quadratic or (layout.groups and not layout.groups.border.any()))
+    theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
+    layout.terms.compile_ahead(theta, u, with_gradients=anneals)
+    if nesting := Nesting.of(layout, rng, budget.share(0.6)):
         return sample(nesting, rng, budget)
     advice = "The global parameters have a ridge or a funnel, or time ran out; raise max_seconds."
     return Check.at_least("modes of the global parameters", 0, 1, advice)

@@ -47,7 +47,7 @@ def test_formulas_are_ranked_with_the_default_priors(file, tmp_path, capsys):
     assert [x.name for x in page.parent.iterdir()] == ["page.html"]
     assert "a<b" not in text
     assert "a&lt;b&amp;$c$_d" in text
-    parts = "data:image/png", "For a paper", "Cauchy", "effective share of draws", "is multiplied"
+    parts = "data:image/png", "For a paper", "Cauchy", "a coarser grid", "is multiplied"
     assert all(part in text for part in parts)
 
 

@@ -55,6 +55,9 @@ class Hierarchy(Toy):
         v = self.values(theta, u + H * np.array([0 * a, a, -a, a + b, a - b, b - a, -a - b]))
         return v[0], (v[1] - v[2]) / (2 * H), (v[3] - v[4] - v[5] + v[6]) / (4 * H**2)
 
+    def compile_ahead(self, theta, u, with_gradients):
+        """NumPy has nothing to compile."""
+
     def passes(self, a, b):
         def each(theta, u):
             found = (self.derivatives(theta, u, *pair) for pair in zip(a, b, strict=True))

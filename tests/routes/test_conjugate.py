@@ -152,3 +152,22 @@ def test_variances_near_the_limit_of_floating_point_are_flagged(table, rng):
     result = conjugate.integrate(reduced(model), rng, Budget())
     assert "share of draws near overflow" in failed(result)
     assert not run(model).details["route_used"].sel(route="conjugate")
+
+
+@pytest.mark.parametrize("shapes", [[], [(3, 1)], [(2, 1), (5, 3)]])
+def test_a_row_s_score_is_a_ratio_of_likelihoods(shapes, rng):
+    y, blocks = rng.normal(5, 3, 25), [rng.normal(size=(25, *shape)) for shape in shapes]
+    roots = [rng.normal(size=(2, width, width)) for _, width in shapes]
+    whole, rest = (VarianceComponents(y[i:], [x[i:] for x in blocks]) for i in (0, 1))
+    truth = whole.log_likelihood(roots, 2) - rest.log_likelihood(roots, 2)
+    assert whole.leave_one_out(roots, 2)[:, 0] == pytest.approx(truth)
+
+
+@pytest.mark.parametrize("text", ["y ~ 1", "y ~ a", "y ~ a + (1|g)"])
+def test_loo_is_a_sum_of_ratios_of_evidences(table, text):
+    rows = table[:30]
+    result = run(formula(text, rows, "lognormal"), "loo")
+    assert result.reliable
+    assert "variances of the effects" in result.notes[0]
+    whole, rest = (run(formula(text, x, "lognormal"), target_se=0.003) for x in (rows, rows[1:]))
+    assert result.details["pointwise"][0] == pytest.approx(whole.value - rest.value, abs=0.03)

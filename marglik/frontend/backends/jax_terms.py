@@ -20,7 +20,7 @@ from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.recurrences import find_recurrences
 from marglik.frontend.graph.terms import Graph
 from marglik.numerics.meter import Meter
-from marglik.numerics.parallel import interruptibly
+from marglik.numerics.parallel import in_background, interruptibly
 from marglik.numerics.structure import Block
 
 # The usual number of latent draws that one call evaluates.
@@ -139,8 +139,8 @@ class Kernels:
             if rows is None
             else np.pad(rows, (0, self.n_likelihood - len(rows)), constant_values=True)
         )
-        data = jax.device_put(_Data(self.arrays(), kept, log_mass))
-        return JaxTerms(self, data, jnp.ones(self.n_terms), self.in_prior, self.batch, meter)
+        data, ones = jax.device_put((_Data(self.arrays(), kept, log_mass), np.ones(self.n_terms)))
+        return JaxTerms(self, data, ones, self.in_prior, self.batch, meter)
 
 
 @jax.tree_util.register_dataclass
@@ -175,6 +175,12 @@ class JaxTerms:
         self.meter.charge("gradients", 1)
         values, slopes, curvatures = self.kernels.derivatives(self.data, theta, u, a, b)
         return np.asarray(values), np.asarray(slopes), np.asarray(curvatures)
+
+    def compile_ahead(self, theta: Array, u: Array, with_gradients: bool) -> None:
+        in_background(lambda: self._map(self.kernels.values, theta, np.tile(u, (self.batch, 1))))
+        if with_gradients:
+            latents = np.tile(u, (self.batch, 1))
+            in_background(lambda: self._map(self.kernels.gradients, theta, latents, self.ones))
 
     def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:
         if len(a) > 1 and len(a) * self.kernels.n_terms <= PASS_ELEMENTS:

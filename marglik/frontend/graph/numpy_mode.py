@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.compile import get_mode
-from pytensor.compile.ops import ViewOp
+from pytensor.compile import ViewOp, get_mode
 from pytensor.graph import FunctionGraph, vectorize_graph
 from pytensor.graph.traversal import ancestors
 
@@ -61,17 +60,24 @@ def rewritten(logps: Sequence[Any]) -> list[Any]:
     return graph.outputs
 
 
-def _without_views(outputs: Sequence[Any]) -> list[Any]:
-    """The graphs without the Ops that only rename a value, as each Deterministic has one.
+def _unwrapped(outputs: Sequence[Any]) -> list[Any]:
+    """The graphs without the Ops that only rename a value, or stand for a short formula.
 
-    PyTensor would run such an Op in a Python loop over the batch.
+    Each Deterministic has an Op of the first kind, and ``logaddexp`` is one of the second. PyTensor
+    would run either in a Python loop over the batch.
     """
-    if not any(v.owner and isinstance(v.owner.op, ViewOp) for v in ancestors(outputs)):
+
+    def is_wrapper(op: Any) -> bool:
+        is_special = type(op).__module__ == "pytensor.tensor.special"
+        return isinstance(op, ViewOp) or (is_special and hasattr(op, "build_inner_graph"))
+
+    if not any(v.owner and is_wrapper(v.owner.op) for v in ancestors(outputs)):
         return list(outputs)
     graph = FunctionGraph(outputs=outputs, copy_inputs=False)
-    for node in graph.toposort():
-        if isinstance(node.op, ViewOp):
-            graph.replace(node.outputs[0], node.inputs[0])
+    for node in (node for node in graph.toposort() if is_wrapper(node.op)):
+        is_view = isinstance(node.op, ViewOp)
+        inner = node.inputs if is_view else node.op.build_inner_graph(*node.inputs)
+        graph.replace_all(list(zip(node.outputs, inner, strict=True)))
     return graph.outputs
 
 
@@ -117,7 +123,7 @@ class Batched:
     def _whole(self) -> Any:
         batches = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in self._inputs]
         replacements = dict(zip(self._inputs, batches, strict=True))
-        return self._compile(batches, vectorize_graph(_without_views(self._outputs), replacements))
+        return self._compile(batches, vectorize_graph(_unwrapped(self._outputs), replacements))
 
     @cached_property
     def _single(self) -> Any:

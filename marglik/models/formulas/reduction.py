@@ -63,7 +63,7 @@ class Reducer:
         is_finite = all(np.isfinite(x).all() for x in (y, *(block.columns for block in blocks)))
         if not (is_finite and all(0 < x < np.inf for x in (y.std(), *settings))):
             return None
-        log_jacobian = -linked.sum() if recipe.family.kind == "positive" else 0.0
+        log_jacobian = -linked if recipe.family.kind == "positive" else np.zeros(n_rows)
         reduced = GPriors(y, blocks, self.mean, self.log_sigma, log_jacobian)
         return reduced if reduced.components.unexplained > LEAST_UNEXPLAINED * n_rows else None
 

@@ -60,12 +60,12 @@ class Effects:
 class GPriors(Marginalised):
     """The marginal density of the variances and correlations.
 
-    The variables `mean` and `log_sigma` hold μ and log σ. `log_jacobian` is added to the log
-    likelihood, for a response that was transformed to make it Gaussian.
+    The variables `mean` and `log_sigma` hold μ and log σ. `log_jacobian` is added to each row's
+    log likelihood, for a response that was transformed to make it Gaussian.
     """
 
     def __init__(
-        self, y: Array, blocks: Sequence[Effects], mean: str, log_sigma: str, log_jacobian: float
+        self, y: Array, blocks: Sequence[Effects], mean: str, log_sigma: str, log_jacobian: Array
     ) -> None:
         self._blocks, self._names, self._log_jacobian = blocks, (mean, log_sigma), log_jacobian
         self.components = VarianceComponents(y, [block.columns for block in blocks])
@@ -89,7 +89,7 @@ class GPriors(Marginalised):
         log_prior = of_g.sum(axis=1) + of_correlations.sum(axis=1)
         log_prior -= betaln(self._shapes, self._shapes).sum()
         log_likelihood = self.components.log_likelihood(self._roots(points), len(points))
-        return log_prior, log_likelihood + self._log_jacobian
+        return log_prior, log_likelihood + self._log_jacobian.sum()
 
     def terms(self, points: Array) -> dict[str, Array]:
         return dict(zip(("prior", "likelihood"), self.log_densities(points), strict=True))
@@ -100,6 +100,10 @@ class GPriors(Marginalised):
         log_g = np.log(self._rates / rng.gamma(0.5, size=(n, len(self._rates))))
         log_odds = logit(rng.beta(self._shapes, self._shapes, (n, len(self._shapes))))
         return PriorDraws(np.hstack([log_g, log_odds]), np.zeros(n, dtype=bool))
+
+    def leave_one_out(self, points: Array) -> Array:
+        """The log density of each row given the other rows and a point, shaped (point, row)."""
+        return self.components.leave_one_out(self._roots(points), len(points)) + self._log_jacobian
 
     def are_near_limit(self, points: Array) -> Array:
         """A mask of the points whose variances are nearly too large for the density's digits."""

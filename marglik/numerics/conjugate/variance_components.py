@@ -25,6 +25,8 @@ LEAST_EIGENVALUE = 1e-12
 LARGEST_RATIO = 1e13
 # The limit on the entries of the matrices that are factorised together, which then fit a cache.
 BATCH_ELEMENTS = 2**17
+# The fraction of the sum of squares that must remain without a row, or its score has no digits.
+LEAST_KEPT = 1e-8
 # A number that is larger than any sum of squares of a standardised response.
 HUGE = 1e100
 
@@ -66,8 +68,10 @@ class VarianceComponents:
         self._eigenvalues, axes = eigenvalues[kept], axes[:, kept]
         lengths = np.sqrt(self._eigenvalues)
         self.rank, self._factor = len(lengths), lengths[:, None] * axes.T
-        self._projection = y @ columns @ axes / lengths
-        self._residual = np.sum((y - columns @ (axes @ (self._projection / lengths))) ** 2)
+        self._orthonormal = columns @ (axes / lengths)
+        self._projection = y @ self._orthonormal
+        self._residuals = y - self._orthonormal @ self._projection
+        self._residual = self._residuals @ self._residuals
         self.unexplained = float(self._residual / len(y))
         # With a single variance g, M is the diagonal matrix I + g diag(eigenvalues).
         self._is_diagonal = sum(width for _, width in self._shapes) <= 1
@@ -92,6 +96,27 @@ class VarianceComponents:
         half_df = (self._n - 1) / 2
         constant = gammaln(half_df) - np.log(2 * np.sqrt(self._n)) - 2 * half_df * np.log(self._sd)
         return constant - log_det / 2 - half_df * np.log(np.pi * (self._residual + squares))
+
+    def leave_one_out(self, roots: Sequence[Array], n_points: int) -> Array:
+        """The log density of each row given all the others, shaped (point, row).
+
+        It is a Student-t, which follows from the diagonal of the response's precision and from the
+        product of that precision with the response (Sundararajan and Keerthi 2001).
+        """
+        q, n = self._orthonormal, self._n
+        observed = np.broadcast_to(self._projection, (n_points, 1, self.rank))
+        solved = self._solve(roots, observed)[:, 0]
+        if self._is_diagonal:
+            within = (1 / self._diagonal(roots, n_points)) @ (q**2).T
+        else:
+            inverses = (np.linalg.inv(self._matrices(x[None])[0]) for x in self._weights(roots))
+            within = np.array([np.vecdot(q @ inverse, q) for inverse in inverses])
+        precision = 1 - 1 / n - np.vecdot(q, q) + within
+        squares = self._residual + (solved @ self._projection)[:, None]
+        kept = 1 - (self._residuals + solved @ q.T) ** 2 / (precision * squares)
+        constant = gammaln((n - 1) / 2) - gammaln((n - 2) / 2) - np.log(self._sd)
+        kept = np.where(kept > LEAST_KEPT, kept, np.nan)
+        return constant + (np.log(precision / (np.pi * squares)) + (n - 2) * np.log(kept)) / 2
 
     def variance_ratio(self, roots: Sequence[Array]) -> Array:
         """A bound on the largest eigenvalue of M - I at each point."""

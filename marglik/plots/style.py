@@ -14,6 +14,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.markers import MarkerStyle
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import SymmetricalLogLocator
 from numpy.typing import ArrayLike
@@ -66,6 +67,8 @@ _CODES = {
     "two_part": "+",
     "prequential": "x",
 }
+# The diameter of the ring around a flagged letter or cross, as a multiple of the marker's size.
+_RING = 1.9
 
 _RC: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=PALETTE),
@@ -127,6 +130,7 @@ def plot_method(
 ) -> Any:
     """Draw one method's curve with bars of ±2 se, and hollow markers where a check failed.
 
+    A letter or a cross has no inside to leave empty, so a hollow ring is drawn around it.
     Returns the legend's handle. `style` overrides `method_style` and the label.
     """
     style = {"marker": "o", "label": literal(method), **method_style(method), **style}
@@ -140,8 +144,17 @@ def plot_method(
         "zorder": line.get_zorder() + 0.01,
     }
     marks: dict[str, Any] = {"marker": style["marker"] or "o", "markersize": line.get_markersize()}
+    if not _can_be_hollow(marks["marker"]):
+        marks = {"marker": "o", "markersize": _RING * line.get_markersize()}
+        hollow |= {"markeredgewidth": 0.6, "zorder": line.get_zorder() - 0.01}
     ax.plot(x, flagged, color=line.get_color(), **marks, **hollow)
     return handle
+
+
+def _can_be_hollow(marker: Any) -> bool:
+    """Whether a white face shows. Matplotlib fills letters, but their outline covers the face."""
+    is_letter = isinstance(marker, str) and marker.startswith("$")
+    return not is_letter and MarkerStyle(marker).is_filled()
 
 
 def scale_for_errors(ax: Axes, linear_within: float) -> None:

@@ -7,7 +7,7 @@ import pytest
 from marglik import Check, Estimate, EvidenceError, compare, plot_compare, plot_sweep, sweep
 from marglik.estimation import method_names
 from marglik.models import polynomial
-from marglik.plots.style import method_style, new_figure, paper
+from marglik.plots.style import method_style, new_figure, paper, plot_method
 
 MODEL = polynomial([0, 1], [0, 1], 0, noise=1.0)
 
@@ -28,6 +28,17 @@ def test_every_method_has_its_own_colour_and_marker():
         assert len({style[part] for style in styles}) == len(styles)
     assert method_style("auto (smc)") == method_style("auto")
     assert method_style("ADVI, full-rank") == method_style("advi (fullrank)")
+
+
+@pytest.mark.parametrize("method", ["stepping_stone", "harmonic_mean", "mdl (two_part)"])
+def test_a_flagged_letter_or_cross_is_drawn_inside_a_hollow_ring(method):
+    ax = new_figure()[1]
+    curve = plot_method(ax, [1, 2], [3, 4], method, reliable=[True, False]).lines[0]
+    ring = ax.lines[-1]
+    assert hollow(ax) == [[2, 4]]
+    assert ring.get_marker() == "o"
+    assert ring.get_markersize() > curve.get_markersize()
+    assert ring.get_zorder() < curve.get_zorder()
 
 
 def test_the_style_does_not_outlive_its_block():

@@ -229,7 +229,7 @@ class Study:
             report = replace(report, diagnostics=[*report.diagnostics, *results.retired])
             page = write_report(folder, self.question, report, _provenance(results.data))
         for table in report.tables:
-            print(f"{table.caption}\n\n{tables.as_text(table.frame)}\n")
+            print(f"{table.caption}\n\n{tables.as_text(table.frame, table.headings)}\n")
         print(report.finding, flush=True)
         say(f"\nThe report is {page.resolve()}")
         return report

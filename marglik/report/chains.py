@@ -16,6 +16,16 @@ from marglik.report.content import Plot, Table
 PARETO_K = 0.7
 # The most entries of a variable that get a rank plot each.
 MOST_RANKED = 12
+_HEADINGS = {
+    "largest_r_hat": "largest R-hat",
+    "least_ess_bulk": "smallest bulk ESS",
+    "least_ess_tail": "smallest tail ESS",
+    "largest_pareto_k": "largest Pareto k",
+    "r_hat": "R-hat",
+    "ess_bulk": "bulk ESS",
+    "ess_tail": "tail ESS",
+}
+_RANKS = "If the chains mix well, they look alike."
 
 
 def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> list[Plot | Table]:
@@ -45,14 +55,22 @@ def chain_diagnostics(posteriors: Mapping[str, InferenceData], drawn: str) -> li
         Table(
             "chains",
             pd.DataFrame.from_dict(rows, orient="index").rename_axis("posterior"),
-            "The chains saved in posteriors/. Look for R-hat below 1.01, effective sample sizes "
+            "These are the diagnostics of the Markov chains that are saved in the folder "
+            "posteriors/. Sound chains have an R-hat below 1.01, an effective sample size (ESS) "
             "above 400 and no divergences.",
+            _HEADINGS,
         ),
-        Plot("ranks", ranks, f"Rank plots for {label}. Chains that mix well look alike."),
+        Plot(
+            "ranks",
+            ranks,
+            "Each panel compares the ranks of the chains' draws of one variable, in the posterior "
+            f"'{label}'. {_RANKS}",
+        ),
         Plot(
             "predictive",
             predictive,
-            f"The observed data's density (black) among those of data simulated from {label}.",
+            "The black curve is the density of the observed data. The other curves are the "
+            f"densities of data sets simulated from the posterior '{label}'.",
         ),
         *([_pareto_plot(ks)] if ks else []),
     ]
@@ -72,14 +90,18 @@ def weight_diagnostics(posteriors: Mapping[str, InferenceData]) -> list[Plot | T
         ranks = compat.rank_figure(sizes, (WIDTH, 3.6))
         ranks.set_layout_engine("constrained")
         plt.close(ranks)
-        about = f"the root mean square of each layer in posteriors/{name}.nc"
+        about = f"the root mean square of each layer's weights in posteriors/{name}.nc"
         parts += [
             Table(
                 f"chains_{name}",
                 table[["r_hat", "ess_bulk", "ess_tail"]],
-                f"The mixing of {about}.",
+                "R-hat and the effective sample size (ESS) show how well the chains mix. They are "
+                f"computed for {about}.",
+                _HEADINGS,
             ),
-            Plot(f"ranks_{name}", ranks, f"Rank plots of {about}. Chains that mix look alike."),
+            Plot(
+                f"ranks_{name}", ranks, f"These rank plots compare the chains by {about}. {_RANKS}"
+            ),
         ]
     return parts
 
@@ -93,9 +115,10 @@ def loo_pit_plot(idata: InferenceData, name: str) -> list[Plot]:
     figure.set_layout_engine("constrained")
     plt.close(figure)
     caption = (
-        f"The LOO-PIT check of {name.replace('_', ' ')}. Each observation is placed within its "
-        "prediction from the other rows. If the model is right, those places are uniform, and the "
-        "curve stays near zero."
+        "The leave-one-out probability integral transform (LOO-PIT) checks the posterior "
+        f"'{name.replace('_', ' ')}'. It finds the quantile of each observation in its prediction "
+        "from the other rows. If the model is right, those quantiles are uniform, and the curve "
+        "stays near zero."
     )
     return [Plot("loo_pit", figure, caption)]
 
@@ -127,7 +150,8 @@ def _pareto_plot(ks: Mapping[str, Array]) -> Plot:
         ax.set(title=name.replace("_", " "), xlabel="Observation")
     axes[0, 0].set_ylabel("Pareto k")
     caption = (
-        f"Above the line at {PARETO_K}, importance sampling cannot be trusted to leave that "
-        "observation out."
+        "Pareto k shows whether importance sampling can estimate the effect of leaving one "
+        "observation out. The estimate cannot be trusted for an observation above the line at "
+        f"{PARETO_K}."
     )
     return Plot("pareto_k", figure, caption)

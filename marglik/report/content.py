@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -20,11 +20,16 @@ class Plot:
 
 @dataclass(frozen=True)
 class Table:
-    """A table, saved as ``name.csv``. Its index is shown if it has a name."""
+    """A table, saved as ``name.csv``. Its index is shown if it has a name.
+
+    `headings` maps the name of a column, or of a level of the index, to the words that a reader
+    sees above it. The CSV file keeps the names, which scripts rely on.
+    """
 
     name: str
     frame: pd.DataFrame
     caption: str
+    headings: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

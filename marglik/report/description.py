@@ -110,7 +110,7 @@ def _of_models(table: pd.DataFrame) -> _Account:
         finding = (
             f"Of {len(table)} models, {table.index[0]} is the most probable, with probability "
             f"{_probability(best['probability'])} given that one of them is true (Kass and Raftery "
-            "1995). Log Bayes factors are against it, in nats."
+            "1995). Each log Bayes factor is against the most probable model, in nats."
         )
     else:
         shown["Score"] = _numbers(table["value"], table["se"])
@@ -177,7 +177,7 @@ def _priors(sources: Mapping[Any, Provenance]) -> str:
     if any(saved_priors.is_earlier(text) for x in sources.values() for text in x.priors):
         sentences.append(saved_priors.CAUTION)
     if improper := dict.fromkeys(name for source in sources.values() for name in source.improper):
-        sentences.append(f"Improper, and shared by every model: {', '.join(improper)}.")
+        sentences.append(f"Every model shares an improper prior on {', '.join(improper)}.")
     return " ".join([*sentences, *dict.fromkeys(x for s in sources.values() for x in s.cautions)])
 
 

@@ -21,7 +21,12 @@ def checks_table(estimates: Mapping[Any, Estimate], title: str) -> Table:
     ]
     frame = pd.DataFrame(rows, columns=[title, "method", "check", "value", "threshold", "passed"])
     ordered = frame.sort_values("passed", kind="stable")
-    return Table("checks", ordered, "The checks on each estimate of the evidence.")
+    return Table(
+        "checks",
+        ordered,
+        "These are the diagnostic checks on each estimate of the evidence, with any failed checks "
+        "first.",
+    )
 
 
 def priors_table(estimates: Mapping[Any, Estimate]) -> Table:
@@ -29,7 +34,7 @@ def priors_table(estimates: Mapping[Any, Estimate]) -> Table:
     lines = [prior for result in estimates.values() for prior in result.priors]
     priors = pd.Series(list(map(saved_priors.shown, lines)))
     counts = priors.value_counts(sort=False).rename_axis("prior").to_frame("models that have it")
-    caption = "The priors. Other priors give other Bayes factors."
+    caption = "The models have these priors. Other priors would give other Bayes factors."
     if any(map(saved_priors.is_earlier, lines)):
         caption += f" {saved_priors.CAUTION}"
     return Table("priors", counts, caption)

@@ -85,7 +85,7 @@ def _shown(item: Plot | Table | str) -> dict[str, Any]:
     if isinstance(item, str):
         return {"text": item}
     if isinstance(item, Table):
-        return {"caption": item.caption, "cells": tables.cells(item.frame)}
+        return {"caption": item.caption, "cells": tables.cells(item.frame, item.headings)}
     item.figure.savefig(png := BytesIO(), format="png")
     return {"caption": item.caption, "png": b64encode(png.getvalue()).decode()}
 

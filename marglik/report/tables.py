@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from numbers import Real
 
 import numpy as np
@@ -10,14 +11,14 @@ import pandas as pd
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def cells(frame: pd.DataFrame) -> pd.DataFrame:
-    """Every value as the reader sees it."""
-    return _flat(frame).astype(object).map(_cell)
+def cells(frame: pd.DataFrame, headings: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """Every value as the reader sees it, with `headings` in place of the columns' names."""
+    return _flat(frame).astype(object).map(_cell).rename(columns=headings or {})
 
 
-def as_text(frame: pd.DataFrame) -> str:
+def as_text(frame: pd.DataFrame, headings: Mapping[str, str] | None = None) -> str:
     """Aligned columns, never cut short."""
-    return cells(frame).to_string(index=False)
+    return cells(frame, headings).to_string(index=False)
 
 
 def as_csv(frame: pd.DataFrame) -> str:

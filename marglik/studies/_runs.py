@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from marglik.plots.style import INK, method_style, plot_method
+from marglik.studies._wording import counted
 
 
 def plot_runs(
@@ -53,7 +54,7 @@ def flags(reliable: xr.DataArray, dim: str = "method") -> str:
     """How many runs of each method failed a check, in a sentence."""
     total, failed = reliable.size // reliable.sizes[dim], ~reliable.astype(bool)
     counts = failed.sum([other for other in reliable.dims if other != dim]).to_series()
-    parts = [f"{'all' if n == total else n} of {name}" for name, n in counts.items() if n]
+    parts = [f"{n} of {name}'s {counted(total, 'run')}" for name, n in counts.items() if n]
     if not parts:
         return "No run failed a check."
-    return f"Of each method's {total} runs, these failed a check: {listed(parts)}."
+    return f"A check failed in {listed(parts)}."

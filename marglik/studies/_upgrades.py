@@ -52,7 +52,11 @@ def regularization_from_1(results: Results) -> Results:
     """Version 1 did not anneal, and it had one longer run of ADVI, which is no longer made."""
     data = results.data
     longer = {name: data[name].item() for name in data if str(name).startswith("longer_")}
-    table = Table("longer", pd.DataFrame([longer]), "ADVI, left to converge.")
+    table = Table(
+        "longer",
+        pd.DataFrame([longer]),
+        "This longer run of variational inference (ADVI) was left to converge.",
+    )
     data = _with_unknown_reverse(data.drop_vars(list(longer)))
     return replace(results, data=data, retired=(table,))
 
@@ -113,6 +117,6 @@ def estimators_from_2(results: Results) -> Results:
     )
     runs = runs.rename(replicate="seed", axis="tags").drop_vars("level").expand_dims(budget=[0])
     runs = runs.assign_coords(problem=names, uncertainty=("problem", np.zeros(len(names))))
-    table = Table("summary", old.to_dataframe(), "Every run, as it was saved.")
+    table = Table("summary", old.to_dataframe(), "The table lists every run as it was saved.")
     data = runs.transpose("problem", "method", "budget", "seed")
     return replace(results, data=data, retired=(table,))

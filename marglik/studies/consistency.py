@@ -21,6 +21,7 @@ from marglik.report.chains import chain_diagnostics
 from marglik.studies._lines import PRIORS, Posterior, log_line, maximum_likelihood
 from marglik.studies._predictions import nuts_groups
 from marglik.studies._replicates import plot_mean, standard_error
+from marglik.studies._wording import BARS
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 TRUTH = LinearGaussian(slope=1.0, intercept=-0.5, sd=0.4)
@@ -65,8 +66,8 @@ def _figure(data: xr.Dataset) -> Figure:
         for fit, marker in zip(FITS, "os", strict=True):
             plot_mean(ax, data["kl"].sel(fit=fit) / unit, fit, marker=marker, linestyle="")
         ax.set(xscale="log", xlabel="Observations, n")
-    axes[0].set(yscale="log", ylabel="Mean conditional KL (nats)")
-    axes[1].set(ylabel="The same, over 3/(2n)")
+    axes[0].set(yscale="log", ylabel="Mean KL divergence (nats)")
+    axes[1].set(ylabel="Mean KL divergence ÷ 3/(2n)")
     axes[1].legend()
     return figure
 
@@ -80,28 +81,36 @@ def report(results: Results) -> Report:
         table[fit], table[f"{fit} se"] = mean.sel(fit=fit), se.sel(fit=fit)
     ratio = (mean * data["n"] / 1.5).values
     return Report(
-        finding=f"At n = {SIZES[-1]:,} the mean KL is {ratio[-1, 0]:.2f} times 3/(2n) for the "
+        finding="A straight line with three parameters is fitted to n points from a true line. In "
+        "theory, its mean Kullback–Leibler (KL) divergence from the truth tends to 3/(2n). The "
+        "plug-in fit predicts with the maximum-likelihood parameters, and the posterior predictive "
+        "averages over the posterior. "
+        f"At n = {SIZES[-1]:,} the mean divergence is {ratio[-1, 0]:.2f} times 3/(2n) for the "
         f"plug-in fit and {ratio[-1, 1]:.2f} times for the posterior predictive. At n = {SIZES[0]} "
-        f"the factors are {ratio[0, 0]:.2f} and {ratio[0, 1]:.2f}.",
+        f"these factors are {ratio[0, 0]:.2f} and {ratio[0, 1]:.2f}.",
         plots=[
             Plot(
                 "rate",
                 _figure(data),
-                f"Conditional KL from the truth, as the mean of {data.sizes['replicate']:,} "
-                "replicates ±2 se. Both fits see the same samples.",
+                "The left panel shows the KL divergence from the true distribution of y given x, "
+                f"averaged over {data.sizes['replicate']:,} samples. The right panel divides it by "
+                f"3/(2n). Both fits see the same samples. {BARS}",
             )
         ],
         tables=[
             Table(
                 "divergences",
                 1000 * table.rename_axis("n"),
-                "Mean conditional KL, in thousandths of a nat. The theory is the plug-in fit's.",
+                "The table gives the mean Kullback–Leibler divergence from the truth and its "
+                "standard error (se), in thousandths of a nat.",
+                {"theory": "plug-in, in theory"},
             )
         ],
         diagnostics=[
-            f"For the first replicate at n = {SIZES[0]}, the closed-form posterior predictive has "
-            f"KL {data['kl'][0, 1, 0]:.4f}, and the PyMC model averaged over its posterior draws "
-            f"has {data['through_pymc']:.4f}.",
+            "As a check, the divergence of the posterior predictive is computed in two ways for "
+            f"the first sample of {SIZES[0]} points. The closed form gives "
+            f"{data['kl'][0, 1, 0]:.4f} nats, and the PyMC model averaged over its posterior draws "
+            f"gives {data['through_pymc']:.4f}.",
             *chain_diagnostics(results.posteriors, "first_replicate"),
         ],
     )

@@ -16,6 +16,7 @@ from marglik.compat import Array
 from marglik.estimation import estimate
 from marglik.models import polynomial
 from marglik.plots.style import GREY, INK, PALETTE, new_figure, plot_method
+from marglik.studies._wording import counted
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 N, N_SMALL, NOISE_SD, CURVATURE, WIDE_SD = 40, 8, 0.5, -0.7, 100.0
@@ -110,16 +111,21 @@ def report(results: Results) -> Report:
     small = data["small_cv"].to_series().to_frame("CV(p)")
     small["sum so far"] = small["CV(p)"].cumsum()
     finding = (
-        f"On {N_SMALL} points, the leave-p-out scores over all splits sum to "
-        f"{small['CV(p)'].sum():.6f}, and the log evidence is {float(data['small_evidence']):.6f}. "
-        f"LOO is the first term alone; {N_SMALL} times it is {N_SMALL * small['CV(p)'][1]:.3f}.\n\n"
-        f"On {N} points from a shallow parabola, with a prior sd of {WIDE_SD:g}, the evidence "
-        f"favours {_favours(log_bf)} and LOO favours {_favours(loo_gain)}. Predicting the first "
-        f"{FIRST} points favours {_favours(float(gains.mean()[:FIRST].sum()))}, and the evidence "
-        f"conditional on them favours {_favours(conditional[FIRST].mean())} "
-        f"(se {conditional[FIRST].sem():.2f}). With fresh noise, the evidence chose the line and "
-        f"LOO the parabola in {split.sum()} of {len(split)} data sets, and the reverse happened "
-        f"in {reverse.sum()}."
+        "The log evidence is the sum of the leave-p-out cross-validation scores, for p from 1 to "
+        "the number of points. "
+        f"On {N_SMALL} points those scores sum to {small['CV(p)'].sum():.6f}, and the log evidence "
+        f"is {float(data['small_evidence']):.6f}. Leave-one-out cross-validation (LOO) uses only "
+        f"the term with p = 1. The LOO score is {N_SMALL} times that term, which is "
+        f"{N_SMALL * small['CV(p)'][1]:.3f}.\n\n"
+        f"A line and a parabola are then fitted to {N} points from a shallow parabola, with a "
+        f"prior standard deviation (sd) of {WIDE_SD:g}. The evidence favours {_favours(log_bf)}, "
+        f"and LOO favours {_favours(loo_gain)}. The evidence of the first {FIRST} points alone "
+        f"favours {_favours(float(gains.mean()[:FIRST].sum()))}. Given those points, the evidence "
+        f"of the rest favours {_favours(conditional[FIRST].mean())}, with a standard error of "
+        f"{conditional[FIRST].sem():.2f}.\n\n"
+        f"The comparison is repeated on {len(split)} data sets with fresh noise. In {split.sum()} "
+        "of them the evidence chooses the line while LOO chooses the parabola. The reverse happens "
+        f"in {counted(int(reverse.sum()), 'data set')}."
     )
     labels = {"exact": "log evidence", "loo": "LOO"}
     return Report(
@@ -129,9 +135,16 @@ def report(results: Results) -> Report:
             Table(
                 "priors",
                 _gain(data["score"]).to_series().unstack().rename(columns=labels),
-                "The parabola's score less the line's, in nats.",
+                "Each entry is the parabola's score minus the line's, in nats. LOO is "
+                "leave-one-out cross-validation.",
+                {"prior_sd": "prior sd"},
             ),
-            Table("splits", small, f"Leave-p-out scores of {N_SMALL} points, in nats a point."),
+            Table(
+                "splits",
+                small,
+                f"CV(p) is the leave-p-out cross-validation score of {N_SMALL} points, averaged "
+                "over all splits, in nats per point.",
+            ),
         ],
     )
 
@@ -155,14 +168,15 @@ def _plot_chain(data: xr.Dataset, wide: xr.DataArray) -> Plot:
         right.plot(N - 1, loo / N, marker, color=color, label=f"{name}: LOO = {loo:.2f}")
     left.set(xlabel="Points predicted", ylabel="Sum of log predictive densities (nats)")
     left.set_title("Every order sums to the evidence")
-    right.set(xlabel="Training points, n − p", ylabel="Leave-p-out score (nats a point)")
+    right.set(xlabel="Training points, n − p", ylabel="Leave-p-out score (nats per point)")
     right.set_title("LOO is the last step alone")
     left.legend(loc="upper right")
     right.legend(loc="lower right")
     caption = (
-        "Left: the chain rule in six random orders. Right: its steps averaged over "
-        f"{data.sizes['order']} orders are the leave-p-out scores (bands are ±2 se); they sum to "
-        f"the log evidence. The markers are exact LOO divided by {N}."
+        "On the left, each point is predicted from the earlier ones, in six random orders, and the "
+        "log predictive densities are added up. On the right, each step is averaged over "
+        f"{data.sizes['order']} orders, which gives the leave-p-out scores. The bands are ±2 "
+        f"standard errors, and the markers on the right are the exact LOO scores divided by {N}."
     )
     return Plot("chain", figure, caption)
 
@@ -182,10 +196,10 @@ def _plot_disagreement(data: xr.Dataset, conditional: pd.DataFrame) -> Plot:
     for ax in (left, right):
         ax.axhline(0, color=GREY, linewidth=0.6)
     caption = (
-        "Above zero the parabola is favoured. Left: exact scores as the prior widens. Right: the "
-        "log evidence of the remaining points given the first ones, averaged over random orders "
-        "(the band is ±2 se). It starts at the log Bayes factor, and ends at LOO's difference "
-        f"divided by {N}."
+        "Values above zero favour the parabola. The left panel shows the exact scores as the prior "
+        "widens. The right panel shows the log evidence of the remaining points given the first "
+        "ones, averaged over random orders, with a band of ±2 standard errors. That curve starts "
+        f"at the log Bayes factor, and ends at the difference in LOO divided by {N}."
     )
     return Plot("disagreement", figure, caption)
 

@@ -13,6 +13,7 @@ from marglik.compat import Array
 from marglik.estimation import estimate
 from marglik.models import beta_bernoulli, polynomial
 from marglik.plots.style import GREY, INK, PALE, PALETTE, method_style, new_figure
+from marglik.studies._runs import listed
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 N, NOISE_SD, CUBIC = 60, 0.5, (0.5, -1.0, 1.5, 3.0)
@@ -32,6 +33,13 @@ NAMES = {
     "jeffreys": "Jeffreys",
     "two_part": "Two-part",
     "prequential": "Prequential",
+}
+# What the findings call each code.
+IN_WORDS = {
+    "NML": "normalised maximum likelihood (NML)",
+    "RNML": "renormalised NML (RNML)",
+    "Two-part": "the two-part code",
+    "Prequential": "the prequential code",
 }
 
 
@@ -111,17 +119,24 @@ def report(results: Results) -> Report:
     parts = first[["model_cost", "parameter_cost", "data_cost", "length"]]
     gaps = data["gap"].to_pandas().T
     worst = data["regret"].max("ones").to_series()
-    chosen = ", ".join(f"{k} by {code}" for code, k in choices["degree chosen"].items())
+    chosen = listed(
+        f"{k} under {IN_WORDS[str(code)]}" for code, k in choices["degree chosen"].items()
+    )
     shares = choices["share choosing the cubic"]
     finding = (
-        f"On {N} points from a cubic, the degree with the shortest description is {chosen}. Over "
-        f"{data.sizes['replicate']} data sets the codes choose the cubic {shares.min():.1%} to "
-        f"{shares.max():.1%} of the time.\n\n"
-        f"After {gaps.index[-1]:,} tosses, the Jeffreys code less NML is "
-        f"{gaps['30% ones'].iloc[-1]:+.4f} nats with 30% ones, and "
-        f"{gaps['no ones'].iloc[-1]:+.4f} with none, where ½ log 2 is {np.log(2) / 2:.4f}. In "
-        f"{TOSSES} tosses the worst regret is {worst['nml']:.2f} nats for NML, "
-        f"{worst['jeffreys']:.2f} for Jeffreys and {worst['two_part']:.2f} for the two-part code."
+        "The minimum description length principle prefers the model whose code describes the data "
+        f"most briefly. On {N} points from a cubic, the polynomial degree with the shortest "
+        f"description is {chosen}. Over {data.sizes['replicate']} data sets, the codes choose the "
+        f"cubic {shares.min():.1%} to {shares.max():.1%} of the time.\n\n"
+        "For coin tosses, the length of the Jeffreys code is minus the log evidence under "
+        f"Jeffreys' prior. After {gaps.index[-1]:,} tosses of which 30% are ones, that length "
+        f"minus the length of NML is {gaps['30% ones'].iloc[-1]:+.4f} nats. With no ones the "
+        f"difference is {gaps['no ones'].iloc[-1]:+.4f}, and in theory it tends to ½ log 2 = "
+        f"{np.log(2) / 2:.4f}.\n\n"
+        "A code's regret is the length that it spends beyond minus the log likelihood of the "
+        f"best-fitting coin. In {TOSSES} tosses the worst regret is {worst['nml']:.2f} nats for "
+        f"NML, {worst['jeffreys']:.2f} for the Jeffreys code and {worst['two_part']:.2f} for the "
+        "two-part code."
     )
     return Report(
         finding=finding,
@@ -130,10 +145,28 @@ def report(results: Results) -> Report:
             Table(
                 "lengths",
                 parts.to_dataframe(["code", "degree"]),
-                "Code lengths of the first data set, in nats. RNML omits a constant.",
+                "The code length of the first data set is the sum of three costs, in nats. The "
+                "code nml is normalised maximum likelihood (NML), and rnml is its renormalised "
+                "form, whose length omits a constant.",
+                {
+                    "model_cost": "cost of degree",
+                    "parameter_cost": "cost of parameters",
+                    "data_cost": "cost of data",
+                },
             ),
-            Table("choices", choices, "The degree that each code chooses."),
-            Table("gaps", gaps, "The Jeffreys code less NML, in nats."),
+            Table(
+                "choices",
+                choices,
+                "The table gives the degree that each code chooses on the first data set, and the "
+                "share of all data sets on which it chooses the cubic.",
+                {"se of the share": "standard error of the share"},
+            ),
+            Table(
+                "gaps",
+                gaps,
+                "Each entry is the length of the Jeffreys code minus the length of NML, in nats, "
+                "for one sequence of coin tosses.",
+            ),
         ],
     )
 
@@ -176,8 +209,9 @@ def _plot_degrees(first: xr.Dataset) -> Plot:
     axes[0].set_ylabel("Code length (nats)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     caption = (
-        "What three codes spend on one data set from a cubic with known noise. Writing each value "
-        "to a finite precision would add the same amount to every bar."
+        "Each bar divides the length of one data set into its three costs. The data come from a "
+        "cubic with known noise. Writing each value to a finite precision would add the same "
+        "amount to every bar."
     )
     return Plot("lengths", figure, caption)
 
@@ -190,7 +224,7 @@ def _plot_coins(data: xr.Dataset) -> Plot:
         left.axhline(level, color=GREY, linewidth=0.6, zorder=0)
     left.text(10, np.log(2) / 2 + 0.005, "½ log 2", color=GREY, va="bottom", fontsize=8)
     left.set(xscale="log", xlabel="Tosses", ylabel="Jeffreys code − NML (nats)")
-    left.set_title("They meet, except at the boundary")
+    left.set_title("The codes agree, except at the boundary")
     left.legend(loc="lower right")
     left.margins(y=0.1)
 
@@ -202,12 +236,13 @@ def _plot_coins(data: xr.Dataset) -> Plot:
     for code, (color, linestyle) in lines.items():
         regret = data["regret"].sel(coin_code=code)
         right.plot(data["ones"], regret, color=color, linestyle=linestyle, label=NAMES[code])
-    right.set(xlabel=f"Ones in {TOSSES} tosses", ylabel="Length − best fit's cost (nats)")
+    right.set(xlabel=f"Ones in {TOSSES} tosses", ylabel="Regret (nats)")
     right.set_title("NML's regret is the same for all data")
     right.set_ylim(top=float(data["regret"].max()) + 0.2)
     right.legend(loc="upper center", ncols=3)
     caption = (
-        "Left: minus the log evidence under Jeffreys' prior, less NML. Right: what each code "
+        "The left panel shows the length of the Jeffreys code minus the length of NML, for three "
+        "kinds of sequence. The right panel shows each code's regret, which is the length that it "
         "spends beyond the best-fitting coin. All values are exact."
     )
     return Plot("jeffreys", figure, caption)
@@ -215,7 +250,7 @@ def _plot_coins(data: xr.Dataset) -> Plot:
 
 STUDY = Study(
     "mdl",
-    "What is a description spent on, and when is NML an evidence?",
+    "What makes up a description length, and when does it agree with the evidence?",
     compute,
     report,
     split=True,

@@ -14,6 +14,7 @@ from marglik import compat
 from marglik.estimation import estimate
 from marglik.frontend import Target
 from marglik.plots.style import INK, PALE, method_style, new_figure, plot_method
+from marglik.studies._wording import BARS, HEADINGS, HOLLOW, explained
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 PRIOR_SD = 5.0
@@ -118,36 +119,41 @@ def report(results: Results) -> Report:
     data = results.data
     error = data["error"]
     sentences = [
-        f"{case}: laplace is off by {error.loc[case, 'laplace']:.2f} nats and advi by "
-        f"{error.loc[case, 'advi']:.2f}, or {error.loc[case, ELSEWHERE]:.2f} from another start."
+        f"In the case '{case}', the error is {error.loc[case, 'laplace']:.2f} nats for laplace and "
+        f"{error.loc[case, 'advi']:.2f} for advi. From another starting point, the error of advi "
+        f"is {error.loc[case, ELSEWHERE]:.2f}."
         for case in data["case"].values
     ]
     columns = ["error", "se", "kind", "reliable"]
     return Report(
-        finding=f"auto is within {abs(error.loc[{'method': 'auto'}]).max():.3f} nats on all three "
-        f"densities. {' '.join(sentences)}",
+        finding="The default method, auto, is within "
+        f"{abs(error.loc[{'method': 'auto'}]).max():.3f} nats of the true log evidence on all "
+        "three posteriors. Two other methods each fit a single Gaussian. "
+        f"{explained(['laplace', 'advi'])}\n\n{' '.join(sentences)}",
         plots=[
             Plot(
                 "densities",
                 _figure(data),
-                "Above: each true density, a histogram of auto's draws, and the Gaussians that "
-                "match the draws of the other methods; a tall one is cut off. Below: errors, ±2 "
-                "se, hollow where a check failed.",
+                "The upper panels show each true posterior, a histogram of the draws of auto, and "
+                "the Gaussians that match the draws of the other methods. The tallest Gaussian is "
+                f"cut off. The lower panels show each method's error in the log evidence. {BARS} "
+                f"{HOLLOW}",
             )
         ],
         tables=[
             Table(
                 "errors",
                 data[columns].to_dataframe(["case", "method"]),
-                "Estimate minus the true log evidence, in nats.",
+                "Each error is the estimate minus the true log evidence, in nats.",
+                HEADINGS,
             )
         ],
         diagnostics=[
             Table(
                 f"draws_{name}",
                 compat.arviz().summary(idata, kind="stats", round_to="none"),
-                f"ArviZ's summary of the draws of auto in posteriors/{name}.nc. They are resampled "
-                "by importance, so they have no chains to diagnose.",
+                f"This is ArviZ's summary of the draws of auto in posteriors/{name}.nc. The draws "
+                "come from importance resampling, so there are no Markov chains to diagnose.",
             )
             for name, idata in results.posteriors.items()
         ],
@@ -156,7 +162,7 @@ def report(results: Results) -> Report:
 
 STUDY = Study(
     "multimodal",
-    "What does a single Gaussian miss of a skewed or two-moded posterior?",
+    "How much evidence does one Gaussian miss if the posterior is skewed or has two modes?",
     compute,
     report,
     split=True,

@@ -24,6 +24,7 @@ from marglik.plots.factors import plot_bayes_factors
 from marglik.plots.style import GREY, new_figure, plot_method
 from marglik.report.chains import chain_diagnostics
 from marglik.studies._predictions import nuts_groups
+from marglik.studies._wording import BARS, HEADINGS, HOLLOW
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 from marglik.sweeps import sweep
 from marglik.sweeps.factors import bayes_factors
@@ -34,6 +35,19 @@ LEAST_SD, WIDEST_SD = 1e-3, 1e2
 SHOWN = 100  # the sample size of the first panel
 # The name of the posterior that is saved.
 SAMPLED = "tuned_prior"
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "flips at prior sd": "sd where BF = 1",
+    "exact flip": "exact sd where BF = 1",
+    "tuned prior sd": "best sd",
+    "tuned log BF": "log BF at best sd",
+    "tuning reliable": "passed checks",
+    "widest log BF": "log BF at widest sd",
+    "widest LOO difference": "LOO gain at widest sd",
+    "log_bf": "log Bayes factor",
+    "exact": "exact log Bayes factor",
+    "loo_gain": "LOO gain",
+}
 
 
 def exact_log_bf(n: Any, prior_sd: Any) -> Any:
@@ -106,25 +120,42 @@ def report(results: Results) -> Report:
     )
     finding = (
         f"The mean of {SHOWN} points is {Z} standard errors from zero (p = "
-        f"{2 * stats.norm.sf(Z):.3f}). The Bayes factor for a free mean against zero peaks at "
-        f"{np.exp(shown['tuned_log_bf'].item()):.1f}, with a prior sd of "
-        f"{shown['tuned_sd'].item():.2f}, and flips at {shown['flip'].item():.2g}. At "
-        f"{WIDEST_SD:g} it is {np.exp(-widest['log_bf'].item()):.0f} to 1 for zero, while the LOO "
-        f"difference has settled at {widest['loo_gain'].item():+.2f} nats, with a sampling error "
-        f"of {widest['loo_sampling_se'].item():.1f}.\n\n"
-        f"With the same p-value from {table.index[-1]:,} points, the flip comes at a prior sd of "
-        f"{table['flips at prior sd'].iloc[-1]:.2g}. Over all {data['log_bf'].size} estimates, "
-        f"auto is within {abs(data['log_bf'] - data['exact']).max().item():.3f} nats of the "
-        f"formula, and {int((~data['reliable']).sum())} failed a check."
+        f"{2 * stats.norm.sf(Z):.3f}). The Bayes factor compares a model with a free mean against "
+        f"a model whose mean is zero. It peaks at {np.exp(shown['tuned_log_bf'].item()):.1f} when "
+        f"the mean's prior standard deviation (sd) is {shown['tuned_sd'].item():.2f}, and it "
+        f"changes sides at a prior sd of {shown['flip'].item():.2g}. At a prior sd of "
+        f"{WIDEST_SD:g}, it is {np.exp(-widest['log_bf'].item()):.0f} to 1 in favour of zero. "
+        "Under that prior, leave-one-out cross-validation (LOO) gives the free mean a gain of "
+        f"{widest['loo_gain'].item():+.2f} nats, with a sampling error of "
+        f"{widest['loo_sampling_se'].item():.1f}.\n\n"
+        f"With the same p-value from {table.index[-1]:,} points, the Bayes factor changes sides at "
+        f"a prior sd of {table['flips at prior sd'].iloc[-1]:.2g}. All {data['log_bf'].size} "
+        "estimates by the default method, auto, are within "
+        f"{abs(data['log_bf'] - data['exact']).max().item():.3f} nats of the exact log Bayes "
+        f"factor, and {int((~data['reliable']).sum()) or 'none'} of them failed a check."
     )
     columns = ["log_bf", "se", "reliable", "exact", "loo_gain"]
     return Report(
         finding=finding,
         plots=[_plot(data)],
-        tables=[Table("flips", table, "A free mean against zero; scores are in nats.")],
+        tables=[
+            Table(
+                "flips",
+                table,
+                "The Bayes factor (BF) compares a free mean against a mean of zero, for n points. "
+                "The best prior standard deviation (sd) is the one with the highest evidence. The "
+                "LOO gain is the same comparison by leave-one-out cross-validation, in nats.",
+                TABLE_HEADINGS,
+            )
+        ],
         diagnostics=[
             *chain_diagnostics(results.posteriors, SAMPLED),
-            Table("curves", data[columns].to_dataframe(), "Every point, in nats."),
+            Table(
+                "curves",
+                data[columns].to_dataframe(),
+                "The table lists every point of the curves, in nats.",
+                TABLE_HEADINGS,
+            ),
         ],
     )
 
@@ -148,14 +179,14 @@ def _plot(data: xr.Dataset) -> Plot:
     factors = shown.expand_dims(method=["auto"]).assign_attrs(along="prior_sd")
     plot_bayes_factors(factors, left, names=("a free mean", "zero"))
     loo = plot_method(left, sd, shown["loo_gain"], "loo", markersize=3)
-    left.legend([left.containers[0], loo], ["Log Bayes factor", "LOO difference"], loc="lower left")
+    left.legend([left.containers[0], loo], ["Log Bayes factor", "LOO gain"], loc="lower left")
     ylabel = left.get_ylabel().replace("Log Bayes factor", "Difference in score")
     left.set(xlabel="Prior sd of the mean", ylabel=ylabel)
     left.set_title(f"n = {SHOWN}: only the evidence keeps falling", pad=14)
     caption = (
-        f"The sample mean is always {Z} standard errors from zero, and the noise sd is 1. Markers "
-        "are auto's estimates, with bars of ±2 se, hollow where a check failed; LOO is exact. On "
-        "the right, lines are the formula."
+        f"The sample mean is always {Z} standard errors from zero, and the noise sd is 1. The "
+        "markers of the log Bayes factor are estimates by auto, and LOO is exact. The lines on the "
+        f"right are the exact log Bayes factors. {BARS} {HOLLOW}"
     )
     return Plot("lindley", figure, caption)
 

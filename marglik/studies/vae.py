@@ -21,6 +21,7 @@ from marglik.plots.style import INK, PALETTE, literal, new_figure
 from marglik.studies import _upgrades
 from marglik.studies._networks import MINIBATCHES, at_edge, log_axis, recorded
 from marglik.studies._runs import hollow_key, listed, plot_runs, span
+from marglik.studies._wording import HEADINGS
 from marglik.study import Plot, Report, Results, Settings, Study, Table
 
 HIDDEN, MOST_IMAGES, N_SHOWN = 64, 4000, 12
@@ -100,42 +101,64 @@ def report(results: Results) -> Report:
             Plot(
                 "bound",
                 _bounds(runs, independent),
-                "The doubly variational bound. Each marker is one seed's fit, and hollow ones had "
-                "not converged. A coordinate is in use if its mean varies between images.",
+                "The left panel shows the variational lower bound on the log evidence, which "
+                "covers both the codes and the decoder's weights. The right panel counts the "
+                "code's coordinates that are in use, which means that their posterior mean varies "
+                "between images. Each marker is the fit from one seed, and a hollow marker is a "
+                "fit that had not converged.",
             ),
             Plot(
                 "pictures",
                 _pictures(data, chosen),
-                "Grey is a pixel's probability, averaged over draws of the decoder. Samples "
-                "decode codes drawn from the prior.",
+                "The shade of a decoded pixel is its probability, averaged over draws of the "
+                "decoder's weights. The samples are decoded from codes that are drawn from the "
+                "prior.",
             ),
         ],
-        tables=[Table("bounds", table, "The bound and its se, in nats an image.")],
+        tables=[
+            Table(
+                "bounds",
+                table,
+                "The table gives each fit's lower bound on the log evidence, in nats per image.",
+                HEADINGS
+                | {"n_latent": "code length", "value": "bound", "in_use": "coordinates in use"},
+            )
+        ],
     )
 
 
 def _finding(runs: xr.Dataset, length: int, sd: float, independent: float) -> str:
     value, lengths = runs["value"].sel(prior_sd=sd), runs["n_latent"].values
     mean, n_seeds = value.mean("seed"), runs.sizes["seed"]
-    answer = f"The bound is highest with a code of length {length}{at_edge(length, lengths)}"
-    noise = "With one fit of each model, the noise between fits is unknown."
+    answer = f"The bound is highest with a code of length {length}{at_edge(length, lengths)}."
+    noise = "Each model was fitted once, so the variation between fits is unknown."
     if n_seeds > 1:
         variance = runs["value"].var("seed", ddof=1).mean("prior_sd")
         error = np.sqrt((variance + variance.sel(n_latent=length)) / n_seeds)  # of a difference
         freedom = 2 * (n_seeds - 1) * runs.sizes["prior_sd"]
         tied = lengths[mean >= mean.max() - stats.t.ppf(0.975, freedom) * error]
         spreads = span(variance**0.5, ".1f")
-        noise = f"By length, fits of one model vary with an sd of {spreads} nats an image."
+        noise = (
+            f"Repeated fits of one model vary with an sd of {spreads} nats per image, depending on "
+            "the code's length."
+        )
         if len(tied) > 1:
-            answer = f"Codes of length {listed(tied)} cannot be told apart. Their bound is highest"
+            answer = (
+                f"Codes of length {listed(tied)} have the highest bounds, and cannot be told apart."
+            )
     used, failed = runs["in_use"].sel(prior_sd=sd, n_latent=lengths[-1]), (~runs["reliable"]).sum()
     return (
-        f"{answer}, at a prior sd of {sd:g}{at_edge(sd, runs['prior_sd'].values)}: "
-        f"{mean.max():.1f} nats an image, where independent pixels have an exact evidence of "
-        f"{independent:.1f}. {noise} The longest code uses {span(used)} of its {lengths[-1]} "
-        f"coordinates.\n\n{int(failed)} of {runs['value'].size} fits had not converged. "
-        "The evidence itself is unknown, and gaps differ between models, so the best bound need "
-        "not belong to the best evidence."
+        "An autoencoder explains each image by a vector of latent variables, called its code. Each "
+        f"model is scored by a variational lower bound on its log evidence. {answer} The best "
+        "prior standard deviation (sd) of the decoder's weights is "
+        f"{sd:g}{at_edge(sd, runs['prior_sd'].values)}. The highest bound is {mean.max():.1f} nats "
+        "per image, while a model of independent pixels has an exact log evidence of "
+        f"{independent:.1f}.\n\n"
+        f"{noise} The longest code uses {span(used)} of its {lengths[-1]} coordinates. Of the "
+        f"{runs['value'].size} fits, {int(failed) or 'none'} failed to converge.\n\n"
+        "The evidence itself is unknown, and the distance from the bound to the evidence differs "
+        "between models. The model with the highest bound therefore need not have the highest "
+        "evidence."
     )
 
 
@@ -148,7 +171,7 @@ def _bounds(data: xr.Dataset, independent: float) -> Figure:
         handles.append(plot_runs(bounds, run["value"], label, run["reliable"], **look))
         plot_runs(used, run["in_use"], label, run["reliable"], **look)
     handles.append(bounds.axhline(independent, color=INK, label="independent pixels, exact"))
-    bounds.set(ylabel="Bound on log Z (nats an image)")
+    bounds.set(ylabel="Bound on log Z (nats per image)")
     used.set(ylabel="Coordinates in use", ylim=(0, None))
     for ax in (bounds, used):
         log_axis(ax, lengths, "Length of the code")

@@ -65,6 +65,6 @@ def test_the_study_finds_the_harmonic_mean_too_high_and_flagged(tmp_path, monkey
     harmonic = data.sel({"method": "harmonic_mean"})
     assert (harmonic["error"] > 1).all()
     assert not harmonic["reliable"].any()
-    assert "auto on 1" in report.finding
+    assert "auto (marglik's default method) on 1" in report.finding
     scores = data["score"]
     assert abs(scores.sel(criterion="auto") - scores.sel(criterion="exact")).max() < 0.1

@@ -87,5 +87,5 @@ def test_the_finding_follows_the_results(folder, data):
     assert "is 'none', the evidence finds it more often" in finding
     assert "is 'slopes', LOO finds it more often" in finding
     assert "is 'intercepts' or 'correlated', these data sets are too few" in finding
-    assert "auto, is flagged in 4, so those errors are in doubt" in finding
-    assert finding.count("2 are flagged") == 2
+    assert "auto, is flagged in 4 runs, so those errors are in doubt" in finding
+    assert finding.count("It is flagged in 2 runs") == 2

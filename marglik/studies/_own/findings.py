@@ -11,11 +11,12 @@ from marglik.plots.style import new_figure
 from marglik.report.chains import chain_diagnostics, loo_pit_plot
 from marglik.results import EVIDENCE_KINDS
 from marglik.studies._runs import listed
+from marglik.studies._wording import BARS, HEADINGS, HOLLOW, counted, explained
 from marglik.study import Plot, Report, Results, Table
 from marglik.sweeps.records import Record
 
 AXES = {"degree": "Degree", "prior_sd": "Prior sd", "n_rows": "Number of rows"}
-REFERENCES = {"exact": "exact evidence", "auto": "evidence by auto"}
+REFERENCES = {"exact": "exact evidence", "auto": "evidence estimated by auto"}
 
 
 def report(results: Results) -> Report:
@@ -26,8 +27,15 @@ def report(results: Results) -> Report:
     curves = data[list(Record._fields)].drop_attrs(deep=False)
     accuracy = _accuracy(curves, axis, reference)
     cells = curves[["value", "se", "kind", "reliable", "reason"]].to_dataframe(["method", axis])
+    label = AXES[axis].lower()
+    headings = HEADINGS | {
+        axis: label,
+        "picks": f"{label} chosen",
+        "largest_error": "largest error",
+    }
     paragraphs = [
         _on_curve(data, accuracy),
+        explained(data["method"].values),
         _on_methods(accuracy, reference),
         data.attrs["reading"],
     ]
@@ -35,13 +43,28 @@ def report(results: Results) -> Report:
         finding="\n\n".join(filter(None, paragraphs)),
         plots=[_curves(curves, axis, reference)],
         tables=[
-            Table("scores", curves["value"].to_pandas(), "Scores in nats; higher is better."),
-            Table("accuracy", accuracy, f"Each method against the {REFERENCES[reference]}."),
+            Table(
+                "scores",
+                curves["value"].to_pandas(),
+                "Each column holds one method's scores, in nats. Higher is better.",
+                headings,
+            ),
+            Table(
+                "accuracy",
+                accuracy,
+                f"Each method is compared with the {REFERENCES[reference]}. Errors are in nats.",
+                headings,
+            ),
         ],
         diagnostics=[
             *chain_diagnostics({name: idata}, name),
             *loo_pit_plot(idata, name),
-            Table("estimates", cells, "Every estimate in nats, with the reason for any flag."),
+            Table(
+                "estimates",
+                cells,
+                "The table lists every estimate in nats, with the reason for any failed check.",
+                headings,
+            ),
         ],
     )
 
@@ -52,9 +75,10 @@ def _curves(curves: xr.Dataset, axis: str, reference: str) -> Plot:
     for ax in axes:
         ax.set_xlabel(AXES[axis])
     caption = (
-        f"Each method's score, and each estimate of the evidence less the {REFERENCES[reference]}. "
-        "Bars are ±2 se, and a hollow marker has failed a check. A predictive score or a code "
-        "length is another quantity than the evidence, so compare its peak and not its height."
+        "The left panel shows each method's score. The right panel shows each estimate of the log "
+        f"evidence minus the log of the {REFERENCES[reference]}. {BARS} {HOLLOW} A predictive "
+        "score or a code length is a different quantity from the evidence, so compare its peak and "
+        "not its height."
     )
     return Plot("curves", figure, caption)
 
@@ -83,22 +107,23 @@ def _on_curve(data: xr.Dataset, accuracy: pd.DataFrame) -> str:
         f"models come from {data.attrs['family']}. "
     )
     truth = data["value"].sel({"method": reference}).dropna(axis)
-    doubt = " That curve is not reliable everywhere, so read the table of estimates first."
+    doubt = " Some points of that curve failed a check, so read the table of estimates first."
     doubt = "" if data["reliable"].sel({"method": reference}).all() else doubt
     if axis == "n_rows":
         (first, last), sizes = (truth / truth[axis]).values[[0, -1]], truth[axis].values
         return (
-            f"{opening}The {REFERENCES[reference]} goes from {first:.2f} nats a row on {sizes[0]} "
-            f"rows to {last:.2f} on {sizes[-1]:,}.{doubt} An evidence cannot show that the family "
-            "is wrong; for that, read the predictive plots among the diagnostics."
+            f"{opening}The log of the {REFERENCES[reference]} goes from {first:.2f} nats per row "
+            f"on {sizes[0]} rows to {last:.2f} on {sizes[-1]:,} rows.{doubt} The evidence alone "
+            "cannot show that the family is wrong. To look for misfit, read the predictive plots "
+            "among the diagnostics."
         )
     picks, label = accuracy["picks"].dropna(), AXES[axis].lower()
     best, others = picks[reference], picks[picks != picks[reference]]
     ends = data[axis].values[[0, -1] if axis == "prior_sd" else [-1]]  # No degree is below 0.
     edge = ", which is the end of the range" if best in ends else ""
     agreement = "Every method that gave a score agrees."
-    if differing := [f"{name} ({pick:g})" for name, pick in others.items()]:
-        agreement = f"These methods choose otherwise: {listed(differing)}."
+    if differing := [f"{name} chooses {pick:g}" for name, pick in others.items()]:
+        agreement = f"In contrast, {listed(differing)}."
     peak = f"The {REFERENCES[reference]} peaks at {label} {best:g}{edge}."
     return f"{opening}{peak}{doubt} {agreement}"
 
@@ -108,8 +133,11 @@ def _on_methods(accuracy: pd.DataFrame, reference: str) -> str:
     sentences = []
     if len(errors):
         each = listed([f"{error:.2g} for {name}" for name, error in errors.items()])
-        sentences.append(f"The largest gap to the {REFERENCES[reference]}, in nats, was {each}.")
-    for column, what in (("flagged", "failed a check"), ("refused", "gave no result")):
-        if counts := [f"{name} at {n}" for name, n in accuracy[column].items() if n]:
-            sentences.append(f"These methods {what} at some of the points: {listed(counts)}.")
+        sentences.append(
+            f"The largest difference from the {REFERENCES[reference]}, in nats, is {each}."
+        )
+    for column, what in (("flagged", "A check failed"), ("refused", "There is no result")):
+        counts = accuracy[column].items()
+        if places := [f"for {name} at {counted(n, 'point')}" for name, n in counts if n]:
+            sentences.append(f"{what} {listed(places)} of the curve.")
     return " ".join(sentences)

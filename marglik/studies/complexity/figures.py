@@ -11,6 +11,7 @@ from matplotlib.ticker import NullLocator, ScalarFormatter
 
 from marglik.plots.fits import plot_fit
 from marglik.plots.style import GREY, INK, PALE, PALETTE, method_style, new_figure, plot_method
+from marglik.studies._wording import BARS, HOLLOW
 from marglik.study import Plot
 
 TRUE_DEGREE = 3
@@ -62,10 +63,10 @@ def curves(data: xr.Dataset) -> Plot:
         _degree_axis(ax, degree)
     figure.legend(handles=handles, loc="outside lower center", ncols=4)
     caption = (
-        "(a) The best training fit rises with every term, while the evidence peaks. LOO and minus "
-        "the RNML code length are other quantities: compare their peaks, not their heights. "
-        "(b) The axis is linear within ±0.1 and logarithmic beyond. Bars are ±2 se, and a hollow "
-        "marker has failed one of its checks. The grey line marks the true degree."
+        "Panel a shows each score against the degree, and the grey vertical line marks the true "
+        "degree. LOO and minus the RNML code length are different quantities from the evidence, so "
+        "compare their peaks and not their heights. Panel b shows each estimator's error, on an "
+        f"axis that is linear within ±0.1 and logarithmic beyond. {BARS} {HOLLOW}"
     )
     return Plot("curves", figure, caption)
 
@@ -89,7 +90,8 @@ def occam(data: xr.Dataset) -> Plot:
     steps.set(xlabel="Polynomial degree", ylabel="Change from the degree before (nats)")
     figure.legend(loc="outside lower center", ncols=5, columnspacing=1.2, handlelength=1.5)
     caption = (
-        "The Occam factor is the evidence over the maximised likelihood. A further term raises "
+        "The Occam factor is the evidence divided by the maximised likelihood. A further term "
+        "raises "
         "the evidence only if it gains more in fit than it loses in Occam factor."
     )
     return Plot("occam", figure, caption)
@@ -107,7 +109,12 @@ def fits(data: xr.Dataset) -> Plot:
         ax.set(title=title, xlabel="x", xticks=[-1, 0, 1])
     axes[0, 0].set_ylabel("y")
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    return Plot("fits", figure, "The posterior of the noiseless curve, from NUTS.")
+    return Plot(
+        "fits",
+        figure,
+        "Each panel shows the posterior of the curve without its noise, from the No-U-Turn sampler "
+        "(NUTS).",
+    )
 
 
 def selection(data: xr.Dataset) -> Plot:
@@ -144,8 +151,9 @@ def selection(data: xr.Dataset) -> Plot:
     summary.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
     summary.legend(loc="lower right", bbox_to_anchor=(1.03, 0.06), fontsize=7, labelspacing=0.25)
     caption = (
-        f"The degree that each criterion picks, over {replicates} fresh data sets of each size. "
-        "Bars are ±2 binomial se."
+        "Each grid shows how often one criterion picks each degree, as a percentage of "
+        f"{replicates} fresh data sets of each size. The last panel shows how often each criterion "
+        f"picks the true degree. {BARS}"
     )
     return Plot("selection", figure, caption)
 
@@ -153,7 +161,7 @@ def selection(data: xr.Dataset) -> Plot:
 def by_estimator(shares: xr.Dataset, replicates: int) -> Plot:
     """How often each estimator picks the true degree, and the degree of the exact evidence."""
     figure, axes = new_figure(1, 2, height=3.2, sharey=True)
-    titles = {"true": "a  Picks the true degree", "exact": "b  Picks as the exact evidence does"}
+    titles = {"true": "a  Picks the true degree", "exact": "b  Agrees with the exact evidence"}
     sizes, methods = shares["n"].values, shares["method"].values
     for ax, (name, title) in zip(axes, titles.items(), strict=True):
         for place, method in enumerate(methods):
@@ -171,8 +179,8 @@ def by_estimator(shares: xr.Dataset, replicates: int) -> Plot:
     axes[0].set_ylabel("Share of data sets (%)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     caption = (
-        f"Each estimator's choice on {replicates} data sets of each size, whether or not its runs "
-        "passed their checks. Bars are ±2 binomial se."
+        f"Each estimator picks a degree on {replicates} data sets of each size. Its choice counts "
+        f"whether or not its runs passed their checks. {BARS}"
     )
     return Plot("estimators", figure, caption)
 

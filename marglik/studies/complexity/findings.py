@@ -8,9 +8,36 @@ import xarray as xr
 from scipy.special import softmax
 
 from marglik.report.chains import chain_diagnostics
+from marglik.studies._runs import listed
+from marglik.studies._wording import HEADINGS, counted
 from marglik.studies.complexity import figures
-from marglik.studies.complexity.figures import NAMES, TRUE_DEGREE, estimators
+from marglik.studies.complexity.figures import TRUE_DEGREE, estimators
 from marglik.study import Report, Results, Table
+
+# What the findings call each method and criterion.
+IN_WORDS = {
+    "exact": "the exact evidence",
+    "laplace": "the Laplace approximation",
+    "bic": "BIC",
+    "prior_mc": "Monte Carlo over the prior",
+    "advi (meanfield)": "mean-field ADVI",
+    "advi (fullrank)": "full-rank ADVI",
+    "sgld": "SGLD",
+    "mdl (rnml)": "MDL",
+    "loo": "LOO",
+    "best fit": "the best training fit",
+}
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "auto_se": "se of auto",
+    "best_fit": "best fit",
+    "log_occam": "log Occam factor",
+    "loo": "LOO",
+    "mdl_rnml": "MDL",
+    "picks": "degree chosen",
+    "rms_error": "root-mean-square error",
+    "worst_error": "worst error",
+}
 
 
 def report(results: Results) -> Report:
@@ -21,30 +48,52 @@ def report(results: Results) -> Report:
     cells = data[["reliable", "reason"]].to_dataframe()
     if len(flagged := cells.loc[~cells["reliable"], ["reason"]]):
         diagnostics.append(
-            Table("flags", flagged, "Estimates that were refused or failed a check.")
+            Table("flags", flagged, "These estimates were refused or failed a check.")
         )
     paragraphs = [_on_degree(data, scores), _on_estimators(accuracy), _on_selection(data)]
     plots = [figures.curves(data), figures.occam(data), figures.fits(data), figures.selection(data)]
     tables = [
-        Table("scores", scores, "Scores by degree, in nats; higher is better."),
-        Table("accuracy", accuracy, "Each estimator against the exact log evidence, in nats."),
+        Table(
+            "scores",
+            scores,
+            "Each degree has its exact log evidence, the estimate by auto with its standard error "
+            "(se), and its posterior probability. The best fit is the maximised log likelihood. "
+            "LOO is the leave-one-out score, and MDL is minus the description length. Scores are "
+            "in nats, and higher is better.",
+            TABLE_HEADINGS,
+        ),
+        Table(
+            "accuracy",
+            accuracy,
+            "Each estimator is compared with the exact log evidence over all degrees. Errors are "
+            "in nats.",
+            TABLE_HEADINGS,
+        ),
     ]
     if "repeated_value" in data:  # A quick run leaves this out.
         shares = shares_by_estimator(data)
         paragraphs.append(_on_choosers(shares))
         plots.append(figures.by_estimator(shares, data.sizes["repeated_data_set"]))
         caption = (
-            "The share of data sets on which an estimator picks the true degree, and the degree "
-            "of the exact evidence; and the share of its runs that failed a check."
+            "The table gives the shares of data sets on which each estimator picks the true "
+            "degree, and on which it picks the same degree as the exact evidence. The last column "
+            "is the share of its runs that failed a check."
         )
-        tables.append(Table("picks", shares.to_dataframe(["method", "n"]), caption))
+        headings = {
+            "true": "picks true degree",
+            "exact": "agrees with exact",
+            "flagged": "share flagged",
+        }
+        tables.append(Table("picks", shares.to_dataframe(["method", "n"]), caption, headings))
     return Report(
         finding="\n\n".join(paragraphs),
         plots=plots,
         tables=tables,
         diagnostics=[
             *diagnostics,
-            Table("estimates", _estimates(data), "Every estimate, in nats."),
+            Table(
+                "estimates", _estimates(data), "The table lists every estimate, in nats.", HEADINGS
+            ),
         ],
     )
 
@@ -92,37 +141,47 @@ def _on_degree(data: xr.Dataset, scores: pd.DataFrame) -> str:
     digits = 0 if factor >= 100 else 1
     return (
         f"On {data.sizes['observation']} noisy points from a cubic, the evidence peaks at degree "
-        f"{best}, with probability {scores['probability'][best]:.2f} among the {len(scores)} "
-        f"degrees and a Bayes factor of {factor:,.{digits}f} against degree {second}. The "
-        f"training fit is best at degree {scores['best_fit'].idxmax()}, LOO picks degree "
-        f"{scores['loo'].idxmax()}, and the shortest code is that of degree "
-        f"{scores['mdl_rnml'].idxmax()}."
+        f"{best}, which has a posterior probability of {scores['probability'][best]:.2f} among the "
+        f"{len(scores)} degrees. Its Bayes factor against the next best, degree {second}, is "
+        f"{factor:,.{digits}f}. The fit to the training data is best at degree "
+        f"{scores['best_fit'].idxmax()}. Leave-one-out cross-validation (LOO) picks degree "
+        f"{scores['loo'].idxmax()}. The minimum description length (MDL) principle, with the "
+        f"renormalised maximum likelihood (RNML) code, picks degree {scores['mdl_rnml'].idxmax()}."
     )
 
 
 def _on_estimators(accuracy: pd.DataFrame) -> str:
     worst = accuracy["worst_error"].dropna().abs().sort_values()
-    listed = "; ".join(
-        f"{NAMES.get(method, method)} {error:.2f}" for method, error in worst.items()
+    errors = listed(f"{error:.2f} for {_in_words(method)}" for method, error in worst.items())
+    flags = [
+        f"for {_in_words(method)} at {counted(n, 'degree')}"
+        for method, n in accuracy["flagged"].items()
+        if n
+    ]
+    checks = f"A check failed {listed(flags)}." if flags else "No check failed."
+    return (
+        "The estimators include marglik's default method, auto, and the Bayesian information "
+        "criterion (BIC). Automatic differentiation variational inference (ADVI) and stochastic "
+        "gradient Langevin dynamics (SGLD) give lower bounds. The largest error in the log "
+        f"evidence, in nats, is {errors}. {checks}"
     )
-    flagged = accuracy["flagged"][accuracy["flagged"] > 0]
-    flags = "; ".join(
-        f"{NAMES.get(method, method)} at {n} of the degrees" for method, n in flagged.items()
-    )
-    checks = f"Checks failed for {flags}." if flags else "No check failed."
-    return f"The largest error of each estimator, in nats: {listed}. {checks}"
+
+
+def _in_words(method: object) -> str:
+    return IN_WORDS.get(str(method), str(method))
 
 
 def _on_selection(data: xr.Dataset) -> str:
     right = (data["pick"] == TRUE_DEGREE).mean("replicate").to_pandas()
     first, last = right.index[[0, -1]]
-    changes = "; ".join(
-        f"{NAMES[name]} {right[name][first]:.0%} to {right[name][last]:.0%}" for name in right
-    )
+
+    def shares(n: int) -> str:
+        return listed(f"{right[name][n]:.0%} for {_in_words(name)}" for name in right)
+
     return (
-        f"As the data grow from {first} to {last:,} points, the share of "
-        f"{data.sizes['replicate']} fresh data sets on which each criterion picks the true degree "
-        f"goes: {changes}."
+        f"Each criterion also picks a degree on {data.sizes['replicate']} fresh data sets of each "
+        f"size. With {first} points, the share on which it picks the true degree is "
+        f"{shares(first)}. With {last:,} points, the share is {shares(last)}."
     )
 
 
@@ -141,5 +200,8 @@ def shares_by_estimator(data: xr.Dataset) -> xr.Dataset:
 
 def _on_choosers(shares: xr.Dataset) -> str:
     agreeing = shares["exact"].mean("n").to_series().drop("exact")
-    listed = "; ".join(f"{NAMES[str(method)]} {share:.0%}" for method, share in agreeing.items())
-    return f"Over fresh data sets, the estimators pick as the exact evidence does: {listed}."
+    each = listed(f"{share:.0%} for {_in_words(method)}" for method, share in agreeing.items())
+    return (
+        "The share of fresh data sets on which an estimator picks the same degree as the exact "
+        f"evidence is {each}."
+    )

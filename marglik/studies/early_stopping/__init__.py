@@ -28,7 +28,7 @@ def report(results: Results) -> Report:
 
 STUDY = Study(
     "early-stopping",
-    "Does the peak of the bound say when to stop?",
+    "Does the peak of a lower bound on the evidence say when to stop training?",
     compute,
     report,
     split=True,

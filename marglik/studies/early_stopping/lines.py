@@ -18,7 +18,7 @@ from marglik.plots.style import GREY, INK, method_style, new_figure
 from marglik.results import Estimate
 from marglik.studies._predictions import nuts_groups
 from marglik.studies._runs import flags, span
-from marglik.studies.early_stopping.network import held_out
+from marglik.studies.early_stopping.network import PEAK_HEADINGS, held_out
 from marglik.study import Plot, Report, Settings, Table
 
 NOISE_SD = 0.5
@@ -148,13 +148,13 @@ def _curves(data: xr.Dataset) -> Figure:
         exact, best = float(model["exact"]), float(model["exact_held_out"])
         for ax, level in ((top, exact), (bottom, best)):
             ax.axhline(level, color=INK, linewidth=0.8, label="exact")
-            ax.axvline(stop, color=GREY, linewidth=0.8, linestyle=":", label="where gd stops")
+            ax.axvline(stop, color=GREY, linewidth=0.8, linestyle=":", label="peak of gd's bound")
         depth = 3 * (exact - float(model["value"].min())) + 3
         top.set(title=name, ylim=(exact - depth, exact + 0.1 * depth))
         highest = max(best, float(model["held_out"].max()))
         bottom.set(xlabel="Step", xscale="log", xlim=(1, None), ylim=(best - 0.5, highest + 0.05))
     axes[0, 0].set_ylabel("Bound on log Z (nats)")
-    axes[1, 0].set_ylabel("Held-out score (nats a point)")
+    axes[1, 0].set_ylabel("Held-out score\n(nats per point)")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
@@ -182,31 +182,47 @@ def report(data: xr.Dataset) -> Report:
             Plot(
                 "clouds",
                 _clouds(first),
-                "Runs from the prior on the line's two coefficients, over the contours that hold "
-                "50%, 95% and 99.9% of the posterior.",
+                "Each dot is the intercept and slope of one run that started from the prior. The "
+                "upper row shows gradient descent (gd), and the lower row shows stochastic "
+                "gradient Langevin dynamics (sgld). The contours hold 50%, 95% and 99.9% of the "
+                "posterior.",
             ),
             Plot(
                 "curves",
                 _curves(first),
-                "The first data set. Each bound (±2 se) beside the exact evidence, and the "
-                "held-out score of the runs' averaged predictions beside the exact posterior's.",
+                "The upper panels show each method's lower bound on the first data set, with a "
+                "band of ±2 standard errors. The lower panels show the held-out score of the runs' "
+                "averaged predictions. The solid lines are the exact log evidence and the score of "
+                "the exact posterior.",
             ),
         ],
         tables=[
-            Table("peaks", table, "Gaps in nats; held-out scores in nats a point."),
+            Table(
+                "peaks",
+                table,
+                "Two polynomials are fitted by gradient descent (gd) and by stochastic gradient "
+                "Langevin dynamics (sgld). The gap is the log evidence minus the lower bound at "
+                "the step that the method reports, in nats. A score is the mean log predictive "
+                "density of the held-out points.",
+                PEAK_HEADINGS,
+            ),
         ],
     )
 
 
 def _finding(peaks: xr.Dataset) -> str:
-    sentences = []
+    sentences = [
+        "Two polynomials, whose evidence is exact, are fitted by gradient descent (gd) and by "
+        "stochastic gradient Langevin dynamics (sgld)."
+    ]
     for name in DEGREES:
         gd, sgld = (peaks.sel({"model": name, "method": method}) for method in METHODS)
         sentences.append(
-            f"{name}: gradient descent's bound peaks {span(gd['gap'], '.1f')} nats below the "
-            f"evidence, and stopping there costs "
-            f"{span(gd['best held-out'] - gd['held-out there'], '.2f')} nats a held-out point. "
-            f"Running to the end costs {span(gd['best held-out'] - gd['last held-out'], '.2f')}. "
-            f"SGLD's bound ends {span(sgld['gap'], '.1f')} below."
+            f"For the model '{name}', the bound of gd peaks {span(gd['gap'], '.1f')} nats below "
+            f"the log evidence, and the bound of sgld ends {span(sgld['gap'], '.1f')} nats below "
+            "it. Compared with the best step, stopping gd at its peak loses "
+            f"{span(gd['best held-out'] - gd['held-out there'], '.2f')} nats per held-out point. "
+            "Running gd to the end loses "
+            f"{span(gd['best held-out'] - gd['last held-out'], '.2f')}."
         )
     return " ".join([*sentences, flags(peaks["reliable"])])

@@ -13,6 +13,7 @@ from marglik.numerics import predictive
 from marglik.plots.style import GREY, INK, method_style, new_figure
 from marglik.studies._networks import recorded
 from marglik.studies._runs import span
+from marglik.studies._wording import BARS, HEADINGS, counted
 from marglik.study import Plot, Report, Settings, Table
 
 N_TRAIN, HIDDEN, NOISE_SD, PRIOR_SD = 100, 50, 0.7, 1.0
@@ -20,6 +21,17 @@ START_SDS = (0.1, 0.3, PRIOR_SD)
 STEP_SIZE, N_CHAINS, N_SPLITS = 2e-5, 8, 3
 NEGLIGIBLE = 0.02  # nats a point, about half the standard error of a score on the held-out rows
 DATA = f"Diabetes data (scikit-learn), {N_TRAIN} training rows; {HIDDEN} hidden units"
+PEAK_HEADINGS = {
+    **HEADINGS,
+    "held-out there": "score at that step",
+    "best held-out step": "best step",
+    "best held-out": "best score",
+    "last held-out": "last score",
+    "exact held-out": "posterior's score",
+    "posterior's held-out": "posterior's score",
+    "evidence": "log evidence",
+    "evidence reliable": "evidence passed checks",
+}
 
 
 def compute(settings: Settings) -> xr.Dataset:
@@ -92,15 +104,28 @@ def report(data: xr.Dataset) -> Report:
     peaks = xr.Dataset(columns).reset_coords(drop=True)
     table = peaks.to_dataframe(["start", "split"]).rename_axis(["sd of the starts", "split"])
     caption = (
-        f"The first split. Gradient descent's bound (±2 se), and the held-out score of its "
-        f"{N_CHAINS} runs' averaged predictions. The prior sd is {PRIOR_SD:g} throughout."
+        "The upper panels show the lower bound of gradient descent (gd) on the first split of the "
+        "rows. The lower panels show the held-out score of the averaged predictions of its "
+        f"{N_CHAINS} runs. The columns differ in the standard deviation (sd) of the starting "
+        f"weights, while the prior sd is always {PRIOR_SD:g}. {BARS}"
     )
+    if data["ais_value"][0].notnull():
+        caption += " The horizontal lines come from annealed importance sampling (ais)."
     if data["ais_reliable"][0] == 0:  # An unknown verdict is NaN, which is not a failure.
         caption += " Annealing failed a check here, so its line is only a lower bound."
     return Report(
         finding=_finding(peaks),
         plots=[Plot("network", _figure(data.isel(split=0)), caption)],
-        tables=[Table("network", table, "The network, in nats; held-out scores are a point.")],
+        tables=[
+            Table(
+                "network",
+                table,
+                "The network is fitted by gradient descent, which reports the step at which its "
+                "lower bound peaks. The gap is the log evidence minus that peak, in nats. A score "
+                "is the mean log predictive density of the held-out rows.",
+                PEAK_HEADINGS,
+            )
+        ],
     )
 
 
@@ -112,21 +137,29 @@ def _finding(peaks: xr.Dataset) -> str:
     )
     answer = "Yes" if good == cost.size else "Not reliably" if good else "No"
     text = (
-        f"{answer}: on a network, stopping at the bound's peak comes within {NEGLIGIBLE} nats a "
-        f"point of the best held-out score in {good} of {cost.size} runs, and is too early in "
-        f"{int((early & (cost > NEGLIGIBLE)).sum())}."
+        f"{answer}. Runs of gradient descent from random starts give a lower bound on the log "
+        "evidence at every step. On a network, stopping at the bound's peak comes within "
+        f"{NEGLIGIBLE} nats per point of the best held-out score in {good} of "
+        f"{counted(cost.size, 'fit')}. The peak comes too early in "
+        f"{counted(int((early & (cost > NEGLIGIBLE)).sum()), 'fit')}."
     )
     if failed := int((~peaks["reliable"]).sum()):
-        text += f" {failed} of the runs failed a check."
+        text += f" A check failed in {failed} of the fits."
     if peaks["evidence"].isnull().all():
         return text
     brackets = int((~peaks["evidence reliable"]).sum())
     width = abs(peaks["reverse"] - peaks["evidence"]).max()
-    caveat = f" In {brackets} of the splits it is only bracketed, within {width:.1f} nats."
-    return (
-        f"{text} The peaks lie {span(peaks['gap'])} nats below the evidence, which annealing puts "
-        f"at {span(peaks['evidence'])}.{caveat * bool(brackets)}"
+    text += (
+        f" Annealed importance sampling puts the log evidence at {span(peaks['evidence'])}, and "
+        f"the peaks lie {span(peaks['gap'])} nats below it."
     )
+    if brackets:
+        text += (
+            f" On {counted(brackets, 'split')} of the rows, annealing failed a check and gives "
+            f"only a lower and an upper estimate. Those estimates are at most {width:.1f} nats "
+            "apart."
+        )
+    return text
 
 
 def _figure(data: xr.Dataset) -> Figure:
@@ -141,17 +174,17 @@ def _figure(data: xr.Dataset) -> Figure:
         top.errorbar(run["step"], run["bound"], 2 * run["se"], elinewidth=0.8, **style, label="gd")
         bottom.plot(run["step"], run["held_out"], **style)
         for ax, level in ((top, run["ais_value"]), (bottom, run["ais_held_out"])):
-            ax.axvline(stop, color=GREY, linewidth=0.8, linestyle=":", label="where gd stops")
+            ax.axvline(stop, color=GREY, linewidth=0.8, linestyle=":", label="peak of gd's bound")
             ax.axvline(best, color=INK, linewidth=0.8, label="best held-out score")
             if level.notnull():
                 ax.axhline(level, **truth)
-        top.set(title=f"Starts of sd {spread:g}")
+        top.set(title=f"Starting weights of sd {spread:g}")
         bottom.set(xlabel="Step", xscale="log")
     best = np.nanmax([data["held_out"].max(), data["ais_held_out"]])
     highest = np.nanmax([data["bound"].max(), data["ais_value"]])
     lowest = float(data["bound"].max("step").min())
     axes[0, 0].set(ylabel="Log evidence (nats)", ylim=(lowest - 300, highest + 50))
-    axes[1, 0].set(ylabel="Held-out score\n(nats a point)", ylim=(best - 0.8, best + 0.05))
+    axes[1, 0].set(ylabel="Held-out score\n(nats per point)", ylim=(best - 0.8, best + 0.05))
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.suptitle(DATA)
     return figure

@@ -40,7 +40,7 @@ def overview(summary: xr.Dataset) -> Figure:
     labels = [f"{kind}: {problem}" for kind, problem in names]
     ax.set_xticks(range(len(labels)), labels, rotation=35, ha="right")
     ax.set_yticks(range(len(errors)), errors["method"].values)
-    figure.colorbar(image, label="rms error (nats)", shrink=0.7)
+    figure.colorbar(image, label="Root-mean-square error (nats)", shrink=0.7)
     return figure
 
 
@@ -68,7 +68,7 @@ def bias_and_spread(summary: xr.Dataset, n_seeds: int) -> Figure:
         ax.minorticks_off()
     for ax in axes.flat[len(styles) :]:
         ax.set_visible(False)
-    figure.supxlabel("Spread: the sd over seeds (nats)", fontsize=9)
+    figure.supxlabel("Spread: the standard deviation over seeds (nats)", fontsize=9)
     figure.supylabel("Size of the bias: the mean error (nats)", fontsize=9)
     return figure
 

@@ -9,6 +9,7 @@ import xarray as xr
 
 from marglik.estimators._approximation import TOLERANCE
 from marglik.studies._runs import listed, span
+from marglik.studies._wording import HEADINGS, METHODS, counted, named
 from marglik.studies.estimators import baseline, figures, summaries
 from marglik.studies.estimators.summaries import ACCURATE, CLAIMED_SE, MOSTLY
 from marglik.study import Plot, Report, Results, Table
@@ -22,7 +23,7 @@ FAMILIES = {
         ("prior_mc", "smc", "stepping_stone", "thermodynamic", "nested_sampling", "pm.sample_smc"),
     ),
     "approximations": (
-        "that approximate or bound it",
+        "that approximate or bound the evidence",
         ("laplace", "bic", "wbic", "advi", "sgld", "gd"),
     ),
 }
@@ -30,6 +31,13 @@ FAMILIES = {
 CLEARLY = 2.0
 # The fewest reliable runs from which a coverage is quoted.
 FEWEST_RUNS = 20
+# What the outcomes mean, for the table and the figure that count them.
+OUTCOMES = (
+    f"A run is near if it is within {TOLERANCE} nats of the true log evidence, and is off "
+    "otherwise. A run that is off may still be as good as it claims. It is then within "
+    f"{CLAIMED_SE:g} of its own standard errors (se), or is a lower bound that lies below the "
+    "truth."
+)
 
 
 def report(results: Results) -> Report:
@@ -41,7 +49,13 @@ def report(results: Results) -> Report:
     coverage, outcomes = summaries.coverage(runs), summaries.outcomes(runs)
     plots = [_overview(largest), *_costs(runs), *_honesty(runs, largest, coverage, outcomes)]
     paragraphs = [_on_accuracy(largest), _on_honesty(coverage, outcomes)]
-    tables = [Table("outcomes", outcomes, "Runs by outcome.")]
+    tables = [
+        Table(
+            "outcomes",
+            outcomes,
+            f"The table counts each method's runs by their outcome. {OUTCOMES}",
+        )
+    ]
     if scores is not None:
         agreement = summaries.agreement(scores)
         plots.append(_choices(agreement, scores))
@@ -49,23 +63,44 @@ def report(results: Results) -> Report:
     which = Table(
         "which",
         summaries.which(summary),
-        "Which method for which kind of problem. Errors are rms, in nats, at the largest budget. "
-        f"A method counts only if {MOSTLY:.0%} of its runs passed their checks, and is accurate if "
-        f"its error is within {ACCURATE} nats.",
+        "The table names the best methods for each kind of problem. Errors are the root mean "
+        "square over the seeds, in nats, at the largest budget of evaluations. A method counts "
+        f"only if at least {MOSTLY:.0%} of its runs passed their checks. It is accurate if its "
+        f"error is within {ACCURATE} nats.",
     )
     every = summary.drop_vars(["log_evidence", "uncertainty"], errors="ignore").to_dataframe()
     return Report(
         finding="\n\n".join(paragraphs),
         plots=plots,
-        tables=[which, *tables],
-        diagnostics=[Table("every", every, "Every method on every problem, at every budget.")],
+        tables=[which, *tables, _methods(results.data)],
+        diagnostics=[
+            Table(
+                "every",
+                every,
+                "The table summarises every method on every problem, at every budget. Errors are "
+                "in nats.",
+                HEADINGS
+                | {"rms_error": "root-mean-square error", "passed": "share that passed checks"},
+            )
+        ],
     )
+
+
+def _methods(data: xr.Dataset) -> Table:
+    """What each label in the figures stands for."""
+    labels = [
+        label for dim in ("method", "criterion") if dim in data.dims for label in data[dim].values
+    ]
+    meanings = pd.Series({label: METHODS[label] for label in labels if label in METHODS})
+    frame = meanings.rename_axis("method").to_frame("what it is")
+    return Table("methods", frame, "The figures and tables call the methods by these names.")
 
 
 def _overview(largest: xr.Dataset) -> Plot:
     caption = (
-        "The rms error over the seeds, in nats, at the largest budget. A number is in brackets if "
-        f"fewer than {MOSTLY:.0%} of those runs passed their checks."
+        "Each cell is a method's root-mean-square error over the seeds, in nats, at the largest "
+        f"budget. A number is in brackets if fewer than {MOSTLY:.0%} of those runs passed their "
+        "checks."
     )
     return Plot("overview", figures.overview(largest), caption)
 
@@ -73,15 +108,17 @@ def _overview(largest: xr.Dataset) -> Plot:
 def _costs(runs: xr.Dataset) -> Iterator[Plot]:
     """Error against evaluations and against seconds, for each family of methods."""
     words = {name: str(name).split()[0] for name in runs["method"].values}
-    named = {word for _, members in FAMILIES.values() for word in members}
+    claimed = {word for _, members in FAMILIES.values() for word in members}
     for x in ("evaluations", "seconds"):
         for family, (description, members) in FAMILIES.items():
-            wanted = {"auto", *(members or set(words.values()) - named)}
+            wanted = {"auto", *(members or set(words.values()) - claimed)}
             chosen = [name for name, word in words.items() if word in wanted]
             caption = (
-                f"Error of the evidence against {x}, for the methods {description}. A marker is "
-                "the median over the seeds at one budget, and its bar spans the middle half. It is "
-                "hollow if most runs failed a check. Checks and compilation are not counted."
+                f"The error in the log evidence is drawn against the cost in {x}, for the methods "
+                f"{description}. A marker is the median over the seeds at one budget, and its bar "
+                "spans the middle half of the errors. A marker is hollow, or has a ring around it, "
+                "if most of its runs failed a check. The cost leaves out the checks and "
+                "compilation."
             )
             yield Plot(f"{x}-{family}", figures.costs(runs.sel({"method": chosen}), x), caption)
 
@@ -93,30 +130,32 @@ def _honesty(
     yield Plot(
         "bias",
         figures.bias_and_spread(largest, runs.sizes["seed"]),
-        "Bias against spread at the largest budget, with a marker for each problem. A marker "
-        "points up if the method is too high, and down if it is too low. In the grey area the bias "
-        "could be chance. Flagged runs are included.",
+        "Each panel shows one method's bias against its spread at the largest budget, with a "
+        "marker for each problem. A marker points up if the method is too high, and down if it is "
+        "too low. In the grey area the bias could be due to chance. Flagged runs are included.",
     )
     yield Plot(
         "coverage",
-        figures.shares(coverage, "Reliable runs within two of their own se (%)", mark=95),
-        "How often each consistent method's error bar holds the truth, over all problems and "
-        "budgets, with 95% intervals. The number of reliable runs is in brackets.",
+        figures.shares(
+            coverage, "Unflagged runs within two standard errors of the truth (%)", mark=95
+        ),
+        "The markers show how often an error bar contains the truth, over all problems and "
+        "budgets, with 95% intervals. Only the methods that converge to the evidence are shown. "
+        "The number of unflagged runs is in brackets.",
     )
     yield Plot(
         "checks",
         figures.outcomes(outcomes),
-        f"Whether each method knows when it is wrong. A run is near if it is within {TOLERANCE} "
-        "nats of the truth. One that is off has kept its claim if it is within "
-        f"{CLAIMED_SE:g} of its se, or is a lower bound that lies below the truth.",
+        f"The bars show whether each method flags the runs in which it is wrong. {OUTCOMES}",
     )
 
 
 def _choices(agreement: pd.DataFrame, scores: xr.DataArray) -> Plot:
     caption = (
-        f"How often each method picks the same polynomial, of degree {span(scores['degree'])}, as "
-        "the exact evidence does, with 95% intervals. The number of data sets is in brackets. LOO, "
-        "WAIC and MDL do not estimate the evidence, so for them a different choice is no error."
+        "The markers show how often each method picks the same polynomial as the exact evidence, "
+        f"with 95% intervals. The polynomials have degrees {span(scores['degree'])}, and the "
+        "number of data sets is in brackets. The methods loo, waic and mdl do not estimate the "
+        "evidence, so for them a different choice is not an error."
     )
     label = "Data sets with the same choice as the exact evidence (%)"
     return Plot("choices", figures.shares(agreement, label), caption)
@@ -126,24 +165,33 @@ def _on_accuracy(largest: xr.Dataset) -> str:
     """Which methods were accurate most often, where `auto` lost, and what Laplace costs."""
     n_problems = largest.sizes["problem"]
     counts = summaries.is_accurate(largest).sum("problem").to_series()
-    leaders = [f"{name} on {n}" for name, n in counts.nlargest(4, keep="all").items() if n]
+    leaders = [f"{named(name)} on {n}" for name, n in counts.nlargest(4, keep="all").items() if n]
     errors = largest["rms_error"].where(largest["passed"] >= MOSTLY)
     usable = errors.to_series().unstack("method")
     losses = [
-        f"{problem} (to {row.idxmin()})"
+        f"to {row.idxmin()} on the problem {problem}"
         for problem, row in usable.dropna(how="all").iterrows()
         if not row["auto"] <= CLEARLY * row.min()
     ]
     laplace = largest.sel({"method": "laplace"})
     has_baseline = baseline.LABEL in largest["method"]
-    unchecked = f" {baseline.LABEL} has no checks, so it always passes." if has_baseline else ""
+    sentences = [
+        f"Every method estimates the log evidence of {counted(n_problems, 'problem')} with a known "
+        "answer.",
+        "A method counts as accurate on a problem if, at the largest budget, it is within "
+        f"{ACCURATE} nats and mostly passes its checks.",
+        f"The methods that were accurate on the most problems were {listed(leaders)}."
+        if leaders
+        else "No method was accurate on any problem.",
+    ]
+    if has_baseline:
+        sentences.append(f"The method {baseline.LABEL} has no checks, so it always passes.")
     return (
-        f"At the largest budget, these methods were within {ACCURATE} nats and passed their checks "
-        f"on the most of the {n_problems} problems: {listed(leaders or ['none'])}. Another method "
-        "had at most half of auto's error, or passed its checks where auto did not, on "
-        f"{listed(losses or ['no problem'])}.{unchecked} The Laplace approximation took a median "
-        f"of {float(laplace['evaluations'].median()):,.0f} evaluations, and was within {TOLERANCE} "
-        f"nats on {int((laplace['rms_error'] <= TOLERANCE).sum())} of the problems."
+        f"{' '.join(sentences)}\n\nThe default method, auto, loses on a problem if another method "
+        "has at most half of its error, or passes its checks where auto does not. It lost "
+        f"{listed(losses or ['on no problem'])}. The Laplace approximation took a median of "
+        f"{float(laplace['evaluations'].median()):,.0f} evaluations of the density, and was within "
+        f"{TOLERANCE} nats on {int((laplace['rms_error'] <= TOLERANCE).sum())} of the problems."
     )
 
 
@@ -151,24 +199,26 @@ def _on_honesty(coverage: pd.DataFrame, outcomes: pd.DataFrame) -> str:
     """How well the error bars held, and what the checks caught and missed."""
     enough = coverage[coverage["n"] >= min(FEWEST_RUNS, coverage["n"].max())]
     silent, total = outcomes["off, not flagged"], outcomes.sum()
-    offenders = [f"{n} of {name}" for name, n in silent.items() if n]
+    offenders = [f"{counted(n, 'run')} of {name}" for name, n in silent.items() if n]
     n_near = total["near, passed"] + total["near, flagged"]
     return (
-        f"Among the methods with enough reliable runs to judge, "
-        f"{span(100 * enough['hits'] / enough['n'])}% of those runs lay within two of their own "
-        f"standard errors. Of all {total.sum():,} runs, {total['off, flagged']:,} were off by more "
-        f"than {TOLERANCE} nats and flagged. The runs that were off by more than they claimed and "
-        f"were not flagged were {listed(offenders or ['none'])}. The price of the checks is that "
-        f"{total['near, flagged'] / n_near:.0%} of the runs that came near were flagged too."
+        "For each method with enough unflagged runs to judge, "
+        f"{span(100 * enough['hits'] / enough['n'])}% of those runs lay within two standard errors "
+        f"of the truth. Of all {total.sum():,} runs, {total['off, flagged']:,} were off by more "
+        f"than {TOLERANCE} nats and were flagged. The checks missed an error larger than the run "
+        f"claimed in {listed(offenders or ['no run'])}. They also flagged "
+        f"{total['near, flagged'] / n_near:.0%} of the runs that were within {TOLERANCE} nats."
     )
 
 
 def _on_choices(agreement: pd.DataFrame) -> str:
     """Which methods chose as the evidence does, and which did so least."""
     hits, n = agreement["hits"], agreement["n"].iloc[0]
-    fewest = [f"{name} ({count})" for name, count in hits[hits < n].nsmallest(5).items()]
-    least = f" It was matched least often by {listed(fewest)}." if fewest else ""
+    fewest = [f"{name} on {count}" for name, count in hits[hits < n].nsmallest(5).items()]
+    least = f" Those that agreed on the fewest data sets were {listed(fewest)}." if fewest else ""
     return (
-        f"The exact evidence's choice of a polynomial was matched on all {n} data sets by "
-        f"{listed(list(hits.index[hits == n]) or ['no method'])}.{least}"
+        f"Each method also chose the degree of a polynomial on {n} data sets. The exact evidence's "
+        "choice was matched every time by "
+        f"{listed(list(hits.index[hits == n]) or ['no method'])}.{least} The table of methods says "
+        "what each name stands for."
     )

@@ -9,5 +9,9 @@ from marglik.studies.generalization.findings import report
 from marglik.study import Study
 
 STUDY = Study(
-    "generalization", "How tight is a bound from a model's size?", compute, report, split=True
+    "generalization",
+    "How tight is a bound on overfitting that uses only a model's size?",
+    compute,
+    report,
+    split=True,
 )

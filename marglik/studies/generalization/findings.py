@@ -10,12 +10,28 @@ from matplotlib.figure import Figure
 
 from marglik.plots.style import GREY, INK, PALETTE, new_figure
 from marglik.studies._replicates import plot_mean, standard_error
+from marglik.studies._wording import BARS, HEADINGS
 from marglik.studies.generalization.computation import LOSSES, PRECISIONS, WANTED_GAP
 from marglik.study import Plot, Report, Results, Table
 
 STYLES: dict[str, dict[str, Any]] = {
     "float32": {"color": PALETTE[0], "marker": "o"},
     "float16": {"color": PALETTE[1], "marker": "s", "markersize": 3},
+}
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "largest_gap": "largest gap",
+    "mean_gap": "mean gap",
+    "true_loss": "mean true loss",
+    "rate": "learning rate",
+    "mean_error": "mean error",
+    "least_error": "smallest error",
+    "most_error": "largest error",
+    "least_gap": "smallest gap",
+    "most_gap": "largest gap",
+    "stalled": "share stalled",
+    "n_bytes": "bytes",
+    "n_needed": "observations needed",
 }
 
 
@@ -37,40 +53,47 @@ def report(results: Results) -> Report:
             Plot(
                 "gaps",
                 _gap_figure(data),
-                f"Hoeffding's bound at δ = {attrs['delta']:g} (lines), and the size of true minus "
-                f"training loss (points) as the mean of {data.sizes['replicate']} networks ±2 se. "
-                "A bound in the shaded region exceeds the largest possible loss.",
+                "The dashed lines are Hoeffding's bound on the gap, which may fail with "
+                f"probability δ = {attrs['delta']:g}. The markers are the absolute gaps, averaged "
+                f"over {data.sizes['replicate']} networks. {BARS} A bound in the shaded region "
+                "exceeds the largest possible loss.",
             ),
             Plot(
                 "precision",
                 _precision_figure(data),
-                f"True error. Left: each run after {attrs['epochs']:,} full-batch steps on "
-                f"{attrs['n_full_batch']:,} points. Right: after {attrs['minibatch_steps']:,} "
-                f"steps on batches of {attrs['minibatch_batch']}; median and quartiles.",
+                f"The left panel shows the true error rate of each run after {attrs['epochs']:,} "
+                f"full-batch steps on {attrs['n_full_batch']:,} points. The right panel shows its "
+                f"median and quartiles after {attrs['minibatch_steps']:,} steps on minibatches of "
+                f"{attrs['minibatch_batch']} points.",
             ),
         ],
         tables=[
             Table(
                 "gaps",
                 xr.Dataset(gaps).to_dataframe(["loss", "n", "precision"]),
-                "The bound on true minus training loss, and what was measured. Log loss is in "
-                "nats.",
+                "The gap is the true loss minus the training loss. The table gives its bound and "
+                "its measured values for n observations. Log loss is in nats.",
+                TABLE_HEADINGS,
             ),
             Table(
                 "rates",
                 _by_rate(data),
-                "The error rate after full-batch descent. stalled is the share of weights that one "
-                "more step leaves as they are.",
+                "The table gives the true error rate and the gap after full-batch gradient "
+                "descent. A weight has stalled if one more step leaves it unchanged.",
+                TABLE_HEADINGS,
             ),
             Table(
                 "sizes",
                 data[["n_bytes", "n_needed"]].to_dataframe(["loss", "precision"]),
-                f"The observations needed before the bound falls to {WANTED_GAP:g}.",
+                "The table gives each network's size, and the number of observations at which the "
+                f"bound falls to {WANTED_GAP:g}.",
+                TABLE_HEADINGS,
             ),
         ],
         diagnostics=[
-            f"A coarser grid moves no true error rate by more than {grid_error[0]:.0e}, and no "
-            f"true log loss by more than {grid_error[1]:.0e}."
+            "The true losses come from numerical integration on a grid. A coarser grid changes no "
+            f"error rate by more than {grid_error[0]:.0e}, and no log loss by more than "
+            f"{grid_error[1]:.0e}."
         ],
     )
 
@@ -96,16 +119,24 @@ def _finding(data: xr.Dataset) -> str:
     n, share = data.attrs["n_full_batch"], data["gap"] / data["bound"]
     error, log_loss = (data.sel(loss=loss, n=n) for loss in LOSSES)
     full = error["full_true"].mean("full_replicate")
-    rates = "; ".join(f"{pair(full.sel(rate=r), '.3f')} at rate {r:g}" for r in data["rate"].values)
+    rates = " ".join(
+        f"At a learning rate of {rate:g}, full-batch descent ends at a mean error of "
+        f"{pair(full.sel(rate=rate), '.3f')}."
+        for rate in data["rate"].values
+    )
     return (
-        f"At n = {n:,} the bound on the gap in error rate is {pair(error['bound'], '.3f')}; the "
-        f"largest gap measured is {pair(error['gap'].max('replicate'), '.3f')}. For smoothed log "
-        f"loss the bound is {pair(log_loss['bound'], '.2f')}, and the largest gap "
-        f"{pair(log_loss['gap'].max('replicate'), '.3f')}. Over all sizes, {int((share > 1).sum())}"
-        f" of {share.size} gaps exceed their bound, and the closest is {share.max():.0%} of it."
-        f"\n\nThe Bayes error is {data['bayes_error']:.4f}. Minibatch descent at n = {n:,} ends at "
-        f"a median true error of {pair(error['true'].median('replicate'), '.4f')}. Full-batch "
-        f"descent ends at a mean of {rates}."
+        "The generalization gap is a network's true loss minus its training loss. The number of "
+        f"bytes that store the network gives a bound on that gap. With {n:,} observations, the "
+        f"bound for the error rate is {pair(error['bound'], '.3f')}. The largest gap measured is "
+        f"{pair(error['gap'].max('replicate'), '.3f')}.\n\n"
+        "For the log loss, smoothed to have a finite maximum, the bound is "
+        f"{pair(log_loss['bound'], '.2f')}. The largest gap measured is "
+        f"{pair(log_loss['gap'].max('replicate'), '.3f')}. Over all sample sizes, "
+        f"{int((share > 1).sum()) or 'none'} of the {share.size} gaps exceeded the bound, and the "
+        f"closest reached {share.max():.0%} of it.\n\n"
+        f"The Bayes error, which is the lowest possible error rate, is {data['bayes_error']:.4f}. "
+        f"With {n:,} observations, gradient descent on minibatches ends at a median true error of "
+        f"{pair(error['true'].median('replicate'), '.4f')}. {rates}"
     )
 
 
@@ -138,7 +169,8 @@ def _precision_figure(data: xr.Dataset) -> Figure:
         ax.set(xscale="log", ylabel="True error (share of points)")
     left.set(title="Full batch", xlabel="Learning rate")
     right.set(
-        title=f"Minibatches, at rate {data.attrs['minibatch_rate']:g}", xlabel="Observations, n"
+        title=f"Minibatches, learning rate {data.attrs['minibatch_rate']:g}",
+        xlabel="Observations, n",
     )
     right.legend()
     return figure

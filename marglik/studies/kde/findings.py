@@ -9,8 +9,20 @@ from matplotlib.figure import Figure
 from marglik.plots.style import GREY, INK, PALETTE, new_figure
 from marglik.studies._networks import log_axis
 from marglik.studies._replicates import plot_mean, standard_error
+from marglik.studies._runs import listed
+from marglik.studies._wording import BARS, HEADINGS
 from marglik.studies.kde.computation import DENSITIES, MODELS, SYMBOLS, N
 from marglik.study import Plot, Report, Results, Table
+
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "mean_kl": "mean divergence",
+    "sd": "standard deviation",
+    "draws": "sample size",
+    "share_infinite": "share infinite",
+}
+# What the finding calls the `MODELS`.
+IN_WORDS = ("the kernel estimate", "one Gaussian", "a mixture of two Gaussians")
 
 
 def report(results: Results) -> Report:
@@ -25,42 +37,52 @@ def report(results: Results) -> Report:
             Plot(
                 "densities",
                 _density_figure(data),
-                f"The truth, and the kernel estimate from the {N} pairs shown, with the bandwidth "
-                f"that leave-one-out chose for them: {data['chosen'].sel(n=N)[0]:g}.",
+                f"The true density is on the left, and its kernel estimate from the {N} points "
+                "shown is on the right. Leave-one-out cross-validation chose the bandwidth of "
+                f"{data['chosen'].sel(n=N)[0]:g}.",
             ),
             Plot(
                 "divergences",
                 _divergence_figure(data),
-                f"Means of {data.sizes['replicate']} samples, ±2 se. The stars average each "
-                "sample's leave-one-out choice, which the kernel on the right also uses.",
+                f"Each marker is the mean KL divergence over {data.sizes['replicate']} samples. "
+                f"{BARS} The stars mark the average choice of leave-one-out cross-validation, "
+                "which also sets the kernel's bandwidth in the right panel.",
             ),
             Plot(
                 "symbols",
                 _symbol_figure(symbols),
-                f"{len(SYMBOLS)} symbols with probabilities in proportion to 1/rank, in "
-                f"{data.sizes['trial']:,} samples of each size, ±2 se. A mean is drawn only where "
-                "every sample's KL was finite; the expected KL of raw frequencies never is.",
+                f"There are K = {len(SYMBOLS)} symbols, and each has a probability proportional to "
+                f"1/rank. Their frequencies are estimated in {data.sizes['trial']:,} samples of "
+                f"each size. {BARS} A mean is drawn only where the divergence was finite in every "
+                "sample. The expected divergence of raw frequencies is always infinite.",
             ),
         ],
         tables=[
             Table(
                 "bandwidths",
                 _summary(data["kl"]).to_dataframe(["density", "bandwidth"]),
-                f"The kernel estimate's KL from {N} pairs, in nats. sd is over samples.",
+                "The table gives the Kullback–Leibler (KL) divergence from the truth of a kernel "
+                f"estimate from {N} points, in nats. The standard deviation is taken over samples.",
+                TABLE_HEADINGS,
             ),
             Table(
                 "models",
                 _summary(data["model_kl"]).to_dataframe(["model", "n"]),
-                "Each model's joint KL as the sample grows, in nats.",
+                "The table gives the KL divergence of each model's joint density of x and y as the "
+                "sample grows, in nats.",
+                TABLE_HEADINGS,
             ),
             Table(
                 "symbols",
                 counts.to_dataframe(["pseudocount", "draws"]),
-                "The KL of symbol frequencies in nats, with a pseudocount added to every count.",
+                "The table gives the KL divergence of the frequencies of symbols, in nats, after a "
+                "pseudocount is added to every count.",
+                TABLE_HEADINGS,
             ),
         ],
         diagnostics=[
-            "A coarser grid moves a kernel estimate's KL by "
+            "The divergences come from numerical integration on a grid. A coarser grid changes a "
+            "kernel estimate's divergence by "
             f"{data['grid_error'].median():.0e} in the median, and by at most "
             f"{data['grid_error'].max():.0e}."
         ],
@@ -81,16 +103,21 @@ def _finding(data: xr.Dataset, infinite: xr.DataArray) -> str:
     joint, choice = data["kl"].sel(density="joint"), _at_choice(data).sel(density="joint")
     mean, regret = joint.mean("replicate"), choice - joint.min("bandwidth")
     last = data["model_kl"].isel(n=-1).mean("replicate")
-    rivals = ", ".join(f"{last.sel(model=model):.3f} ({model})" for model in MODELS)
+    pairs = zip(MODELS, IN_WORDS, strict=True)
+    rivals = listed(f"{last.sel(model=model):.3f} for {words}" for model, words in pairs)
     raw = infinite.sel(pseudocount=0)
     return (
-        f"From {N} pairs, the mean joint KL is least at bandwidth {mean.idxmin():g}, where it is "
-        f"{mean.min():.3f} nats. Leave-one-out chooses {choice['bandwidth'].median():g} in the "
-        f"median, and loses {regret.mean():.4f} ± {standard_error(regret):.4f} nats against each "
-        f"sample's best bandwidth. At n = {int(last['n']):,} the mean KL is {rivals}.\n\n"
-        f"Raw frequencies of {len(SYMBOLS)} symbols have an infinite KL in {raw.sel(draws=100):.1%}"
-        f" of samples of 100, and in {raw.sel(draws=300):.1%} of samples of 300. With a "
-        f"pseudocount the largest share at any size is {infinite[:, 1:].max():.0%}."
+        f"A kernel density estimate from {N} points (x, y) is scored by its Kullback–Leibler (KL) "
+        "divergence from the true joint density. The mean divergence is smallest at a bandwidth of "
+        f"{mean.idxmin():g}, where it is {mean.min():.3f} nats. The median bandwidth that "
+        f"leave-one-out cross-validation chooses is {choice['bandwidth'].median():g}. Its choice "
+        f"loses {regret.mean():.4f} ± {standard_error(regret):.4f} nats against each sample's best "
+        f"bandwidth. With {int(last['n']):,} points, the mean divergence is {rivals}.\n\n"
+        "For discrete data, raw frequencies have an infinite divergence whenever a symbol has not "
+        f"been seen. With {len(SYMBOLS)} symbols, this happens in {raw.sel(draws=100):.1%} of the "
+        f"samples of size 100, and in {raw.sel(draws=300):.1%} of those of size 300. If a "
+        "pseudocount is added to every count, the largest such share at any size is "
+        f"{infinite[:, 1:].max():.0%}."
     )
 
 
@@ -119,12 +146,16 @@ def _divergence_figure(data: xr.Dataset) -> Figure:
     stars = choice["bandwidth"].mean().values.repeat(2), choice.mean("replicate")
     left.plot(*stars, "*", color=INK, markersize=8, zorder=3, label="leave-one-out")
     log_axis(left, np.array([0.03, 0.05, 0.1, 0.2, 0.3]), "Bandwidth (kernel sd)")
-    left.set(title=f"Kernel estimates, at n = {N}", ylabel="Mean KL (nats)", ylim=(0, None))
+    left.set(
+        title=f"Kernel estimates, at n = {N}", ylabel="Mean KL divergence (nats)", ylim=(0, None)
+    )
     left.legend(loc="upper center")
     for model, marker in zip(MODELS, "o^D", strict=True):
         plot_mean(right, data["model_kl"].sel(model=model), model, marker=marker)
     log_axis(right, data["n"].values, "Observations, n")
-    right.set(title="Against parametric models", yscale="log", ylabel="Mean joint KL (nats)")
+    right.set(
+        title="Against parametric models", yscale="log", ylabel="Mean joint KL divergence (nats)"
+    )
     right.legend(loc="lower left")
     return figure
 
@@ -134,12 +165,17 @@ def _symbol_figure(symbols: xr.DataArray) -> Figure:
     draws = symbols["draws"]
     right.plot(draws, (len(SYMBOLS) - 1) / (2 * draws), "--", color=GREY, label="(K − 1)/(2n)")
     for added, marker, size in zip(symbols["pseudocount"].values, "os^", (6, 5, 3), strict=True):
-        one, label = symbols.sel(pseudocount=added), f"add {added:g}" if added else "raw"
+        one, label = (
+            symbols.sel(pseudocount=added),
+            f"add {added:g}" if added else "raw frequencies",
+        )
         infinite, style = xr.ufuncs.isinf(one), {"marker": marker, "markersize": size}
         plot_mean(left, infinite, label, **style)
         plot_mean(right, one[~infinite.any("replicate")], label, **style)
-    left.set(xscale="log", xlabel="Observations, n", ylabel="Share of samples with infinite KL")
-    right.set(xscale="log", yscale="log", xlabel="Observations, n", ylabel="Mean KL (nats)")
+    left.set(xscale="log", xlabel="Observations, n", ylabel="Share with infinite KL divergence")
+    right.set(
+        xscale="log", yscale="log", xlabel="Observations, n", ylabel="Mean KL divergence (nats)"
+    )
     left.legend()
     right.legend()
     return figure

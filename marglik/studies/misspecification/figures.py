@@ -39,12 +39,12 @@ def limit(data: xr.Dataset) -> Figure:
         surface, levels = data[f"kl_by_{name}"], [0.445, 0.46, 0.5, 0.55]
         ax.clabel(ax.contour(data["slope"], data[name], surface, levels, colors=GREY), fontsize=7)
         ax.plot(best["slope"], best[name], "+", color=INK, markersize=7)
-        ax.set(title="Conditional KL (nats)", xlabel="Slope", ylabel=name.capitalize())
+        ax.set(title="KL divergence (nats)", xlabel="Slope", ylabel=name.capitalize())
     for ax, name in zip(bottom, PARAMETERS, strict=True):
         one, label = data.sel(parameter=name), f"{LEVEL:.0%} credible interval"
         ax.fill_between(data["n"], *one["credible"].T, alpha=0.25, lw=0, label=label)
         ax.plot(data["n"], one["fitted"], "o-", markersize=3, label="maximum likelihood")
-        ax.axhline(best[name], color=INK, linewidth=0.8, label="least KL")
+        ax.axhline(best[name], color=INK, linewidth=0.8, label="smallest KL divergence")
         ax.set(xscale="log", xlabel=N_LABEL, ylabel=name.capitalize())
     figure.legend(*bottom[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
@@ -56,13 +56,18 @@ def scores(data: xr.Dataset) -> Figure:
     for method, label in (("exact", "−log Z / n"), ("loo", "−LOO / n")):
         plot_mean(left, data["loss"].sel({"method": method}), label, **method_style(method))
     left.axhline(data["entropy"] + data["least_kl"], color=GREY, ls="--", label="cross-entropy")
-    left.set(title="The normal line", xscale="log", xlabel=N_LABEL, ylabel="Nats per observation")
+    left.set(
+        title="The line with normal noise",
+        xscale="log",
+        xlabel=N_LABEL,
+        ylabel="Nats per observation",
+    )
     left.legend()
 
     gain, n = data[["log_evidence", "elpd_loo", "kl"]], data.sizes["observation"]
     gain = (gain - gain.isel(noise=0)).isel(noise=slice(1, None))
     places = np.arange(gain.sizes["noise"])
-    right.bar(places, -gain["kl"], 0.6, color=GREY, alpha=0.35, label="true fall in KL")
+    right.bar(places, -gain["kl"], 0.6, color=GREY, alpha=0.35, label="true fall in KL divergence")
     for shift, method, label, value, se, reliable in (
         (-0.12, "auto", "log Z", "log_evidence", np.hypot(data["se"], data["se"][0]), "evidence"),
         (0.12, "loo", "LOO", "elpd_loo", data["elpd_gain_se"], "loo"),
@@ -108,7 +113,7 @@ def coverage(data: xr.Dataset) -> Figure:
     figure, axes = new_figure(1, 3, height=2.6, sharey=True)
     for ax, name in zip(axes, PARAMETERS, strict=True):
         one = data.sel(parameter=name)
-        ax.axhline(LEVEL, color=INK, linewidth=0.8, label="stated")
+        ax.axhline(LEVEL, color=INK, linewidth=0.8, label="stated level")
         predicted = 2 * stats.norm.cdf(Z / one["sandwich_ratio"]) - 1
         ax.axhline(predicted, color=PALETTE[0], linestyle="--", label="credible, predicted limit")
         for interval, marker in zip(data["interval"].values, "os", strict=True):
@@ -116,6 +121,6 @@ def coverage(data: xr.Dataset) -> Figure:
             error = 2 * np.sqrt(share * (1 - share) / data["trials"])
             ax.errorbar(data["size"], share, error, marker=marker, elinewidth=0.8, label=interval)
         ax.set(title=name.capitalize(), xscale="log", xlabel=N_LABEL)
-    axes[0].set_ylabel("Share that hold the optimum")
+    axes[0].set_ylabel("Coverage of the best value")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure

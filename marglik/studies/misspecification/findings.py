@@ -11,11 +11,33 @@ from marglik import compat
 from marglik.plots.style import WIDTH
 from marglik.studies._lines import PARAMETERS
 from marglik.studies._replicates import standard_error
+from marglik.studies._runs import listed
+from marglik.studies._wording import BARS, HEADINGS, HOLLOW, explained
 from marglik.studies.misspecification import figures
 from marglik.study import Plot, Report, Results, Table
 
 RIVAL_COLUMNS = ["log_evidence", "se", "elpd_loo", "elpd_gain_se", "kl"]
 SIZE = (WIDTH, 2.4)
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "log_evidence": "log evidence",
+    "elpd_loo": "LOO",
+    "elpd_gain_se": "standard error of LOO gain",
+    "kl": "KL divergence",
+    "evidence_reliable": "evidence passed checks",
+    "loo_reliable": "LOO passed checks",
+    "optimum": "best value",
+    "sandwich_ratio": "sandwich sd / posterior sd",
+    "credible_coverage": "credible coverage",
+    "sandwich_coverage": "sandwich coverage",
+}
+# What the findings call each kind of noise.
+NOISES = {
+    "normal": "normal noise",
+    "student_t": "Student-t noise",
+    "varying": "noise that varies with x",
+    "mixture": "a mixture of two lines",
+}
 
 
 def report(results: Results) -> Report:
@@ -29,27 +51,33 @@ def report(results: Results) -> Report:
         _estimators(data) if "estimator" in data.dims else Report(finding="", plots=[], tables=[])
     )
     return Report(
-        finding=f"{_finding(data)} {compared.finding}".strip(),
+        finding=f"{_finding(data)}\n\n{compared.finding}".strip(),
         plots=[
             Plot(
                 "limit",
                 figures.limit(data),
-                "Above: a sample with the line of least KL, and two slices of the KL through that "
-                "optimum. Below: the fit and the posterior as one sample grows.",
+                "The upper row shows a sample with the line of smallest KL divergence, and "
+                "contours of the divergence around that line's parameters. The lower row shows the "
+                "maximum-likelihood fit and the posterior as one sample grows.",
             ),
             Plot(
                 "scores",
                 figures.scores(data),
-                f"Left: means of {data.sizes['replicate']} replicates, ±2 se. Right: each rival "
-                "against the normal line on one sample, ±2 se, hollow where a check failed. The "
-                "se of log Z is Monte Carlo error alone; LOO's is over possible data sets.",
+                "The left panel shows minus each score per observation, averaged over "
+                f"{data.sizes['replicate']} samples. The right panel shows each rival model's gain "
+                f"over the line with normal noise, on one sample. {BARS} On the right, the error "
+                "of log Z is its Monte Carlo error alone, and the error of LOO is taken over "
+                f"possible data sets. {HOLLOW}",
             ),
             *compared.plots,
             Plot(
                 "coverage",
                 figures.coverage(data),
-                f"Coverage in {int(data['trials']):,} samples of each size, ±2 se. The dashed line "
-                "follows from the ratio of the sandwich sd to the posterior's.",
+                f"Coverage is the share of {int(data['trials']):,} samples in which an interval "
+                f"contains the parameter value of smallest KL divergence. {BARS} A sandwich "
+                "interval takes its width from the residuals, and does not assume that the model "
+                "is right. The dashed line is the coverage that theory predicts for the credible "
+                "interval in large samples.",
             ),
             *_checks(results),
         ],
@@ -57,45 +85,63 @@ def report(results: Results) -> Report:
             Table(
                 "rivals",
                 rivals,
-                "Each kind of noise on one sample, in nats. elpd_gain_se is the se of the "
-                "difference from normal noise, and kl is that of the posterior predictive.",
+                "Four models, which differ in their noise, are scored on one sample, in nats. LOO "
+                "is the leave-one-out score, and its gain is measured against normal noise. The "
+                "Kullback–Leibler (KL) divergence is that of the posterior predictive from the "
+                "truth.",
+                TABLE_HEADINGS,
             ),
             Table(
                 "intervals",
                 intervals,
-                "The optimum, the sandwich sd over the posterior sd in the limit, and the coverage "
-                f"of {data.attrs['level']:.0%} intervals at n = {int(data['size'][-1]):,}.",
+                "The best value of a parameter has the smallest KL divergence. In large samples, "
+                "the sandwich standard deviation (sd) is the true scatter of the fit around that "
+                f"value. Coverage is the share of {data.attrs['level']:.0%} intervals that contain "
+                f"the best value, at n = {int(data['size'][-1]):,}.",
+                TABLE_HEADINGS,
             ),
             *compared.tables,
         ],
         diagnostics=[
-            f"A coarser grid moves no rival's KL by more than {data['kl_grid_error'].max():.0e}."
+            "The KL divergences come from numerical integration on a grid. A coarser grid changes "
+            f"none of the four models' divergences by more than {data['kl_grid_error'].max():.0e}."
         ],
     )
 
 
 def _finding(data: xr.Dataset) -> str:
     def order(values: xr.DataArray) -> str:
-        return ", ".join(values.sortby(values)["noise"].values)
+        return listed(NOISES[noise] for noise in values.sortby(values)["noise"].values)
 
-    def listed(values: xr.DataArray, digits: int) -> str:
+    def parameters(values: xr.DataArray, digits: int) -> str:
         pairs = zip(PARAMETERS, values.values, strict=True)
-        return ", ".join(f"{name} {value:.{digits}f}" for name, value in pairs)
+        return listed(f"{name} {value:.{digits}f}" for name, value in pairs)
+
+    def ranking(values: xr.DataArray) -> str:
+        is_same = order(values) == order(-data["log_evidence"])
+        return "in the same order as the evidence" if is_same else f"as {order(values)}"
 
     loss = data["loss"].isel(n=-1)
     evidence, loo = loss.mean("replicate").values
     return (
-        f"The least conditional KL is {data['least_kl']:.6f} nats, at "
-        f"{listed(data['optimum'], 6)}. At n = {int(data['n'][-1]):,} one fit gives "
-        f"{listed(data['fitted'][-1], 4)}; −log Z / n averages {evidence:.4f} and −LOO / n "
-        f"{loo:.4f} (se {standard_error(loss).max():.4f}), against a cross-entropy of "
+        "A straight line with normal noise is fitted to data from a mixture of two Gaussians, so "
+        "the model is wrong. Its smallest possible Kullback–Leibler (KL) divergence from the true "
+        f"distribution of y given x is {data['least_kl']:.6f} nats. That best line has "
+        f"{parameters(data['optimum'], 6)}, where sd is the standard deviation of the noise. A fit "
+        f"to n = {int(data['n'][-1]):,} points gives {parameters(data['fitted'][-1], 4)}.\n\n"
+        f"At that sample size, minus the log evidence averages {evidence:.4f} nats per point. "
+        f"Minus the score of leave-one-out cross-validation (LOO) averages {loo:.4f}. Both "
+        f"averages have a standard error of at most {standard_error(loss).max():.4f}. Their limit "
+        "in theory is the best line's cross-entropy, which is "
         f"{data['entropy'] + data['least_kl']:.4f}.\n\n"
-        "With each parameter moved by up to 10%, the optimum's best neighbour has a KL that "
-        f"differs by {data['best_neighbour_kl'] - data['least_kl']:+.1e}. Around the fitted values "
-        f"some neighbour is better in {data['neighbour_wins'].mean():.0%} of "
+        "As a check, each parameter is moved by up to 10% to give neighbouring lines. Around the "
+        "best line, the best neighbour changes the divergence by "
+        f"{data['best_neighbour_kl'] - data['least_kl']:+.1e} nats. Around a fitted line, some "
+        f"neighbour is closer to the truth in {data['neighbour_wins'].mean():.0%} of "
         f"{data.sizes['sample']} samples.\n\n"
-        f"From best to worst, the evidence ranks the kinds of noise {order(-data['log_evidence'])}"
-        f"; LOO {order(-data['elpd_loo'])}; and the true KL {order(data['kl'])}."
+        "The line is also compared with three rival models. From best to worst, the evidence ranks "
+        f"the four as {order(-data['log_evidence'])}. LOO ranks them {ranking(-data['elpd_loo'])}. "
+        f"The true KL divergence ranks them {ranking(data['kl'])}."
     )
 
 
@@ -105,16 +151,34 @@ def _estimators(data: xr.Dataset) -> Report:
     runs["error"] = runs["value"] - data["log_evidence"]
     picks, worst = runs["value"].idxmax("noise"), abs(runs["error"]).max("noise")
     sentences = (
-        f"{name} picks {picks.loc[name].item()}, is off by up to {worst.loc[name]:.1f} nats, and "
-        f"is flagged on {int((~runs['reliable'].sel(estimator=name)).sum())} of the four models."
+        f"The method {name} picks {NOISES[picks.loc[name].item()]}, differs from auto by up to "
+        f"{worst.loc[name]:.1f} nats, and is flagged on "
+        f"{int((~runs['reliable'].sel(estimator=name)).sum()) or 'none'} of the four models."
         for name in runs["estimator"].values
     )
-    caption = "The rivals by each estimator, ±2 se. A hollow marker failed a check."
+    caption = (
+        "The left panel shows each model's gain in log evidence over normal noise, according to "
+        f"each estimator. The right panel shows each estimate minus that of auto. {BARS} {HOLLOW}"
+    )
     table = runs.to_dataframe(["estimator", "noise"])
     return Report(
-        finding=" ".join(sentences),
+        finding=" ".join(
+            [
+                "Other estimators score the same four models.",
+                explained(["auto", *runs["estimator"].values]),
+                *sentences,
+            ]
+        ),
         plots=[Plot("estimators", figures.estimators(data), caption)],
-        tables=[Table("estimators", table, "Each estimator's score, and its error against auto.")],
+        tables=[
+            Table(
+                "estimators",
+                table,
+                "The value is an estimate of the log evidence, in nats. The error is that value "
+                "minus the estimate of the default method, auto.",
+                HEADINGS,
+            )
+        ],
     )
 
 
@@ -124,7 +188,10 @@ def _checks(results: Results) -> list[Plot]:
     for noise in ("normal", str(results.data["log_evidence"][1:].to_series().idxmax())):
         idata, title = results.posteriors[noise], f"{noise.capitalize()} noise"
         density = _titled(compat.predictive_figure(idata, SIZE), title, "y", "Density")
-        caption = f"The density of the observed y (black) among those simulated with {noise} noise."
+        caption = (
+            "The black curve is the density of the observed y. The other curves are the densities "
+            f"of data sets simulated from the model with {NOISES[noise]}."
+        )
         plots.append(Plot(f"predictive_{noise}", density, caption))
         for name, rows, keep in (
             ("all", "all rows", np.arange(len(x))),
@@ -137,8 +204,11 @@ def _checks(results: Results) -> list[Plot]:
                 Plot(
                     f"loo_pit_{noise}_{name}",
                     _titled(pit, f"{title}, {rows}", "LOO-PIT", "ECDF − uniform"),
-                    f"The predictive quantile of each left-out y with {noise} noise, over {rows}. "
-                    "The true model would stay near zero for any choice of rows by x.",
+                    "The leave-one-out probability integral transform (LOO-PIT) is the quantile of "
+                    "each y in its prediction from the other rows. The curve is the empirical "
+                    "distribution function (ECDF) of those quantiles minus a uniform one, for the "
+                    f"model with {NOISES[noise]}, over {rows}. The true model's curve would stay "
+                    "near zero for any choice of rows by x.",
                 )
             )
     return plots

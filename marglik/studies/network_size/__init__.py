@@ -11,7 +11,7 @@ from marglik.study import Study
 
 STUDY = Study(
     "network-size",
-    "How many hidden units does the evidence want?",
+    "How many hidden units does the evidence prefer in a neural network?",
     compute,
     report,
     split=True,

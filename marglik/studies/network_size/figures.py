@@ -15,7 +15,7 @@ from marglik.studies._wave import wave
 from marglik.studies.network_size.computation import AXIS, N_ROWS
 
 TITLES = {"wave": "Simulated wave", "xor": "Simulated noisy XOR"}
-PRIORS = {"fixed": "One prior sd for all weights", "scaled": "Output weights' sd over √width"}
+PRIORS = {"fixed": "One prior sd for all weights", "scaled": "Output weights' sd divided by √width"}
 
 
 def truths(data: xr.Dataset) -> Figure:
@@ -32,7 +32,7 @@ def truths(data: xr.Dataset) -> Figure:
         limit = ax.axhline(0, color=GREY, linestyle=":", label="Gaussian process")
         _width_axis(ax, widths)
         ax.set(title=title, xlabel="Hidden units", xlim=(0.8 * widths[0], 1.3 * widths[-1]))
-    axes[0].set_ylabel("Log evidence, less the\nGaussian process's (nats)")
+    axes[0].set_ylabel("Log evidence minus the\nGaussian process's (nats)")
     figure.legend(handles=[each, mean, limit], loc="outside lower center", ncols=3)
     return figure
 
@@ -58,8 +58,8 @@ def curves(runs: xr.Dataset, truth: xr.DataArray) -> Figure:
         above.set(title=f"{TITLES[task]}, {N_ROWS[task]} points", ylim=(None, 1.5))
         below.set_xlabel("Hidden units")
         _width_axis(below, runs["width"].values)
-    axes[0, 0].set_ylabel("Log evidence, less auto's\nhighest (nats; log scale below −10)")
-    axes[1, 0].set_ylabel("Leave-one-out score,\nless its highest (nats)")
+    axes[0, 0].set_ylabel("Log evidence minus auto's\nhighest (nats; log scale below −10)")
+    axes[1, 0].set_ylabel("Leave-one-out score\nminus its highest (nats)")
     figure.legend(handles=[*handles.values(), hollow_key()], loc="outside lower center", ncols=4)
     return figure
 

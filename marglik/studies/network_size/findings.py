@@ -8,8 +8,23 @@ import xarray as xr
 
 from marglik.report.chains import chain_diagnostics
 from marglik.studies._runs import flags, listed, span
+from marglik.studies._wording import HEADINGS, HOLLOW, counted, explained
 from marglik.studies.network_size import figures
 from marglik.study import Plot, Report, Results, Table
+
+# What the findings call each task.
+TASKS = {
+    "wave": "the regression on a sine wave",
+    "xor": "the classification of noisy exclusive-or (XOR) data",
+}
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "chosen_width": "median width chosen",
+    "most_below_auto": "most nats below auto",
+    "by_dataset": "width by data set",
+    "fixed": "one prior sd",
+    "scaled": "scaled prior sd",
+}
 
 
 def report(results: Results) -> Report:
@@ -23,31 +38,61 @@ def report(results: Results) -> Report:
         Plot(
             "evidence",
             figures.curves(runs, truth),
-            "Each marker is one data set, and hollow ones failed a check; lines are means. Width 0 "
-            "is a linear model. The upper axis is logarithmic below −10, and Laplace is missing "
-            "where the best mode is not a peak.",
+            "The upper panels show each method's log evidence, and the lower panels show the "
+            "leave-one-out score. Each marker is one data set, and the lines join the means. "
+            f"{HOLLOW} Width 0 is a linear model. The upper axis is logarithmic below −10. The "
+            "Laplace approximation is missing where its search did not end at a peak of the "
+            "posterior.",
         ),
         Plot(
             "fits",
             figures.fits(data),
-            "Posterior predictions from auto's draws. Above: the mean with 50% and 95% bands, "
-            "and the true curve, dotted. Below: the probability of class 1 (filled points).",
+            "The predictions come from the posterior draws of auto. The upper panels show the "
+            "posterior mean with 50% and 95% bands, and the true curve as a dotted line. The lower "
+            "panels show the probability of class 1, to which the filled points belong.",
         ),
     ]
-    tables = [Table("choices", choices, "What each method chose. Differences are in nats.")]
+    tables = [
+        Table(
+            "choices",
+            choices,
+            "The table gives the width, or number of hidden units, that each method chose.",
+            TABLE_HEADINGS,
+        )
+    ]
     paragraphs = [_methods(task, runs.sel(task=task)) for task in figures.TITLES]
+    paragraphs[0] = (
+        "Each method chooses the width of a network, which is its number of hidden units. "
+        f"{explained(runs['method'].values)} {paragraphs[0]}"
+    )
     if truth.notnull().any():
-        caption = "The wave's true evidence by Monte Carlo. Bars are ±2 se over the data sets."
+        caption = (
+            "The true log evidence of the wave is computed by Monte Carlo. It is drawn relative to "
+            "the Gaussian process that the scaled network tends to as it widens. Bars are ±2 "
+            "standard errors over the data sets."
+        )
         plots.insert(0, Plot("truth", figures.truths(data), caption))
         mean = data["truth"].mean("true_dataset").to_pandas().T.rename_axis("width")
-        tables.append(Table("truth", mean, "The wave's mean true evidence, by prior, in nats."))
-        paragraphs = [_truth(data), _accuracy(runs, truth), *paragraphs]
+        tables.append(
+            Table(
+                "truth",
+                mean,
+                "The table gives the wave's true log evidence in nats, averaged over the data "
+                "sets. The scaled prior divides the standard deviation (sd) of the output weights "
+                "by √width.",
+                TABLE_HEADINGS,
+            )
+        )
+        paragraphs = [_truth(data), *paragraphs, _accuracy(runs, truth)]
     every = runs.to_dataframe(["task", "method", "dataset", "width"])
     return Report(
         finding="\n\n".join(paragraphs),
         plots=plots,
         tables=tables,
-        diagnostics=[Table("runs", every, "Every run, in nats."), *diagnostics],
+        diagnostics=[
+            Table("runs", every, "The table lists every run, in nats.", HEADINGS),
+            *diagnostics,
+        ],
     )
 
 
@@ -79,10 +124,13 @@ def _truth(data: xr.Dataset) -> str:
     fall = (fixed.max("true_width") - fixed.sel(true_width=widest)).mean()
     away = abs(scaled.sel(true_width=widest) - data["limit"]).max()
     return (
-        f"On the wave, the evidence is highest at {fixed.mean('true_dataset').idxmax():g} hidden "
-        f"units on average, and at {span(best)} in each of {best.size} data sets. At {widest} "
-        f"units it is {fall:.1f} nats below its peak. With the output weights' prior sd scaled by "
-        f"1/√width, it is there within {away:.2f} nats of a Gaussian process's in every data set."
+        "For noisy points from a sine wave, the true log evidence is highest on average with "
+        f"{fixed.mean('true_dataset').idxmax():g} hidden units. In each of "
+        f"{counted(best.size, 'data set')} it peaks at {span(best)} units. With {widest} units it "
+        f"is on average {fall:.1f} nats below its peak. If the prior standard deviation (sd) of "
+        "the output weights is divided by √width, a wide network tends to a Gaussian process. With "
+        f"{widest} units, its log evidence is then within {away:.2f} nats of that limit in every "
+        "data set."
     )
 
 
@@ -92,8 +140,9 @@ def _accuracy(runs: xr.Dataset, truth: xr.DataArray) -> str:
     if not (count := int(error.count())):
         return "No run of auto on the wave passed its checks."
     return (
-        f"auto's {count} unflagged runs on the wave miss the truth by "
-        f"{np.sqrt((error**2).mean()):.2f} nats rms, and by {error.max():.2f} at most."
+        f"On the wave, auto passed its checks in {counted(count, 'run')}. Their root-mean-square "
+        f"error against the true log evidence is {np.sqrt((error**2).mean()):.2f} nats, and the "
+        f"largest error is {error.max():.2f}."
     )
 
 
@@ -102,6 +151,7 @@ def _methods(task: str, runs: xr.Dataset) -> str:
     picks = (f"{span(chosen.sel({'method': m}))} by {m}" for m in runs["method"].values)
     gap = value.sel({"method": "auto"}, drop=True) - value.drop_sel({"method": ["auto", "loo"]})
     return (
-        f"{figures.TITLES[task]}: the width chosen is {listed(picks)}. The approximations and "
-        f"bounds fall up to {gap.max():,.0f} nats below auto. {flags(runs['reliable'])}"
+        f"For {TASKS[task]}, the width chosen is {listed(picks)}. The approximations and lower "
+        f"bounds fall up to {gap.max():,.0f} nats below the estimate of auto. "
+        f"{flags(runs['reliable'])}"
     )

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 
 from marglik.plots.style import GREY, INK, new_figure
 from marglik.studies._replicates import plot_mean
+from marglik.studies._runs import listed
+from marglik.studies._wording import BARS
 from marglik.studies.perturbation.computation import EPSILONS, FITS, JUDGES
 from marglik.study import Plot, Report, Results, Table
 
@@ -25,37 +27,44 @@ def report(results: Results) -> Report:
             Plot(
                 "shares",
                 _share_figure(better),
-                f"The share of {data.sizes['replicate']} random changes that seem to lower the "
-                "loss, ±2 se. Each block of weights moves by ε times its norm. Test sets have "
-                f"{data.attrs['n_test']:,} points.",
+                f"Each marker is the share of {data.sizes['replicate']} random changes that seem "
+                f"to lower the loss. {BARS} Each block of weights moves by ε times its norm. "
+                "Quadrature, which is numerical integration, gives the true loss. Each test set "
+                f"has {data.attrs['n_test']:,} points.",
             ),
             Plot(
                 "probabilities",
                 _probability_figure(data),
-                "The probability of class 1, with a line at one half. The first two fits saw only "
-                "the points shown: filled for class 1, open for class 0.",
+                "The shading is the probability of class 1, and the line marks where it is one "
+                "half. The trained network and the convex model were fitted only to the points "
+                "shown. Filled points belong to class 1, and open points to class 0.",
             ),
         ],
         tables=[
             Table(
                 "shares",
                 shares.rename(columns="{:g}".format),
-                "The share of changes that seem to lower the loss, by ε.",
+                "Each entry is the share of random changes that seem to lower the loss. The "
+                "columns are the relative size ε of a change.",
+                {"judge": "judged by"},
             ),
             Table(
                 "fits",
                 data[["cross_entropy", "true_gradient"]].to_dataframe(),
-                "Each fit's true loss in nats, and the norm of that loss's gradient. No model's "
-                f"loss can be below the conditional entropy, {data['entropy']:.6f}.",
+                "The table gives each fit's true loss in nats, and the norm of that loss's "
+                "gradient. No model's loss can be below the conditional entropy of the class, "
+                f"which is {data['entropy']:.6f}.",
+                {"cross_entropy": "true loss", "true_gradient": "norm of gradient"},
             ),
         ],
         diagnostics=[
             Table(
                 "unresolved",
                 unsure.rename(columns="{:g}".format),
-                "The share of changes that are smaller than their difference from a coarser grid, "
-                "by ε. Their sign holds for this grid, on which the population optimum was also "
-                "found, and may not for the truth.",
+                "The true loss is integrated on a grid. Each entry is the share of changes in that "
+                "loss that are smaller than the difference that a coarser grid makes, for each "
+                "size ε. The sign of such a change may be an artefact of the grid, on which the "
+                "population optimum was also found.",
             )
         ],
     )
@@ -64,15 +73,18 @@ def report(results: Results) -> Report:
 def _finding(data: xr.Dataset, better: xr.DataArray) -> str:
     small = better.isel(epsilon=0)
     share, count = small.mean("replicate"), small.sum("replicate").sel(judge=JUDGES[0])
-    each = ", ".join(f"{int(count.loc[fit])} for the {fit}" for fit in FITS)
+    each = listed(f"{int(count.loc[fit])} for the {fit}" for fit in FITS)
     effect, _, fresh = data["change"].sel(fit=FITS[0]).isel(epsilon=0).std("replicate").values
     return (
-        f"Of {data.sizes['replicate']} changes of size ε = {EPSILONS[0]:g}, the number that lower "
-        f"the true loss is {each}.\n\n"
-        f"At the population optimum, one shared test set puts their share at "
-        f"{share.loc[FITS[2], JUDGES[1]]:.2f}, and fresh test sets at "
-        f"{share.loc[FITS[2], JUDGES[2]]:.2f}. For the trained network the true changes have an sd "
-        f"of {effect:.1e} nats, and the differences between two fresh test sets {fresh:.1e}."
+        "The weights of three fitted classifiers are changed at random, by ε times their norm. The "
+        "trained network and a convex model are fitted to one sample, while the population optimum "
+        f"is a network that minimises the true loss. Of {data.sizes['replicate']} changes of size "
+        f"ε = {EPSILONS[0]:g}, the number that lower the true loss is {each}.\n\n"
+        "At the population optimum, the share of changes that seem to help is "
+        f"{share.loc[FITS[2], JUDGES[1]]:.2f} on one shared test set, and "
+        f"{share.loc[FITS[2], JUDGES[2]]:.2f} on fresh test sets. For the trained network, the "
+        f"changes in the true loss have a standard deviation of {effect:.1e} nats. The differences "
+        f"between two fresh test sets have a standard deviation of {fresh:.1e}."
     )
 
 

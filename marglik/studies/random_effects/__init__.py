@@ -11,7 +11,7 @@ from marglik.study import Study
 
 STUDY = Study(
     "random-effects",
-    "Which random effects do the data support, and is nested Laplace enough?",
+    "Which random effects do the data support, and is a Laplace approximation enough?",
     compute,
     report,
     split=True,

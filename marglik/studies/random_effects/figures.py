@@ -59,12 +59,14 @@ def selection(data: xr.Dataset) -> Plot:
     first.set_yscale("symlog", linthresh=1)
     first.set_yticks([0, -0.5, -1, -2, -5, -10, -20])
     first.yaxis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
-    first.set(ylabel="Mean score − true one's (nats)", ylim=(-40, 0.3))
+    first.set(ylabel="Mean score minus the\ntrue structure's (nats)", ylim=(-40, 0.3))
     axes[1, 0].set(ylabel="Picked (% of data sets)", ylim=(-4, 104))
     figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     caption = (
-        f"{data.sizes['replicate']} data sets from each structure, which is shaded. The upper axis "
-        "is linear down to −1 and logarithmic beyond. Bars are ±2 se over data sets."
+        f"Each column shows {data.sizes['replicate']} data sets from one true structure, which is "
+        "shaded. The upper row shows each fitted structure's mean score, on an axis that is "
+        "logarithmic below −1. The lower row shows how often each structure scores highest. Bars "
+        "are ±2 standard errors over the data sets."
     )
     return Plot("selection", figure, caption)
 
@@ -96,14 +98,15 @@ def laplace(data: xr.Dataset) -> Plot:
     axes[0, 0].set_ylabel("Nested Laplace − auto (nats)")
     dot: dict[str, Any] = method_style("laplace") | {"linestyle": "", "markersize": 3.5}
     keys = {
-        "Mean ± 2 se": mean,
+        "Mean ± 2 standard errors": mean,
         "One data set": Line2D([], [], **dot),
         "One data set, flagged": Line2D([], [], markerfacecolor="white", **dot),
         f"Within {TOLERANCE} nats": band,
     }
     figure.legend(keys.values(), keys.keys(), loc="outside lower center", ncols=4)
     caption = (
-        "Single data sets are drawn just right of their mean, and are hollow if either method "
-        "failed a check. The band is the error that the check on Laplace allows."
+        "The error of the nested Laplace approximation is measured against auto. Each data set is "
+        "drawn just to the right of the mean, and is hollow if either method failed a check. The "
+        "grey band is the error that the check on the approximation allows."
     )
     return Plot("laplace", figure, caption)

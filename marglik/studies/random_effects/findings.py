@@ -10,9 +10,29 @@ from scipy import stats
 from marglik.estimators._approximation import TOLERANCE
 from marglik.report.chains import chain_diagnostics
 from marglik.studies._replicates import standard_error
+from marglik.studies._runs import listed
+from marglik.studies._wording import HEADINGS, counted
 from marglik.studies.random_effects import figures
 from marglik.studies.random_effects.computation import COLUMNS, ESTIMATORS, SAMPLED
 from marglik.study import Report, Results, Table
+
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "truth": "true structure",
+    "source": "true structure",
+    "structure": "fitted structure",
+    "fitted": "fitted structure",
+    "picked": "share picked",
+    "picked_se": "se of share",
+    "difference_se": "se of difference",
+    "rows": "rows per group",
+    "mean": "mean error",
+    "answered": "data sets compared",
+    "laplace_flagged": "laplace flagged",
+    "auto_flagged": "auto flagged",
+}
+# What the findings call the exact value of each criterion.
+EXACT = {"evidence": "log evidence", "LOO": "LOO score"}
 
 
 def report(results: Results) -> Report:
@@ -27,15 +47,34 @@ def report(results: Results) -> Report:
             Table(
                 "selection",
                 _selection(data),
-                "The share of data sets on which each structure is picked, and its mean score "
-                "less the true structure's, in nats.",
+                "The evidence and leave-one-out cross-validation (LOO) each pick a structure of "
+                "random effects. The difference is a structure's mean score minus that of the true "
+                "structure, in nats. Each number is followed by its standard error (se).",
+                TABLE_HEADINGS,
             ),
-            Table("laplace", errors, "Nested Laplace less auto, in nats, and counts of runs."),
+            Table(
+                "laplace",
+                errors,
+                "The error is the nested Laplace approximation minus the estimate of the default "
+                "method, auto, in nats. The last three columns count data sets.",
+                TABLE_HEADINGS,
+            ),
         ],
         diagnostics=[
             *chain_diagnostics(results.posteriors, SAMPLED),
-            Table("fits", fits, "The estimators beside the exact scores, in nats."),
-            Table("runs", runs, "Every run behind the errors of Laplace, in nats."),
+            Table(
+                "fits",
+                fits,
+                "The error is an estimate minus the exact score, in nats.",
+                TABLE_HEADINGS,
+            ),
+            Table(
+                "runs",
+                runs,
+                "The table lists every run that measures the error of the Laplace approximation, "
+                "in nats.",
+                TABLE_HEADINGS,
+            ),
         ],
     )
 
@@ -79,14 +118,18 @@ def _on_selection(data: xr.Dataset) -> str:
         if (truths := list(signs.index[signs == sign]))
     )
     shares = right.mean("replicate").transpose("truth", "criterion").to_pandas()
-    listed = "; ".join(
-        f"{truth} {row['evidence']:.1%} and {row['LOO']:.1%}" for truth, row in shares.iterrows()
+    each = " ".join(
+        f"The evidence finds {truth!r} in {row['evidence']:.1%} of its data sets, and LOO in "
+        f"{row['LOO']:.1%}."
+        for truth, row in shares.iterrows()
     )
     n = data.sizes["replicate"]
     return (
-        f"{answer} Over {n} data sets from each, with {data.attrs['groups']} groups of "
-        f"{len(data.attrs['x'])} rows, the exact evidence and exact LOO pick the truth in: "
-        f"{listed}. A share has a standard error of up to {50 / np.sqrt(n):.1f} points."
+        "The exact evidence and exact leave-one-out cross-validation (LOO) each choose among "
+        f"{len(shares)} structures of random effects. {answer}\n\n"
+        f"Each structure generates {n} data sets, with {data.attrs['groups']} groups of "
+        f"{len(data.attrs['x'])} rows. {each} These shares have a standard error of up to "
+        f"{50 / np.sqrt(n):.1f} percentage points."
     )
 
 
@@ -95,34 +138,47 @@ def _on_laplace(data: xr.Dataset, errors: pd.DataFrame) -> str:
     bar = stats.t.ppf(0.975, errors["answered"] - 1) * errors["se"]  # as the data sets are few
     poor, good = int((size - bar > TOLERANCE).sum()), int((size + bar < TOLERANCE).sum())
     answer = (
-        f"Nested Laplace is off by more than {TOLERANCE} nats in {poor} of the {len(errors)} "
-        f"settings, and by less in {good}"
+        "The nested Laplace approximation integrates out first the random effects and then the "
+        "other parameters, each with a Gaussian. Its error is measured against marglik's default "
+        f"method, auto, in {len(errors)} settings with {data.attrs['laplace_groups']} groups. On "
+        f"average it is clearly off by more than {TOLERANCE} nats in {poor or 'none'} of them, and "
+        f"by clearly less in {good or 'none'}."
     )
     if unsettled := len(errors) - poor - good:
-        answer += f"; noise leaves {unsettled} open"
+        answer += f" In {counted(unsettled, 'setting')} the data sets are too few to tell."
     sizes = data["rows"].values
 
     def at(response: str, rows: int) -> str:
         return "{mean:+.2f} ± {se:.2f}".format(**errors.loc[response, rows]).replace("-", "−")
 
-    changes = "; ".join(
-        f"{response.capitalize()} {', '.join(at(response, rows) for rows in sizes)}"
+    changes = " ".join(
+        f"For {response.capitalize()} responses with {listed(sizes)} rows per group, the mean "
+        f"errors and their standard errors are {listed(at(response, rows) for rows in sizes)} "
+        "nats."
         for response in data["response"].values
     )
     total, n_runs = errors.sum().astype(int), len(errors) * data.sizes["data_set"]
     is_off = abs(figures.laplace_errors(data)["error"]) > TOLERANCE
     missed = int((is_off & data["reliable"].sel({"method": "laplace"})).sum())
-    flags = (
-        f"Laplace is flagged in {total['laplace_flagged']} of {n_runs} runs, and is off by more "
-        f"than {TOLERANCE} with no flag in {missed}. The reference, auto, is flagged in "
-        f"{total['auto_flagged']}{', so those errors are in doubt' * bool(total['auto_flagged'])}."
-    )
+    flags = f"The approximation is flagged in {total['laplace_flagged']} of {n_runs} runs."
+    if missed:
+        flags += (
+            f" It is off by more than {TOLERANCE} nats without a flag in {counted(missed, 'run')}."
+        )
+    else:
+        flags += f" It is never off by more than {TOLERANCE} nats without a flag."
+    if total["auto_flagged"]:
+        flags += (
+            f" The reference, auto, is flagged in {counted(total['auto_flagged'], 'run')}, so "
+            "those errors are in doubt."
+        )
+    else:
+        flags += " The reference, auto, is never flagged."
     if refused := n_runs - total["answered"]:
-        flags += f" The means leave out {refused} data sets on which a method gave no result."
-    return (
-        f"{answer}. With {data.attrs['laplace_groups']} groups of "
-        f"{', '.join(map(str, sizes))} rows, its mean error in nats (± se) is: {changes}. {flags}"
-    )
+        flags += (
+            f" The means leave out {counted(refused, 'data set')} on which a method gave no result."
+        )
+    return f"{answer} {changes}\n\n{flags}"
 
 
 def _on_fits(fits: pd.DataFrame) -> str:
@@ -131,8 +187,11 @@ def _on_fits(fits: pd.DataFrame) -> str:
         one = fits.loc[criterion]
         error = one["error"].abs()
         sentences.append(
-            f"Of {len(one)} runs of {method}, {(error <= 2 * one['se']).sum()} are within two se "
-            f"of the exact {criterion}, {(~one['reliable']).sum()} are flagged and "
-            f"{error.isna().sum()} gave no result; the largest error is {error.max():.2f} nats."
+            f"The estimator {method} is within two standard errors of the exact {EXACT[criterion]} "
+            f"in {(error <= 2 * one['se']).sum()} of {counted(len(one), 'run')}, and its largest "
+            f"error is {error.max():.2f} nats. It is flagged in "
+            f"{counted(int((~one['reliable']).sum()), 'run')}."
         )
+        if refused := int(error.isna().sum()):
+            sentences.append(f"It gave no result in {counted(refused, 'run')}.")
     return " ".join(sentences)

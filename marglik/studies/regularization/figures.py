@@ -31,7 +31,7 @@ def network_figure(data: xr.Dataset, test: xr.Dataset) -> Figure:
     top = np.nanmax([peaks.max(), data["path_value"].max()])
     depth = max(1.7 * (top - float(peaks.min())), CLOSE_VIEW)
     criteria.set(
-        title="Its stand-ins" if is_traced else "All criteria", ylabel="Log evidence (nats)"
+        title="Approximations" if is_traced else "All criteria", ylabel="Log evidence (nats)"
     )
     criteria.set_ylim(top - depth, top + 0.05 * depth)
 
@@ -44,7 +44,7 @@ def network_figure(data: xr.Dataset, test: xr.Dataset) -> Figure:
         folds = data.sel({"method": "kfold"})
         each = folds["value"] / data.attrs["n_train"]
         handles.append(plot_runs(scores, each, "kfold, fitted by advi", folds["reliable"]))
-    scores.set(title="Unseen images", ylabel="Predictive score (nats an image)")
+    scores.set(title="Unseen images", ylabel="Predictive score (nats per image)")
     sds = data["prior_sd"].values
     for ax in (*figure.axes,):
         sd_axis(ax, sds[:: 1 + len(sds) // 6])
@@ -56,7 +56,7 @@ def network_figure(data: xr.Dataset, test: xr.Dataset) -> Figure:
 def _truth(close: Axes, criteria: Axes, data: xr.Dataset) -> list[Any]:
     """Draw the true curve in both panels, and return its entries for the legend."""
     sds, relative = data["prior_sd"].values, data["path_relative"].values
-    look: dict[str, Any] = {"reliable": data["path_reliable"], "label": "evidence, by its path"}
+    look: dict[str, Any] = {"reliable": data["path_reliable"], "label": "evidence, from its slope"}
     line = plot_method(criteria, sds, data["path_value"], "path", **look)
     plot_method(close, sds, relative, "path", se=data["path_relative_se"], linestyle="", **look)
     # Each point has its slope too, so the curve between the points is known well.
@@ -65,6 +65,6 @@ def _truth(close: Axes, criteria: Axes, data: xr.Dataset) -> list[Any]:
     close.plot(fine, spline(np.log(fine)), color=method_style("path")["color"])
     ends = float(data["path_best_low"]), float(data["path_best_high"])
     band = close.axvspan(*ends, color=PALE, linewidth=0, label="95% interval of the peak")
-    close.set(title="The evidence", ylabel="Log evidence less its largest (nats)")
+    close.set(title="The evidence", ylabel="Log evidence − highest (nats)")
     close.set_ylim(-CLOSE_VIEW, spline(np.log(fine)).max() + CLOSE_VIEW / 12)
     return [line, band]

@@ -9,49 +9,77 @@ import xarray as xr
 from marglik.report.chains import weight_diagnostics
 from marglik.studies._networks import at_edge, peak
 from marglik.studies._runs import listed, span
+from marglik.studies._wording import HEADINGS, HOLLOW, explained
 from marglik.studies.regularization import small_models
 from marglik.studies.regularization.figures import network_figure
 from marglik.study import Plot, Report, Results, Table
 
 NAMES = {
-    "laplace (ggn)": "Laplace with the Gauss–Newton matrix",
-    "laplace (kfac)": "Laplace with KFAC",
-    "advi": "ADVI's bound",
-    "sgld": "SGLD's bound",
+    "laplace (ggn)": "the Laplace approximation with the Gauss–Newton matrix",
+    "laplace (kfac)": "the Laplace approximation with Kronecker-factored curvature (KFAC)",
+    "advi": "the lower bound of automatic differentiation variational inference (ADVI)",
+    "sgld": "the lower bound of stochastic gradient Langevin dynamics (SGLD)",
     "kfold": "cross-validation",
 }
 # Whose draws give the test figures.
-PREDICTORS = {"path": "the path's draws", "ais": "the annealed posterior", "advi": "ADVI's network"}
+PREDICTORS = {
+    "path": "the posterior draws",
+    "ais": "the annealed posterior",
+    "advi": "the variational fit",
+}
 EVIDENCE = "evidence"
 TEST = "test score"
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "by_seed": "sd by seed",
+    "test_accuracy": "test accuracy",
+    "test_score": "test score",
+    "cost_se": "standard error of cost",
+    EVIDENCE: "log evidence",
+    "relative": "minus its highest",
+    "relative_se": "standard error",
+}
 
 
 def report(results: Results) -> Report:
     """The network's curves and choices, and those of the small models."""
     data, test = results.data, on_test_images(results.data)
     choices, parts = _choices(data, test), _small_models(data)
-    paragraphs = [_on_test_images(test), *_on_criteria(data, choices)]
+    sentences = [
+        "Each criterion chooses the prior standard deviation (sd) of the weights of a network that "
+        "classifies images.",
+        _on_test_images(test),
+    ]
     about = (
-        f"{data.attrs['images']}. Test figures are those of {PREDICTORS[data.attrs['predictor']]} "
-        "at the chosen sd, in nats an image. The cost is against the best sd, and its se is from "
-        "the differences image by image. The time is that of one sweep."
+        f"The network classifies {data.attrs['images']}. The test figures come from "
+        f"{PREDICTORS[data.attrs['predictor']]} at the chosen prior standard deviation (sd). The "
+        "test score is the mean log predictive probability, in nats per image. The cost is the "
+        "loss in that score against the best sd, and its standard error comes from the differences "
+        "image by image. The time is for one pass over all the sds."
     )
-    tables = [Table("choices", choices, about)]
+    tables = [Table("choices", choices, about, TABLE_HEADINGS)]
     caption = (
-        "A criterion's markers are its seeds, and hollow ones failed a check. Values far below are "
-        "cut off. Bars are ±2 se of the difference from the highest point."
+        f"Each criterion is drawn against the prior sd, with a marker for each seed. {HOLLOW} "
+        "Values far below the peak are cut off. Bars are ±2 standard errors of the difference from "
+        f"the highest point. {explained(data['method'].values)}"
     )
     if EVIDENCE in choices.index:
-        paragraphs.insert(0, _on_evidence(data))
-        tables.append(Table("gaps", _gaps(data), _about_gaps(data)))
+        sentences.insert(1, _on_evidence(data))
+        tables.append(Table("gaps", _gaps(data), _about_gaps(data), TABLE_HEADINGS))
     runs = data[[x for x in data if "method" in data[x].dims]]
+    paragraphs = [" ".join(sentences), " ".join(_on_criteria(data, choices))]
     return Report(
-        finding="\n\n".join([" ".join(paragraphs), *(part.finding for part in parts)]),
+        finding="\n\n".join([*paragraphs, *(part.finding for part in parts)]),
         plots=[Plot("network", network_figure(data, test), caption), *(x.plot for x in parts)],
         tables=[*tables, *(part.table for part in parts)],
         diagnostics=[
             *weight_diagnostics(results.posteriors),
-            Table("runs", runs.to_dataframe(["method", "prior_sd", "seed"]), "Every run, in nats."),
+            Table(
+                "runs",
+                runs.to_dataframe(["method", "prior_sd", "seed"]),
+                "The table lists every run on the image classifier, in nats.",
+                TABLE_HEADINGS,
+            ),
         ],
     )
 
@@ -108,11 +136,14 @@ def _gaps(data: xr.Dataset) -> pd.DataFrame:
 
 
 def _about_gaps(data: xr.Dataset) -> str:
-    text = "The true curve, and how far below it each criterion lies, in nats; means over seeds."
+    text = (
+        "The first columns give the true log evidence at each prior sd. Each criterion's column "
+        "says how far it lies below that curve, in nats, averaged over the seeds."
+    )
     if _is_bound(data):
         text += " The curve's shape is measured, but its height is a lower bound from annealing."
         if np.isfinite(gap := float(data["path_reverse_gap"])):
-            text += f" The reverse run puts it {gap:.0f} nats higher."
+            text += f" Annealing in the reverse direction puts the curve {gap:.0f} nats higher."
     return text
 
 
@@ -122,26 +153,28 @@ def _is_bound(data: xr.Dataset) -> bool:
 
 def _on_evidence(data: xr.Dataset) -> str:
     if not data["path_reliable"].all():
-        return f"The evidence's path failed a check: {data['path_reason'].values[0]}"
+        return f"The curve of the evidence failed a check: {data['path_reason'].values[0]}"
     best, low, high = (float(data[f"path_best{end}"]) for end in ("", "_low", "_high"))
     first, sds = data.isel(prior_sd=0), data["prior_sd"].values
     if np.isclose([low, high], sds[[0, -1]]).any():
         return (
-            f"The evidence is largest near a prior sd of {best:.2f}, and may peak beyond the range."
+            f"The evidence is largest near a prior sd of {best:.2f}, and may peak beyond the range "
+            "that was tried."
         )
     return (
         f"The evidence peaks at a prior sd of {best:.2f}, with a 95% interval of {low:.2f} to "
-        f"{high:.2f}. At {float(first['prior_sd']):g} it is {-float(first['path_relative']):.0f} ± "
-        f"{float(first['path_relative_se']):.0f} nats lower."
+        f"{high:.2f}. At an sd of {float(first['prior_sd']):g}, the log evidence is "
+        f"{-float(first['path_relative']):.0f} ± {float(first['path_relative_se']):.0f} nats "
+        "lower."
     )
 
 
 def _on_test_images(test: xr.Dataset) -> str:
     sds, best = test["prior_sd"].values, peak(test["score"])
-    text = f"Test images are best predicted at {best:g}{at_edge(best, sds)}"
+    text = f"The test images are best predicted with an sd of {best:g}{at_edge(best, sds)}."
     if tied := [float(sd) for sd in sds[test["cost"] <= 2 * test["cost_se"]] if sd != best]:
-        text += f", and within two se of that at {listed(tied)}"
-    return f"{text}."
+        text += f" The test score is within two standard errors of its best at {listed(tied)}."
+    return text
 
 
 def _on_criteria(data: xr.Dataset, choices: pd.DataFrame) -> list[str]:
@@ -151,16 +184,24 @@ def _on_criteria(data: xr.Dataset, choices: pd.DataFrame) -> list[str]:
     for name in is_sound.index[is_sound]:
         row = choices.loc[name]
         sd, text = row["prior_sd"], NAMES.get(name, name)
-        text = f"{text[0].upper()}{text[1:]} chooses {sd:g}{at_edge(sd, data['prior_sd'].values)}"
+        text = (
+            f"{text[0].upper()}{text[1:]} chooses an sd of "
+            f"{sd:g}{at_edge(sd, data['prior_sd'].values)}"
+        )
         if row["cost"]:
             error = f" ± {row['cost_se']:.3f}" if np.isfinite(row["cost_se"]) else ""
-            text += f", which costs {row['cost']:.3f}{error} nats a test image"
+            text += f", which costs {row['cost']:.3f}{error} nats per test image"
         if is_known and name != "kfold":
             gaps, least = _gaps(data)[name], "at least " * _is_bound(data)
-            text += f"; the evidence exceeds it by {least}{span(gaps)} nats"
+            text += (
+                f". Over the range of sds, it lies {least}{span(gaps)} nats below the log evidence"
+            )
         sentences.append(f"{text}.")
     if flagged := [NAMES.get(name, name) for name in is_sound.index[~is_sound]]:
-        sentences.append(f"Runs of {listed(flagged)} failed a check, and are only in the tables.")
+        sentences.append(
+            f"A check failed in runs of {listed(flagged)}. The choices that rest on such runs are "
+            "given only in the tables."
+        )
     return sentences
 
 
@@ -168,12 +209,14 @@ def _small_models(data: xr.Dataset) -> list[small_models.Part]:
     attrs, parts = data.attrs, []
     if "wave_value" in data:  # A quick run leaves it out.
         title = "A network of {wave_width} hidden units, on {wave_rows} points of a wave"
-        parts.append(small_models.report(data, "wave", "the small network", title.format(**attrs)))
+        parts.append(
+            small_models.report(data, "wave", "a small regression network", title.format(**attrs))
+        )
     title = (
         "Simulated ridge regression: {ridge_rows} rows, {ridge_terms} correlated terms, true sd "
         "{ridge_true_sd:g}"
     )
     return [
         *parts,
-        small_models.report(data, "ridge", "the ridge regression", title.format(**attrs)),
+        small_models.report(data, "ridge", "a ridge regression", title.format(**attrs)),
     ]

@@ -11,12 +11,20 @@ from matplotlib.figure import Figure
 from marglik.plots.style import INK, new_figure, plot_method, scale_for_errors
 from marglik.studies._networks import at_edge, peak, sd_axis, table_of
 from marglik.studies._runs import listed
+from marglik.studies._wording import BARS, HEADINGS, HOLLOW, explained
 from marglik.study import Plot, Table
 
 # These score predictions, and do not estimate the evidence.
 PREDICTIVE = ("loo", "kfold")
 # A choice whose exact evidence is within so many nats of the largest is as good as the best.
 TIE = 0.3
+TABLE_HEADINGS = {
+    **HEADINGS,
+    "prior_sd": "sd chosen",
+    "test_score": "test score",
+    "largest_error": "largest error",
+    "evidence_lost": "log evidence lost",
+}
 
 
 class Part(NamedTuple):
@@ -40,11 +48,20 @@ def report(data: xr.Dataset, prefix: str, name: str, title: str) -> Part:
     runs = runs.rename({x: str(x).removeprefix(f"{prefix}_") for x in runs.variables})
     choices, figure = _choices(runs), _figure(runs, data.attrs[f"{prefix}_rows"])
     figure.suptitle(title)
-    caption = "Each method against the exact curve (±2 se). Hollow markers failed a check."
+    caption = (
+        "The panels show each method's log evidence, its error against the exact curve, and the "
+        f"predictive scores. {BARS} {HOLLOW} {explained(runs['method'].values)}"
+    )
     return Part(
         _finding(runs, choices, name),
         Plot(prefix, figure, caption),
-        Table(prefix, choices, f"{name.capitalize()}. Errors are in nats."),
+        Table(
+            prefix,
+            choices,
+            f"Each method chooses a prior sd for {name}. The log evidence lost is the exact value "
+            "at the peak minus the exact value at that choice. Losses and errors are in nats.",
+            TABLE_HEADINGS,
+        ),
     )
 
 
@@ -65,22 +82,25 @@ def _choices(runs: xr.Dataset) -> pd.DataFrame:
 
 def _finding(runs: xr.Dataset, choices: pd.DataFrame, name: str) -> str:
     exact, sound = choices.loc["exact", "prior_sd"], choices[choices["flagged"] == 0]
-    text = f"In {name} the exact evidence peaks at {exact:g}{at_edge(exact, runs['sd'].values)}"
+    text = (
+        f"In {name}, the exact evidence is highest at an sd of "
+        f"{exact:g}{at_edge(exact, runs['sd'].values)}."
+    )
     if "test_score" in runs:
-        text += f" and the test score at {peak(runs['test_score'].sel({'method': 'exact'})):g}"
+        text += f" The test score peaks at {peak(runs['test_score'].sel({'method': 'exact'})):g}."
     losses = sound["evidence_lost"][sound["evidence_lost"] > TIE]
     others = [f"{label} chooses {sound['prior_sd'][label]:g}" for label in losses.index]
-    text += (
-        f". Of the methods that passed every check, {listed(others) if others else 'none differs'}"
-    )
-    text += (
-        f"; the others choose an sd whose evidence is within {TIE} nats of the peak."
-        if others
-        else "."
-    )
+    close = f"an sd whose log evidence is within {TIE} nats of the peak"
+    if others:
+        text += (
+            f" Among the methods that passed every check, {listed(others)}. The rest of them "
+            f"choose {close}."
+        )
+    else:
+        text += f" All the methods that passed every check choose {close}."
     if len(flagged := choices.index[choices["flagged"] > 0]):
         text += f" Some runs of {listed(flagged)} failed a check."
-    return text
+    return f"{text} {explained([*losses.index, *flagged])}".strip()
 
 
 def _figure(runs: xr.Dataset, n_rows: int) -> Figure:
@@ -100,7 +120,7 @@ def _figure(runs: xr.Dataset, n_rows: int) -> Figure:
     curves.set(ylabel="Log evidence (nats)", ylim=(bottom - 5, top + 1))
     scale_for_errors(errors, 1)
     errors.set(ylabel="Estimate − exact (nats)")
-    scores.set(ylabel="Predictive score (nats a row)")
+    scores.set(ylabel="Predictive score (nats per row)")
     for ax in (curves, errors, scores):
         sd_axis(ax, sd[[0, len(sd) // 2, -1]])
     figure.legend(handles=handles, loc="outside lower center", ncols=6, columnspacing=1)

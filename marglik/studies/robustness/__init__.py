@@ -10,7 +10,7 @@ from marglik.study import Study
 
 STUDY = Study(
     "robustness",
-    "Does the network that the evidence chooses bear noise and pruning better?",
+    "Is the network that the evidence chooses more robust to noise and pruning?",
     compute,
     report,
     uses_images=True,

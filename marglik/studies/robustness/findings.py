@@ -10,13 +10,29 @@ from marglik.plots.style import GREY, INK, PALETTE, literal, method_style, new_f
 from marglik.report.chains import weight_diagnostics
 from marglik.studies._networks import at_edge
 from marglik.studies._replicates import plot_mean
+from marglik.studies._runs import listed
+from marglik.studies._wording import HEADINGS
 from marglik.studies.robustness.computation import CHOOSERS, RULES, UNREGULARISED
 from marglik.study import Plot, Report, Results, Table
 
 NOISE_SD, SHARE = 0.5, 0.9  # where the table reads the curves
 LOOKS = {name: method_style(method) for name, method in CHOOSERS.items()}
 LOOKS[UNREGULARISED] = {"color": INK, "marker": "s"}
-BARS = "Means over refits, ±2 se; the bars leave out the error from having one test set."
+BARS = (
+    "Each marker is the mean over repeated fits, with a bar of ±2 standard errors. The bars leave "
+    "out the error from having only one test set."
+)
+# What the findings call each network, and each of the `RULES`.
+NETWORKS = {
+    "evidence": "for the evidence's choice",
+    "cross-validation": "for cross-validation's choice",
+    UNREGULARISED: "with no regularisation",
+}
+PRUNED = {
+    "signal-to-noise": "those with the smallest signal-to-noise ratio",
+    "magnitude": "the smallest weights",
+    "random": "chosen at random",
+}
 
 
 def report(results: Results) -> Report:
@@ -29,38 +45,50 @@ def report(results: Results) -> Report:
         table[rule] = pruned.sel(rule=rule, share=SHARE)
 
     grid, sds = data["prior_sd"].values, table["prior_sd"]
-    choices = " and ".join(f"{n} chooses {sds[n]:g}{at_edge(sds[n], grid)}" for n in CHOOSERS)
-    same = " So the two share their networks." if sds[list(CHOOSERS)].nunique() == 1 else ""
+    by_evidence, by_folds = (f"{sds[name]:g}{at_edge(sds[name], grid)}" for name in CHOOSERS)
+    remarks = ""
+    if sds[list(CHOOSERS)].nunique() == 1:
+        remarks += " The two choices therefore give the same network."
     if not data["reliable"].sel(chooser="evidence").all():
-        same += " The evidence failed a check."
+        remarks += " The estimate of the evidence failed a check."
 
-    def listed(column: str) -> str:
-        return ", ".join(f"{value:.1%} ({name})" for name, value in table[column].dropna().items())
+    def accuracies(column: str) -> str:
+        values = table[column].dropna().items()
+        return listed(f"{value:.1%} {NETWORKS[str(name)]}" for name, value in values)
 
-    rules = " ".join(f"By the {rule} rule: {listed(rule)}." for rule in RULES)
+    rules = " ".join(
+        f"If they are {PRUNED[rule]}, the accuracy is {accuracies(rule)}." for rule in RULES
+    )
     sweeps = data[["value", "se", "reliable", "cpu_seconds"]].to_dataframe(["chooser", "prior_sd"])
     return Report(
         finding=(
-            f"{data.attrs['images']}. For the prior sd, {choices}.{same} Test accuracy is "
-            f"{listed('undamaged')}. With pixel noise of sd {NOISE_SD} it is {listed('noisy')}.\n\n"
-            f"Accuracy with {SHARE:.0%} of the weights pruned. {rules} An accuracy has a standard "
-            f"error of up to {0.5 / np.sqrt(data.attrs['n_test']):.1%} from the test set."
+            f"A network classifies images from {data.attrs['images']}. The evidence chooses a "
+            f"prior standard deviation (sd) of {by_evidence} for its weights, and cross-validation "
+            f"chooses {by_folds}.{remarks} The test accuracy is {accuracies('undamaged')}. When "
+            f"noise of sd {NOISE_SD} is added to the pixels, the accuracy is "
+            f"{accuracies('noisy')}.\n\n"
+            f"Pruning sets {SHARE:.0%} of the weights to zero. {rules} The finite test set gives "
+            f"each accuracy a standard error of up to {0.5 / np.sqrt(data.attrs['n_test']):.1%}."
         ),
         plots=[
             Plot("noise", _noise(data), f"Gaussian noise is added to every test pixel. {BARS}"),
             Plot(
                 "pruning",
                 _pruning(data),
-                "Weights and biases are set to zero, least first, with no retraining. A network "
-                f"with no prior has no sd, and so no signal-to-noise ratio. {BARS}",
+                "Weights and biases are set to zero in the order that each rule gives, with no "
+                "retraining. A weight's signal-to-noise ratio is the size of its posterior mean "
+                "divided by its posterior sd. The network with no regularisation has no posterior, "
+                f"and so no such ratio. {BARS}",
             ),
         ],
         tables=[
             Table(
                 "accuracies",
                 table,
-                f"Test accuracy of the mean weights: undamaged, with noise of sd {NOISE_SD}, and "
-                f"with {SHARE:.0%} pruned by each rule.",
+                "Each network's test accuracy is measured at its mean weights. It is given for the "
+                f"undamaged network, for pixel noise with a standard deviation (sd) of {NOISE_SD}, "
+                f"and with {SHARE:.0%} of the weights pruned by each of three rules.",
+                HEADINGS | {"network": "chosen by", "noisy": "with noise"},
             )
         ],
         diagnostics=[
@@ -68,8 +96,11 @@ def report(results: Results) -> Report:
             Table(
                 "sweeps",
                 sweeps,
-                f"The sweeps that chose, in nats. The evidence is given by "
-                f"{data.attrs['evidence_by']}. ADVI's fits are cut short.",
+                "These scores, in nats, chose the prior sd. The evidence is given by "
+                f"{data.attrs['evidence_by']}. The fits by automatic differentiation variational "
+                "inference (ADVI) stop after a fixed number of steps, even if they have not "
+                "converged.",
+                HEADINGS | {"chooser": "criterion"},
             ),
         ],
     )

@@ -35,7 +35,7 @@ from marglik.numerics.precision import double_precision
 from marglik.progress import progress_bar
 from marglik.provenance import versions
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
-from marglik.results.display import failure
+from marglik.results.display import with_link
 from marglik.seeds import Seed, generator
 
 Method: TypeAlias = str | Callable[..., Estimate]
@@ -190,7 +190,7 @@ def estimate(
     if formula:
         result = replace(result, idata=formula.reported(result.idata))
     if not result.reliable:
-        failures = " ".join(failure(check) for check in result.checks if not check.passed)
+        failures = " ".join(with_link(check) for check in result.checks if not check.passed)
         message = f"{result.method} is not reliable: {failures}"
         warnings.warn(message, UnreliableWarning, 4)  # past the decorators, to the caller
     return result

@@ -3,6 +3,9 @@
 import ast
 from pathlib import Path
 
+from marglik import Check
+from marglik.results.display import page_of
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "marglik"
 ENGINE = ("numerics", "routes", "frontend", "estimators")
@@ -61,7 +64,7 @@ def check_names(path):
                     yield text.value.strip()
 
 
-def test_the_manual_names_every_check():
+def test_the_manual_explains_every_check_where_a_printout_links_to_it():
     names = {name for path in PACKAGE.rglob("*.py") for name in check_names(path)}
     # One name for each way in which the source spells them, so that none goes unread.
     assert {
@@ -71,7 +74,14 @@ def test_the_manual_names_every_check():
         "gap in the evidence",
         "gain over the bounds of",
     } <= names
-    pages = (path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    manual = " ".join(word for page in pages for word in page.split())
-    missing = sorted(name for name in names if name not in manual)
-    assert not missing, f"No page in docs/ names these checks: {missing}"
+    page = (ROOT / "docs" / "checks.md").read_text(encoding="utf-8")
+    missing = sorted(name for name in names if name not in " ".join(page.split()))
+    assert not missing, f"docs/checks.md does not name these checks: {missing}"
+    # The other names are completed at run time, or belong to the functions that test extensions.
+    whole = (name for name in names if not name.endswith((" on", " of", " the")))
+    links = {page_of(Check(name, 0, 0, False, "")).partition("#")[2] for name in whole}
+    assert {link for link in links if f'<a id="{link}">' not in page} == {
+        "gap-after-setting",
+        "gap-in-the-evidence",
+        "gap-on-half-of-the-rows",
+    }

@@ -109,7 +109,7 @@ def test_printout():
     assert str(FLAGGED) == (
         "Log evidence: -12.346 ± 0.023 nats\n"
         "Method: importance. Kind: consistent. NOT RELIABLE: 1 of 2 checks failed.\n"
-        "Failed: Pareto k is 0.91 (threshold 0.7). Use <auto>.\n"
+        "Failed: Pareto k is 0.91 (threshold 0.7). Use <auto>. See docs/checks.md#pareto-k.\n"
         "Note: A note on <b>x</b>."
     )
     code = Estimate(value=-8 * np.log(2), kind="code length", method="mdl (nml)")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,8 @@ _HTML = """\
 <tr><th>Check</th><th>Value</th><th>Threshold</th><th>Result</th></tr>
 {% for check in checks %}<tr><td>{{ check.name }}</td><td>{{ "%.4g" % check.value }}</td>\
 <td>{{ "%.4g" % check.threshold }}</td><td style="text-align:left">\
-{% if check.passed %}passed{% else %}<strong>failed.</strong> {{ check.advice }}{% endif %}\
+{% if check.passed %}passed{% else %}<strong>failed.</strong> {{ check.advice }} \
+See <code>{{ page_of(check) }}</code>.{% endif %}\
 </td></tr>
 {% endfor %}</table>{% endif %}
 {% for note in notes %}<p>Note: {{ note }}</p>{% endfor %}
@@ -51,6 +53,16 @@ def failure(check: Check) -> str:
     return f"{shortfall(check)}. {check.advice}"
 
 
+def page_of(check: Check) -> str:
+    """The place in the manual that explains a check."""
+    return f"docs/checks.md#{re.sub('[^a-z0-9]+', '-', check.name.lower())}"
+
+
+def with_link(check: Check) -> str:
+    """A failed check's value, threshold and remedy, and where to read about it."""
+    return f"{failure(check)} See {page_of(check)}."
+
+
 def headline(result: Estimate) -> str:
     if result.kind == "code length":
         bits = with_error(-result.value / math.log(2), result.se and result.se / math.log(2))
@@ -79,7 +91,7 @@ def _routes_left(result: Estimate) -> str:
 def as_text(result: Estimate) -> str:
     """A few lines: the value, its standing, each failed check and each note."""
     lines = [headline(result), _standing(result)]
-    lines += [f"Failed: {failure(check)}" for check in result.checks if not check.passed]
+    lines += [f"Failed: {with_link(check)}" for check in result.checks if not check.passed]
     lines += [f"Note: {note}" for note in result.notes]
     return "\n".join(lines)
 
@@ -93,4 +105,5 @@ def as_html(result: Estimate) -> str:
         standing=_standing(result),
         checks=result.checks,
         notes=result.notes,
+        page_of=page_of,
     )

@@ -53,7 +53,10 @@ def accuracy_checks(problem: Problem, value: float) -> list[Check]:
 
 def gap_check(value: float, sampled: Integral) -> Check:
     """Whether an approximate log evidence is near one that was sampled."""
-    advice = "The approximation is poor for this posterior; use method='auto'."
+    advice = (
+        "The approximation is far from a sampled estimate of the evidence, so it is poor for this "
+        "posterior; use method='auto'."
+    )
     return Check.at_most(
         "gap to importance sampling", abs(value - sampled.value), TOLERANCE, advice
     )

@@ -10,7 +10,9 @@ from marglik.frontend.structure.audit import lacking_a_jacobian
 from marglik.frontend.structure.constraints import constraints
 from marglik.results import Check
 
-FLOAT32_ROWS = 10_000  # rounding costs about 1e-7 nats an observation, all in one direction
+# A float32 model is flagged above this many observations, since each adds a rounding error of about
+# 1e-7 nats, all in one direction.
+FLOAT32_ROWS = 10_000
 
 
 def caveats(target: Target) -> tuple[list[Check], list[str]]:
@@ -33,8 +35,8 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
     notes += bambi_models.notes(model)
     if lacking := target.structure.unnormalised_observed:
         advice = (
-            f"PyMC's density of {quoted(lacking)} lacks a constant; give a series a proper "
-            "init_dist, or observe a pm.MvNormal."
+            f"PyMC's density of {quoted(lacking)} lacks a normalising constant, so the evidence is "
+            "off by that constant; give a time series a proper init_dist, or observe a pm.MvNormal."
         )
         checks.append(Check.at_most("unnormalised likelihoods", len(lacking), 0, advice))
     if misshapen := lacking_a_jacobian(model):
@@ -51,7 +53,10 @@ def caveats(target: Target) -> tuple[list[Check], list[str]]:
         checks.append(Check.at_most("approximate densities", len(approximate), 0, advice))
     if any(rv.dtype == "float32" for rv in model.basic_RVs):
         rows = sum(values.size for values in target.observed.values())
-        advice = "Rounding adds up over this many observations; build the model in float64."
+        advice = (
+            "In float32, rounding errors add up over this many observations; build the model in "
+            "float64."
+        )
         checks.append(Check.at_most("float32 observations", rows, FLOAT32_ROWS, advice))
     if summed := target.structure.summed_out:
         notes.append(f"{quoted(summed)} was summed out.")

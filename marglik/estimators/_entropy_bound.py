@@ -30,8 +30,10 @@ from marglik.numerics.variational.starts import (
 )
 from marglik.results import Check, Estimate
 
-LARGEST_EXACT = 12  # coordinates, up to which the exact log-determinant is the default
-ATTEMPTS = 6  # at finding a step size that meets the condition along the whole run
+# Up to this many coordinates, the exact log-determinant is the default.
+LARGEST_EXACT = 12
+# At most this many runs are made to find a step size that is short enough along the whole run.
+ATTEMPTS = 6
 # Under max_evaluations there are only as many chains as could each take so many steps.
 PLANNED_STEPS = 1000
 # If that leaves fewer chains than this, their spread gives no error bar that can be trusted.
@@ -76,7 +78,10 @@ class Ensemble:
         self.size = inputs.whole("n_chains", paid if self.n_chains is None else self.n_chains, 2)
         self._too_few: tuple[Check, ...] = ()
         if self.n_chains is None and paid < (fewest := min(default, FEWEST_CHAINS)):
-            advice = "So few chains give no error bar that holds; raise max_evaluations."
+            advice = (
+                "max_evaluations pays for too few chains to give a trustworthy standard error; "
+                "raise max_evaluations."
+            )
             self._too_few = (Check.at_least("chains within the budget", paid, fewest, advice),)
         if self.start is None:
             self.start = "fitted" if self.whiten else "prior"
@@ -168,22 +173,24 @@ class Ensemble:
                 stiffness := run.stiffness(last),
                 self.limit,
                 stiffness < self.limit,
-                "Steps this long can fold space, so the value is no bound; lower step_size, or "
-                "use method='advi'.",
+                "The steps are too long for the formula that tracks the entropy of the chains, so "
+                "the value may not be a lower bound; lower step_size, or use method='advi'.",
             ),
             Check.at_most(
                 "kinks in the gradient",
                 n_kinks,
                 0,
-                "abs, ReLU, a Laplace prior or a switch collapses volume unseen, so the value is "
-                "no bound; use a smooth function such as softplus, or method='advi'.",
+                "The model's gradient jumps, as it does with abs, ReLU, a Laplace prior or a "
+                "switch. The method cannot measure the entropy that is lost at a jump, so the "
+                "value may not be a lower bound; use a smooth function such as softplus, or "
+                "method='advi'.",
             ),
             Check.at_most(
                 "diverged chains",
                 lost.sum(),
                 0,
-                "These chains overflowed or reached zero density, and were left out, so the value "
-                "is no bound; lower step_size, or use method='advi'.",
+                "Some chains overflowed or reached zero density, and were left out, so the value "
+                "may not be a lower bound; lower step_size, or use method='advi'.",
             ),
         )
         by_chain = curves["bound"].sel(step=steps).to_numpy()
@@ -208,7 +215,8 @@ class Ensemble:
             if not (worst := max(r_hats.values(), default=1)) <= mixing.ROUGH_R_HAT:
                 self.notes.append(
                     f"R-hat of this {form}'s log density and predictions reaches {worst:.2f}, so "
-                    "idata is not yet its posterior. A bound does not need it to be."
+                    "the draws in idata are not yet from the posterior. The lower bound does not "
+                    "require the chains to have converged."
                 )
         return Estimate(
             value=value if usable else -math.inf,

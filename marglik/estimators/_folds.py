@@ -27,8 +27,11 @@ from marglik.numerics.precision import double_precision
 from marglik.results import Check, Estimate
 
 FITS: dict[str, Callable[..., Estimate]] = {"advi": advi, "gd": gd, "sgld": sgld}
-FIT_SE = 0.03  # of each evidence
-ENOUGH_FOR_GROUP = 200  # draws behind a score, with which its error is about that of two evidences
+# Each evidence that a fold needs is estimated to this standard error.
+FIT_SE = 0.03
+# With this many effective draws, a group's score is about as precise as a ratio of two evidences,
+# so the group needs no refit.
+ENOUGH_FOR_GROUP = 200
 
 
 class Plan(NamedTuple):
@@ -107,7 +110,10 @@ def _posterior(training: Target, plan: Plan, rng: np.random.Generator, budget: B
     draws = training.from_named({str(name): np.concatenate(x.values) for name, x in named.items()})
     if fit != "sgld":
         return Integral(math.nan, None, draws, len(draws), result.checks)
-    advice = "The chains predict differently; raise n_steps, or use fit='advi'."
+    advice = (
+        "The chains make different predictions, so they have not converged; raise n_steps, or use "
+        "fit='advi'."
+    )
     chains = draws.reshape(named.sizes["chain"], -1, training.dim)
     r_hat = max(mixing.r_hats(training.density, chains).values(), default=math.inf)
     mixed = Check.at_most("R-hat of predictions", r_hat, mixing.ROUGH_R_HAT, advice)

@@ -135,7 +135,10 @@ def with_reciprocal_checks(
     A share that is small enough to pass is added to the error.
     """
     unvisited = unvisited_share(log_ratios, at_reference)
-    advice = f"The posterior draws seldom reach parts of {reference}; {USE_AUTO}"
+    advice = (
+        f"The estimate averages over {reference}, but the posterior draws seldom reach parts of "
+        f"it, so the value may be too high; {USE_AUTO}"
+    )
     finite = log_ratios[np.isfinite(log_ratios)]
     checks = [Check.at_most("unvisited share of the reference", unvisited, MOST_UNVISITED, advice)]
     if len(finite) > 1:

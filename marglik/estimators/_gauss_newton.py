@@ -17,7 +17,8 @@ from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.problem import Problem
 from marglik.results import Check, Estimate
 
-LARGEST_SD = 0.5  # of the log weights, at which a few dozen of them still find the gap
+# Up to this sd of the log weights, a few dozen draws can still measure the approximation's error.
+LARGEST_SD = 0.5
 ADVICE = "The approximation is poor for this posterior; use method='ais'."
 
 
@@ -46,12 +47,20 @@ def gauss_newton(target: Target, problem: Problem, curvature: str) -> Estimate:
             Check.at_most("sd of the log weights", np.std(log_weights), LARGEST_SD, ADVICE),
             Check.at_most("symmetries that are not counted", bool(singular), 0, ADVICE),
         ]
-        notes = ["It counts the one mode that a single climb reached."]
+        notes = [
+            "The approximation covers only one mode, which a single run of the optimiser reached."
+        ]
     if q.se is not None:
-        advice = "The log determinant is too large; raise max_seconds."
+        advice = (
+            "The iterative estimate of the curvature's log determinant did not converge, and is "
+            "too large; raise max_seconds."
+        )
         checks.append(Check.at_most("quadratures that did not settle", q.unsettled, 0, advice))
         if q.se / 2 > budget.target_se:
-            notes.append(f"The se is above target_se, as probing ended after {len(q.z)} probes.")
+            notes.append(
+                "The standard error is above target_se, because the log determinant was estimated "
+                f"from only {len(q.z)} random vectors."
+            )
     label = labelled(target, "laplace", *notes)
     return Estimate(
         value=value,

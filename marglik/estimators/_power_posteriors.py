@@ -98,7 +98,8 @@ def _against_draws(path: Path, fitting: Draws, density: Rebased) -> Check:
     of_runs = path.log_likelihoods[-1]
     gap = abs(of_draws.mean() - moments(path)[0][-1])
     advice = (
-        f"The chains lost part of the posterior on the way; pass reference='prior', or {USE_AUTO}"
+        "The chains lost part of the posterior, such as a narrow mode, on their way through the "
+        f"power posteriors; pass reference='prior', or {USE_AUTO}"
     )
     errors = error_of_mean(of_draws), error_of_mean(of_runs)
     return agreement("gap to the posterior draws", gap, errors, advice)

@@ -85,12 +85,16 @@ def normalise(
     mass = integrate(prior, rng, share, routes)
     failed = [check.name for check in mass.failures]
     advice = (
-        f"The log mass of the prior of {quoted(suspects)} was subtracted. If this check failed "
-        f"({', '.join(failed) or 'it did not'}), that prior may be improper; use a standard one."
+        f"The prior of {quoted(suspects)} had to be normalised, so the log of its integral was "
+        f"subtracted. If that integral failed a check (failed: {', '.join(failed) or 'none'}), the "
+        "prior may be improper; use a standard distribution."
     )
     whose = f"With {quoted(suspects)}, PyMC's"
     whose = "Within the restriction, the" if list(suspects) == restrictions else whose
-    notes.append(f"{whose} prior has log mass {mass.value:+.3f}, which was subtracted.")
+    notes.append(
+        f"{whose} prior has log mass {mass.value:+.3f}, which was subtracted from the log evidence "
+        "to normalise the prior."
+    )
     if tilted := [name for name, above in suspects.items() if name in above and len(above) > 1]:
         notes.append(
             f"The constant that {quoted(tilted)} lacks may depend on a parent. The evidence is "

@@ -24,9 +24,12 @@ from marglik.results import Check, Estimate
 
 # Step size times curvature. They are tried in turn, for as long as the median weight rises.
 STEP_SCALES: tuple[float, ...] = (0.5, 0.15, 0.05, 0.015, 0.005)
-LENGTHS = (1000, 4000)  # the longer is used if the log weights of the shorter spread by over 1.5
+# These are the numbers of steps. The longer run is used if the log weights of the shorter one
+# spread by more than 1.5.
+LENGTHS = (1000, 4000)
 LEAST_ESS, PARETO_K = 200, 0.7
-UNSTABLE = 0.01  # share of the posterior draws
+# The steps may be unstable at no more than this fraction of the posterior draws.
+UNSTABLE = 0.01
 
 
 def annealed_langevin(
@@ -112,7 +115,10 @@ def annealed_langevin(
         unstable = annealer.unstable_share(draws[0, :512], scale)
         shortfall = _shortfall(target.density, laplace, value, se, rng)
     ess = monte_carlo.effective_size(log_weights)
-    advice = "A few paths carry the sum; raise n_steps or max_particles, or use method='auto'."
+    advice = (
+        "A few particles have nearly all of the importance weight, so their mean is unreliable; "
+        "raise n_steps or max_particles, or use method='auto'."
+    )
     return Estimate(
         value=value,
         se=se,
@@ -132,8 +138,8 @@ def annealed_langevin(
                 "share of paths outside the prior",
                 np.mean([sweep.strayed for sweep in sweeps]),
                 0.005,
-                "Paths cross an edge of the prior, which biases the value down; keep the "
-                "variable's default transform, or use method='auto'.",
+                "Some particles left the support of the prior, which makes the value too low; keep "
+                "the variable's default transform, or use method='auto'.",
             ),
             *shortfall,
             *missed.failures(se),
@@ -196,5 +202,8 @@ def _shortfall(
     ratios = log_joint(density, laplace[0].to_x(z)) - laplace[0].log_density(z)
     bound, bound_se = monte_carlo.log_mean(ratios)
     excess = (bound - value) / math.hypot(se, bound_se, 1e-3) if bound > value else 0
-    advice = "The paths missed mass that a search for modes found; use method='auto'."
+    advice = (
+        "The value is below an independent lower bound, so the particles missed part of the "
+        "posterior; use method='auto'."
+    )
     return [Check.at_most("shortfall from a lower bound, in se", excess, 3.5, advice)]

@@ -26,7 +26,10 @@ PROPOSALS = 2**12, 2**20
 FEWEST_EFFECTIVE = 100
 # The share of the budget for the chains. The rest is for the proposals from the chosen point.
 SAMPLING_SHARE = 0.6
-ADVICE = f"Moves to or from the chosen point are seldom accepted; {USE_AUTO}"
+ADVICE = (
+    "Chib's method estimates the posterior density at one point, and Metropolis moves to or from "
+    f"that point are seldom accepted; {USE_AUTO}"
+)
 
 
 class _Arrivals(NamedTuple):

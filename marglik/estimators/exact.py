@@ -12,7 +12,8 @@ from marglik.frontend import Target
 from marglik.frontend.closed_form import HasPosterior
 from marglik.results import Estimate
 
-NEEDS_PRIOR_MASS = False  # the families' priors are normalised
+# The conjugate families' priors are already normalised.
+NEEDS_PRIOR_MASS = False
 
 
 def exact(target: Target, *, rng: np.random.Generator, n_draws: int = 4000) -> Estimate:
@@ -31,8 +32,9 @@ def exact(target: Target, *, rng: np.random.Generator, n_draws: int = 4000) -> E
     form, data = target.closed_form, target.data
     if form is None:
         raise EvidenceError(
-            "The model has no closed form. Only the conjugate ones of marglik.models do, unless "
-            "they have changed since they were built; use method='auto'."
+            "The model has no closed form for its evidence. Only the conjugate models of "
+            "marglik.models have one, unless they have changed since they were built; use "
+            "method='auto'."
         )
     with np.errstate(over="ignore", invalid="ignore"):
         value = form.log_evidence(data)

@@ -14,7 +14,8 @@ from marglik.numerics.density import or_zero_density
 from marglik.numerics.variational.descent import Run
 from marglik.results import Check, Estimate
 
-LENGTHS = (200, 1000)  # tried in turn, until the bound has peaked
+# These numbers of steps are tried in turn, until the bound has peaked.
+LENGTHS = (200, 1000)
 
 
 def gd(
@@ -77,7 +78,8 @@ def gd(
         "steps seen beyond the peak",
         reached - peak if stop == peak else 0,
         1,
-        "The bound was still rising, so it is loose; raise n_steps or max_seconds, or whiten.",
+        "The lower bound was still rising when the run ended, so it is loose; raise n_steps or "
+        "max_seconds, or pass whiten=True.",
     )
     return ensemble.result("gd", run, slice(stop, stop), peaked, keep_path)
 

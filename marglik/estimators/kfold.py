@@ -71,8 +71,8 @@ def kfold(
     refuse_dependent_rows(target, "kfold")
     if budget.meter.is_limiting:
         raise EvidenceError(
-            "'kfold' fits each fold apart, and cannot share max_evaluations among them; limit it "
-            "by max_seconds, or use method='loo'."
+            "'kfold' fits each fold separately, and cannot share max_evaluations among the folds; "
+            "limit it by max_seconds, or use method='loo'."
         )
     if imputed := [joint.name for joint in joint_variables(target) if joint.is_imputed]:
         raise EvidenceError(
@@ -108,15 +108,23 @@ def kfold(
     notes = unscored_notes(target, "kfold")
     if fit == "auto":
         advice = (
-            "A held-out observation lies so far out that few draws explain it; use a wider model."
+            "A held-out observation lies so far out that its score rests on a few posterior draws; "
+            "use a model that allows for outliers, such as one with Student-t noise."
             if labels is None
-            else "Few draws explain some groups, and their own integrals failed; raise max_seconds."
+            else "The scores of some held-out groups rest on a few posterior draws, and computing "
+            "them as ratios of evidences failed too; raise max_seconds."
         )
         enough = Check.at_least("draws behind a score", carrying, FEWEST_CARRYING, advice)
     else:
-        notes.append(f"It scores what {fit} fits, not the posterior; se leaves out how fits vary.")
+        notes.append(
+            f"The score is that of the approximation that {fit} fits, not the posterior. The "
+            "standard error leaves out the variation from one fit to another."
+        )
         # A large model affords few draws, and among thousands of rows some always rest on one.
-        advice = "Too few draws explain the held-out rows, so the score is low; narrow the prior."
+        advice = (
+            "Too few draws predict the held-out rows well, so the score is too low; narrow the "
+            "prior."
+        )
         allowed = float(details["elpd_se"]) / 2
         enough = Check.at_most("gain from doubling the draws", doubling, allowed, advice)
     return Estimate(

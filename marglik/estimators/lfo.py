@@ -27,8 +27,9 @@ REFIT_SE = 0.05
 # The draws at which the rows' terms are held against the two likelihoods.
 N_CHECKED = 4
 NO_POINTWISE = (
-    "The rows' own scores could not be found within a few refits, so a comparison has no paired "
-    "error; the sum is not affected. A larger min_rows or max_seconds may help."
+    "The score could not be split into one score for each row within a few refits. The total is "
+    "not affected, but a comparison cannot give the paired error of its difference from another "
+    "model's. A larger min_rows or max_seconds may help."
 )
 
 

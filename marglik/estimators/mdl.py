@@ -23,7 +23,8 @@ from marglik.numerics.codes.length import CodeLength, Codes
 from marglik.results import Estimate
 from marglik.routes import integrate
 
-NEEDS_PRIOR_MASS = False  # only the prequential code uses the prior, and it audits it itself
+# Only the prequential code uses the prior, and that code measures the prior's mass itself.
+NEEDS_PRIOR_MASS = False
 
 CODES = ("nml", "rnml", "luckiness", "fia", "jeffreys", "two_part", "prequential")
 # The codes that any linear regression with Gaussian noise has, whoever wrote its model.
@@ -178,7 +179,7 @@ def _by_evidence(target: Target, rng: np.random.Generator, budget: Budget) -> Co
         )
     mass = normalise(target, (), rng, budget)
     evidence = integrate(target.normalised(mass.value).density, rng, budget)
-    note = f"The length is minus the log evidence, as estimated by auto ({evidence.route})."
+    note = f"The code length is minus the log evidence, as estimated by auto ({evidence.route})."
     return CodeLength(
         -evidence.value,
         -target.log_densities(evidence.draws)[1].mean(),

@@ -105,7 +105,10 @@ def _estimate(runs: list[nested.Dead], rng: np.random.Generator) -> Integral:
     if (df := len(runs) - 1) and se != 0:
         ratio = np.std([run.quadrature()[0] for run in runs], ddof=1) / (se * math.sqrt(len(runs)))
         limit = math.sqrt(scipy.stats.chi2.isf(FALSE_ALARM, df) / df)
-        advice = f"The runs differ by more than their errors, so the slices do not mix; {USE_AUTO}"
+        advice = (
+            "Independent runs differ by more than their errors, so the slice sampler that replaces "
+            f"the live points does not mix; {USE_AUTO}"
+        )
         checks.append(Check.at_most("spread of nested runs", ratio, limit, advice))
         se *= max(1.0, ratio)
     draws = merged.points[resample(log_weights, N_DRAWS, rng)]

@@ -15,7 +15,8 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.variational.descent import Run
 from marglik.results import Check, Estimate
 
-DECAY_STEPS = 100  # after which a decreasing step size starts to fall as a power
+# After about this many steps, a decreasing step size starts to fall as a power of the step number.
+DECAY_STEPS = 100
 
 
 def sgld(
@@ -101,5 +102,8 @@ def _settled(run: Run, steps: slice) -> Check:
             change = later - earlier
             rise = change.mean()
             allowed += np.nan_to_num(4 * change.std(ddof=1) / math.sqrt(len(change)))
-    advice = "The chains have not settled, so the bound is loose; raise n_steps, or whiten."
+    advice = (
+        "The chains have not settled, so the lower bound is loose; raise n_steps, or pass "
+        "whiten=True if you have not."
+    )
     return Check.at_most("rise of the bound", rise, allowed, advice)

@@ -15,7 +15,8 @@ from marglik.results import Estimate
 from marglik.routes.route import Route
 from marglik.routes.smc_bridge import cross_check, temper_and_bridge
 
-ROUGH_SE = 0.05  # of the bridge, which only checks
+# Bridge sampling only checks the result here, so this rough standard error is enough for it.
+ROUGH_SE = 0.05
 SUMS_STATES = True
 
 

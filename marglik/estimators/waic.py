@@ -67,7 +67,10 @@ def waic(
 
     log_means, variances, influences = _moments(target.density, draws)
     se = influences.std() / math.sqrt(min(posterior.n_effective, len(draws)))
-    advice = "Some rows move the posterior too much for WAIC; use method='loo'."
+    advice = (
+        "Some observations influence the posterior too strongly for WAIC to be accurate; use "
+        "method='loo'."
+    )
     check = Check.at_most("largest variance of a row", variances.max(), LARGEST_VARIANCE, advice)
     return Estimate(
         value=(log_means - variances).sum(),

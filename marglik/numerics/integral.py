@@ -21,10 +21,10 @@ AGREEMENT_SE = 4.0
 # A further gap that is always allowed, since it changes no Bayes factor by more than 1%.
 AGREEMENT_NATS = 0.01
 # The remedy for a failed check of one route. The loop over all routes puts another in its place.
-USE_AUTO = "use method='auto', which goes on to other routes."
+USE_AUTO = "use method='auto', which tries other ways of computing the evidence."
 DISAGREE = (
-    "Two independent routes disagree, so at least one has missed part of the posterior; "
-    "reparametrise the model (non-centre it, or order a mixture's components)."
+    "Two independent estimates of the evidence disagree, so at least one has missed part of the "
+    "posterior; reparametrise the model (non-centre it, or order a mixture's components)."
 )
 
 

@@ -103,9 +103,9 @@ class Problem:
         """
         if n := self.survey.n_scanned:
             return [
-                f"The likelihood is flat over most of the prior, or has many ripples. Of {n:,} "
-                f"points tried there, all may have missed a peak that covers less than {3 / n:.0e} "
-                "of it; narrow the prior if you expect one."
+                "The likelihood is flat over most of the prior, or has many ripples. The search "
+                f"tried {n:,} points of the prior, and may have missed a peak that covers less "
+                f"than {3 / n:.0e} of it; narrow the prior if you expect such a peak."
             ]
         search = vars(self).get("search")
         if search is None or self.density.structure.discrete.any():
@@ -114,6 +114,7 @@ class Problem:
             return []
         n = n_starts(self.density, self.budget)
         return [
-            f"The posterior is not one smooth peak. The {n} starts may have missed a peak whose "
-            f"basin holds less than {300 / n:.2g}% of the prior; raise n_starts to look for one."
+            f"The posterior is not one smooth peak. The search for modes, from {n} starts, may "
+            f"have missed a peak whose basin holds less than {300 / n:.2g}% of the prior; raise "
+            "n_starts to look for one."
         ]

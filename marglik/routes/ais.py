@@ -21,7 +21,10 @@ from marglik.results import Check
 from marglik.routes.route import Route
 
 REMEDY = "standardise the data, or widen the prior."
-ADVICE = "Only a bracket on the evidence was reached; raise max_seconds to narrow it."
+ADVICE = (
+    "Annealing has not converged, so it gives only a lower and an upper estimate of the evidence; "
+    "raise max_seconds to narrow the gap between them."
+)
 # The checks that make the estimate more than a lower bound.
 CONVERGENCE = ("gap between the directions", "effective chains")
 CUT_SHORT = "Time ran out before the chains reached the posterior, so there is no reverse estimate."
@@ -35,7 +38,12 @@ def integrate(problem: Problem, dtype: str | None = None) -> Integral | Check:
     density = problem.given
     dtype = dtype or ("float32" if density.structure.singular == "network" else "float64")
     if (loops := density.traced(dtype)) is None:
-        return Check.at_least("gradients under JAX", 0, 1, "Annealing needs them.")
+        return Check.at_least(
+            "gradients under JAX",
+            0,
+            1,
+            "Annealing needs gradients, and JAX cannot differentiate this model.",
+        )
     result = judged(anneal(density, loops, problem.rng, problem.budget), problem.rng)
     if density.dim > MAX_DIM or not result.reliable:
         return result
@@ -50,23 +58,30 @@ def judged(found: Bracket, rng: np.random.Generator) -> Integral:
     forward, reverse, draws = found.forward, found.reverse, found.states
     reverse = reverse._replace(value=np.nan) if found.cut_short else reverse
     gap, errors = abs(reverse.value - forward.value), (forward.se, reverse.se)
-    advice = "Raise max_seconds." if found.cut_short else ADVICE
+    advice = (
+        "Annealing ended before its chains reached the posterior; raise max_seconds."
+        if found.cut_short
+        else ADVICE
+    )
     checks = (
         agreement("gap between the directions", gap, errors, advice),
         Check.at_least("effective chains", forward.n_effective, FEWEST_EFFECTIVE, advice),
     )
     result = Integral(forward.value, forward.se, draws, 1, checks, reverse=reverse[:2])
     if found.n_undefined:
-        advice = "The density is NaN on part of the prior; restrict it to where it is defined."
+        advice = (
+            "The density is NaN on part of the prior; restrict the prior to where the model is "
+            "defined."
+        )
         nan_fraction = found.n_undefined / len(found.forward_weights)
         result = result.checked(Check.at_most("share of NaN density", nan_fraction, 0, advice))
     if all(check.passed for check in checks):
         draws = draws[resample(found.forward_weights[: len(draws)], len(draws), rng)]
         return replace(result, draws=draws, n_effective=min(forward.n_effective, len(draws)) / 2)
     note = (
-        f"The forward runs give {forward.value:,.1f} nats and the reverse ones "
-        f"{reverse.value:,.1f}, a gap of {gap:,.1f}. The reverse runs start where the forward ones "
-        "ended, so theirs is no guaranteed upper bound."
+        f"Annealing from the prior to the posterior gives {forward.value:,.1f} nats, and annealing "
+        f"in reverse gives {reverse.value:,.1f}, a gap of {gap:,.1f}. The reverse runs start where "
+        "the forward ones ended, so their estimate is no guaranteed upper bound."
     )
     return replace(result, only_bound=True, notes=(CUT_SHORT if found.cut_short else note,))
 

@@ -49,7 +49,12 @@ def integrate(problem: Problem) -> Integral | Check:
     """
     rng, budget = problem.rng, problem.budget.share(TIME_SHARE)
     if problem.layout is None:
-        return Check.at_least("latent structures", 0, 1, "It has no groups, chain or field.")
+        return Check.at_least(
+            "latent structures",
+            0,
+            1,
+            "The model has no group effects, time series or spatial field to integrate out.",
+        )
     layout = problem.layout
     # Only annealing follows the gradient, and it is used where there are no groups to integrate.
     anneals = not (layout.quadratic or (layout.groups and not layout.groups.border.any()))
@@ -57,7 +62,11 @@ def integrate(problem: Problem) -> Integral | Check:
     layout.terms.compile_ahead(theta, u, with_gradients=anneals)
     if nesting := Nesting.of(layout, rng, budget.share(0.6)):
         return sample(nesting, rng, budget)
-    advice = "The global parameters have a ridge or a funnel, or time ran out; raise max_seconds."
+    advice = (
+        "No smooth maximum was found for the global parameters (all but the latent variables, such "
+        "as random effects). Either their posterior has a ridge or a funnel, or time ran out; "
+        "raise max_seconds."
+    )
     return Check.at_least("modes of the global parameters", 0, 1, advice)
 
 
@@ -74,7 +83,10 @@ def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integr
     names = quoted(block.name for block in rule.layout.latent)
     notes = [f"The entries of {names} were integrated out {rule.description}."]
     if fold := nesting.outline.fold:
-        notes.append(f"The posterior has {fold.size:,} mirror images, which were all counted.")
+        notes.append(
+            f"The posterior has {fold.size:,} mirror images (copies of a mode that a symmetry of "
+            "the model creates), which were all counted."
+        )
     if len(result.draws) < N_DRAWS:
         notes.append(f"To save memory, idata has only {len(result.draws):,} draws.")
     return result.checked(*nesting.outline.checks, notes=notes)

@@ -21,8 +21,8 @@ from marglik.routes.route import Route
 # The posterior draws at which the symmetry is tested again, which is one batch.
 N_TESTED = 64
 ADVICE = (
-    "A symmetry that holds at the mode does not hold throughout the posterior; break it in the "
-    "model, by ordering the components or fixing a sign."
+    "One mode was counted for all its symmetric copies, but the symmetry does not hold throughout "
+    "the posterior; break it in the model, by ordering the components or fixing a sign."
 )
 
 
@@ -61,8 +61,9 @@ def _one_image(problem: Problem, folded: Folded) -> Integral:
     inner = Problem(folded, problem.rng, problem.budget)
     result = first_to_pass(inner, [importance.ROUTE, ROUTE, smc_bridge.ROUTE])
     note = (
-        f"The likelihood is unchanged by {folded.fold.description}, so one of {folded.fold.size:,} "
-        f"mirror images was integrated for all of them, by the route {result.route!r}."
+        f"The likelihood is unchanged by {folded.fold.description}, so the posterior has "
+        f"{folded.fold.size:,} mirror images. One was integrated, by the route {result.route!r}, "
+        "and the others were counted by symmetry."
     )
     return result.checked(notes=[note])
 

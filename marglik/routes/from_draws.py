@@ -42,7 +42,9 @@ FRESH_SE = 0.03
 # ratio of posterior to proposal is e² times the largest ratio in the chains.
 MISSED = 0.01
 ADVICE = "The chains missed a mode or a funnel's neck, or come from another model; leave idata out."
-LONGER = "Other routes are more precise here; sample for longer, or leave idata out."
+LONGER = (
+    "An estimate that ignores your draws is more precise; sample for longer, or leave idata out."
+)
 
 
 def route(trace: Trace) -> Route:

@@ -19,7 +19,7 @@ from marglik.routes.route import Route
 LARGEST_SE = 0.2
 # The factor on a target_se within which an error still counts as meeting it.
 NEARLY = 1.05
-MORE_TIME = "raise max_seconds, so that another route can be tried."
+MORE_TIME = "raise max_seconds, so that another way of computing the evidence can be tried."
 
 
 def first_to_pass(problem: Problem, routes: Sequence[Route]) -> Integral:
@@ -76,14 +76,23 @@ def with_precision(result: Integral, budget: Budget) -> Integral:
     """Add a check on the size of the standard error, and a note if it missed its target."""
     if result.se is None or result.only_bound or result.route:  # an inner loop has judged it
         return result
-    advice = "The estimate is too noisy for its error bar to hold; raise max_seconds."
+    advice = (
+        "The estimate is so noisy that even its standard error cannot be trusted; raise "
+        "max_seconds."
+    )
     check = Check.at_most("standard error", result.se, max(LARGEST_SE, budget.target_se), advice)
     if result.se <= NEARLY * budget.target_se or budget.spends_all:
         return result.checked(check)
     if budget.expired:
-        note = "The se is above target_se, as max_seconds ran out."
+        note = "The standard error is above target_se, as max_seconds ran out."
     elif result.se <= NEARLY * budget.enough_se:
-        note = "This model is costly, so sampling stopped early; pass target_se for a smaller se."
+        note = (
+            "This model is costly to evaluate, so sampling stopped early; pass target_se for a "
+            "smaller standard error."
+        )
     else:
-        note = "The se is above target_se, as the limit on draws or on their time was reached."
+        note = (
+            "The standard error is above target_se, as sampling reached its limit on the number of "
+            "draws or on the time spent on them."
+        )
     return result.checked(check, notes=[note])

@@ -22,7 +22,10 @@ LARGEST_SHARE = 0.01
 # The smallest effective fraction of the survey's draws with which the route is tried. The most
 # draws then give a standard error of 0.005.
 LEAST_EFFICIENCY = 0.04
-ADVICE = f"A few prior draws carry the sum; raise n_draws, or {USE_AUTO}"
+ADVICE = (
+    "A few prior draws dominate the average of the likelihood, so that average is unreliable; "
+    f"raise n_draws, or {USE_AUTO}"
+)
 
 
 def mean_likelihood(problem: Problem, limits: tuple[int, int] = DRAWS) -> Integral:

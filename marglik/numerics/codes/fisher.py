@@ -48,11 +48,14 @@ def fia(box: Region, rng: np.random.Generator, budget: Budget) -> CodeLength:
     room = np.minimum(peak.at, 1 - peak.at) / np.linalg.norm(peak.scale, axis=1)
     if room.min() < 0.01:
         raise EvidenceError(
-            f"The best {box.name(int(room.argmin()))!r} is on the edge of region, where FIA does "
-            "not hold; use code='jeffreys' or 'prequential'."
+            f"The best {box.name(int(room.argmin()))!r} is on the edge of region, where the Fisher "
+            "information approximation (FIA) does not hold; use code='jeffreys' or 'prequential'."
         )
     log_volume, se, checks = _log_volume(box, rng, budget)
-    close = "The best fit is so near the edge of region that FIA is poor; use code='jeffreys'."
+    close = (
+        "The best fit is so near the edge of region that the Fisher information approximation "
+        "(FIA) is poor; use code='jeffreys'."
+    )
     short = f"The likelihood's maximum was not reached; narrow region, or {WAY_OUT}."
     checks += (
         Check.at_least("standard errors from the edge", room.min(), 2, close),
@@ -144,8 +147,9 @@ def _check_faces(box: Region, at: Array) -> Check:
         per_decade = line.reshape(2, -1) + np.log(distances)
         ratios.append(math.exp(per_decade[:, -1].max() - per_decade.max()))
     advice = (
-        f"The Fisher volume piles up at a limit of {box.name(int(np.argmax(ratios)))!r} and may "
-        "be infinite; move that limit inwards."
+        "The integral of the root of the Fisher information piles up at a limit of "
+        f"{box.name(int(np.argmax(ratios)))!r} and may be infinite; move that limit of region "
+        "inwards."
     )
     return Check.at_most("volume at an edge", np.max(ratios), 0.1, advice)
 
@@ -160,7 +164,10 @@ def _regular_peak(box: Region, rng: np.random.Generator) -> _Peak:
     starts = rng.random((256, box.dim))
     logps = np.nan_to_num(box.log_likelihood(starts), nan=-np.inf, neginf=-np.inf)
     if logps.max() == -np.inf:
-        raise EvidenceError("The data are impossible throughout region; check both.")
+        raise EvidenceError(
+            "The data are impossible throughout region; check the observed values and the limits "
+            "in region."
+        )
     limits, tight = [(EDGE, 1 - EDGE)] * box.dim, {"ftol": 1e-13, "maxiter": 200}
     fits = (
         optimize.minimize(cost, start, jac=True, bounds=limits, options=tight)

@@ -65,7 +65,7 @@ def nml_unknown(
     if variance < floor:
         raise EvidenceError(
             f"The fitted noise variance is {variance:.4g}, below min_variance={floor:g}, so this "
-            "code has no word for the data; use code='rnml', which needs no limits."
+            "code cannot encode the data; use code='rnml', which needs no limits."
         )
     restriction = d / 2 * log(limit / floor) + log(4 / d**2)
     return _with_unknown_noise(n, d, variance, restriction)
@@ -155,6 +155,6 @@ def _signal_limit(max_signal: float | None, signal: float) -> float:
     if signal > max_signal:
         raise EvidenceError(
             f"The mean square of the fit is {signal:.4g}, above max_signal={max_signal:g}, so this "
-            f"code has no word for the data; {_ALWAYS}. Those need no limit."
+            f"code cannot encode the data; {_ALWAYS}. Those codes need no limit."
         )
     return max_signal

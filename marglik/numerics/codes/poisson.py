@@ -38,7 +38,7 @@ def nml(counts: GammaPoisson, *, max_rate: float | None = None) -> CodeLength:
     if counts.y.sum() > largest:
         raise EvidenceError(
             f"The fitted rate is {counts.y.sum() / exposure:.4g}, above max_rate={max_rate:g}, so "
-            "this code has no word for the data; use code='luckiness' or 'prequential'."
+            "this code cannot encode the data; use code='luckiness' or 'prequential'."
         )
     totals = _totals(largest, "lower max_rate")
     data = -counts.log_likelihood(counts.y.sum() / exposure)

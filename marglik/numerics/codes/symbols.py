@@ -35,7 +35,10 @@ def fia(fit: DirichletMultinomial) -> CodeLength:
     k, n = len(fit.counts), len(fit.symbols)
     log_volume = k / 2 * math.log(math.pi) - math.lgamma(k / 2)
     complexity = (k - 1) / 2 * math.log(n / (2 * math.pi)) + log_volume
-    advice = "There are too few observations per category for the expansion; use code='nml'."
+    advice = (
+        "There are too few observations per category for the large-sample approximation that "
+        "code='fia' makes; use code='nml'."
+    )
     error = abs(complexity - _complexity(k, n))
     data = _best_cost(fit.counts)
     return CodeLength(

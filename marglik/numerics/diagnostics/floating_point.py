@@ -102,7 +102,7 @@ def _with_nan_check(
     # A rare NaN, or one among overflowing draws, matters only if the posterior comes up to it.
     common = nan_fraction * real.mean() > COMMON and not survey.clipped.any()
     if not common and not (edges > np.median(logps[: len(first)]) - NEAR).any():
-        return result.checked(notes=[f"{message}; that lies far from the posterior."])
+        return result.checked(notes=[f"{message}; those points lie far from the posterior."])
     advice = f"{message}; restrict the prior to where the model is defined."
     return result.checked(Check.at_most("share of NaN density", nan_fraction, 0, advice))
 

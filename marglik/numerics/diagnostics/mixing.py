@@ -42,7 +42,10 @@ class Trace:
         """The checks on mixing. They are made on first use, since a route may need no draws."""
         checks = mixing_checks(self.watched, self.logps, self.are_chains)
         if self.divergences is not None:
-            advice = "The sampler missed some mass; raise target_accept, or leave idata out."
+            advice = (
+                "Your sampler reported divergences, so it may have missed part of the posterior; "
+                "raise target_accept in pm.sample, or leave idata out."
+            )
             checks.append(Check.at_most("divergences", self.divergences, 0, advice))
         return tuple(checks)
 
@@ -65,7 +68,11 @@ def mixing_checks(watched: Array, logps: Array, are_chains: bool) -> list[Check]
     if len(logps) == 1:  # its two halves stand in for two chains
         series = [x[0, : x.size // 2 * 2].reshape(2, -1) for x in series]
     longer, ess = "sample for longer, or leave idata out.", np.min(list(map(compat.ess, series)))
-    checks = [Check.at_least("ESS", ess, LEAST_ESS, f"Too few draws are independent; {longer}")]
+    checks = [
+        Check.at_least(
+            "ESS", ess, LEAST_ESS, f"The effective sample size of the draws is too small; {longer}"
+        )
+    ]
     if are_chains:
         r_hat = np.max(list(map(compat.rhat, series)))
         checks.append(Check.at_most("R-hat", r_hat, R_HAT, f"The chains disagree; {longer}"))

@@ -55,8 +55,9 @@ WIDE = 10 * 3.0 ** np.arange(6)
 # The nats by which another mode must fall short of the known mode in order to be ignored.
 LOWER = 10.0
 ADVICE = (
-    "The latent variables are far from Gaussian given the other parameters, or have several "
-    "modes; raise max_seconds, or give them and the data lighter tails."
+    "The latent variables (such as random effects) are far from Gaussian given the other "
+    "parameters, or have several modes; raise max_seconds, or give them and the data distributions "
+    "with lighter tails."
 )
 
 

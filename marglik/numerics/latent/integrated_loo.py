@@ -83,6 +83,9 @@ def integrated(
     for i, at in enumerate(map(density.conditional, distinct)):
         if isinstance(at, Conditional):
             table[i] = rule.leave_one_out(at, n_rows, rng)
-    advice = "Without one of its rows a group's posterior is far wider; use method='kfold'."
+    advice = (
+        "Leaving out one row makes the posterior of its group's effects far wider, so those "
+        "effects could not be integrated out accurately; use method='kfold'."
+    )
     check = Check.at_most("change of the scores with the nodes", gap, 5 * GAP, advice)
     return Tabulated(layout.density, table), which.reshape(-1, 1), check

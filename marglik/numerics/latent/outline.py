@@ -39,7 +39,10 @@ STARTS_SHARE = 0.02
 # The fractions of the way from the initial point to a prior draw at which starts lie, in turn. The
 # draws of a vague prior are slow to climb from.
 SHRINKAGES = (1, 1, 0.3, 0.01)
-ADVICE = "The global parameters have many modes or a ridge; constrain their signs or their order."
+ADVICE = (
+    "The posterior of the global parameters (all but the latent variables, such as random effects) "
+    "has many modes or a ridge; constrain their signs or their order."
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,10 @@ def outline(
         along_tails, on_plateau = long_tails(density, mode, draws, budget)
         tails += along_tails
         plateau += on_plateau * np.exp(mode.log_mass - modes[0].log_mass)
-    advice = "A vague prior leaves mass where a scale is all but zero; give it a less vague one."
+    advice = (
+        "Part of the posterior lies where a scale parameter is almost zero, and that part was not "
+        "integrated; give the scale a less vague prior."
+    )
     checks = (
         Check.at_most("modes of the global parameters", len(maxima.found), maxima.most, ADVICE),
         Check.at_most("mass on a scale's plateau", plateau, TOLERATED, advice),

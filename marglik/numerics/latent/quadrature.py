@@ -67,8 +67,12 @@ class Quadrature:
     @property
     def description(self) -> str:
         """The words that name this rule in a note on the result."""
-        crossed = ", with the smaller factors sampled" if self.groups.border.any() else ""
-        return f"by quadrature with {self.n_nodes} nodes an axis{crossed}"
+        crossed = (
+            ", with the effects of the smaller crossed factors sampled"
+            if self.groups.border.any()
+            else ""
+        )
+        return f"by quadrature with {self.n_nodes} nodes per axis{crossed}"
 
     @property
     def cost(self) -> int:

@@ -76,7 +76,8 @@ class ModeSearch:
         if not self.in_time.passed:
             return self.in_time
         advice = (
-            f"The posterior has many modes, or a ridge, cliff or funnel in place of one; {USE_AUTO}"
+            "The search for modes was inconclusive, because the posterior has many modes, or a "
+            f"ridge, cliff or funnel instead of a smooth peak; {USE_AUTO}"
         )
         return Check.at_most("unexplained starts", self.unexplained, MOST_UNEXPLAINED, advice)
 
@@ -92,9 +93,10 @@ def refuse_large(dim: int, unstructured: bool = False, instead: str = "") -> Non
     cause = f"this method takes at most {MAX_DIM:,}; use method='auto' for the evidence,"
     if unstructured:
         cause = (
-            f"at most {MAX_DIM:,} can be sampled together. No independent groups, crossed factors, "
-            "chain or field were found that leave a few continuous parameters with a smooth "
-            "maximum. Sum out any discrete variables, and index effects by their groups; or use"
+            f"at most {MAX_DIM:,} can be sampled together. A larger model needs latent variables "
+            "that can be integrated out (independent groups, crossed factors, a time series or a "
+            "spatial field), leaving a few continuous parameters with a smooth maximum. None were "
+            "found. Sum out any discrete variables, and index effects by their groups; or use"
         )
     raise EvidenceError(
         f"The model has {dim:,} parameters, and {cause} {instead}method='advi' or 'sgld' for a "

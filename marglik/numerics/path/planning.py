@@ -75,8 +75,8 @@ class Measurement:
         """Each check at the node where it is worst, and those on the whole path."""
         worst = (min(same, key=_margin) for same in zip(*self._checks_by_node, strict=True))
         advice = (
-            "The density jumps as the setting changes, which no slope shows, as when the setting "
-            "is a threshold or a bound; use sweep."
+            "The density jumps as the setting changes, as when the setting is a threshold or a "
+            "bound, and integrating the slope of the log evidence misses a jump; use sweep."
         )
         steps = Check.at_most(
             "steps in the density", self.up.n_steps + self.down.n_steps, 0, advice
@@ -120,7 +120,10 @@ class Measurement:
     @property
     def _resolved(self) -> Check:
         """Check that the quadrature's error is small, as only then can its estimate be trusted."""
-        advice = f"The curve bends too sharply for the nodes that it has; {REMEDY}"
+        advice = (
+            "The log evidence bends too sharply between the values of the setting at which its "
+            f"slope was estimated; {REMEDY}"
+        )
         error = self._quadrature_errors.sum(axis=1).max()
         tolerated = max(self.target_se, self._sampling_error)
         return Check.at_most("error of the quadrature", error, tolerated, advice)
@@ -167,7 +170,10 @@ class Measurement:
         """Check the two walks' whole integrals, in which small lags of one sign add up."""
         gaps = [slope.up.value - slope.down.value for slope in self._slopes]
         errors = self._widths * [math.hypot(slope.up.se, slope.down.se) for slope in self._slopes]
-        advice = f"The chains lag behind the setting, so the path differs by direction; {REMEDY}"
+        advice = (
+            "The chains lag behind the changing setting, so the curve differs between the upward "
+            f"and the downward pass; {REMEDY}"
+        )
         gap = abs(float(self._widths @ gaps))
         return agreement("gap between the two walks", gap, tuple(errors), advice)
 
@@ -185,20 +191,21 @@ def _checks_at(slope: Slope, width: float) -> tuple[Check, ...]:
             "effective draws in a chain",
             slope.n_effective,
             LEAST_PER_CHAIN,
-            f"The chains move too slowly for their length; {REMEDY}",
+            f"The chains mix too slowly to give enough independent draws; {REMEDY}",
         ),
         agreement(
             "gap between the walks at a node",
             width * abs(up.value - down.value),
             (width * up.se, width * down.se),
-            f"The chains from below and from above have found different posteriors; {REMEDY}",
+            "The chains that reached a value of the setting from below and from above have found "
+            f"different posteriors; {REMEDY}",
         ),
         agreement(
             "gap between the forms of the slope",
             width * abs(correction.value),
             (width * correction.se,),
-            "The slope differs with and without control variates, so the chains have not settled "
-            f"or the density has an edge; {REMEDY}",
+            "Two estimates of the slope of the log evidence, with and without control variates, "
+            f"disagree, so the chains have not settled or the density has an edge; {REMEDY}",
         ),
     )
 

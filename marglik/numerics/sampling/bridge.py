@@ -80,8 +80,9 @@ def unconfirmed_error(at_posterior: Array, at_proposal: Array) -> float:
 def _overlap(n_shared: float) -> Check:
     """Check that enough draws lie where the proposal and the posterior overlap."""
     advice = (
-        "No mixture of Gaussians comes near this posterior; reparametrise the model "
-        "(non-centre it), or give it more draws or more max_seconds."
+        "Bridge sampling needs a mixture of Gaussians that overlaps the posterior, and none was "
+        "found; reparametrise the model (non-centre it), raise max_seconds, or pass more draws if "
+        "you passed idata."
     )
     return Check.at_least("draws in the overlap", n_shared, MIN_SHARED, advice)
 
@@ -96,7 +97,8 @@ def against_importance(bridge: Integral, at_proposal: Array) -> Check:
     even = effective_size(at_proposal) > 0.5 * len(at_proposal)
     gap = abs(value - bridge.value) - 0.05 if even else value - bridge.value
     advice = (
-        "The posterior draws do not follow this model's posterior; if you passed idata, "
-        "sample this model again or leave idata out."
+        "Bridge sampling and importance sampling disagree, so the posterior draws do not follow "
+        "this model's posterior. If you passed idata, sample this model again or leave idata out; "
+        "otherwise reparametrise the model (non-centre it)."
     )
     return agreement("gap to importance sampling", gap, (se, bridge.se), advice)

@@ -45,7 +45,7 @@ N_CHAINS = 512
 N_SWEEPS = 4
 # The evaluations that one sweep of one chain is expected to take.
 PER_SWEEP = 8
-ADVICE = f"The proposal fits the posterior badly; {USE_AUTO}"
+ADVICE = f"The proposal for importance sampling fits the posterior badly; {USE_AUTO}"
 
 
 def adapt(problem: Problem) -> Adapted:

@@ -55,8 +55,8 @@ N_FURTHER = 4
 # quantiles of Student's t with so few runs are about this much further out.
 DRIFT_WIDENING = 1.5
 MIXING = (
-    "The chains fell behind the power posteriors; raise max_seconds, pass reference='posterior', "
-    "or use method='auto'."
+    "The chains did not keep up as the power of the likelihood was raised; raise max_seconds, pass "
+    "reference='posterior', or use method='auto'."
 )
 
 
@@ -179,7 +179,10 @@ class Ladder:
 
     def checks(self, path: Path) -> list[Check]:
         """Check that the runs reached the posterior, agree with each other, and kept up with it."""
-        short = "The ladder was not climbed to its top; raise max_seconds."
+        short = (
+            "The run ended before the power of the likelihood reached 1, which is the posterior; "
+            "raise max_seconds."
+        )
         n_effective = effective_size(path.log_stones.sum(axis=0))
         checks = [
             Check.at_least(smc.REACHED, path.reached, 1, short),

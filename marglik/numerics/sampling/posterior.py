@@ -54,8 +54,8 @@ TEMPERING_SHARE = 0.6
 # The share of the budget that `some_draws` may take, which leaves the rest to its caller.
 DRAWS_SHARE = 0.8
 MIXING = (
-    "The chains move too slowly for their length; raise max_seconds, reparametrise the model "
-    "(non-centre it), or use method='auto'."
+    "The chains mix too slowly to give enough independent draws; raise max_seconds, reparametrise "
+    "the model (non-centre it), or use method='auto'."
 )
 
 

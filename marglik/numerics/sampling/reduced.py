@@ -58,7 +58,10 @@ ADAPTING_SHARE = 0.4
 NEAR = 0.65
 # The fraction of a Newton step that `_recentred` takes, since the slopes are noisy.
 DAMPING = 0.8
-ADVICE = "The proposal fits the posterior of the global parameters badly; narrow their priors."
+ADVICE = (
+    "The proposal for importance sampling fits the posterior of the global parameters (those that "
+    "were not integrated out) badly; narrow their priors."
+)
 
 
 class _NoParameters:
@@ -188,7 +191,9 @@ def _checks(drawn: Sample, undefined: Array) -> tuple[Check, Check]:
     """
     low, high = drawn.points.min(axis=0), drawn.points.max(axis=0)
     is_near = (np.abs(undefined - (low + high) / 2) <= NEAR * (high - low)).all(axis=1)
-    too_few = "There were too few draws to judge their weights; raise max_seconds."
+    too_few = (
+        "There were too few draws to judge whether importance sampling worked; raise max_seconds."
+    )
     advice = "The density is NaN near the posterior; restrict the prior to where it is defined."
     return (
         Check.at_least("draws", len(drawn.log_weights), FEWEST_COSTLY // 2, too_few),

@@ -163,14 +163,20 @@ def pooled(runs: list[Run], rng: np.random.Generator) -> Integral:
     draws = np.concatenate([run.points[run.moves.n_pilots :] for run in runs])
     beta = min(run.beta for run in runs)
     checks = (
-        Check.at_least(REACHED, beta, 1, "Tempering was cut short; raise max_seconds."),
+        Check.at_least(
+            REACHED,
+            beta,
+            1,
+            "Tempering was cut short before its particles reached the posterior; raise "
+            "max_seconds.",
+        ),
         Check.at_most(
             "spread of tempering runs",
             float(np.std(np.maximum(log_evidences, value - 1e3), ddof=1)),
             SPREAD + 3 * np.sqrt(variance),
-            "Independent runs found different evidences, so the moves do not mix or a mode is "
-            "rarely found; reparametrise the model (non-centre it, or order a mixture's "
-            "components), or pass NUTS draws as idata.",
+            "Independent runs of tempering found different evidences, so their Markov chains do "
+            "not mix or a mode is rarely found; reparametrise the model (non-centre it, or order a "
+            "mixture's components), or pass NUTS draws as idata.",
         ),
     )
     return Integral(value, se, rng.permutation(draws), len(draws) / 4, checks)

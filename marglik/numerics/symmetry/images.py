@@ -30,8 +30,9 @@ PER_DRAW = 8
 # The effective share of the draws below which the prior changes too much across the mode.
 MIN_EFFICIENCY = 0.2
 ADVICE = (
-    "The prior favours some mirror images of the posterior, and those differ too much to be "
-    "counted from one; order the components, or fix a sign."
+    "The posterior has mirror images (copies of a mode with swapped labels or flipped signs), and "
+    "the prior treats them too differently for one to stand for all; order the components, or fix "
+    "a sign."
 )
 
 

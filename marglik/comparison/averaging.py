@@ -113,7 +113,9 @@ def _weights(scores: Mapping[Any, Score], weights: str | Mapping[Any, float]) ->
         return np.exp(values - values.max())
     stacking = tabulate(scores)["weight"].to_dict()
     if lacking := [name for name in scores if np.isnan(stacking[name])]:
-        reason = scores[lacking[0]].no_loo or "The models' rows do not pair up."
+        reason = (
+            scores[lacking[0]].no_loo or "The models' observations cannot be matched row by row."
+        )
         raise EvidenceError(f"There is no stacking weight for {quoted(lacking[:5])}. {reason}")
     return np.array([stacking[name] for name in scores])
 

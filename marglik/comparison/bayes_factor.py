@@ -158,7 +158,8 @@ def bayes_factor(
 
 def _on_approximations(results: dict[str, Estimate]) -> list[str]:
     return [
-        f"The evidence of the {side} is an approximation, whose error is not in se."
+        f"The evidence of the {side} is an approximation, whose error is not included in the "
+        "standard error."
         for side, result in results.items()
         if result.kind == "approximation"
     ]

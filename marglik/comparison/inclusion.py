@@ -193,7 +193,8 @@ def _on_priors(submodels: SubmodelSource) -> list[str]:
         return []
     return [
         "This model was changed after marglik.models.formula built it, so each covariate keeps the "
-        "prior that it has in the full model. To give each its own formula's prior, use compare."
+        "prior that it has in the full model. To give each submodel the default priors of its own "
+        "formula, build the submodels yourself and use compare."
     ]
 
 

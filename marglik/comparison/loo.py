@@ -25,11 +25,14 @@ def of_draws(result: Estimate) -> Estimate:
     if "log_likelihood" not in groups:
         raise EvidenceError("The Estimate has no draws with a log likelihood; pass the model.")
     if groups["posterior"].attrs.get("sampling") == "approximate":
-        raise EvidenceError("Its draws only approximate the posterior; pass the model.")
+        raise EvidenceError("The Estimate's draws only approximate the posterior; pass the model.")
     each = (x.transpose("chain", "draw", ...) for x in groups["log_likelihood"].values())
     log_likelihood = np.hstack([x.to_numpy().reshape(x.shape[0] * x.shape[1], -1) for x in each])
     if log_likelihood.shape[1] == 1:
-        raise EvidenceError("Its data share one joint density; pass the model.")
+        raise EvidenceError(
+            "The model's data share one joint density, so the Estimate has no log likelihood for "
+            "each row; pass the model."
+        )
     log_weights, pareto_k = compat.psis(-log_likelihood.T)
     scores = log_sum(log_weights.T + log_likelihood)
     advice = "Some rows cannot be left out by reweighting; pass the model, which is then refitted."

@@ -29,7 +29,7 @@ def provenance_of(result: Estimate, loo: Estimate | None = None) -> Provenance:
     cautions = {
         "Bambi's default priors were scaled by the data.": SCALED in result.notes,
         DEFAULT_PRIORS: DEFAULT_PRIORS in result.notes,
-        "The error of the approximation is not in ±.": result.kind == "approximation",
+        "The ± does not include the error of the approximation.": result.kind == "approximation",
         "A lower bound may lie far below the evidence.": result.kind == "lower bound",
     }
     said = tuple(text for text, applies in cautions.items() if applies)

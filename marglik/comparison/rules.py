@@ -117,8 +117,8 @@ def _mass_failures(results: Mapping[Any, Estimate]) -> tuple[Check, ...]:
         return ()
     advice = (
         f"Some values have a probability in one of {split[0]!r} and {split[1]!r} and a density in "
-        "the other, so the data's unit picks the winner, by LOO too; censor, round or set apart "
-        "the same values in every model."
+        "the other. A density depends on the unit of the data, so that unit picks the winner, by "
+        "LOO too; censor, round or set apart the same values in every model."
     )
     return (Check.at_most("kinds of measure", len(set(known.values())), 1, advice),)
 

@@ -44,9 +44,12 @@ from marglik.results import Estimate
 from marglik.routes import collapsed
 from marglik.seeds import keyed_rng
 
-SUMS_STATES = True  # for `_auto`, as for the method that it stands in for
+# `_auto` sums out discrete variables, as does the method that it stands in for.
+SUMS_STATES = True
 SWITCHES = "marglik_switches"
-MOST_VALUES = 4 * MOST_POINTWISE  # of one variable, or of the log likelihood, in all the submodels
+# All the submodels together keep at most this many values of one variable, or of the log
+# likelihood.
+MOST_VALUES = 4 * MOST_POINTWISE
 
 
 class SubmodelSource(ABC):

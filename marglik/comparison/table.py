@@ -99,7 +99,10 @@ def tabulate(
     table.pointwise = pointwise(results if is_ranked_so else shown)
     remarks = list(_on_ties(results, merit))  # which a paper needs too
     if prior_probabilities is not None:
-        remarks.append("Rank and probability include the prior probabilities; log_bf does not.")
+        remarks.append(
+            "The ranks and probabilities include the prior probabilities; the column log_bf does "
+            "not."
+        )
     notes = [
         *failures(scores),
         *_on_kinds(results, bayesian),
@@ -109,7 +112,10 @@ def tabulate(
     if loos and not shown:
         notes.append("No LOO: the models split the data into different numbers of observations.")
     if not all(loo.reliable for loo in shown.values()):
-        notes.append("Every stacking weight depends on every LOO, so none of them is reliable.")
+        notes.append(
+            "Each stacking weight depends on every model's LOO score, and at least one score "
+            "failed a check, so none of the weights is reliable."
+        )
     table.attrs = {
         "notes": notes,
         "remarks": remarks,
@@ -147,7 +153,10 @@ def _against_first(se: Array) -> Array:
 def _on_kinds(results: Mapping[Any, Estimate], bayesian: bool) -> Iterator[str]:
     best = next(iter(results.values()))
     if best.kind == "code length":
-        yield f"value is minus the code length of {best.method}, in nats; it is not an evidence."
+        yield (
+            f"The column 'value' is minus the code length of {best.method}, in nats; it is not an "
+            "evidence."
+        )
         limits = _grouped((name, r.details.attrs.get("limits", "?")) for name, r in results.items())
         if len(limits) > 1:
             listed = "; ".join(f"{quoted(names)} under {text}" for text, names in limits.items())
@@ -156,15 +165,21 @@ def _on_kinds(results: Mapping[Any, Estimate], bayesian: bool) -> Iterator[str]:
                 "reflects them as well as the models; use the same limits where the models allow."
             )
     elif best.kind == "predictive score":
-        yield f"value is the predictive score of {rules.family(best)}; it is not an evidence."
+        yield (
+            f"The column 'value' is the predictive score of {rules.family(best)}; it is not an "
+            "evidence."
+        )
         if rules.family(best) == "lfo":
-            yield "elpd_diff, its error and weight are of that score too. LOO was not computed."
+            yield (
+                "The columns elpd_diff, elpd_diff_se and weight also refer to the lfo score. LOO "
+                "was not computed."
+            )
     elif not bayesian:
         bounds = [name for name, r in results.items() if not rules.gives_probabilities(r)]
         yield (
-            f"The value of {quoted(bounds)} is at best a lower bound, and gaps differ between "
-            f"models, so the order may mislead; {rules.way_to_evidence(results.values())} for "
-            "Bayes factors."
+            f"The value of {quoted(bounds)} is at best a lower bound. The gap between a bound and "
+            "the evidence differs between models, so the order may mislead; "
+            f"{rules.way_to_evidence(results.values())} for Bayes factors."
         )
     elif rough := [name for name, r in results.items() if r.kind == "approximation"]:
         yield (
@@ -172,7 +187,10 @@ def _on_kinds(results: Mapping[Any, Estimate], bayesian: bool) -> Iterator[str]:
             "the Bayes factors and probabilities; confirm them with method='auto'."
         )
     if bayesian and not all(result.reliable for result in results.values()):
-        yield "Every probability depends on every row, so none of them is reliable."
+        yield (
+            "Each probability depends on every model's evidence, and at least one evidence failed "
+            "a check, so none of the probabilities is reliable."
+        )
 
 
 def _on_ties(results: Mapping[Any, Estimate], merit: Array) -> Iterator[str]:
@@ -190,8 +208,8 @@ def _on_ties(results: Mapping[Any, Estimate], merit: Array) -> Iterator[str]:
             source = "sampling error"
         if high - low <= 2 * error:
             yield (
-                f"The order of {upper!r} and {lower!r} is within its {source}: "
-                f"they differ by {high - low:.2g} ± {error:.2g} nats."
+                f"The gap between {upper!r} and {lower!r} is within twice its {source}, so their "
+                f"order is uncertain: they differ by {high - low:.2g} ± {error:.2g} nats."
             )
 
 

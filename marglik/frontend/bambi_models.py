@@ -114,7 +114,7 @@ def _build(model: Any) -> None:
         model.build()
     except Exception as error:  # from Bambi, PyMC or PyTensor, with no class in common
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        way_out = "change what that concerns, or write the model in PyMC"
+        way_out = "change the part of the model that this error names, or write the model in PyMC"
         way_out = CENTRE if "non-centered" in cause else way_out
         raise EvidenceError(f"Bambi cannot build this model ({cause}); {way_out}.") from error
 

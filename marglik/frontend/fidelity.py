@@ -64,7 +64,10 @@ def with_causes(checks: Sequence[Check]) -> tuple[Check, ...]:
     """
     if not any(check.name == WRONG_CDFS for check in checks):
         return tuple(checks)
-    advice = f"The log density is NaN or +inf in places; mend the check {WRONG_CDFS!r} first."
+    advice = (
+        "The log density is NaN or +inf in places, which a wrong cdf can cause; follow the advice "
+        f"of the check {WRONG_CDFS!r} first."
+    )
     return tuple(replace(x, advice=advice) if x.name == NAN_SHARE else x for x in checks)
 
 
@@ -165,5 +168,8 @@ def _backend_check(target: Target, point: Array) -> Check:
     if not gap <= allowed:
         gap = abs(sum(term[0] for term in target.density.terms(point[None]).values()) - ours)
     gap = gap if gap < np.inf else 0  # PyTensor's own overflow says nothing against our value
-    advice = "JAX and PyTensor compute different densities here; rescale the model's variables."
+    advice = (
+        "JAX and PyTensor compute different densities at the same posterior draw; rescale the "
+        "model's variables."
+    )
     return Check.at_most("gap between JAX and PyTensor", gap, allowed, advice)

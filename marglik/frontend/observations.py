@@ -81,7 +81,8 @@ def region_of(target: Target, code: str, bounds: Any) -> Region:
     for block in blocks:
         if target.compiled.graph.shapes[block.name] != block.shape:
             raise EvidenceError(
-                f"The entries of {block.name!r} are tied, so no box bounds them; {WAY_OUT}."
+                f"The entries of {block.name!r} are tied to each other, so region cannot bound "
+                f"them one by one; {WAY_OUT}."
             )
         label, pair = f"region[{block.name!r}]", bounds[block.name]
         if not isinstance(pair, tuple | list) or len(pair) != 2:

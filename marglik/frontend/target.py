@@ -196,8 +196,8 @@ class Target:
             )
         if not isinstance(backend := self.compiled.gradient_backend, JaxBackend):
             raise EvidenceError(
-                "This method follows JAX's gradient, and this model's is NaN, or an Op has none; "
-                "use method='auto'."
+                "This method needs the model's gradient from JAX, but that gradient is NaN, or an "
+                "Op has none; use method='auto'."
             )
         return Traceable(backend.parts, backend.data())
 
@@ -205,8 +205,8 @@ class Target:
         """Independent prior draws. One that under- or overflows has a non-finite coordinate."""
         if undrawable := self.structure.undrawable or sorted(self.compiled.sampler.given_up):
             raise EvidenceError(
-                f"PyMC's draws do not follow the prior of {quoted(undrawable)}; "
-                "use method='auto', which needs none."
+                f"PyMC's draws do not follow the prior of {quoted(undrawable)}; use method='auto', "
+                "which needs no prior draws."
             )
         if self.structure.constraints:
             return by_rejection(self.density, n, rng).points

@@ -111,7 +111,10 @@ def _counts(rows: Iterable[int] | None, fewest: int, total: int) -> list[int]:
         raise EvidenceError(f"rows must list numbers of rows, as in [{total // 2}, {total}].")
     counts = sorted({inputs.whole("Each of rows", n, 1) for n in listed})
     if counts[-1] > total:
-        raise EvidenceError(f"rows goes up to {counts[-1]}, and the data have {total}; pass fewer.")
+        raise EvidenceError(
+            f"rows goes up to {counts[-1]}, and the data have only {total} rows; pass smaller "
+            "numbers."
+        )
     return counts
 
 

@@ -122,8 +122,8 @@ class Simulation:
 
     def _lines(self) -> Iterator[str]:
         n, reliable = self.data.sizes["dataset"], self.data["reliable"]
-        yield f"The share of {n:,} data sets in which each model wins by a factor of 10:"
-        yield f"A share has a standard error of at most {0.5 / math.sqrt(n):.3f}."
+        yield f"The fraction of {n:,} data sets in which each model wins by a Bayes factor of 10:"
+        yield f"Each fraction has a standard error of at most {0.5 / math.sqrt(n):.3f}."
         if n_flagged := int((~reliable).sum()):
             yield f"{n_flagged:,} of {reliable.size:,} evidences were refused or failed a check."
         if failed := [failure(check) for check in self.checks if not check.passed]:

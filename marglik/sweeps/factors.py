@@ -100,7 +100,9 @@ def _evidences(curves: object, argument: str) -> xr.Dataset:
     if not curves["value"].size:
         raise EvidenceError(f"{argument} has no cells; select values that are in its grid.")
     if "crossing" in curves.dims:
-        raise EvidenceError("The result has its own 'crossing'; rename it in the sweep.")
+        raise EvidenceError(
+            "The name 'crossing' is reserved for a variable of the result; rename it in the sweep."
+        )
     curves = curves.unstack()
     curves = curves if "method" in curves.dims else curves.expand_dims("method")
     usable = xr.apply_ufunc(is_evidence, curves["kind"], curves["route"], vectorize=True)

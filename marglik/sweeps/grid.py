@@ -33,7 +33,10 @@ def axes_of(model: object, grid: object, reserved: tuple[str, ...]) -> Axes:
     if not isinstance(grid, Mapping) or not all(isinstance(name, str) and name for name in grid):
         raise EvidenceError("grid must map names to values, as in {'degree': range(9)}.")
     if taken := [name for name in grid if name in reserved]:
-        raise EvidenceError(f"The result has its own {taken[0]!r}; rename it in the grid.")
+        raise EvidenceError(
+            f"The name {taken[0]!r} is reserved for a variable of the result; rename it in the "
+            "grid."
+        )
     axes = {name: _axis(name, values, isinstance(model, pm.Model)) for name, values in grid.items()}
     if isinstance(model, pm.Model):
         return {

@@ -124,7 +124,9 @@ def traced_path(
     target = Target(as_pymc(model), *roles)
     name, values = _grid(target.model, grid)
     if refused := [x for x in ("idata", "max_evaluations", "method") if x in options]:
-        raise EvidenceError(f"evidence_path has chains of its own; leave out {refused[0]}.")
+        raise EvidenceError(
+            f"evidence_path runs its own chains and does not take {refused[0]!r}; leave it out."
+        )
     refuse_unknown_options("auto", options)
     target_se = None if target_se is None else float(inputs.positive("target_se", target_se))
     seconds = max_seconds if max_seconds == np.inf else inputs.positive("max_seconds", max_seconds)
@@ -144,7 +146,9 @@ def _grid(model: pm.Model, grid: object) -> tuple[str, Array]:
         )
     ((name, given),) = grid.items()
     if name in (*Record._fields, *OWN_NAMES, "method"):
-        raise EvidenceError(f"The result has its own {name!r}; rename that pm.Data.")
+        raise EvidenceError(
+            f"The name {name!r} is reserved for a variable of the result; rename that pm.Data."
+        )
     fitted(model, name, [])  # This refuses a name on which the density does not depend.
     if current(model[name]).dtype.kind != "f":
         raise EvidenceError(

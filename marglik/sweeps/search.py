@@ -14,11 +14,16 @@ from marglik.compat import Array
 from marglik.errors import EvidenceError
 from marglik.results import Check, Estimate
 
-SCAN = 8  # points for each name in the first look over the box
-TRIALS = 60  # further points for each name, at most
-RESOLUTION = 2e-4  # of each side of the box
-RIVAL_NATS = 3.0  # a flagged trial this near the best might beat it
-LEAST_GAIN = 1e-3  # nats over a bound, below which the optimum might as well be on it
+# The first scan of the box tries this many points for each setting that is tuned.
+SCAN = 8
+# The search then tries at most this many further points for each setting.
+TRIALS = 60
+# The search stops when its steps have shrunk to this fraction of each side of the box.
+RESOLUTION = 2e-4
+# A flagged trial that comes within this many nats of the best one might beat it.
+RIVAL_NATS = 3.0
+# An optimum that gains fewer nats than this over a bound might as well lie on that bound.
+LEAST_GAIN = 1e-3
 
 
 class Trial(NamedTuple):
@@ -62,7 +67,10 @@ class Search:
         )
         for axis in range(dim):
             self._best_face(self.best, axis)
-        advice = "The search ran out of trials; tune fewer names, or lower target_se."
+        advice = (
+            "The search ran out of trials before it converged; tune fewer settings at once, or "
+            "lower target_se so that each trial is less noisy."
+        )
         yield Check("search steps", outcome.nfev, TRIALS * dim, bool(outcome.success), advice)
 
         top = self._value(self.best)

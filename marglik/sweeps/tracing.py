@@ -42,8 +42,9 @@ COSTLY_WORK = 4 * USUAL_WORK
 # The share of max_seconds for the estimate at each end of the range.
 END_SHARE = 0.12
 BOUND = (
-    "Annealing gave only a lower bound on the evidence itself. The shape of its curve, and so the "
-    "place of its peak, do not depend on that bound."
+    "Annealing gave only a lower bound on the evidence itself, so the whole curve may be too low "
+    "by a constant. The shape of the curve, and so the place of its peak, do not depend on that "
+    "bound."
 )
 AT_EDGE = "The peak may lie at an end of the range, or beyond it; widen the range."
 
@@ -107,7 +108,10 @@ class Tracer:
             density = self._setting.at(t)
             data_ids.add(self.target.data_id)
         if len(data_ids) > 1:
-            raise EvidenceError(f"{self.axis.name!r} moves the observed data; use sweep for that.")
+            raise EvidenceError(
+                f"Changing {self.axis.name!r} changes the observed data, which evidence_path "
+                "cannot follow; use sweep for that."
+            )
         if not density.dim or density.structure.discrete.any() or not density.has_gradient:
             raise EvidenceError(
                 "A path needs a model with continuous parameters and a gradient; use sweep."
@@ -217,8 +221,9 @@ def _against_ends(found: Measurement, first: Estimate, last: Estimate) -> Check:
     """Check the curve's whole rise against the ordinary estimates at its two ends."""
     (rise,), (error,) = found.curve.difference(found.nodes[-1:], found.nodes[0])
     advice = (
-        "The path does not lead from the evidence at one end to that at the other, so the chains "
-        "have missed a mode on the way, or the density jumps; use sweep."
+        "The curve's change from end to end disagrees with separate estimates of the evidence at "
+        "its two ends, so the chains have missed a mode on the way, or the density jumps; use "
+        "sweep."
     )
     gap = abs(last.value - first.value - rise)
     return agreement("gap to the estimates at the ends", gap, (error, first.se, last.se), advice)

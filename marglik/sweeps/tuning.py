@@ -136,7 +136,10 @@ def tune(
     with borrowed(model) as build, progress_bar(progressbar) as report:
         for corner in (np.zeros(box.dim), np.ones(box.dim)):
             if Target(build(**box.values(corner))).data_id != data_id:
-                raise EvidenceError("The bounds move the observed data; tune only what models it.")
+                raise EvidenceError(
+                    "A setting in bounds changes the observed data, so the trials could not be "
+                    "compared; tune only settings of the prior or the likelihood."
+                )
 
         def score(point: Array, stream: str) -> Estimate:
             seed, moved = keyed_rng(root, stream), build(**box.values(point))

@@ -109,7 +109,10 @@ def _of_kind(name: str, runs: list[Estimate], truth: float, is_gaussian: bool) -
             raise EvidenceError(f"The method gives a {kind}, which no evidence can test.")
         errors = np.array([run.value - truth for run in runs if run.kind == kind])
         if kind == "exact":
-            advice = "Look for a missing constant."
+            advice = (
+                "The result is called exact, but differs from the known evidence; look for a "
+                "missing constant."
+            )
             yield Check.at_most(f"error on {name}", float(abs(errors).max()), ROUNDING, advice)
         elif len(errors) > 1 and (kind != "approximation" or is_gaussian):
             quantile = stats.t.isf(FALSE_ALARM / 2, len(errors) - 1)
@@ -117,15 +120,18 @@ def _of_kind(name: str, runs: list[Estimate], truth: float, is_gaussian: bool) -
             yield _of_mean_error(name, kind, errors.mean(), allowed)
         if kind == "consistent":
             n_lacking = sum(not run.se for run in runs if run.kind == kind)
-            advice = "Give the Estimate its Monte Carlo standard error, as se."
+            advice = (
+                "Some runs state no standard error; give the Estimate its Monte Carlo standard "
+                "error, as se."
+            )
             yield Check.at_most(f"runs without an se on {name}", n_lacking, 0, advice)
 
 
 def _of_mean_error(name: str, kind: str, mean: float, allowed: float) -> Check:
     """Check the mean error on one model, of which chance could explain as much as is `allowed`."""
     advice = (
-        "Look for a missing constant; and note that the target's log prior already includes the "
-        "Jacobians of PyMC's transforms."
+        "The estimates are off on average from the known evidence; look for a missing constant, "
+        "and note that the target's log prior already includes the Jacobians of PyMC's transforms."
     )
     if kind == "lower bound":
         return Check.at_most(f"excess of the bound on {name}", mean, allowed, advice)
@@ -138,7 +144,10 @@ def _of_error_bar(scores: np.ndarray) -> list[Check]:
     rms, n = math.sqrt(np.mean(scores**2)), len(scores)
     low, high = np.sqrt(stats.chi2.ppf([FALSE_ALARM, 1 - FALSE_ALARM], n) / n)
     narrow = "The error bar is too narrow, or the estimate biased; allow for correlated draws."
-    wide = "The error bar is far too wide; divide the terms' sd by the root of their number."
+    wide = (
+        "The error bar is far too wide; the standard error of a mean is the sd of its terms "
+        "divided by the square root of their number."
+    )
     return [
         Check.at_most("root mean square of error over se", rms, NARROWEST * high, narrow),
         Check.at_most("width of the se over the errors", 1 / rms, WIDEST / low, wide),

@@ -17,7 +17,8 @@ from marglik.results import Check, Estimate
 from marglik.results.display import failure
 from marglik.seeds import Seed, generator
 
-NUDGE = 0.7  # keeps a scale positive and a probability below 1
+# Each scalar setting is multiplied by this, which keeps a scale positive and a probability below 1.
+NUDGE = 0.7
 REFITS = 20
 N_DRAWS = 4000
 
@@ -72,9 +73,19 @@ def _checks(target: Target, form: ClosedForm, rng: np.random.Generator) -> Itera
         error = abs(form.log_evidence(current) - sampled.value)
         return Check.at_most(name, error, 4.5 * (sampled.se or 0) + 1e-6, advice)
 
-    yield gap("gap in the evidence", target, data, "Look for a missing constant in log_evidence.")
+    yield gap(
+        "gap in the evidence",
+        target,
+        data,
+        "The closed form differs from the sampled evidence; look for a missing constant in "
+        "log_evidence.",
+    )
     if len(rows) > 1:
-        half, advice = rows % 2 == 0, "Read the rows from the argument `data`."
+        half, advice = (
+            rows % 2 == 0,
+            "The closed form is wrong on half of the rows; make it read the rows from the argument "
+            "`data`.",
+        )
         yield gap("gap on half of the rows", target.with_rows(half), on(half), advice)
     if isinstance(form, HasLoo) and len(rows) > 1:
         whole, scores = form.log_evidence(data), np.ravel(form.loo(data))
@@ -87,7 +98,10 @@ def _checks(target: Target, form: ClosedForm, rng: np.random.Generator) -> Itera
     for name, value in data.items():
         if value.ndim == 0 and value.dtype.kind == "f":
             pm.set_data({name: NUDGE * value or NUDGE}, model=target.model)
-            advice = f"Read {name!r} from the argument `data`."
+            advice = (
+                f"The closed form is wrong after {name!r} is changed; make it read {name!r} from "
+                "the argument `data`."
+            )
             yield gap(f"gap after setting {name}", target, target.data, advice)
             pm.set_data({name: value}, model=target.model)
 
@@ -109,7 +123,10 @@ def _per_row(target: Target) -> list[str]:
 def _sampled(target: Target, rng: np.random.Generator) -> Estimate:
     result = estimate(target, random_seed=rng, progressbar=False)
     if not result.reliable:
-        raise EvidenceError("auto is not reliable on this model; check a smaller, tamer one.")
+        raise EvidenceError(
+            "method='auto' is not reliable on this model, so it cannot test the closed form; check "
+            "a smaller or simpler model of the family."
+        )
     return result
 
 

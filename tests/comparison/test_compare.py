@@ -108,7 +108,7 @@ def test_bad_prior_probabilities_are_refused(weights):
 
 def test_an_order_within_its_error_is_said():
     table = compare({"a": finished(0), "b": finished(-0.02), "c": finished(-0.2)})
-    assert "'a' and 'b' is within its Monte Carlo error" in notes(table)
+    assert "'a' and 'b' is within twice its Monte Carlo error" in notes(table)
     assert "'b' and 'c' is within" not in notes(table)
 
 
@@ -141,7 +141,7 @@ def test_failed_checks_warn_once_and_reach_the_table(models):
     assert warning.filename == __file__
     assert all(word in str(warning.message) for word in ("'near'", "'nearest'", "Draw more."))
     assert not table["reliable"].any()
-    assert "none of them is reliable" in notes(table)
+    assert "none of the probabilities is reliable" in notes(table)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_loo_ranks_alone_with_the_error_of_paired_differences():
     table = compare({"a": scored(-1, -9, -1), "b": scored(-2, -10, -2), "c": scored(-9, -1, -5)})
     assert list(table["elpd_loo"]) == list(table["value"]) == [-11, -14, -15]
     assert "'a' and 'b'" not in notes(table)
-    assert "'b' and 'c' is within its sampling error" in notes(table)
+    assert "'b' and 'c' is within twice its sampling error" in notes(table)
     with pytest.raises(EvidenceError, match="different numbers of observations"):
         compare({"a": scored(-1, -1), "b": scored(-2)})
 

@@ -235,7 +235,7 @@ def test_flat_means_of_different_scales_are_not_compared():
         ("y ~ x", {}, {"family": "lognormal"}, "is positive"),
         ("y ~ x", {}, {"family": "binomial"}, "successes, trials"),
         ("y ~ x", {}, {"priors": {"z": pm.Normal.dist()}}, "choose from: 'x', 'Intercept'"),
-        ("y ~ x", {}, {"priors": {"x": 1.0}}, "no unnamed PyMC distribution"),
+        ("y ~ x", {}, {"priors": {"x": 1.0}}, "must be a PyMC distribution"),
         ("y ~ a", {}, {"priors": {"a": pm.Normal.dist([0, 1])}}, "has the shape"),
         ("y ~ (1|g)", {}, {"priors": {"1|g": pm.Normal.dist()}}, "that of its sd"),
     ],

@@ -155,7 +155,7 @@ def test_a_peak_beyond_the_range_gets_a_note(small):
         ({"sd": [1, np.nan]}, {}, "sd"),
         ({"sd": [1, 2], "noise": [1, 2]}, {}, "one name"),
         ({"width": [1, 2]}, {}, "no pm.Data named 'width'"),
-        ({"sd": [1, 2]}, {"max_evaluations": 1000}, "leave out max_evaluations"),
+        ({"sd": [1, 2]}, {"max_evaluations": 1000}, "does not take 'max_evaluations'"),
         ({"sd": [1, 2]}, {"n_drawz": 1}, "n_drawz"),
         ({"sd": [1, 2]}, {"max_seconds": 1e-3}, "max_seconds ran out"),
     ],

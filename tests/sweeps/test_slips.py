@@ -40,5 +40,5 @@ def test_bayes_factors_names_the_argument_at_fault(model):
         bayes_factors(curves, curves.sel(sd=slice(5, 9)))
     with pytest.raises(EvidenceError, match="along must be"):
         bayes_factors(curves, curves, along=curves["sd"])
-    with pytest.raises(EvidenceError, match="its own 'crossing'"):
+    with pytest.raises(EvidenceError, match="'crossing' is reserved"):
         bayes_factors(curves.rename(sd="crossing"), curves)

@@ -56,7 +56,7 @@ def test_a_mean_and_a_scale_meet_their_closed_form():
         ({"t": (1, np.inf)}, "finite"),
         ({"t": 3}, r"\(low, high\)"),
         ({"tau": (1, 2)}, "no pm.Data named 'tau'"),
-        ({"y_obs": (0, 5)}, "move the observed data"),
+        ({"y_obs": (0, 5)}, "changes the observed data"),
     ],
 )
 def test_bad_bounds_name_their_cause_and_leave_the_data(model, bounds, cause):

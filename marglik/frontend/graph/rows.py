@@ -90,8 +90,8 @@ def latent_block(model: pm.Model, graph: Graph) -> Block:
     if len(found) != 1 or found[0].circular:
         raise EvidenceError(
             "An encoder needs exactly one free variable, not an angle, whose first dim is that of "
-            f"the observed variables, and this model has {quoted(names) or 'none'}; name the dims "
-            "so, or use method='advi'."
+            f"the observed variables, and this model has {quoted(names) or 'none'}; give that dim "
+            "to one free variable only, or use method='advi'."
         )
     (block,) = found
     others = [term for name, term in graph.prior.items() if name != block.name]

@@ -104,7 +104,9 @@ def formula(
             "remove the 0 or the -1, or write the model in Bambi or PyMC."
         )
     if any(parsed.response in (*term.predictors, *term.group) for term in parsed.terms):
-        raise EvidenceError(f"{parsed.response!r} is on both sides of {formula!r}; keep it left.")
+        raise EvidenceError(
+            f"{parsed.response!r} is on both sides of {formula!r}; remove it from the right side."
+        )
     response, design = read_response(parsed, data, chosen), Design.of(parsed, data)
     recipe = Recipe(
         design=design,
@@ -251,8 +253,8 @@ def _checked_priors(priors: object, design: Design, family: Family) -> dict[str,
             raise EvidenceError(f"{name!r} is a term and a parameter too; rename that column.")
         if not (getattr(prior, "owner", None) and is_random(prior)) or prior.name:
             raise EvidenceError(
-                f"The prior of {name!r} is no unnamed PyMC distribution; pass one such as "
-                "pm.Normal.dist(0, 1), or fix a value with pm.do."
+                f"The prior of {name!r} must be a PyMC distribution made with .dist(); pass one "
+                "such as pm.Normal.dist(0, 1), or fix a value with pm.do."
             )
     return own
 
@@ -298,6 +300,7 @@ def _on_margins(design: Design) -> Iterator[str]:
         lower = (Term(predictors, term.group) for predictors in others)
         if lacking := [x.name for x in lower if x.key not in keys]:
             yield (
-                f"The formula has {term.name!r} without {quoted(lacking)}, which it does not "
-                "include: factors sum to zero over their levels, and covariates are centred."
+                f"The formula has {term.name!r} without {quoted(lacking)}. Unlike in R, the "
+                "missing term is not implied, because factors sum to zero over their levels, and "
+                "covariates are centred."
             )

@@ -24,8 +24,10 @@ from marglik.cells.store import Store
 from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.provenance import code_version, versions
 
-MAX_PENDING = 512  # cells handed to an executor at a time, which bounds the memory that they hold
-STOP_SECONDS = 2.0  # the longest wait for interrupted cells to end
+# An executor is handed at most this many cells at a time, which bounds the memory that they hold.
+MAX_PENDING = 512
+# Interrupted cells are given at most this long to end.
+STOP_SECONDS = 2.0
 
 # PyTensor's functions and settings are not thread-safe, so the cells of one process take turns.
 _TURN = threading.RLock()

@@ -21,7 +21,8 @@ from types import FrameType
 from typing import TypeVar
 
 POLL_SECONDS = 0.05
-CLEANUP_SECONDS = 1.0  # before a cell that goes on is interrupted again
+# A cell that is still running this long after an interrupt is interrupted again.
+CLEANUP_SECONDS = 1.0
 
 T = TypeVar("T")
 

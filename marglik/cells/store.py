@@ -14,7 +14,8 @@ from typing import Any
 from marglik.cells.pickling import dumps
 from marglik.errors import EvidenceError
 
-FORMAT_VERSION = 2  # version 1 had no checksum, so its files are never read
+# Version 1 had no checksum, so its files are never read.
+FORMAT_VERSION = 2
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 

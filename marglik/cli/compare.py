@@ -26,23 +26,51 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
     add("file", metavar="FILE", help="a CSV file, compressed or not, an .xlsx file, or - for stdin")
-    add("--format", choices=("table", "csv"), default="table", help="of standard output")
-    add("--report", type=Path, metavar="FILE.html", help="also write one self-contained page")
-    add("--out", type=Path, metavar="DIR", help="also write figures and report.html there")
+    add(
+        "--format",
+        choices=("table", "csv"),
+        default="table",
+        help="the format in which the results are printed (default: table)",
+    )
+    add(
+        "--report",
+        type=Path,
+        metavar="FILE.html",
+        help="also write a report, as one self-contained HTML page",
+    )
+    add("--out", type=Path, metavar="DIR", help="also write figures and report.html in this folder")
     add("--seed", type=whole_number, default=0, metavar="N", help="the random seed (default: 0)")
     add("--max-seconds", type=_positive, metavar="S", help="the time limit for each model")
-    add("--target-se", type=_positive, metavar="NATS", help="the Monte Carlo error to aim for")
+    add(
+        "--target-se",
+        type=_positive,
+        metavar="NATS",
+        help="the Monte Carlo standard error to aim for in each log evidence",
+    )
     add = parser.add_argument_group("formulas").add_argument
-    add("--formula", action="append", help="such as 'y ~ x + (1|g)'; give it once for each model")
-    add("--family", help="such as lognormal, bernoulli, poisson or t (default: gaussian)")
+    add(
+        "--formula",
+        action="append",
+        help="a model, such as 'y ~ x + (1|g)'; give this option once for each model",
+    )
+    add(
+        "--family",
+        help="the response's distribution, such as lognormal, bernoulli, poisson or t (default: "
+        "gaussian)",
+    )
     add(
         "--scale",
         type=_scale,
         action="append",
         metavar="R",
-        help="the prior scale of every common term; or NAME=R, such as random_scale=0.5",
+        help="the prior scale of every common term (fixed effect); or NAME=R to set one scale, "
+        "such as random_scale=0.5",
     )
-    add("--inclusion", action="store_true", help="weigh each term of one formula")
+    add(
+        "--inclusion",
+        action="store_true",
+        help="give a Bayes factor for including each term of one formula",
+    )
     add = parser.add_argument_group("polynomials").add_argument
     add("--x", metavar="COLUMN", help="the predictor")
     add("--y", metavar="COLUMN", help="the response")
@@ -51,7 +79,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=_degrees,
         default=DEGREES,
         metavar="LOW:HIGH",
-        help=f"both ends included, or a list such as 1,3; at most {MAX_DEGREE} (default: 0:6)",
+        help="the degrees to compare: a range with both ends included, or a list such as 1,3; at "
+        f"most {MAX_DEGREE} (default: 0:6)",
     )
     add_reading_options(parser)
 

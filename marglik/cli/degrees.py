@@ -80,7 +80,7 @@ class Ranking:
         notes = [*self.columns.notes, *left_out(self.columns.incomplete, len(self.y))]
         notes.append(
             f"Scores are in nats, for {len(self.y)} values of y standardised to mean 0 and sd 1. "
-            "exact is the closed form of log_evidence."
+            "The column 'exact' is the closed form of the log evidence."
         )
         notes.append(
             "Priors: noise variance σ² ~ InverseGamma(1, s²), and each coefficient of the "
@@ -88,7 +88,10 @@ class Ranking:
             "estimate of σ from these data. Other priors give other Bayes factors."
         )
         if self.noise == LEAST_NOISE:
-            notes.append("The data lie on a polynomial all but exactly, so s is at its floor.")
+            notes.append(
+                "The data lie almost exactly on a polynomial, so s was set to the smallest value "
+                "allowed."
+            )
         return [*notes, *for_the_command(self.table.attrs["notes"])]
 
     def report(self) -> Report:

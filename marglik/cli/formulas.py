@@ -29,7 +29,8 @@ from marglik.report.estimates import checks_table, priors_table
 from marglik.results import Estimate
 from marglik.results.display import as_factor, with_error
 
-LOG_3 = math.log(3)  # from which Kass and Raftery call evidence positive
+# Kass and Raftery call the evidence positive from a Bayes factor of 3.
+LOG_3 = math.log(3)
 # The most submodels that are scored again for the sensitivity curve, at four more scales.
 MOST_RESCORED = 64
 _FACTOR = ["log_bf", "log_bf_se", "reliable"]
@@ -57,7 +58,7 @@ class Formulas:
         """The best formula, its margin, and what LOO says."""
         table = self.table
         if len(table) == 1 or "log_bf" not in table:
-            return "There is no Bayes factor, which takes the evidence of two formulas."
+            return "There is no Bayes factor, since that takes the evidences of two formulas."
         margin, se = -table["log_bf"].iloc[1], table["log_bf_se"].iloc[1]
         sentences = [
             f"{table.index[0]} has the highest evidence, with probability "
@@ -110,8 +111,9 @@ class Terms:
         ((formula, self._model),), self._options = built.models.items(), options
         if not parse(formula).common:
             raise EvidenceError(
-                f"--inclusion tests terms without a bar, and {formula!r} has none; to test a group "
-                "term, give one --formula with it and one without it."
+                "--inclusion tests only common terms, which are those without a bar (|), and "
+                f"{formula!r} has none; to test a group term, give one --formula with it and one "
+                "without it."
             )
         self.found = inclusion(self._model, **options)
         self.table, self.question = self.found.terms, f"Which terms of {formula} matter?"
@@ -127,7 +129,8 @@ class Terms:
             for side in (2, 0, 1)
             if (sides == side).any()
         ]
-        return " ".join([*sentences, "The line is a Bayes factor of 3.", *_on_flags(self.table)])
+        threshold = "A Bayes factor between 1/3 and 3 counts as saying little."
+        return " ".join([*sentences, threshold, *_on_flags(self.table)])
 
     def report(self) -> Report:
         """The terms, the submodels, the paragraph for a paper, the priors and every check."""

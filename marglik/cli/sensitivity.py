@@ -52,8 +52,9 @@ def sensitivity(
     curves = pd.concat(tables, names=["multiple", "name"])
     varied = " and ".join(sorted(scales))
     caption = (
-        f"{what}, as {varied} is multiplied. A conclusion that holds along the curve does not rest "
-        "on the default. Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
+        f"{what}, when {varied} is multiplied by the number on the horizontal axis. A conclusion "
+        "that holds along the curve does not rest on the default prior. Bars are ±2 Monte Carlo "
+        "se, and a hollow marker has failed a check."
     )
     by_name = {name: curves.xs(name, level="name") for name in found.index}
     return (

@@ -17,8 +17,10 @@ PairFunction: TypeAlias = Callable[[Array, Array], Any]
 
 N_NODES, MAX_NODES = 128, 2048
 MASS_TOLERANCE = 1e-6
-NEGLIGIBLE = 1e-10  # the lightest cells, with this much mass in all, are not evaluated
-CHUNK = 2048  # pairs passed to a function at once, so that a large batch of models fits in memory
+# The lightest cells of the grid, which together hold this much mass, are not evaluated.
+NEGLIGIBLE = 1e-10
+# A function gets this many pairs at once, so that a large batch of models fits in memory.
+CHUNK = 2048
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def weighted_nodes(truth: Truth, n_nodes: int = N_NODES) -> tuple[Array, Array, 
     x, y, weights = _nodes(truth, n_nodes)
     if not abs(weights.sum() - 1) <= MASS_TOLERANCE:
         raise EvidenceError(
-            f"A grid of {n_nodes} nodes an axis finds a total mass of {weights.sum():.7g}, not 1; "
+            f"A grid of {n_nodes} nodes per axis finds a total mass of {weights.sum():.7g}, not 1; "
             "raise n_nodes, or pass n_draws to use Monte Carlo."
         )
     return x, y, weights

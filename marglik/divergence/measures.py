@@ -14,7 +14,8 @@ from marglik.divergence.integration import Mean, PairFunction, evaluated, expect
 from marglik.divergence.truths import Truth
 from marglik.errors import EvidenceError
 
-SLACK = 1e-4  # how far below zero quadrature and rounding may leave a divergence
+# Quadrature and rounding may leave a divergence this far below zero.
+SLACK = 1e-4
 
 
 def cross_entropy(truth: Truth, log_q: PairFunction, **options: Any) -> Mean:

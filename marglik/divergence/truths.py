@@ -12,7 +12,8 @@ from marglik import inputs
 from marglik.compat import Array
 from marglik.errors import EvidenceError
 
-REACH = 7.0  # standard deviations that a grid covers; a normal has 3e-12 of its mass beyond
+# A grid covers this many standard deviations. A normal has 3e-12 of its mass beyond them.
+REACH = 7.0
 
 
 class Truth(Protocol):

@@ -15,7 +15,8 @@ NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 # Typeset minus signs, full-width characters and narrow spaces become their ASCII twins.
 _TO_ASCII = str.maketrans("−０１２３４５６７８９－＋．\u00a0\u202f’", "-0123456789-+.  '")
 _SWAP_MARKS = str.maketrans(",.", ".,")
-_GROUPED = r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+|(?:'\d{3})+)(?:\.\d*)?"  # 1,234,567.8
+# This pattern matches a number whose thousands are separated, such as 1,234,567.8.
+_GROUPED = r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+|(?:'\d{3})+)(?:\.\d*)?"
 # Numbers within this factor of each other would have a hundredfold gap if some were thousands.
 _SAME_SCALE = 10
 

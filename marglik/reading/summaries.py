@@ -36,10 +36,13 @@ _STATISTICS: dict[str, tuple[Callable[..., Any], str]] = {
     "maximum": (np.max, "max|maximum"),
 }
 _OBSERVABLE = ("median", "minimum", "maximum")  # Observations often equal these.
-# A row that equals a statistic is refused if an observation would do so with less than this chance:
-_CHANCE_IF_APART = 0.05  # where its place or its looks set it apart from the others,
-_CHANCE_IF_NAMED = 0.003  # where it is the last one and has a name of its own, as all rows may,
-_CHANCE_OTHERWISE = 1e-5  # and where nothing but its numbers tells.
+# A row that equals a statistic is refused if an observation would seldom do so by chance.
+# This limit applies if the row's place or its looks set it apart from the others.
+_CHANCE_IF_APART = 0.05
+# This limit applies if the row is the last one and has a name of its own, as all rows may.
+_CHANCE_IF_NAMED = 0.003
+# This limit applies if nothing but the row's numbers suggests a summary.
+_CHANCE_OTHERWISE = 1e-5
 
 
 def refuse_summaries(values: pd.DataFrame, cells: pd.DataFrame, after_blank: Sequence[int]) -> None:

@@ -15,7 +15,8 @@ from marglik.reading.numerals import MISSING, looks_numeric
 from marglik.reading.sources import Options
 from marglik.reading.summaries import refuse_summaries
 
-_NO_LABEL = tuple(word for word in MISSING if word != "none")  # which is often a treatment
+# These words mark a missing label. The word "none" does not, since it is often a treatment.
+_NO_LABEL = tuple(word for word in MISSING if word != "none")
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,8 @@ def add_study_options(parser: ArgumentParser) -> None:
     )
     add("--redraw", action="store_true", help="draw again from the results saved in DIR/NAME/")
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--jobs", type=_jobs, default=1, metavar="N", help="run cells in N processes (default: 1)")
-    add("--scheduler", metavar="ADDRESS", help="run cells on this Dask cluster")
+    add("--jobs", type=_jobs, default=1, metavar="N", help="fit in N processes (default: 1)")
+    add("--scheduler", metavar="ADDRESS", help="run the fits on this Dask cluster")
     title = "your own research, for complexity, regularization and misspecification"
     add = parser.add_argument_group(title).add_argument
     add("--x", type=_listed, metavar="COLUMNS", help="the predictors, such as speed or age,dose")

@@ -99,7 +99,7 @@ class Ranking:
         ranking, ax = new_figure(height=1.0 + 0.3 * len(self.table))
         plot_compare(self.table, ax).set_ylabel("Degree")
         estimates = {degree: score.result for degree, score in self.scores.items()}
-        how = "Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
+        how = "Bars are ±2 standard errors, and a hollow marker has failed a check."
         return Report(
             finding="\n\n".join([self.finding, *self.notes]),
             plots=[Plot("ranking", ranking, f"Each degree against the best. {how}"), self._fits()],

@@ -34,7 +34,7 @@ LOG_3 = math.log(3)
 # The most submodels that are scored again for the sensitivity curve, at four more scales.
 MOST_RESCORED = 64
 _FACTOR = ["log_bf", "log_bf_se", "reliable"]
-HOW = "Bars are ±2 Monte Carlo se, and a hollow marker has failed a check."
+HOW = "Bars are ±2 standard errors, and a hollow marker has failed a check."
 
 
 class Formulas:

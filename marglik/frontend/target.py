@@ -20,6 +20,7 @@ from marglik.errors import EvidenceError, UnreliableWarning, quoted
 from marglik.frontend import closed_form, digests
 from marglik.frontend.backends.jax_backend import JaxBackend, Traceable
 from marglik.frontend.bambi_models import as_pymc
+from marglik.frontend.closed_form import Reducer
 from marglik.frontend.compiled import Compiled, compiled, forget_if_overwritten
 from marglik.frontend.density import ModelDensity
 from marglik.frontend.formula import formula_of
@@ -301,7 +302,7 @@ class Target:
         return closed_form.attached(self.model) if self.rows is None else None
 
     @property
-    def reducer(self) -> closed_form.Reducer | None:
+    def reducer(self) -> Reducer | None:
         """What integrates out all but the variances, for a Gaussian formula as it was built."""
         return closed_form.reducer_of(self.model) if self.rows is None else None
 

@@ -78,14 +78,17 @@ def _standing(result: Estimate) -> str:
         verdict = f"NOT RELIABLE: {failed} of {total} checks failed."
     else:
         verdict = f"Reliable: {total} of {total} checks passed." if total else "No checks apply."
-    return f"Method: {result.method}{_routes_left(result)}. Kind: {result.kind}. {verdict}"
+    return f"Method: {result.method}. Kind: {result.kind}. {verdict}{_routes_left(result)}"
 
 
 def _routes_left(result: Estimate) -> str:
     if "route_used" not in result.details:
         return ""
     left = result.details["route_failures"][~result.details["route_used"].values].to_series()
-    return "".join(f"; left {route}, as {why}" for route, why in left.items())
+    return "".join(
+        f" The route {route!r} was tried and not used, because {why}."
+        for route, why in left.items()
+    )
 
 
 def as_text(result: Estimate) -> str:

@@ -238,7 +238,7 @@ def test_the_routes_that_were_left_are_printed_and_saved(tmp_path):
     assert result.details["route_used"].values.tolist() == [False, True]
     why = result.details["route_failures"].values[0]
     assert "(threshold" in why
-    assert f"Method: auto (collapsed); left importance, as {why}." in repr(result)
+    assert f"The route 'importance' was tried and not used, because {why}." in repr(result)
 
 
 def test_a_fallback_from_jax_is_noted_with_its_cause():

@@ -42,7 +42,7 @@ def by_reduction(
     if budget.meter.is_limiting or not target.reducer:
         return None
     reduced = target.reducer(target.data)
-    return reduced and (reduced, conjugate.integrate(reduced, rng, budget))
+    return None if reduced is None else (reduced, conjugate.integrate(reduced, rng, budget))
 
 
 def completed(

@@ -14,10 +14,13 @@ from marglik.estimators._shared import as_estimate, by_reduction, completed
 from marglik.frontend import Target
 from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
+from marglik.numerics.conjugate.g_priors import GPriors
+from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
-from marglik.results import Check, Estimate
+from marglik.results import Estimate
 from marglik.results.display import failure
 from marglik.routes import from_draws
+from marglik.routes.loop import held_against
 
 SUMS_STATES = True
 
@@ -42,19 +45,15 @@ def auto(
     importance sampling. It never uses the closed form of ``exact``. ``details`` has ``route_used``
     and ``route_failures`` for each route that was tried.
     """
-    failed: Mapping[str, tuple[Check, ...]] = {}
-    if idata is None and (closed := by_reduction(target, rng, budget)):
-        reduced, result = closed
-        if result.reliable:
-            whole = completed(target, reduced, result, rng)
-            return as_estimate(target, whole, f"auto ({result.route})")
-        failed = result.tried
+    closed = by_reduction(target, rng, budget) if idata is None else None
+    if closed:
+        result = _after_reduction(target, *closed, rng, budget)
+        return as_estimate(target, result, f"auto ({result.route})")
 
     usable = idata is not None and 0 < target.dim <= MAX_DIM
     trace = read_trace(target, idata, rng) if usable else None
     tried = from_draws.among_routes(trace) if trace else routes.ROUTES
     result = routes.integrate(target.density, rng, budget, tried)
-    result = replace(result, tried={**failed, **result.tried})
     chains = trace.points if trace and result.route == from_draws.NAME else None
     found = as_estimate(target, result, f"auto ({result.route})", chains)
     if idata is None or chains is not None or not target.dim:
@@ -62,3 +61,20 @@ def auto(
     failures = " ".join(map(failure, result.tried.get(from_draws.NAME, ())))
     cause = f". {failures}" if failures else f", as the route {result.route!r} needs none."
     return replace(found, notes=(*found.notes, f"The draws in idata were not used{cause}"))
+
+
+def _after_reduction(
+    target: Target, reduced: GPriors, first: Integral, rng: np.random.Generator, budget: Budget
+) -> Integral:
+    """Keep the conjugate route's result, unless it is flagged and the other routes do better.
+
+    Its search for modes is far wider than theirs. So it is also kept, flagged as it is, if they
+    lack mass that it found.
+    """
+    if not first.reliable:
+        later = held_against(routes.integrate(target.density, rng, budget), [first])
+        tried = {**first.tried, **later.tried, later.route: later.failures}
+        if later.reliable or not first.value > later.value:
+            return replace(later, tried=tried)
+        first = replace(first, tried=tried)
+    return completed(target, reduced, first, rng)

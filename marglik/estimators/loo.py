@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +9,9 @@ import numpy as np
 from marglik import inputs, routes
 from marglik.compat import Array, InferenceData
 from marglik.errors import EvidenceError
+from marglik.estimators._reduced_loo import given_variances
+from marglik.estimators._refits import FIT_SE, Refitting, with_refits
 from marglik.estimators._shared import (
-    by_reduction,
-    completed,
     refuse_dependent_rows,
     refuse_without_observations,
     route_details,
@@ -27,21 +26,14 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Masked, affordable
 from marglik.numerics.diagnostics.fringe import fringe
 from marglik.numerics.integral import N_DRAWS, Integral
-from marglik.numerics.latent.integrated_loo import ELEMENTS, Tabulated, integrated
-from marglik.numerics.leave_one_out import PARETO_K, Reweighted, confining, reweight
+from marglik.numerics.latent.integrated_loo import integrated
+from marglik.numerics.leave_one_out import Reweighted, confining, reweight
 from marglik.numerics.optimize.multistart import MAX_DIM
 from marglik.numerics.problem import Problem
-from marglik.results import Check, Estimate
+from marglik.results import Estimate
 from marglik.routes import collapsed
-from marglik.routes.conjugate import LEAST_SE
 
 NEEDS_PRIOR_MASS = False
-# The standard error of each evidence. A score's error over possible data sets is far larger.
-FIT_SE = 0.02
-# The fewest and the most draws of a Gaussian formula's variances at which its rows are scored.
-CLOSED_DRAWS = (200, 1000)
-# The multiplications that this scoring may take in all, which is about half a second.
-CLOSED_WORK = 2**32
 
 
 @np.errstate(all="ignore")
@@ -76,8 +68,8 @@ def loo(
     form = target.closed_form
     if exact and idata is None and isinstance(form, HasLoo):
         return _exact(form.loo(target.data))
-    if exact and idata is None and (given_variances := _given_variances(target, rng, budget)):
-        return given_variances
+    if exact and idata is None and (reduced := given_variances(target, rng, budget, max_refits)):
+        return reduced
     refuse_dependent_rows(target, "loo")
     joints, notes = _scored_by_entry(target)
     density = by_entry(target, joints)
@@ -114,59 +106,22 @@ def loo(
         rows = reweight(scored, draws)
         rows_are_all = not joints and not target.likelihood_terms
         confined = _confining(density, problem, draws, rows, rows_are_all, bool(layout))
-    refitted = confined | ~(rows.pareto_k <= PARETO_K)
-    refitted &= refitted.sum() <= max_refits
-    refits = Integral(0.0)
-    if refitted.any():
-        whole = posterior if trace is None else routes.solve(problem)
-        scores, refits = _refit(density, problem, whole, np.flatnonzero(refitted))
-        refitted[refitted] = np.isfinite(scores)  # the other rows keep their reweighted scores
-        rows = reweight(scored, draws, refitted)
-        rows.scores[refitted] = scores[np.isfinite(scores)]
 
-    error = rows.influence.std() / np.sqrt(min(posterior.n_effective, len(draws)))
-    checks = _checks(np.where(refitted, -np.inf, rows.pareto_k), confined & ~refitted, max_refits)
-    details = predictive.details(rows.scores, [("pareto_k", rows.pareto_k), ("refitted", refitted)])
-    return Estimate(
-        value=rows.scores.sum(),
-        se=math.hypot(error, refits.se or 0),
-        kind="predictive score",
-        method="loo (psis)",
-        checks=tuple(dict.fromkeys([*checks, *posterior.checks, *refits.checks])),
-        notes=(*notes, *refits.notes),
+    def whole() -> Integral:
+        return posterior if trace is None else routes.solve(problem)
+
+    def without(row: int, share: Budget) -> Integral:
+        return routes.integrate(
+            Masked(density, np.arange(density.n_observations) != row), rng, share
+        )
+
+    refitting = Refitting(whole, without, problem.budget, max_refits)
+    result = with_refits(scored, draws, rows, confined, posterior, refitting)
+    return replace(
+        result,
+        notes=(*notes, *result.notes),
         idata=target.to_idata(points, sampling),
-        details=details.merge(route_details(posterior)) if trace is None else details,
-    )
-
-
-def _given_variances(target: Target, rng: np.random.Generator, budget: Budget) -> Estimate | None:
-    """Score a Gaussian formula's rows in closed form, and reweight only its variances.
-
-    Returns None for any other model, and wherever a row would have to be refitted.
-    """
-    closed = by_reduction(target, rng, budget.with_target(max(budget.target_se, FIT_SE)))
-    if closed is None or not closed[1].reliable:
-        return None
-    (reduced, posterior), n_rows = closed, target.n_observations
-    work = n_rows * max(reduced.components.cost, 1)
-    n = int(np.clip(min(ELEMENTS // n_rows, CLOSED_WORK // work), *CLOSED_DRAWS))
-    table = reduced.leave_one_out(rng.permutation(posterior.draws)[:n])
-    if not np.isfinite(table).all():
-        return None
-    rows = reweight(Tabulated(target.density, table), np.arange(n)[:, None])
-    if not (rows.pareto_k <= PARETO_K).all():
-        return None
-    refitted = np.zeros(n_rows, dtype=bool)
-    details = predictive.details(rows.scores, [("pareto_k", rows.pareto_k), ("refitted", refitted)])
-    return Estimate(
-        value=rows.scores.sum(),
-        se=max(rows.influence.std() / np.sqrt(min(posterior.n_effective, n)), LEAST_SE),
-        kind="predictive score",
-        method="loo (psis)",
-        checks=(*_checks(rows.pareto_k, refitted, 0), *posterior.checks),
-        notes=("LOO integrates out every parameter but the variances of the effects.",),
-        idata=target.to_idata(completed(target, reduced, posterior, rng).draws[None], "resampled"),
-        details=details.merge(route_details(posterior)),
+        details=result.details.merge(route_details(posterior)) if trace is None else result.details,
     )
 
 
@@ -202,46 +157,6 @@ def _confining(
         probes += [problem.survey.points, problem.search.ends]
     some = draws[:: -(-len(draws) // affordable(density, 1000, 100))]
     return confining(density, some, rows, np.concatenate(probes), rows_are_all)
-
-
-def _refit(
-    density: Density, problem: Problem, whole: Integral, rows: Array
-) -> tuple[Array, Integral]:
-    """Each row's score as a ratio of evidences; and their joint error, failures and note.
-
-    An evidence that failed a check may be far off, as when time ran out halfway through tempering.
-    So a row's score is NaN unless both of its evidences are reliable.
-    """
-    fits = {}
-    for done, row in enumerate(rows if whole.reliable else ()):
-        without = Masked(density, np.arange(density.n_observations) != row)
-        share = problem.budget.share(1 / min(2, len(rows) - done))
-        fits[row] = routes.integrate(without, problem.rng, share)
-    usable = {row: fit for row, fit in fits.items() if fit.reliable}
-    scores = np.array(
-        [whole.value - usable[row].value if row in usable else np.nan for row in rows]
-    )
-    error = math.hypot(len(usable) * (whole.se or 0), *(fit.se or 0 for fit in usable.values()))
-    failed = {check.name: check for fit in (whole, *fits.values()) for check in fit.failures}
-    note = f"LOO refitted the model for {len(usable)} of its rows, where reweighting fails."
-    return scores, Integral(0.0, error).checked(*failed.values(), notes=[note] if usable else [])
-
-
-def _checks(pareto_k: Array, confined: Array, max_refits: int) -> list[Check]:
-    count = np.sum(confined | ~(pareto_k <= PARETO_K))
-    remedy = (
-        f"pass max_refits={count}, or use method='kfold'."
-        if count > max_refits
-        else "refitting them failed too, so raise max_seconds, or use method='kfold'."
-    )
-    advice = (
-        f"{count} of {len(confined)} observations move the posterior too much to be left out by "
-        f"reweighting; {remedy}"
-    )
-    return [
-        Check.at_most("largest Pareto k", pareto_k.max(), PARETO_K, advice),
-        Check.at_most("observations that confine the posterior", confined.sum(), 0, advice),
-    ]
 
 
 def _exact(scores: Array) -> Estimate:

@@ -7,15 +7,18 @@ sampled by importance, just as the collapsed route samples its global parameters
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.conjugate.g_priors import GPriors
-from marglik.numerics.density import log_joint
+from marglik.numerics.density import affordable, log_joint
 from marglik.numerics.integral import N_DRAWS, Integral
+from marglik.numerics.latent.outline import outline
 from marglik.numerics.monte_carlo import log_sum
+from marglik.numerics.optimize.scales import along_rays
 from marglik.numerics.sampling import reduced
 from marglik.results import Check
 from marglik.routes.loop import with_precision
@@ -49,7 +52,7 @@ def integrate(density: GPriors, rng: np.random.Generator, budget: Budget) -> Int
         result = _by_trapezoid(density, rng)
     else:
         result = _by_importance(density, rng, budget.share(TIME_SHARE))
-    result = with_precision(result, budget)
+    result = with_precision(result, budget.with_target(max(budget.target_se, LEAST_SE)))
     return replace(result, route=NAME, tried={NAME: result.failures})
 
 
@@ -79,9 +82,14 @@ def _by_trapezoid(density: GPriors, rng: np.random.Generator) -> Integral:
 
 
 def _by_importance(density: GPriors, rng: np.random.Generator, budget: Budget) -> Integral:
-    result = reduced.integrate_exact(density, rng, budget)
-    if not np.isfinite(result.value):
-        return result
+    """Search for the modes of several variances, and sample them."""
+    widened = partial(along_rays, n_variances=density.n_variances)
+    if (found := outline(density, rng, budget, widened=widened)) is None or found.fold:
+        check = Check.at_least("modes of the global parameters", 0, 1, reduced.ADVICE)
+        return Integral(np.nan).checked(check)
+    # A few variances can have a long curved tail, which only many draws show.
+    budget = replace(budget, n_draws=min(N_DRAWS, affordable(density, 8 * N_DRAWS, 0) // 8))
+    result = reduced.integrate_exact(density, found, rng, budget).checked(*found.checks)
     share = density.are_near_limit(result.draws).mean()
     return result.checked(
         Check.at_most("share of draws near overflow", share, MOST_NEAR_LIMIT, ADVICE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,8 @@ def first_to_pass(problem: Problem, routes: Sequence[Route]) -> Integral:
         if isinstance(outcome, Check):
             tried[route.name] = (outcome,)
             continue
-        outcome = _held_against(with_precision(outcome, problem.budget), results)
+        unbiased = (result for earlier, result in results if earlier.is_unbiased)
+        outcome = held_against(with_precision(outcome, problem.budget), unbiased)
         tried[route.name] = outcome.failures
         results.append((route, replace(outcome, route=route.name)))
         if outcome.reliable or outcome.only_bound or problem.budget.expired:
@@ -62,12 +63,12 @@ def _merit(result: Integral) -> tuple[bool, bool, float]:
     return result.reliable, bool(np.isfinite(result.value)), lowest
 
 
-def _held_against(outcome: Integral, earlier: Sequence[tuple[Route, Integral]]) -> Integral:
+def held_against(outcome: Integral, earlier: Iterable[Integral]) -> Integral:
     """Add a failed check if the outcome lacks mass that an earlier, unbiased route has found."""
-    for route, result in earlier:
+    for result in earlier:
         surplus, errors = result.value - outcome.value, (result.se, outcome.se)
-        check = agreement(f"surplus of the {route.name} route", surplus, errors, DISAGREE)
-        if route.is_unbiased and check.value > check.threshold:
+        check = agreement(f"surplus of the {result.route} route", surplus, errors, DISAGREE)
+        if check.value > check.threshold:
             outcome = outcome.checked(check)
     return outcome
 

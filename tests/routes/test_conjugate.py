@@ -171,3 +171,71 @@ def test_loo_is_a_sum_of_ratios_of_evidences(table, text):
     assert "variances of the effects" in result.notes[0]
     whole, rest = (run(formula(text, x, "lognormal"), target_se=0.003) for x in (rows, rows[1:]))
     assert result.details["pointwise"][0] == pytest.approx(whole.value - rest.value, abs=0.03)
+
+
+def acting_within_groups(n_groups=20, size=5, within=0.05, effect=20):
+    """A covariate that differs mostly between the groups, and whose effect lies within them."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(n_groups), size)
+    own = rng.normal(size=len(g))
+    x, y = rng.normal(size=n_groups)[g] + within * own, rng.normal(effect * own)
+    return pd.DataFrame({"g": g, "x": x, "y": y})
+
+
+def on_a_grid(model, step=0.2):
+    axis = np.arange(-25, 28, step)
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    logps = np.add(*reduced(model).log_densities(grid))
+    return special.logsumexp(logps[np.isfinite(logps)]) + 2 * np.log(step)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mode_at_which_two_large_effects_cancel_is_found(seed):
+    model = formula("y ~ x + (1|g)", acting_within_groups())
+    result = run(model, random_seed=seed)
+    assert result.method == "auto (conjugate)"
+    assert_right(result, on_a_grid(model))
+
+
+def test_the_collapsed_route_finds_it_too():
+    model = formula("y ~ x + (1|g)", acting_within_groups())
+    truth = on_a_grid(model)
+    result = run(closed_form.without(model), target_se=0.05)
+    assert result.method == "auto (collapsed)"
+    assert_right(result, truth, largest_se=0.1)
+
+
+def test_under_tiny_scales_either_variance_may_explain_the_data(table):
+    model = formula(
+        "z ~ x + v", table.assign(z=table["w"] + 3 * (table["x"] > 3), v=table["x"] > 3)
+    )
+    pm.set_data({"fixed_scale": 1e-4, "covariate_scale": 1e-3}, model)
+    assert_right(run(model), on_a_grid(model))
+
+
+@pytest.mark.parametrize(("within", "effect", "outlier"), [(0.1, 5, 40), (0.05, 20, 200)])
+def test_a_row_that_hides_that_mode_is_refitted(within, effect, outlier):
+    rows = acting_within_groups(8, 4, within, effect)
+    rows.loc[0, "y"] += outlier
+    model = formula("y ~ x + (1|g)", rows)
+    result = run(model, "loo")
+    axis = np.arange(-12, 24, 0.2)
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    logps = np.add(*reduced(model).log_densities(grid))
+    grid, logps = grid[np.isfinite(logps)], logps[np.isfinite(logps)]
+    without = logps[:, None] - reduced(model).leave_one_out(grid)
+    truth = special.logsumexp(logps) - special.logsumexp(without, axis=0)
+    assert result.reliable
+    assert result.details["refitted"][0]
+    assert result.value == pytest.approx(truth.sum(), abs=4 * result.se + 0.1)
+
+
+def test_a_factor_may_be_called_covariate(table):
+    renamed = formula("y ~ covariate + x", table.rename(columns={"b": "covariate"}))
+    assert run(renamed).value == pytest.approx(run(formula("y ~ b + x", table)).value)
+
+
+def test_a_flagged_result_is_not_replaced_by_one_that_lacks_its_mass():
+    model = formula("y ~ x + (1|g)", acting_within_groups(10, 3, within=0.0002, effect=100))
+    result = run(model, target_se=0.05)
+    assert "share of draws near overflow" in failed(result)
+    assert result.value == pytest.approx(on_a_grid(model), abs=0.2)

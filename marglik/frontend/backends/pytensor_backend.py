@@ -17,7 +17,7 @@ from marglik.frontend.graph.ops import current
 from marglik.frontend.graph.terms import Graph
 from marglik.numerics.budget import now, stop_if_overdue
 
-# The limit on the points in one call, times the number of rows or of coordinates if that is larger.
+# One call handles at most this many elements, counted as points × max(rows, coordinates).
 BATCH_ELEMENTS = 2**20
 # The seconds that one call should take at most, since a deadline is noticed only between calls.
 CHUNK_SECONDS = 0.5
@@ -38,7 +38,7 @@ class PyTensorBackend:
         self._pointwise = Batched([point], [pointwise], data)
         self._values = Batched([point], [log_densities], [*data, rows])
         self._n_rows = graph.n_rows
-        self.cost = 10 * self._n_rows  # as NumPy is about that much slower
+        self.cost = 10 * self._n_rows  # NumPy takes about ten times as long as JAX for each row.
         self._size, self._largest = 1, max(4, BATCH_ELEMENTS // max(self._n_rows, graph.dim, 1))
         self._dim, self._gradients = graph.dim, None
         with suppress(NotImplementedError, NullTypeGradError):
@@ -87,8 +87,8 @@ class PyTensorBackend:
     def _guarded(self, function: Batched, width: int, fixed: list[Array], points: Array) -> Array:
         """Evaluate `function`, isolating by bisection the points at which NumPy raises.
 
-        JAX would carry on at such points. A point with a singular matrix gets NaN, and a point with
-        a discrete index outside its support gets -inf.
+        JAX returns a value at such points without raising, and this backend must do the same. A
+        point with a singular matrix gets NaN, and one with an index outside its support gets -inf.
         """
         try:
             return function(points, *fixed)[0]

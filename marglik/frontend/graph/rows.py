@@ -33,8 +33,8 @@ def cut(
     """Return a symbolic point, and `Graph.parts` at that point for the minibatch `rows`.
 
     The pointwise log likelihood is shaped (row, term). `latent` is a variable with a value per row,
-    if there is one. The point holds only its minibatch rows, and their log prior is scaled up to
-    stand for all rows.
+    if there is one. The point holds that variable's values for the minibatch only, and their log
+    prior is multiplied by the number of rows over the size of the minibatch.
     """
     size, point = rows.type.shape[0], graph.point
     replacements = _data_at(model, rows)

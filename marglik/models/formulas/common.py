@@ -55,7 +55,7 @@ def common_effects(
             effects[term] = variables.effect(term, unit * pt.dot(basis, sizes))
     if covariates:
         matrix = whitening(design, covariates, columns, absent)
-        sizes = variables.sizes("covariate", matrix.shape[1], "covariate_scale")
+        sizes = variables.sizes(variables.name("covariate"), matrix.shape[1], "covariate_scale")
         slopes = unit * pt.dot(
             pm.Data(variables.name(WHITENING), matrix, shape=matrix.shape), sizes
         )

@@ -32,6 +32,8 @@ MOST_ENTRIES = 2**25
 # The fraction of the response's variance that must be left to the noise, for each row. With less,
 # the variances may be too large for the closed form's digits.
 LEAST_UNEXPLAINED = 1e-9
+# A setting of the prior above this, or below its inverse, has a square that may overflow.
+EXTREME = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,9 @@ class Reducer:
         y, blocks = linked - recipe.offset, [*self._common(data), *self._grouped(data)]
         settings = [x for block in blocks for x in (*block.scales.values(), *block.shapes.values())]
         is_finite = all(np.isfinite(x).all() for x in (y, *(block.columns for block in blocks)))
-        if not (is_finite and all(0 < x < np.inf for x in (y.std(), *settings))):
+        if not (
+            is_finite and 0 < y.std() < np.inf and all(1 / EXTREME < x < EXTREME for x in settings)
+        ):
             return None
         log_jacobian = -linked if recipe.family.kind == "positive" else np.zeros(n_rows)
         reduced = GPriors(y, blocks, self.mean, self.log_sigma, log_jacobian)
@@ -82,8 +86,9 @@ class Reducer:
         for term in in_design(design, (), self.absent):
             columns = data[self._name("design")][:, start:]
             if term in covariates:
+                scale = data[self._name("covariate_scale")]
                 whitened = columns @ data[self._name(WHITENING)]
-                yield self._sizes("covariate", whitened, data[self._name("covariate_scale")])
+                yield self._sizes(self._name("covariate"), whitened, scale)
                 return
             contrasts = columns[:, : design.width(term)] @ design.basis(term)
             yield self._sizes(term.name, contrasts, data[self._name("fixed_scale")])

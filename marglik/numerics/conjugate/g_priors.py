@@ -8,7 +8,7 @@ symmetric Beta prior on (1 + ρ)/2. A point holds every log g, and then the log 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -68,9 +68,11 @@ class GPriors(Marginalised):
         self, y: Array, blocks: Sequence[Effects], mean: str, log_sigma: str, log_jacobian: Array
     ) -> None:
         self._blocks, self._names, self._log_jacobian = blocks, (mean, log_sigma), log_jacobian
+        self._y = y
         self.components = VarianceComponents(y, [block.columns for block in blocks])
         self._rates = np.array([r**2 / 2 for block in blocks for r in block.scales.values()])
         self._shapes = np.array([shape for block in blocks for shape in block.shapes.values()])
+        self.n_variances = len(self._rates)
         names = [name for part in ("scales", "shapes") for x in blocks for name in getattr(x, part)]
         self.structure = Structure(
             tuple(
@@ -83,7 +85,7 @@ class GPriors(Marginalised):
         self.initial_point = np.append(np.log(2 * self._rates), np.zeros(len(self._shapes)))
 
     def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
-        log_g, log_odds = np.split(points, [len(self._rates)], axis=1)
+        log_g, log_odds = np.split(points, [self.n_variances], axis=1)
         of_g = (np.log(self._rates / np.pi) - log_g) / 2 - self._rates * np.exp(-log_g)
         of_correlations = self._shapes * (log_expit(log_odds) + log_expit(-log_odds))
         log_prior = of_g.sum(axis=1) + of_correlations.sum(axis=1)
@@ -97,13 +99,19 @@ class GPriors(Marginalised):
     def draw_prior(
         self, n: int, rng: np.random.Generator, held: Sequence[Block] = ()
     ) -> PriorDraws:
-        log_g = np.log(self._rates / rng.gamma(0.5, size=(n, len(self._rates))))
+        log_g = np.log(self._rates / rng.gamma(0.5, size=(n, self.n_variances)))
         log_odds = logit(rng.beta(self._shapes, self._shapes, (n, len(self._shapes))))
         return PriorDraws(np.hstack([log_g, log_odds]), np.zeros(n, dtype=bool))
 
     def leave_one_out(self, points: Array) -> Array:
         """The log density of each row given the other rows and a point, shaped (point, row)."""
         return self.components.leave_one_out(self._roots(points), len(points)) + self._log_jacobian
+
+    def without(self, row: int) -> GPriors:
+        """The same density given all the rows but one."""
+        kept = np.arange(len(self._y)) != row
+        blocks = [replace(block, columns=block.columns[kept]) for block in self._blocks]
+        return GPriors(self._y[kept], blocks, *self._names, self._log_jacobian[kept])
 
     def are_near_limit(self, points: Array) -> Array:
         """A mask of the points whose variances are nearly too large for the density's digits."""
@@ -113,7 +121,7 @@ class GPriors(Marginalised):
         """Posterior draws of all the model's variables by name, `n_each` for each point."""
         roots = self._roots(points)
         drawn = self.components.draw(roots, len(points), n_each, rng)
-        log_g, log_odds = np.split(points.repeat(n_each, axis=0), [len(self._rates)], axis=1)
+        log_g, log_odds = np.split(points.repeat(n_each, axis=0), [self.n_variances], axis=1)
         values = np.hstack([np.exp(log_g), expit(log_odds)])
         named = dict(zip((block.name for block in self.structure.blocks), values.T, strict=True))
         named |= zip(self._names, (drawn.mean, np.log(drawn.sigma)), strict=True)
@@ -127,7 +135,7 @@ class GPriors(Marginalised):
 
     def _roots(self, points: Array) -> list[Array]:
         """A square root of each block's covariance at each point, in units of σ."""
-        sds, units = np.exp(points[:, : len(self._rates)] / 2), points[:, len(self._rates) :]
+        sds, units = np.exp(points[:, : self.n_variances] / 2), points[:, self.n_variances :]
         own_sds = _pieces(sds, [len(block.scales) for block in self._blocks])
         own_units = _pieces(expit(units), [len(block.shapes) for block in self._blocks])
         return [

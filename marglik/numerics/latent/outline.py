@@ -1,13 +1,13 @@
 """The modes and long tails of the global parameters, from which their proposal starts.
 
 Each value of the collapsed density needs a factorisation, so the search can afford few starts. It
-uses three kinds of start: draws of the prior, the point to which the likelihood alone leads, and
-the mirror images of the modes that it has found.
+uses four kinds of start: draws of the prior, the point to which the likelihood alone leads, points
+at which the latents' scales are wide, and the mirror images of the modes that it has found.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -21,6 +21,7 @@ from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.maxima import STEPS_ALONE, Maxima, with_mass
 from marglik.numerics.optimize.mirrors import MaximaUpToSigns, log_offsets
 from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.optimize.scales import with_wide_scales
 from marglik.numerics.optimize.tails import FURTHEST, ROUGH, long_tails
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.symmetry.signs import SignFold
@@ -59,18 +60,23 @@ class Outline:
 
 
 def outline(
-    density: Density, rng: np.random.Generator, budget: Budget, exact: Density | None = None
+    density: Density,
+    rng: np.random.Generator,
+    budget: Budget,
+    exact: Density | None = None,
+    widened: Callable[[Maxima], Iterator[Array]] = with_wide_scales,
 ) -> Outline | None:
     """Return the modes and tails of a density, or None if its highest point is no smooth maximum.
 
     Symmetries are read from the `exact` density, if the density that is climbed has an error that
-    would hide them.
+    would hide them. `widened` yields the starts at which scales are wide.
     """
     budget.report("Searching for modes", 0)
     draws = density.draw_prior(max(N_DRAWS, 2 * (budget.n_starts or 0)), rng).points
     points = _within_reach(density, draws, rng)
     maxima = MaximaUpToSigns(density, exact or density, Affine.around(points), rng, budget)
-    for start in chain(_from_prior(maxima, points), _from_likelihood(maxima), maxima.images()):
+    kinds = _from_prior(maxima, points), _from_likelihood(maxima), widened(maxima), maxima.images()
+    for start in chain(*kinds):
         if maxima.are_too_many or (maxima.found and budget.expired):
             break
         maxima.climb(start[None])

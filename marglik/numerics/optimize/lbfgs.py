@@ -16,8 +16,8 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient, or_flat
 from marglik.numerics.proposals.affine import Affine
 
-# The pairs of a step and a change of gradient that are remembered. This and `SUFFICIENT` are the
-# usual values of Nocedal and Wright (2006).
+# How many recent steps are remembered, each with its change of gradient. This and `SUFFICIENT` are
+# the usual values of Nocedal and Wright (2006).
 MEMORY = 6
 # The fraction of the gain predicted by the slope that a step must achieve (Armijo's condition).
 SUFFICIENT = 1e-4
@@ -39,7 +39,7 @@ def with_slopes(
     one_sided: bool = False,
     floor: Array | float = -np.inf,
 ) -> tuple[Array, Array]:
-    """Return the log joint at each point, and its gradient in the map's whitened coordinates.
+    """Return the log joint at each point, and its gradient in the coordinates of `affine`.
 
     If the density has no gradient, finite differences stand in for it. They are skipped at points
     whose log joint is below `floor`, where the slopes are left at zero. Differences that are
@@ -126,7 +126,7 @@ def ascend(
             active &= ~arrived(x)
         if not active.any():
             break
-        if active.sum() <= 0.75 * len(x):  # enough have stopped to be worth the copies
+        if active.sum() <= 0.75 * len(x):  # Dropping the finished starts copies every array.
             x, logp, slope = x[active], logp[active], slope[active]
             scaling, length, index = scaling[active], length[active], index[active]
             history = deque(((s[active], y[active], r[active]) for s, y, r in history), MEMORY)

@@ -1,7 +1,7 @@
 """Following a mode's long tails, along the profile of each coordinate.
 
 As a scale goes to zero or a proportion to one, the likelihood levels off and only the prior makes
-the density fall. A heavy-tailed prior in conflict with the data leaves such a shoulder too. The
+the density fall. It also falls slowly where a heavy-tailed prior conflicts with the data. The
 Gaussian at the mode misses this mass, so a proposal needs further components along the tail.
 """
 
@@ -23,10 +23,10 @@ from marglik.numerics.proposals.affine import Affine
 FIRST_REACH = 4.0
 # The distance, in sds, at which the tail of an untransformed coordinate is given up.
 LAST_REACH = 2.0**14
-# The distance at which the tail of a log coordinate is given up, since rounding then sets in.
+# A log coordinate is followed for at most this distance. Beyond it, rounding spoils the density.
 FURTHEST = 12.0
-# The dimensions up to which a tail's ridge is followed without a gradient. That takes the square of
-# their number in evaluations, so beyond it each tail is followed in a straight line.
+# Without a gradient, maximising over the other coordinates costs about dim² evaluations. Above this
+# dimension, each tail is therefore followed in a straight line.
 MOST_DIFFERENCED = 12
 # The steps of L-BFGS across the tail, which bring each point back to the tail's ridge.
 STEPS = 4
@@ -55,7 +55,7 @@ def long_tails(
     active = np.arange(len(points))
     if not density.has_gradient:
         # Slopes then need finite differences, so a tail that falls as a Gaussian's does is not
-        # followed. This misses a tail whose ridge bends away by just as much as it rises.
+        # followed. This misses a curved tail, if the straight line happens to fall in that way.
         falls = mode.log_density - log_joint(density, points)
         active = active[~(np.abs(falls / FIRST_REACH**2 - 0.5) < 0.1)]
     while len(active):
@@ -71,11 +71,15 @@ def long_tails(
             distance, extent = distances[i], extents[i]
             if not marginal_density * max(distance, extent) > NEGLIGIBLE:
                 continue
+            # A stretch with a fifth of the tolerated mass gets a Gaussian. That is as wide as the
+            # mode's across the tail, and a third of its distance from the mode along it.
             if marginal_density * distance > TOLERATED / 5:
                 scale = affine.scale + np.outer(
                     along[i] * distance / 3 - affine.linear(axes[i]), axes[i]
                 )
                 tails.append(Mode(Affine(points[i].copy(), scale), logp, regular=False))
+            # At a tail's end the density is taken to stay level: for a log coordinate as far as a
+            # vague prior's draws reach, and for any other over the same distance again.
             if distance >= ends[i]:
                 plateau += marginal_density * (
                     extent * (extent > EXTREME) if is_log[i] else distance

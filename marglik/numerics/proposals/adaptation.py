@@ -27,7 +27,7 @@ NEARLY_EXACT = 0.85
 MAX_TAILS = 16
 # The share of the proposal's weight that those components take between them.
 TAILS_SHARE = 0.15
-# The nats by which the proposal must fall short at a tail or a mode, for that to need a component.
+# A tail or a mode gets a component if its log posterior exceeds the log proposal by this many nats.
 SHORTFALL = 1.0
 # The number of expectation-maximisation steps on one set of draws.
 EM_STEPS = 4
@@ -37,9 +37,9 @@ N_ADDED = 2
 ADDED_SHARE = 0.2
 # The share of the draws that a wide, defensive component takes.
 DEFENCE_SHARE = 0.15
-# The draws for each coordinate, those with the largest weights, that such a component covers.
+# Such a component is fitted to the draws with the largest weights, this many for each coordinate.
 WORST_PER_COORDINATE = 8
-# The factor by which it is wider than those draws, since the worst have not been drawn yet.
+# The factor by which it is wider than those draws, since larger weights may lie further out.
 WIDENING = 2.0
 # The number of natural-gradient steps in a variational fit.
 NATURAL_STEPS = 4
@@ -95,7 +95,7 @@ def fitted(
     """The proposal, fitted to weighted posterior draws.
 
     To `grow` is to add components where it falls furthest short (Raftery and Bao 2010). If the
-    posterior may be `skewed`, a copula is fitted too, and takes its share where it helps.
+    posterior may be `skewed`, a copula is fitted too, and supplies some draws if it fits better.
     """
     earlier = proposal if isinstance(proposal, Blend) else None
     if grow and effective_size(log_weights) > len(proposal.components) * points.shape[1] ** 2 / 2:
@@ -127,7 +127,7 @@ def defended(proposal: Mixture, points: Array, logps: Array, log_weights: Array)
     """Return the proposal with a wide component over the draws at which it falls furthest short.
 
     A fit matches the bulk of the posterior, but the tail of the weights comes from its outskirts.
-    Such are the mouths of funnels, where a large spread lets a mean stray far.
+    An example is the wide end of a funnel, where a large group sd lets the mean move far.
     """
     shortfalls = np.where(np.isfinite(log_weights), logps - proposal.log_density(points), -np.inf)
     n_worst = WORST_PER_COORDINATE * points.shape[1]
@@ -166,8 +166,9 @@ def _with_component(proposal: Mixture, component: Affine, share: float) -> Mixtu
 def variational(density: Density, affine: Affine, n: int, rng: np.random.Generator) -> Affine:
     """Natural-gradient steps to the Gaussian of least reverse KL (Opper and Archambeau 2009).
 
-    They need no weights, of which a skewed posterior in many dimensions leaves too few. The mean
-    Hessian comes from the gradients at `n` draws, by Stein's identity.
+    These steps use no importance weights. So they work even if only a few draws have any weight, as
+    for a skewed posterior in many dimensions. The mean Hessian comes from the gradients at `n`
+    draws, by Stein's identity.
     """
     for _ in range(NATURAL_STEPS):
         half = rng.standard_normal((n // 2, density.dim))

@@ -18,7 +18,7 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, affordable, log_joint
 from marglik.numerics.integral import Integral
 from marglik.numerics.latent.collapsed import Collapsed
-from marglik.numerics.latent.outline import Outline, outline
+from marglik.numerics.latent.outline import Outline
 from marglik.numerics.optimize.newton import Mode, differences
 from marglik.numerics.proposals.adaptation import MAX_TAILS, covering
 from marglik.numerics.proposals.copula import Blend
@@ -96,18 +96,13 @@ def integrate(
     return replace(result, draws=np.array([converted[row.tobytes()] for row in result.draws]))
 
 
-def integrate_exact(density: Density, rng: np.random.Generator, budget: Budget) -> Integral:
-    """Search and sample a density whose inner integral has a closed form. The draws are of θ.
-
-    The result is NaN, with a failed check, if θ has no smooth maximum or has mirror images.
-    """
-    found = outline(density, rng, budget)
-    if found is None or found.fold:
-        check = Check.at_least("modes of the global parameters", 0, 1, ADVICE)
-        return Integral(np.nan).checked(check)
+def integrate_exact(
+    density: Density, found: Outline, rng: np.random.Generator, budget: Budget
+) -> Integral:
+    """Sample a density whose inner integral has a closed form. The draws are of θ alone."""
     integrand = _sized(density, found, budget, lambda drawn: (drawn, True))
     first = _with_skew(density, _on_outline(found), found)
-    return _adapt_and_sample(integrand, first, found.modes, rng, budget).checked(*found.checks)
+    return _adapt_and_sample(integrand, first, found.modes, rng, budget)
 
 
 def _adapt_and_sample(

@@ -235,7 +235,7 @@ def test_a_factor_may_be_called_covariate(table):
 
 
 def test_a_flagged_result_is_not_replaced_by_one_that_lacks_its_mass():
-    model = formula("y ~ x + (1|g)", acting_within_groups(10, 3, within=0.0002, effect=100))
+    model = formula("y ~ x + (1|g)", acting_within_groups(6, 8, within=0.001, effect=100))
     result = run(model, target_se=0.05)
     assert "share of draws near overflow" in failed(result)
     assert result.value == pytest.approx(on_a_grid(model), abs=0.2)

@@ -88,6 +88,7 @@ def test_group_terms_stay_unless_they_are_named():
     assert named["(none)"] == pytest.approx(exact("w"), abs=0.1)
 
 
+@pytest.mark.slow
 def test_bambis_submodels_lose_what_the_absent_terms_added_to_the_intercepts_priors():
     options = {**QUIET, "target_se": 0.03}
     found = marglik.inclusion(bambi.Model("y ~ x + (1|g)", DATA), **options).models["log_evidence"]

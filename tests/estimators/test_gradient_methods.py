@@ -19,6 +19,7 @@ from marglik.models import polynomial
 METHODS = ["advi", "gd", "sgld", "annealed_langevin"]
 
 
+@pytest.mark.slow
 def test_conjugate_evidence_with_constrained_parameters():
     def define():
         pm.Poisson("count", pm.Exponential("rate", 1), observed=[3])

@@ -110,6 +110,7 @@ def test_two_series_are_cut_at_one_time_and_other_cuts_do_not_compare():
         marglik.compare({"a": result, "b": marglik.estimate(model, "lfo", min_rows=3, **QUIET)})
 
 
+@pytest.mark.slow
 def test_a_refit_of_a_series_outlives_a_garbage_collection(monkeypatch):
     calls, integrate = [], routes.integrate
 

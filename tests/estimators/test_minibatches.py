@@ -46,6 +46,7 @@ def test_folds_on_minibatches_match_the_closed_form(linear):
     assert abs(result.details["pointwise"] - exact).mean() < 0.015
 
 
+@pytest.mark.slow
 def test_bounds_at_forty_thousand_parameters_use_all_the_data_in_float64():
     rng = np.random.default_rng(0)
     x, y = rng.random((64, 784)) ** 6, rng.integers(10, size=64)

@@ -77,7 +77,8 @@ def test_several_peaks_bring_a_note_on_what_may_be_missed():
     density, truth = peaks([-3, 3], [0.5, 0.5], [0.5, 0.5])
     result = routes.solve(problem_of(density))
     assert_near(result, truth)
-    assert "128 starts may have missed a peak whose basin holds less than 2.3%" in result.notes[0]
+    assert "from 128 starts, may have missed a peak" in result.notes[0]
+    assert "2.3%" in result.notes[0]
     assert not routes.solve(problem_of(peaks([3], [0.5], [1])[0])).notes
 
 

@@ -65,7 +65,7 @@ def test_a_closed_form_of_all_rows_is_not_taken_for_that_of_the_first():
 
 
 @pytest.mark.parametrize(
-    ("rows", "cause"), [([25], "the data have 24"), ([0], "1 or more"), (5, "must list")]
+    ("rows", "cause"), [([25], "the data have only 24"), ([0], "1 or more"), (5, "must list")]
 )
 def test_bad_rows_are_refused(rows, cause):
     with pytest.raises(marglik.EvidenceError, match=cause):

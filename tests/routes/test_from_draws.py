@@ -46,6 +46,7 @@ def posterior_only(idata):
 
 
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
+@pytest.mark.slow
 def test_each_samplers_trace(sampler):
     result = run(unknown_variance(), idata=sampled(sampler))
     assert_right(result, TRUTH)

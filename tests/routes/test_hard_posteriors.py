@@ -224,6 +224,7 @@ def test_tempering_alone_travels_a_funnel():
     assert_right(run(problem.model, "bridge"), problem.log_evidence)
 
 
+@pytest.mark.slow
 def test_importance_sampling_is_flagged_when_it_misses_an_arm():
     model, truth = pooled_groups(8, centred=False)
     results = [run(model, "importance", random_seed=seed) for seed in range(25)]

@@ -160,6 +160,7 @@ def test_coefficients_are_integrated_out_given_the_scales_of_a_horseshoe():
     assert_right(result, sum(map(of_effect, effects)))
 
 
+@pytest.mark.slow
 def test_a_period_that_only_the_scan_finds_is_not_flagged():
     rng = np.random.default_rng(1)
     times = rng.uniform(0, 2000, 50)
@@ -184,6 +185,7 @@ def test_a_period_that_only_the_scan_finds_is_not_flagged():
 
 
 @pytest.mark.parametrize(("amplitude", "must_be_reliable"), [(4, True), (2, False)])
+@pytest.mark.slow
 def test_the_ripples_of_an_unknown_frequency_are_summed_or_flagged(amplitude, must_be_reliable):
     """With the smaller amplitude, half of the evidence lies outside the 25 highest peaks."""
     rng = np.random.default_rng(5)

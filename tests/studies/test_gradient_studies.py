@@ -13,6 +13,7 @@ def saved(name, folder):
     return xr.load_dataset(folder / name / "results.nc", engine="h5netcdf")
 
 
+@pytest.mark.slow
 def test_multimodal_study(tmp_path):
     data = saved("multimodal", tmp_path)
     np.testing.assert_allclose(data["density"].integrate("w"), 1, atol=0.002)

@@ -29,6 +29,7 @@ def test_leave_one_out_is_refitting():
     np.testing.assert_allclose(kde.leave_one_out(x, y), np.mean(refitted, axis=1))
 
 
+@pytest.mark.slow
 def test_mean_kl_from_400_pairs():
     """The reference is itself a mean of 200 samples."""
     rng, replicates = np.random.default_rng(0), 40

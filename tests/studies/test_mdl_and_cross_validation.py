@@ -13,6 +13,7 @@ def run(name, folder):
     return xr.load_dataset(folder / name / "results.nc", engine="h5netcdf"), report.finding
 
 
+@pytest.mark.slow
 def test_mdl_study(tmp_path):
     data, finding = run("mdl", tmp_path)
     gaps = data["gap"].sel(tosses=10_000, sequence=["30% ones", "no ones"])

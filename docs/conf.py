@@ -24,6 +24,8 @@ autodoc_typehints = "none"
 html_theme = "furo"
 html_math_renderer = "mathml"  # which needs no script from another host, and so works offline
 html_show_sourcelink = False
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
 
 
 def _as_mathml(translator: HTML5Translator, node: nodes.Element) -> None:

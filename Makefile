@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 .PHONY: run test test-slow examples docs lint wheel-test lowest-test ecosystem-test
 
 run: $(VENV)/.installed
-	$(BIN)/marglik study complexity --out results
+	$(BIN)/marglik study complexity --quick --jobs 2 --out results
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile --ignore tests/manual -m "not slow"

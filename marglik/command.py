@@ -7,6 +7,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
@@ -101,6 +102,8 @@ def say(message: str) -> None:
 def exit_status(action: Callable[[], object]) -> int:
     """Run a command: 0 on success, 2 with one sentence on a refusal, 130 on Ctrl-C."""
     logging.getLogger("pymc.sampling.forward").setLevel(logging.WARNING)  # "Sampling: [y]"
+    # ArviZ 0.23 announces its successor once a day, when PyMC imports it.
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack ± or a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -45,8 +45,8 @@ def normalise(
     notes = []
     if allow_improper:
         notes.append(
-            f"The prior of {quoted(allow_improper)} is not normalised, so the value means "
-            "something only against models with the same improper prior."
+            f"An improper prior was used for {quoted(allow_improper)}, so the value can be "
+            "compared only with those of models that have the same improper prior."
         )
 
     _refuse_undecided_bounds(target, allow_improper, rng)

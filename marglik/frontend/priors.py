@@ -9,6 +9,7 @@ import numpy as np
 from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors
 
+from marglik.frontend.formula import formula_of
 from marglik.frontend.graph.numpy_mode import without_compiler
 from marglik.frontend.graph.ops import Tensor
 from marglik.frontend.structure.margins import condition_of
@@ -83,5 +84,7 @@ def _fixed(target: Target) -> Iterator[str]:
     observed = {v.name for v in ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs])}
     for name, values in target.data.items():
         is_numeric = isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "biuf"
-        if is_numeric and name not in observed and numerals.is_one_number(values):
+        # A formula's matrices are computed from its table, and are no part of the prior.
+        is_setting = name not in observed and not (formula_of(model) and np.ndim(values) == 2)
+        if is_numeric and is_setting and numerals.is_one_number(values):
             yield f"{name} = {numerals.array(values, broadcasts=True)}"

@@ -52,7 +52,7 @@ CHOOSERS_SE = 0.1
 
 def compute(settings: Settings) -> Results:
     """Score one data set by every method, sample three posteriors, and repeat the choice."""
-    degrees = [0, 1, 3, 9] if settings.quick else list(DEGREES)
+    degrees = list(DEGREES)
     x, y = simulate(N, settings.rng("data"))
     grid = np.linspace(-1, 1, 101)
     sampled = [3] if settings.quick else [1, 3, 9]  # too simple, true, too flexible

@@ -175,8 +175,9 @@ def by_estimator(shares: xr.Dataset, replicates: int) -> Plot:
             }
             plot_method(ax, beside, 100 * share, method, se=100 * se, label=NAMES[method], **look)
         ax.set_xticks(range(len(sizes)), sizes)
-        ax.set(title=title, xlabel="Observations", ylim=(-4, 104))
+        ax.set(title=title, xlabel="Observations")
     axes[0].set_ylabel("Share of data sets (%)")
+    axes[0].set_ylim(top=102)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     caption = (
         f"Each estimator picks a degree on {replicates} data sets of each size. Its choice counts "

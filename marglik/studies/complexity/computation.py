@@ -23,6 +23,8 @@ NOISE_SD = 0.4
 N = 40
 PRIOR = {"prior_sd": 2.0, "noise_shape": 2.0, "noise_scale": 0.25}
 DEGREES = range(10)
+# A quick run leaves out degrees where the curve is straight, since each has to be compiled.
+QUICK_DEGREES = (0, 1, 2, 3, 4, 9)
 CRITERIA = ("exact", "bic", "mdl (rnml)", "loo", "best fit")
 METHODS: dict[str, Any] = {
     "exact": ("exact", {"n_draws": 0}),
@@ -52,7 +54,7 @@ CHOOSERS_SE = 0.1
 
 def compute(settings: Settings) -> Results:
     """Score one data set by every method, sample three posteriors, and repeat the choice."""
-    degrees = list(DEGREES)
+    degrees = list(QUICK_DEGREES if settings.quick else DEGREES)
     x, y = simulate(N, settings.rng("data"))
     grid = np.linspace(-1, 1, 101)
     sampled = [3] if settings.quick else [1, 3, 9]  # too simple, true, too flexible

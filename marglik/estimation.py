@@ -181,6 +181,7 @@ def estimate(
             result = replace(result, checks=(Check.at_least("checks of its own", 0, 1, UNCHECKED),))
         if budget.ran_out.is_set() and not any("max_seconds" in note for note in result.notes):
             result = replace(result, notes=(*result.notes, RAN_OUT))
+        # A result from a closed form never evaluated the model's density, so that is not tested.
         is_closed = result.kind == "exact" or bool(target.reducer and not meter.spent)
         points = posterior_points(target, result.idata) if log_likelihood or not is_closed else None
         result = _complete(result, target, None if is_closed else points, mass, improper)
@@ -296,7 +297,7 @@ def _complete(
 ) -> Estimate:
     """Add what concerns the model and not the method.
 
-    `points` are the draws at which to test the density, unless the method had no use for it.
+    `points` are the draws at which the model's density is tested. With None, it is not tested.
     """
     checks, notes = caveats(target)
     checks += dict.fromkeys(target.sampling_failures)

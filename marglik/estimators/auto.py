@@ -68,8 +68,8 @@ def _after_reduction(
 ) -> Integral:
     """Keep the conjugate route's result, unless it is flagged and the other routes do better.
 
-    Its search for modes is far wider than theirs. So it is also kept, flagged as it is, if they
-    lack mass that it found.
+    The conjugate route searches for modes far more widely than the other routes do. So if their
+    result is lower and is flagged too, the conjugate result is returned, with its flag.
     """
     if not first.reliable:
         later = held_against(routes.integrate(target.density, rng, budget), [first])

@@ -177,9 +177,9 @@ class JaxTerms:
         return np.asarray(values), np.asarray(slopes), np.asarray(curvatures)
 
     def compile_ahead(self, theta: Array, u: Array, with_gradients: bool) -> None:
-        in_background(lambda: self._map(self.kernels.values, theta, np.tile(u, (self.batch, 1))))
+        latents = np.tile(u, (self.batch, 1))
+        in_background(lambda: self._map(self.kernels.values, theta, latents))
         if with_gradients:
-            latents = np.tile(u, (self.batch, 1))
             in_background(lambda: self._map(self.kernels.gradients, theta, latents, self.ones))
 
     def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:

@@ -80,6 +80,7 @@ class GPriors(Marginalised):
                 for i, name in enumerate(names)
             )
         )
+        # LAPACK handles several entries of a matrix in the time of one unit of cost.
         self.dim, self.cost = len(names), self.components.cost // 8 + len(names)
         # This is the prior's mode.
         self.initial_point = np.append(np.log(2 * self._rates), np.zeros(len(self._shapes)))

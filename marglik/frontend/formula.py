@@ -18,11 +18,31 @@ from marglik.parsing import Term
 _FORMULA = "_marglik_formula"
 # The attribute of a posterior that lists its formula's terms.
 _TERMS = "formula_terms"
-DEFAULT_PRIORS = (
-    "The default priors follow Rouder and others (2012) and Liang and others (2008). A size is an "
-    "effect in units of the noise sd, or of its stand-in on the link's scale, and a g is the "
-    "variance of such effects."
-)
+# The first sentence of the note on a formula's default priors, by which a report finds that note.
+DEFAULT_PRIORS = "The default priors follow Rouder and others (2012) and Liang and others (2008)."
+
+
+class StatedPrior(NamedTuple):
+    """How a report states the prior of one sampled variable, as ``subject ~ distribution``.
+
+    The `distribution` has braces for the present value of the ``pm.Data`` that `setting` names.
+    If it is empty, it is read from the variable itself.
+    """
+
+    subject: str
+    distribution: str = ""
+    setting: str = ""
+
+
+class Statement(NamedTuple):
+    """What a report says of a model from `models.formula`.
+
+    `priors` is by the names of variables. It has None for those that the other lines account for.
+    """
+
+    formula: str
+    response: str
+    priors: Mapping[str, StatedPrior | None]
 
 
 class Centring(NamedTuple):
@@ -54,6 +74,8 @@ class Formula:
     centrings, scales, widening
         These concern Bambi alone. `scales` has the sd of each group effect that is an offset times
         that sd.
+    statement
+        The model in words, if `models.formula` built it.
     """
 
     terms: Mapping[str, Term]
@@ -62,6 +84,7 @@ class Formula:
     scales: Mapping[str, str] = field(default_factory=dict)
     widening: Widening | None = None
     requires: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    statement: Statement | None = None
 
     @property
     def attrs(self) -> dict[str, str]:

@@ -24,6 +24,11 @@ COLLAPSED = "integrating out the latent variables (Rue, Martino and Chopin 2009)
 METHODS = {
     "collapsed": COLLAPSED,
     "nested": COLLAPSED,  # as in `laplace (nested)`
+    "conjugate": (
+        "integrating out the effects and the noise in closed form (Rouder and others 2012), and "
+        "any variances and correlations numerically"
+    ),
+    "prior draws": "averaging the likelihood over draws from the prior",
     "folded": "sampling one of the posterior's mirror images (Frühwirth-Schnatter 2004)",
     "importance": "adaptive importance sampling (Cappé and others 2008; Vehtari and others 2024)",
     "bridge": "bridge sampling (Meng and Wong 1996)",
@@ -65,6 +70,8 @@ def describe(result: Estimate | BayesFactor | Inclusion | pd.DataFrame, style: s
     Each prior is written as a call of PyMC's constructor, with a keyword for each number, as in
     ``rate ~ Exponential(lam=2)``. PyMC does not keep every way of giving parameters, so a Gamma
     that was given by `mu` and `sigma` is written with the `alpha` and `beta` that they imply.
+    For a model from `models.formula`, the text gives the formula and the family, and it states the
+    default priors as priors on standardised effects.
 
     Examples
     --------
@@ -75,7 +82,8 @@ def describe(result: Estimate | BayesFactor | Inclusion | pd.DataFrame, style: s
     """
     inputs.choice("style", style, STYLES)
     finding, table, sources = _account(result)
-    rest = " ".join(filter(None, [_priors(sources), _methods(sources), _checks(sources)]))
+    parts = (_models, _priors, _improper, _cautions, _methods, _checks)
+    rest = " ".join(filter(None, (part(sources) for part in parts)))
     return STYLES[style]([f"{finding} {rest}"] if table is None else [finding, rest], table)
 
 
@@ -83,7 +91,8 @@ def _account(result: Any) -> _Account:
     if isinstance(result, Estimate):
         return _Account(f"{headline(result)}.", None, {None: provenance_of(result)})
     if isinstance(result, BayesFactor):
-        sources = dict(zip(SIDES, map(provenance_of, result.estimates), strict=True))
+        sides = zip(SIDES, result.estimates, strict=True)
+        sources = {f"the {side}": provenance_of(estimate) for side, estimate in sides}
         return _Account(in_words(result), None, sources)
     if isinstance(result, Inclusion):
         return _of_terms(result)
@@ -136,17 +145,17 @@ def _of_terms(found: Inclusion) -> _Account:
     }
     which = "that differ in that term alone" if found.matched else "with and without it"
     weights = "equal" if found.prior_probabilities is None else "the given"
+    sources = {name: provenance_of(result) for name, result in found.estimates.items()}
+    full = sources[name_of(list(terms.index))]
+    of_what = f" of {full.formula}" if full.formula else ""
     finding = (
-        f"Of {len(found.models)} submodels with {weights} prior weights, {found.models.index[0]} "
-        "is the most probable. Each term's inclusion Bayes factor averages over the submodels "
-        f"{which} (Hinne and others 2020)."
+        f"Of {len(found.models)} submodels{of_what} with {weights} prior weights, "
+        f"{found.models.index[0]} is the most probable. Each term's inclusion Bayes factor "
+        f"averages over the submodels {which} (Hinne and others 2020)."
     )
     # A term's prior is that in the full model, and a submodel's LOO plays no part.
-    sources = {name: provenance_of(result) for name, result in found.estimates.items()}
-    priors = sources[name_of(list(found.terms.index))].priors
-    return _Account(
-        finding, pd.DataFrame(shown), {n: x._replace(priors=priors) for n, x in sources.items()}
-    )
+    sources = {name: x._replace(priors=full.priors, formula=None) for name, x in sources.items()}
+    return _Account(finding, pd.DataFrame(shown), sources)
 
 
 def _numbers(values: Iterable[float], errors: Iterable[float], zero: str = "") -> list[str]:
@@ -164,21 +173,58 @@ def _probability(p: float) -> str:
     return "below 0.001" if p < 0.001 else "above 0.999" if p > 0.999 else f"{p:.3f}"
 
 
+def _models(sources: Mapping[Any, Provenance]) -> str:
+    """The formulas and the families of the models that `models.formula` built."""
+    formulas = {name: source.formula for name, source in sources.items()}
+    responses = {name: source.response for name, source in sources.items()}
+    return " ".join([*_stating("formula", formulas), *_stating("response", responses)])
+
+
+def _stating(subject: str, texts: Mapping[Any, str | None]) -> list[str]:
+    """One sentence if all the models have the same text, and otherwise one for each that has one.
+
+    A model that is named by its text needs no sentence.
+    """
+    if len(distinct := set(texts.values())) == 1:
+        return [f"The {subject} is {text}." for text in distinct if text]
+    return [
+        f"The {subject} of {name} is {text}."
+        for name, text in texts.items()
+        if text and text.split() != str(name).split()
+    ]
+
+
 def _priors(sources: Mapping[Any, Provenance]) -> str:
     lists = {name: list(map(saved_priors.shown, source.priors)) for name, source in sources.items()}
     common = [text for text in next(iter(lists.values())) if all(text in x for x in lists.values())]
     own = {name: [text for text in texts if text not in common] for name, texts in lists.items()}
-    sentences = [f"Priors{' of every model' * any(own.values())}: {'; '.join(common)}."] * bool(
-        common
-    )
-    if any(own.values()):
-        further = "Further priors" if common else "Priors"
-        sentences += [f"{further} of {name}: {'; '.join(x) or 'none'}." for name, x in own.items()]
+    differ, sentences = any(own.values()), []
+    if common:
+        sentences.append(f"Priors{' of every model' if differ else ''}: {'; '.join(common)}.")
+    for name, texts in own.items():
+        if texts:
+            sentences.append(
+                f"{'Further priors' if common else 'Priors'} of {name}: {'; '.join(texts)}."
+            )
+        elif differ and not common:
+            sentences.append(f"Priors of {name}: none.")
     if any(saved_priors.is_earlier(text) for x in sources.values() for text in x.priors):
         sentences.append(saved_priors.CAUTION)
-    if improper := dict.fromkeys(name for source in sources.values() for name in source.improper):
-        sentences.append(f"Every model shares an improper prior on {', '.join(improper)}.")
-    return " ".join([*sentences, *dict.fromkeys(x for s in sources.values() for x in s.cautions)])
+    return " ".join(sentences)
+
+
+def _improper(sources: Mapping[Any, Provenance]) -> str:
+    names = list(dict.fromkeys(name for source in sources.values() for name in source.improper))
+    if not names:
+        return ""
+    listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    if len(sources) == 1:
+        return f"The prior on {listed} is improper, so an evidence is known only up to a constant."
+    return f"Every model has the same improper prior on {listed}, so its constant cancels."
+
+
+def _cautions(sources: Mapping[Any, Provenance]) -> str:
+    return " ".join(dict.fromkeys(text for source in sources.values() for text in source.cautions))
 
 
 def _methods(sources: Mapping[Any, Provenance]) -> str:
@@ -200,7 +246,8 @@ def _method(method: str) -> str:
 
 def _checks(sources: Mapping[Any, Provenance]) -> str:
     failed = [
-        f"{'The result' if name is None else name} is not reliable: {'; '.join(source.failed)}."
+        f"The result{'' if name is None else f' for {name}'} is not reliable: "
+        f"{'; '.join(source.failed)}."
         for name, source in sources.items()
         if source.failed
     ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from marglik.comparison.provenance import provenance_of
 from marglik.report import saved_priors
 from marglik.report.content import Table
 from marglik.results import Estimate
@@ -31,7 +32,7 @@ def checks_table(estimates: Mapping[Any, Estimate], title: str) -> Table:
 
 def priors_table(estimates: Mapping[Any, Estimate]) -> Table:
     """Each prior, and how many of the models have it."""
-    lines = [prior for result in estimates.values() for prior in result.priors]
+    lines = [prior for result in estimates.values() for prior in provenance_of(result).priors]
     priors = pd.Series(list(map(saved_priors.shown, lines)))
     counts = priors.value_counts(sort=False).rename_axis("prior").to_frame("models that have it")
     caption = "The models have these priors. Other priors would give other Bayes factors."

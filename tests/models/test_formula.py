@@ -277,9 +277,3 @@ def test_new_rows_are_refused_where_they_would_mean_something_else():
     for term in ("I(x - np.mean(x))", "I(x > np.median(x))"):
         with pytest.raises(marglik.EvidenceError, match="depends on the other rows"):
             formula_predict(formula(f"y ~ {term}", data), idata, data.nlargest(2, "x"))
-
-
-def test_the_scaling_of_a_single_covariate_is_not_listed_as_a_prior():
-    table = pd.DataFrame({"x": [0.0, 1, 2, 4], "y": [0.3, 0.1, 2.0, 1.1]})
-    fixed = [line for line in run(formula("y ~ x", table)).priors if " ~ " not in line]
-    assert [line.split()[0] for line in fixed] == ["covariate_scale"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pymc as pm
@@ -90,6 +90,10 @@ class Writer:
             return self.argument(variable)
         finally:
             self._named.add(variable)
+
+    def recognise(self, variables: Iterable[Tensor]) -> None:
+        """Write these variables by their names too, although they are not the model's own."""
+        self._named.update(variables)
 
     def condition(self, condition: Tensor) -> str:
         """What a restriction asks of the named variables."""

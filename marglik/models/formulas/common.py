@@ -51,11 +51,15 @@ def common_effects(
             effects[term] = _with_own_prior(variables, term)
         else:
             basis = design.basis(term)
-            sizes = variables.sizes(term.name, basis.shape[1], "fixed_scale")
+            contrasts = "contrast" if basis.shape[1] == 1 else "contrasts"
+            subject = f"the standardised {contrasts} of {term.name}"
+            sizes = variables.sizes(term.name, basis.shape[1], "fixed_scale", subject)
             effects[term] = variables.effect(term, unit * pt.dot(basis, sizes))
     if covariates:
         matrix = whitening(design, covariates, columns, absent)
-        sizes = variables.sizes(variables.name("covariate"), matrix.shape[1], "covariate_scale")
+        n_slopes = matrix.shape[1]
+        subject = _slopes_in_words(variables, n_slopes)
+        sizes = variables.sizes(variables.name("covariate"), n_slopes, "covariate_scale", subject)
         slopes = unit * pt.dot(
             pm.Data(variables.name(WHITENING), matrix, shape=matrix.shape), sizes
         )
@@ -64,6 +68,19 @@ def common_effects(
             effects[term] = variables.effect(term, slopes[start : start + design.width(term)])
             start += design.width(term)
     return effects
+
+
+def _slopes_in_words(variables: Variables, n_slopes: int) -> str:
+    """What a report calls the effects under the covariates' default prior.
+
+    It names no term, because submodels that have different covariates can share one model.
+    """
+    design = variables.design
+    has_own = any(
+        design.has_covariate(x) for x in design.parsed.common if x.name in variables.priors
+    )
+    slopes = "slope" if n_slopes == 1 else "slopes (whitened as in Zellner and Siow 1980)"
+    return f"the {'other ' if has_own else ''}standardised {slopes}"
 
 
 def whitening(
@@ -110,4 +127,5 @@ def _with_own_prior(variables: Variables, term: Term) -> Tensor:
     if basis.shape[0] == basis.shape[1]:
         return variables.given(term.name, term.name, labels).ravel()
     entries = variables.given(term.name, variables.name(f"{term.name}_uncentred"), labels)
+    variables.state(entries, f"each effect of {term.name} before the effects are centred")
     return variables.effect(term, pt.dot(basis @ basis.T, entries.ravel()))

@@ -24,6 +24,12 @@ Parameters = Mapping[str, Any]
 # information at a linear predictor of 0 (Sabanés Bové and Held 2011).
 LOGIT_UNIT = 2.0
 LOG_UNIT = 1.0
+# How a report completes the sentence "A standardised effect is", by the family's unit.
+STANDARDISED = {
+    None: "in units of the noise scale sigma",
+    LOGIT_UNIT: "half of an effect on the log odds",
+    LOG_UNIT: "an effect on the log of the mean",
+}
 
 
 class Family(NamedTuple):
@@ -31,6 +37,8 @@ class Family(NamedTuple):
 
     Attributes
     ----------
+    in_words
+        How a report completes the sentence "The response is".
     kind
         The values that it takes: "real", "positive", "count", "binary", "trials" or "ordered".
     unit
@@ -42,6 +50,7 @@ class Family(NamedTuple):
         parameters.
     """
 
+    in_words: str
     kind: str
     unit: float | None
     parameters: tuple[str, ...]
@@ -52,6 +61,7 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "gaussian": Family(
+        "Gaussian",
         "real",
         None,
         ("Intercept", "sigma"),
@@ -60,6 +70,7 @@ FAMILIES = {
         lambda eta, p: eta,
     ),
     "lognormal": Family(
+        "log-normal",
         "positive",
         None,
         ("Intercept", "sigma"),
@@ -68,6 +79,7 @@ FAMILIES = {
         lambda eta, p: pt.exp(eta + p["sigma"] ** 2 / 2),
     ),
     "t": Family(
+        "Student-t, with nu degrees of freedom",
         "real",
         None,
         ("Intercept", "sigma", "nu"),
@@ -76,6 +88,7 @@ FAMILIES = {
         lambda eta, p: eta,
     ),
     "bernoulli": Family(
+        "Bernoulli, with the logit link",
         "binary",
         LOGIT_UNIT,
         ("Intercept",),
@@ -84,6 +97,7 @@ FAMILIES = {
         lambda eta, p: pt.sigmoid(eta),
     ),
     "binomial": Family(
+        "binomial, with the logit link",
         "trials",
         LOGIT_UNIT,
         ("Intercept",),
@@ -92,6 +106,7 @@ FAMILIES = {
         lambda eta, p: p["trials"] * pt.sigmoid(eta),
     ),
     "poisson": Family(
+        "Poisson, with the log link",
         "count",
         LOG_UNIT,
         ("Intercept",),
@@ -100,6 +115,7 @@ FAMILIES = {
         lambda eta, p: pt.exp(eta),
     ),
     "negativebinomial": Family(
+        "negative binomial, with the log link and the variance μ + (dispersion × μ)²",
         "count",
         LOG_UNIT,
         ("Intercept", "dispersion"),
@@ -108,6 +124,7 @@ FAMILIES = {
         lambda eta, p: pt.exp(eta),
     ),
     "cumulative": Family(
+        "ordinal, with the cumulative logit link",
         "ordered",
         LOGIT_UNIT,
         ("threshold",),

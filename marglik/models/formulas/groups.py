@@ -40,7 +40,7 @@ def group_effects(variables: Variables, block: Sequence[Term], unit: Tensor) -> 
     widths = [basis.shape[1] for basis in bases]
     sds = [_sd(variables, term, unit) for term in block]
     shape = len(design.groups[block[0].group]), sum(widths)
-    standard = pm.Normal(variables.name(f"{block_name(block)}_z"), shape=shape)
+    standard = variables.unlisted(pm.Normal(variables.name(f"{block_name(block)}_z"), shape=shape))
     if len(block) > 1:
         standard = pt.dot(standard, _correlating(variables, block, widths).T)
     effects, start = {}, 0
@@ -57,13 +57,16 @@ def _sd(variables: Variables, term: Term, unit: Tensor) -> Tensor:
     name = sd_name(variables.design, term)
     if (prior := variables.priors.get(term.name)) is None:
         g = variables.variance(term.name, "random_scale")
+        mixture = "Normal with mean 0 and an InverseGamma(1/2, r²/2) variance, where r = {}"
+        variables.state(g, f"the standardised effects of {term.name}", mixture, "random_scale")
         return pm.Deterministic(name, unit * pt.sqrt(g) / variables.design.spread(term))
     if default_transform(prior.owner.op, prior) is None:
         raise EvidenceError(
             f"The prior of the group term {term.name!r} is that of its sd, which is positive; pass "
             "one such as pm.HalfNormal.dist(1)."
         )
-    return variables.given(term.name, name)
+    sd = variables.given(term.name, name)
+    return variables.state(sd, f"the sd of the normal effects of {term.name}")
 
 
 def _correlating(variables: Variables, block: Sequence[Term], widths: list[int]) -> Tensor:
@@ -74,6 +77,12 @@ def _correlating(variables: Variables, block: Sequence[Term], widths: list[int])
         pm.Beta(variables.name(f"{name}_partial_{i}"), shapes[i], shapes[i])
         for i in range(len(beta_shapes(widths)))
     ]
+    subject = f"the correlation matrix of {' and '.join(term.name for term in block)}"
+    lkj = "LKJ(eta={})"
+    if max(widths) > 1:
+        lkj += ", given that the contrasts of one term are uncorrelated"
+    for unit in units:  # A report gives equal lines only once.
+        variables.state(unit, subject, lkj, "correlation_shape")
     root = square_root(pt.stack(units), widths)
     labels = np.concatenate(
         [

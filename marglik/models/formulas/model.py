@@ -15,13 +15,14 @@ from marglik import inputs
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.frontend.closed_form import attach_reducer
-from marglik.frontend.formula import DEFAULT_PRIORS, Formula, requirements, with_formula
+from marglik.frontend.formula import DEFAULT_PRIORS, Formula, Statement, requirements, with_formula
 from marglik.frontend.graph.ops import Tensor, graph_signature, is_random
 from marglik.frontend.reference_priors import LogScaleReference, Reference, typical_values
 from marglik.models.formulas.common import common_effects
 from marglik.models.formulas.design import Design
 from marglik.models.formulas.families import (
     FAMILIES,
+    STANDARDISED,
     Family,
     Response,
     family_named,
@@ -109,6 +110,7 @@ def formula(
         )
     response, design = read_response(parsed, data, chosen), Design.of(parsed, data)
     recipe = Recipe(
+        text=" ".join(formula.split()),
         design=design,
         family=chosen,
         response=response,
@@ -144,10 +146,11 @@ def settings_of(model: pm.Model) -> dict[str, str]:
 class Recipe:
     """All that is needed to build a formula's model, and those of its submodels.
 
-    `data` has the columns that the predictors read, `columns` has each term's matrix, and `members`
-    has each row's place among a group's levels.
+    `text` is the formula as it was written. `data` has the columns that the predictors read,
+    `columns` has each term's matrix, and `members` has each row's place among a group's levels.
     """
 
+    text: str
     design: Design
     family: Family
     response: Response
@@ -182,8 +185,19 @@ class Recipe:
         if family.parameters == ("Intercept", "sigma") and not self.priors:
             attach_reducer(model, Reducer(self, tuple(absent), *typical_values(model)))
         terms = {term.name: term for term in parsed.terms}
-        notes = (DEFAULT_PRIORS, *_on_margins(self.design))
-        return with_formula(model, Formula(terms, notes, requires=requirements(terms)))
+        notes = (*self._on_default_priors(), *_on_margins(self.design))
+        derived = dict.fromkeys(x.name for x in (*model.deterministics, *model.data_vars))
+        statement = Statement(self.text, family.in_words, derived | variables.stated)
+        facts = Formula(terms, notes, requires=requirements(terms), statement=statement)
+        return with_formula(model, facts)
+
+    def _on_default_priors(self) -> Iterator[str]:
+        """The note that says what a standardised effect is, if any term has a default prior."""
+        if any(term.name not in self.priors for term in self.design.parsed.terms):
+            yield (
+                f"{DEFAULT_PRIORS} A standardised effect is {STANDARDISED[self.family.unit]}, and "
+                "a standardised slope is the effect of one sd of its covariate."
+            )
 
     def _effects(self, variables: Variables, unit: Tensor, absent: Collection[str]) -> Tensor:
         """The sum of the offset and of every term's part of the linear predictor."""
@@ -214,6 +228,7 @@ class Recipe:
         if key == "nu":
             # The gamma prior is that of Juárez and Steel (2010).
             excess = pm.Gamma(variables.name("nu_excess"), 2, 0.1)
+            variables.state(excess, f"nu - {LEAST_NU}")
             return pm.Deterministic(name, LEAST_NU + excess)
         if key == "dispersion":
             return pm.HalfNormal(name, 1)  # It is 0 for Poisson counts, and 1 for geometric ones.
@@ -236,6 +251,7 @@ class Recipe:
         assert self.response.levels is not None
         cuts = [f"{low}|{high}" for low, high in pairwise(self.response.levels)]
         shares = pm.Dirichlet(variables.name("level_share"), np.ones(len(cuts) + 1))
+        variables.state(shares, "the levels' probabilities at the predictors' means")
         below, above = pt.cumsum(shares)[:-1], pt.cumsum(shares[::-1])[::-1][1:]
         dims = variables.dims({variables.name("cut"): cuts})
         return pm.Deterministic(name, pt.log(below / above) + self.offset.mean(), dims=dims)

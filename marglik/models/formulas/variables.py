@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 
 from marglik.errors import EvidenceError
+from marglik.frontend.formula import StatedPrior
 from marglik.frontend.graph.ops import Tensor
 from marglik.models._latent import coordinates
 from marglik.models.formulas.design import Design
@@ -52,11 +53,15 @@ def effect_dims(design: Design, term: Term) -> dict[str, list[Hashable]]:
 
 @dataclass(frozen=True, eq=False)
 class Variables:
-    """Adds variables to the `model`, which must be the current one. `priors` are the user's."""
+    """Adds variables to the `model`, which must be the current one. `priors` are the user's.
+
+    `stated` gathers how a report gives the priors of variables whose names would tell it nothing.
+    """
 
     model: pm.Model
     design: Design
     priors: Mapping[str, Tensor]
+    stated: dict[str, StatedPrior | None] = field(default_factory=dict)
 
     def name(self, wanted: str) -> str:
         """As `spare_name`."""
@@ -67,6 +72,20 @@ class Variables:
         if (own := self.name(name)) not in self.model:
             pm.Data(own, SETTINGS[name])
         return self.model[own]
+
+    def state(
+        self, variable: Tensor, subject: str, distribution: str = "", setting: str = ""
+    ) -> Tensor:
+        """Record a `StatedPrior` for the variable, and return the variable."""
+        self.stated[variable.name] = StatedPrior(
+            subject, distribution, setting and self.name(setting)
+        )
+        return variable
+
+    def unlisted(self, variable: Tensor) -> Tensor:
+        """Leave the variable out of reports, since another one's line gives its prior too."""
+        self.stated[variable.name] = None
+        return variable
 
     def dims(self, labels: Mapping[str, Iterable[Hashable]]) -> tuple[str, ...] | None:
         """Add the coordinates that the model lacks, and return the names of the dims."""
@@ -83,15 +102,18 @@ class Variables:
         """The variance g ~ InverseGamma(1/2, r²/2), where r is the setting `scale`."""
         return pm.InverseGamma(self.name(f"{name}_g"), 0.5, self.setting(scale) ** 2 / 2)
 
-    def sizes(self, name: str, n: int, scale: str) -> Tensor:
+    def sizes(self, name: str, n: int, scale: str, subject: str) -> Tensor:
         """A vector of `n` standardised effects, which are Normal(0, g) with one g.
 
-        For a single effect, g is integrated out, which leaves a Cauchy distribution.
+        For a single effect, g is integrated out, which leaves a Cauchy distribution. A report
+        calls the effects `subject`, and always gives their prior with g integrated out.
         """
         if n == 1:
-            return pm.Cauchy(self.name(f"{name}_size"), 0, self.setting(scale))[None]
-        sd = pm.math.sqrt(self.variance(name, scale))
-        return pm.Normal(self.name(f"{name}_size"), 0, sd, shape=n)
+            size = pm.Cauchy(self.name(f"{name}_size"), 0, self.setting(scale))
+            return self.state(size, subject, "Cauchy(location=0, scale={})", scale)[None]
+        sd = pm.math.sqrt(self.unlisted(self.variance(name, scale)))
+        sizes = pm.Normal(self.name(f"{name}_size"), 0, sd, shape=n)
+        return self.state(sizes, subject, "multivariate Cauchy(location=0, scale={})", scale)
 
     def given(self, key: str, name: str, labels: Mapping[str, Any] | None = None) -> Tensor:
         """A variable with the user's prior for `key`, which each of its entries follows."""

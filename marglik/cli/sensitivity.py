@@ -52,9 +52,10 @@ def sensitivity(
     curves = pd.concat(tables, names=["multiple", "name"])
     varied = " and ".join(sorted(scales))
     caption = (
-        f"{what}, when {varied} is multiplied by the number on the horizontal axis. A conclusion "
-        "that holds along the curve does not rest on the default prior. Bars are ±2 Monte Carlo "
-        "se, and a hollow marker has failed a check."
+        f"{what}, as the priors of the tested terms are made narrower or wider. The horizontal "
+        f"axis is the number by which their scale ({varied}) is multiplied, so 1 gives the results "
+        "in the main table. A curve that stays on one side of zero favours the same model at every "
+        "width. Bars are ±2 Monte Carlo standard errors, and a hollow marker has failed a check."
     )
     by_name = {name: curves.xs(name, level="name") for name in found.index}
     return (

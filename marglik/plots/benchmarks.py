@@ -37,8 +37,8 @@ def plot_benchmark(
 
     A marker is the median absolute error at one budget, over the seeds and the panel's problems,
     and its bar spans the middle half of those errors. It is hollow if most of the runs failed a
-    check, and is left out if most were refused. A letter or a cross gets a hollow ring in place of
-    a hollow face. Errors are drawn between 0.001 and 100 nats.
+    check, and is left out if most were refused. A cross gets a hollow ring in place of a hollow
+    face. Errors are drawn between 0.001 and 100 nats.
 
     Parameters
     ----------

@@ -1,6 +1,6 @@
 """One look for every figure, and one colour and marker for each method.
 
-The colours are Okabe and Ito's and Paul Tol's, which colour-blind readers can tell apart. No
+Most colours are Okabe and Ito's or Paul Tol's, which were chosen for colour-blind readers. No
 two methods share a marker, so that a figure also survives greyscale printing.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.markers import MarkerStyle
+from matplotlib.path import Path
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import SymmetricalLogLocator
 from numpy.typing import ArrayLike
@@ -24,27 +25,46 @@ INK, GREY, PALE = "#1A1A1A", "#777777", "#D9D9D9"
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
 """Colours for what is not a method, such as models or sample sizes."""
 
+
+def _polygon(*corners: tuple[float, float]) -> Path:
+    """A marker with these corners, centred on their mean."""
+    points = np.array([*corners, corners[0]]) - np.mean(corners, axis=0)
+    return Path(points, closed=True)
+
+
+# Matplotlib has too few markers that can be drawn hollow and do not look like a circle.
+_WIDE_BAR = _polygon((0, 0), (9, 0), (9, 5), (0, 5))
+_TALL_BAR = _polygon((0, 0), (5, 0), (5, 9), (0, 9))
+_WIDE_DIAMOND = _polygon((-3, 0), (0, -2), (3, 0), (0, 2))
+_SLANTED_BAR = _polygon((0, 0), (2, 0), (3, 2), (1, 2))
+_TRAPEZIUM = _polygon((0, 0), (4, 0), (3, 3), (1, 3))
+_INVERTED_TRAPEZIUM = _polygon((1, 0), (3, 0), (4, 3), (0, 3))
+_LOWER_LEFT = _polygon((0, 0), (1, 0), (0, 1))
+_LOWER_RIGHT = _polygon((0, 0), (1, 0), (1, 1))
+_UPPER_LEFT = _polygon((0, 0), (1, 1), (0, 1))
+_UPPER_RIGHT = _polygon((1, 0), (1, 1), (0, 1))
+
 # Estimates of the evidence are solid, approximations dash-dotted, bounds dashed, the rest dotted.
 _METHODS = {
     "exact": (INK, "", "-"),
     "auto": ("#0072B2", "o", "-"),
-    "importance": ("#56B4E9", "h", "-"),
+    "importance": ("#56B4E9", _SLANTED_BAR, "-"),
     "bridge": ("#332288", "p", "-"),
-    "smc": ("#44AA99", "8", "-"),
+    "smc": ("#44AA99", _WIDE_DIAMOND, "-"),
     "prior_mc": ("#999933", "X", "-"),
     "annealed_langevin": ("#117733", "*", "-"),
     "ais": ("#004488", (6, 1, 0), "-"),
     "path": ("#661100", (8, 1, 0), "-"),
-    "pm sample_smc": ("#999999", "$p$", "-"),
+    "pm sample_smc": ("#555555", _TRAPEZIUM, "-"),
     "harmonic_mean": ("#BB5566", (5, 2, 0), "-"),
     "thames": ("#EE7733", (3, 1, 0), "-"),
     "chib": ("#CC3311", (7, 1, 0), "-"),
-    "stepping_stone": ("#225522", "$s$", "-"),
-    "stepping_stone generalised": ("#66A61E", "$g$", "-"),
-    "thermodynamic": ("#663333", "$t$", "-"),
-    "nested_sampling": ("#EE3377", "$n$", "-"),
-    "laplace draws": ("#DDAA33", "$m$", "-."),
-    "wbic": ("#555555", "$w$", "-."),
+    "stepping_stone": ("#225522", _WIDE_BAR, "-"),
+    "stepping_stone generalised": ("#88CCEE", _TALL_BAR, "-"),
+    "thermodynamic": ("#785EF0", _LOWER_LEFT, "-"),
+    "nested_sampling": ("#FFB000", _UPPER_RIGHT, "-"),
+    "laplace draws": ("#EE3377", _INVERTED_TRAPEZIUM, "-."),
+    "wbic": ("#999999", _LOWER_RIGHT, "-."),
     "laplace": ("#E69F00", "s", "-."),
     "laplace kfac": ("#997700", "d", "-."),
     "bic": ("#8C510A", "P", "-."),
@@ -55,7 +75,7 @@ _METHODS = {
     "vae": ("#AA4499", ".", "--"),
     "mdl": ("#7B3294", "d", ":"),
     "loo": ("#009E73", "D", ":"),
-    "waic": ("#33BBEE", "$a$", ":"),
+    "waic": ("#33BBEE", _UPPER_LEFT, ":"),
     "kfold": ("#5AAE61", "H", ":"),
     "lfo": ("#00605A", (4, 1, 0), ":"),
 }
@@ -67,7 +87,7 @@ _CODES = {
     "two_part": "+",
     "prequential": "x",
 }
-# The diameter of the ring around a flagged letter or cross, as a multiple of the marker's size.
+# The diameter of the ring around a flagged cross, as a multiple of the marker's size.
 _RING = 1.9
 
 _RC: dict[Any, Any] = {
@@ -130,7 +150,7 @@ def plot_method(
 ) -> Any:
     """Draw one method's curve with bars of ±2 se, and hollow markers where a check failed.
 
-    A letter or a cross has no inside to leave empty, so a hollow ring is drawn around it.
+    A cross has no inside to leave empty, so a hollow ring is drawn around it.
     Returns the legend's handle. `style` overrides `method_style` and the label.
     """
     style = {"marker": "o", "label": literal(method), **method_style(method), **style}
@@ -144,17 +164,11 @@ def plot_method(
         "zorder": line.get_zorder() + 0.01,
     }
     marks: dict[str, Any] = {"marker": style["marker"] or "o", "markersize": line.get_markersize()}
-    if not _can_be_hollow(marks["marker"]):
+    if not MarkerStyle(marks["marker"]).is_filled():
         marks = {"marker": "o", "markersize": _RING * line.get_markersize()}
         hollow |= {"markeredgewidth": 0.6, "zorder": line.get_zorder() - 0.01}
     ax.plot(x, flagged, color=line.get_color(), **marks, **hollow)
     return handle
-
-
-def _can_be_hollow(marker: Any) -> bool:
-    """Whether a white face shows. Matplotlib fills letters, but their outline covers the face."""
-    is_letter = isinstance(marker, str) and marker.startswith("$")
-    return not is_letter and MarkerStyle(marker).is_filled()
 
 
 def scale_for_errors(ax: Axes, linear_within: float) -> None:

@@ -25,6 +25,9 @@ _HEADINGS = {
     "ess_bulk": "bulk ESS",
     "ess_tail": "tail ESS",
 }
+# The axes of a LOO-PIT plot.
+PIT_XLABEL = "Quantile q of an observation in its leave-one-out prediction"
+PIT_YLABEL = "Share of the rows below q,\nminus the share expected"
 _RANKS = "If the chains mix well, they look alike."
 
 
@@ -112,6 +115,7 @@ def loo_pit_plot(idata: InferenceData, name: str) -> list[Plot]:
     if len(observed) != 1:
         return []
     figure = compat.loo_pit_figure(idata, (WIDTH, 2.8), str(observed[0]))
+    figure.axes[0].set(xlabel=PIT_XLABEL, ylabel=PIT_YLABEL)
     figure.set_layout_engine("constrained")
     plt.close(figure)
     caption = (

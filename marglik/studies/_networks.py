@@ -98,9 +98,20 @@ def sd_axis(ax: Axes, ticks: Array) -> None:
     """The prior sd below, and the penalty that it amounts to above."""
     log_axis(ax, ticks, "Prior sd")
     top = ax.secondary_xaxis("top")
-    top.set_xticks(ticks, [f"{float(f'{tick**-2:.2g}'):g}" for tick in ticks])
+    penalties = _round_numbers(max(ticks) ** -2.0, min(ticks) ** -2.0)
+    top.set_xticks(penalties**-0.5, [f"{penalty:g}" for penalty in penalties])
     top.set_xticks([], minor=True)
     top.set_xlabel("Penalty λ = 1/sd²")
+
+
+def _round_numbers(low: float, high: float) -> Array:
+    """A few powers of ten between the limits. If those are too few, their triples are added."""
+    powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
+    for candidates in (powers, np.outer(powers, [1, 3]).ravel()):
+        inside = candidates[(low <= candidates) & (candidates <= high)]
+        if len(inside) >= 3:
+            break
+    return inside[:: 1 + len(inside) // 5]
 
 
 def at_edge(choice: float, grid: Array) -> str:

@@ -30,8 +30,8 @@ def test_every_method_has_its_own_colour_and_marker():
     assert method_style("ADVI, full-rank") == method_style("advi (fullrank)")
 
 
-@pytest.mark.parametrize("method", ["stepping_stone", "harmonic_mean", "mdl (two_part)"])
-def test_a_flagged_letter_or_cross_is_drawn_inside_a_hollow_ring(method):
+@pytest.mark.parametrize("method", ["harmonic_mean", "mdl (two_part)"])
+def test_a_flagged_cross_is_drawn_inside_a_hollow_ring(method):
     ax = new_figure()[1]
     curve = plot_method(ax, [1, 2], [3, 4], method, reliable=[True, False]).lines[0]
     ring = ax.lines[-1]
@@ -39,6 +39,15 @@ def test_a_flagged_letter_or_cross_is_drawn_inside_a_hollow_ring(method):
     assert ring.get_marker() == "o"
     assert ring.get_markersize() > curve.get_markersize()
     assert ring.get_zorder() < curve.get_zorder()
+
+
+@pytest.mark.parametrize("method", ["smc", "stepping_stone", "nested_sampling", "waic"])
+def test_a_flagged_shape_is_hollow_and_no_circle(method):
+    ax = new_figure()[1]
+    curve = plot_method(ax, [1, 2], [3, 4], method, reliable=[True, False]).lines[0]
+    assert hollow(ax) == [[2, 4]]
+    assert ax.lines[-1].get_marker() is curve.get_marker()
+    assert not isinstance(curve.get_marker(), str)
 
 
 def test_the_style_does_not_outlive_its_block():

@@ -7,16 +7,19 @@ import math
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.colors import LogNorm
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from scipy import stats
 
 from marglik.plots.benchmarks import LARGEST, SMALLEST, kinds_of, plot_benchmark, styles_of
-from marglik.plots.style import GREY, INK, PALE, new_figure
+from marglik.plots.style import GREY, PALE, new_figure
 from marglik.studies.estimators.summaries import MOSTLY
 
 # The colours of the outcomes, in the order of `summaries.OUTCOMES`.
 OUTCOME_COLOURS = ("#0072B2", "#9AD0F0", "#E69F00", GREY, "#CC3311", PALE)
+# The shades of the errors. They leave out the darkest ones, so that black text shows on them all.
+ERROR_SHADES = ListedColormap(colormaps["YlOrBr"](np.linspace(0.03, 0.66, 256)))
 
 
 def costs(runs: xr.Dataset, x: str) -> Figure:
@@ -30,12 +33,11 @@ def overview(summary: xr.Dataset) -> Figure:
     passed = summary["passed"].transpose("method", "problem").to_numpy()
     figure, ax = new_figure(height=1.9 + 0.25 * len(errors))
     shown = errors.clip(SMALLEST, LARGEST)
-    image = ax.imshow(shown, "cividis_r", LogNorm(SMALLEST, LARGEST), aspect="auto")
+    image = ax.imshow(shown, ERROR_SHADES, LogNorm(SMALLEST, LARGEST), aspect="auto")
     for (row, column), error in np.ndenumerate(errors):
         text = "refused" if math.isnan(error) else _short(error)
         text = text if passed[row, column] >= MOSTLY or math.isnan(error) else f"({text})"
-        colour = "white" if error > 0.3 else INK
-        ax.text(column, row, text, color=colour, ha="center", va="center", fontsize=6.5)
+        ax.text(column, row, text, color="black", ha="center", va="center", fontsize=7)
     names = zip(kinds_of(summary), summary["problem"].values, strict=True)
     labels = [f"{kind}: {problem}" for kind, problem in names]
     ax.set_xticks(range(len(labels)), labels, rotation=35, ha="right")

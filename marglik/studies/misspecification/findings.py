@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from marglik import compat
 from marglik.plots.style import WIDTH
+from marglik.report.chains import PIT_XLABEL, PIT_YLABEL
 from marglik.studies._lines import PARAMETERS
 from marglik.studies._replicates import standard_error
 from marglik.studies._runs import listed
@@ -203,10 +204,10 @@ def _checks(results: Results) -> list[Plot]:
             plots.append(
                 Plot(
                     f"loo_pit_{noise}_{name}",
-                    _titled(pit, f"{title}, {rows}", "LOO-PIT", "ECDF − uniform"),
+                    _titled(pit, f"{title}, {rows}", PIT_XLABEL, PIT_YLABEL),
                     "The leave-one-out probability integral transform (LOO-PIT) is the quantile of "
-                    "each y in its prediction from the other rows. The curve is the empirical "
-                    "distribution function (ECDF) of those quantiles minus a uniform one, for the "
+                    "each y in its prediction from the other rows. The curve is the share of rows "
+                    "whose quantile is below q, minus q. It is drawn for the "
                     f"model with {NOISES[noise]}, over {rows}. The true model's curve would stay "
                     "near zero for any choice of rows by x.",
                 )

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from marglik.plots.style import INK, new_figure, plot_method, scale_for_errors
 from marglik.studies._networks import at_edge, peak, sd_axis, table_of
-from marglik.studies._runs import listed
+from marglik.studies._runs import hollow_key, listed
 from marglik.studies._wording import BARS, HEADINGS, HOLLOW, explained
 from marglik.study import Plot, Table
 
@@ -18,6 +18,8 @@ from marglik.study import Plot, Table
 PREDICTIVE = ("loo", "kfold")
 # A choice whose exact evidence is within so many nats of the largest is as good as the best.
 TIE = 0.3
+# The most prior sds that fit under a panel as labels.
+MOST_TICKS = 6
 TABLE_HEADINGS = {
     **HEADINGS,
     "prior_sd": "sd chosen",
@@ -119,9 +121,11 @@ def _figure(runs: xr.Dataset, n_rows: int) -> Figure:
     top, bottom = float(exact["value"].max()), float(exact["value"].min())
     curves.set(ylabel="Log evidence (nats)", ylim=(bottom - 5, top + 1))
     scale_for_errors(errors, 1)
-    errors.set(ylabel="Estimate − exact (nats)")
+    errors.set(ylabel="Estimate − exact (nats),\non a log scale beyond ±1")
     scores.set(ylabel="Predictive score (nats per row)")
     for ax in (curves, errors, scores):
-        sd_axis(ax, sd[[0, len(sd) // 2, -1]])
-    figure.legend(handles=handles, loc="outside lower center", ncols=6, columnspacing=1)
+        sd_axis(ax, sd if len(sd) <= MOST_TICKS else sd[[0, len(sd) // 2, -1]])
+    if not runs["reliable"].all():
+        handles.append(hollow_key())
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, columnspacing=1)
     return figure

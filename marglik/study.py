@@ -26,6 +26,7 @@ import xarray as xr
 from marglik import compat, datasets
 from marglik.cells import Cell, Failure, executors, run_cells
 from marglik.cells.batch import Batch
+from marglik.cells.labels import label_of
 from marglik.cells.store import Store
 from marglik.command import READING, RESEARCH, add_study_options, exit_status, say
 from marglik.compat import InferenceData
@@ -70,24 +71,30 @@ class Settings:
     _store: Store | None = field(default=None, repr=False, compare=False)
     research: Research | None = field(default=None, kw_only=True)
 
-    def cells(self, function: Callable[..., Any], keys: Iterable[Any], **shared: Any) -> list[Any]:
+    def cells(
+        self,
+        function: Callable[..., Any],
+        keys: Iterable[Any],
+        *,
+        described_as: str | None = None,
+        **shared: Any,
+    ) -> list[Any]:
         """``function(settings, *key, **shared)`` for each key, as cells; the results, in order.
 
         A key is a tuple, or one value. Cells run on the study's executor and are saved as they
         finish. If some fail, the rest still run, and then the study is refused with the reason.
+        The progress line of a cell is `described_as`, with the key's values in its braces.
         """
         keys = [key if isinstance(key, tuple) else (key,) for key in keys]
-        name = getattr(function, "__name__", "cell").strip("_")
-        labels = [f"{name}({', '.join(map(str, key))})" for key in keys]
+        labels = [label_of(function, key, described_as) for key in keys]
         call = partial(function, replace(self, _executor=None, _store=None), **shared)
         common = self._key(function, shared) if self._store else None
         cells = [Cell(partial(call, *key), common and self._key(common, key)) for key in keys]
         counts = itertools.count(1)
 
         def finished(number: int, resumed: bool) -> None:
-            self.progress(
-                f"{next(counts)}/{len(keys)} {labels[number]}{', saved earlier' * resumed}"
-            )
+            saved = " (saved earlier)" if resumed else ""
+            self.progress(f"{next(counts)} of {len(keys)} done: {labels[number]}{saved}")
 
         outcomes = run_cells(cells, self._executor, self._store, finished)
         failed = [
@@ -280,7 +287,7 @@ class Study:
             elif self.split or settings._executor is None:
                 results = self.compute(settings)
             else:
-                (results,) = settings.cells(self.compute, [()])
+                (results,) = settings.cells(self.compute, [()], described_as="the whole study")
         data = results.data.assign_attrs(
             format_version=FORMAT_VERSION,
             study=self.name,
@@ -319,8 +326,8 @@ def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) 
         way_out = f"see {log}, and run again to compute only what is missing"
     label, first = failed[0]
     raise EvidenceError(
-        f"{len(failed)} of {total} cells failed, first {label} ({first.reason.rstrip('.')}); "
-        f"{way_out}."
+        f"{len(failed)} of {total} cells failed. The first was {label} "
+        f"({first.reason.rstrip('.')}); {way_out}."
     )
 
 

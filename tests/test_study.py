@@ -1,3 +1,4 @@
+import logging
 import runpy
 import sys
 import textwrap
@@ -5,13 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 
 from marglik import EvidenceError, compat, studies
 from marglik.cli import main
 from marglik.results import netcdf
-from marglik.study import FORMAT_VERSION, Report, Results
+from marglik.studies._predictions import predictive_groups
+from marglik.study import FORMAT_VERSION, Report, Results, Settings
 
 
 @pytest.fixture
@@ -167,7 +170,7 @@ def test_a_failing_cell_spares_the_others_and_alone_runs_again(coins, tmp_path, 
         return Results(xr.Dataset({"share": ("n", settings.cells(toss, [1, 2, 3]))}))
 
     study = replace(coins, compute=compute, split=True)
-    with pytest.raises(EvidenceError, match=r"1 of 3 cells failed, first toss\(2\) .*bent"):
+    with pytest.raises(EvidenceError, match=r"1 of 3 cells failed.* toss, with n 2 .*bent"):
         study.run(tmp_path)
     assert "Traceback" in (tmp_path / "coins" / "cells" / "failures.txt").read_text()
     (tmp_path / "mended").touch()
@@ -175,6 +178,32 @@ def test_a_failing_cell_spares_the_others_and_alone_runs_again(coins, tmp_path, 
     assert capsys.readouterr().err.count("saved earlier") == 2
     assert not (tmp_path / "coins" / "cells").exists()
     assert resumed.tables[0].frame.equals(study.run(tmp_path / "anew").tables[0].frame)
+
+
+def test_progress_lines_are_in_words(capsys):
+    def toss_coins(settings, n_coins, replicate):
+        return n_coins
+
+    Settings().cells(toss_coins, [(1000, 0)])
+    Settings().cells(toss_coins, [(1000, 0)], described_as="{:,} tosses")
+    assert capsys.readouterr().err.splitlines() == [
+        "  1 of 1 done: toss coins, with n coins 1000 and replicate 0",
+        "  1 of 1 done: 1,000 tosses",
+    ]
+    with pytest.raises(EvidenceError, match="does not fit the key"):
+        Settings().cells(toss_coins, [(1000, 0)], described_as="{n} tosses")
+
+
+def test_predictions_do_not_log_and_leave_the_log_as_it_was(caplog):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=[0.5, 1.0])
+    posterior = xr.Dataset(
+        {"mu": (("chain", "draw"), [[0.0, 1.0]])}, {"chain": [0], "draw": [0, 1]}
+    )
+    with caplog.at_level(logging.INFO, "pymc"):
+        predictive_groups(model, posterior, np.random.default_rng(0))
+        assert logging.getLogger("pymc").level == logging.INFO
+    assert "Sampling" not in caplog.text
 
 
 def test_every_built_in_study_is_listed_under_its_modules_name(capsys):

@@ -59,7 +59,8 @@ A cell may run in another process, in any order, or have been saved by an earlie
 - It takes its randomness from ``settings.rng`` with its own key, and changes nothing outside it.
 - Its key, the shared keywords and its result are plain data that pickle, such as numbers, arrays
   and Datasets. It builds its own models; let one cell do all that shares a compiled model.
-- A line of progress is printed when it ends, so it needs no ``settings.progress``.
+- A line of progress is printed when it ends, so it needs no ``settings.progress``. To word that
+  line yourself, pass a template for the key, as in ``described_as="{} tosses, replicate {}"``.
 
 What ``compute`` does outside cells is done again by every run, so keep that cheap.
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pymc as pm
@@ -15,6 +18,18 @@ from marglik.frontend.graph.numpy_mode import MODE
 from marglik.frontend.trace import with_rows
 
 STATISTICS = ("diverging", "energy", "step_size", "tree_depth")
+
+
+@contextmanager
+def quiet_pymc() -> Iterator[None]:
+    """Hold back PyMC's routine log lines, such as "Sampling: [y]". Its warnings still show."""
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def nuts_groups(model: pm.Model, rng: np.random.Generator) -> dict[str, xr.Dataset]:
@@ -49,6 +64,7 @@ def _runs_in_jax(target: Target) -> bool:
     return target.has_gradient and target.fallback is None
 
 
+@quiet_pymc()
 def predictive_groups(
     model: pm.Model, posterior: xr.Dataset, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:

@@ -42,7 +42,7 @@ def compute(settings: Settings) -> Results:
     """Fit every replicate in closed form, and the first of the smallest size through PyMC too."""
     replicates, rows = 100 if settings.quick else 2000, []
     for n in SIZES:
-        settings.progress(f"n = {n}")
+        settings.progress(f"fitting samples of {n:,} points")
         x, y = np.reshape(TRUTH.sample(replicates * n, settings.rng(n)), (2, replicates, n))
         fits = log_line(maximum_likelihood(x, y)), Posterior.of(x, y).log_predictive
         kl = [conditional_kl(TRUTH, log_q, n_nodes=N_NODES).value for log_q in fits]

@@ -39,8 +39,10 @@ def _score(model: pm.Model, method: str, **data: Array | float) -> float:
 
 
 def compute(settings: Settings) -> Results:
-    by_model = xr.concat(settings.cells(_one_model, MODELS), "model")
-    (splits,) = settings.cells(_every_split, [()])
+    by_model = xr.concat(
+        settings.cells(_one_model, MODELS, described_as="the scores of the {}"), "model"
+    )
+    (splits,) = settings.cells(_every_split, [()], described_as="cross-validation over every split")
     data = by_model.transpose(..., "model", "seen").assign_coords(
         model=list(MODELS), seen=np.arange(N), prior_sd=PRIOR_SDS, criterion=CRITERIA
     )

@@ -45,7 +45,9 @@ IN_WORDS = {
 
 def compute(settings: Settings) -> Results:
     by_degree = _by_degree(settings)
-    (coins,) = settings.cells(_coins, [4 if settings.quick else 6])
+    (coins,) = settings.cells(
+        _coins, [4 if settings.quick else 6], described_as="the codes for coin tosses"
+    )
     attrs = {"n": N, "noise_sd": NOISE_SD, "coefficients": CUBIC, "max_signal": MAX_SIGNAL}
     return Results(by_degree.merge(coins).assign_attrs(attrs))
 
@@ -71,7 +73,12 @@ def _degree(settings: Settings, degree: int) -> Array:
 
 
 def _by_degree(settings: Settings) -> xr.Dataset:
-    costs = np.stack(settings.cells(_degree, DEGREES.tolist()), axis=-1)
+    costs = np.stack(
+        settings.cells(
+            _degree, DEGREES.tolist(), described_as="the codes for the polynomial of degree {}"
+        ),
+        axis=-1,
+    )
     dims = ("replicate", "code", "degree")
     return xr.Dataset(
         {

@@ -49,7 +49,10 @@ def _model(case: str) -> pm.Model:
 
 def compute(settings: Settings) -> Results:
     """Run each method on each density. The study is small enough to have no quick form."""
-    cases, draws = zip(*settings.cells(_case, OTHER_STARTS), strict=True)
+    cases, draws = zip(
+        *settings.cells(_case, OTHER_STARTS, described_as="every method on the posterior '{}'"),
+        strict=True,
+    )
     names = (case.lower().replace(" ", "_") for case in OTHER_STARTS)
     posteriors = dict(zip(names, map(compat.container, draws), strict=True))
     data = xr.concat(cases, "case").assign_coords(case=list(OTHER_STARTS), w=GRID)

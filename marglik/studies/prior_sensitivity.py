@@ -59,9 +59,15 @@ def exact_log_bf(n: Any, prior_sd: Any) -> Any:
 def compute(settings: Settings) -> Results:
     """Sweep and tune the prior's width at each sample size."""
     sizes = [SHOWN, 1000] if settings.quick else [10, SHOWN, 1000, 10_000]
-    data = xr.concat(settings.cells(_sample_size, sizes), "n")
+    data = xr.concat(
+        settings.cells(_sample_size, sizes, described_as="the Bayes factors from {:,} points"), "n"
+    )
     data = data.assign_coords(n=sizes).assign_attrs(z=Z)
-    (groups,) = settings.cells(_posterior, [float(data["tuned_sd"].sel(n=SHOWN))])
+    (groups,) = settings.cells(
+        _posterior,
+        [float(data["tuned_sd"].sel(n=SHOWN))],
+        described_as="the posterior draws at a prior sd of {:.2g}",
+    )
     return Results(data, {SAMPLED: compat.container(groups)})
 
 
@@ -184,9 +190,14 @@ def _plot(data: xr.Dataset) -> Plot:
     left.set(xlabel="Prior sd of the mean", ylabel=ylabel)
     left.set_title(f"n = {SHOWN}: only the evidence keeps falling", pad=14)
     caption = (
-        f"The sample mean is always {Z} standard errors from zero, and the noise sd is 1. The "
-        "markers of the log Bayes factor are estimates by auto, and LOO is exact. The lines on the "
-        f"right are the exact log Bayes factors. {BARS} {HOLLOW}"
+        "Both panels compare a model whose mean is free with one whose mean is zero, as the free "
+        "mean's prior widens. Values above zero favour the free mean. The sample mean is always "
+        f"{Z} standard errors from zero, and the noise sd is 1. The left panel is for {SHOWN} "
+        "points. It shows the log Bayes factor, and the free mean's gain in leave-one-out "
+        "cross-validation (LOO). The dashed line marks the prior sd at which the Bayes factor "
+        "changes sides, and the grey band joins the estimates on either side of that change. The "
+        "right panel shows the log Bayes factor for each number of points n. Its markers are "
+        f"estimates by the default method, auto, and its lines are exact. {BARS} {HOLLOW}"
     )
     return Plot("lindley", figure, caption)
 

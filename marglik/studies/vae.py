@@ -34,7 +34,12 @@ def compute(settings: Settings) -> Results:
     """One cell for each length of code and seed, which sweeps the prior sd."""
     images, n_steps = _binary(settings), 1500 if settings.quick else 60_000
     lengths, n_seeds = ([2, 8], 1) if settings.quick else ([2, 8, 16, 32], N_SEEDS)
-    cells = settings.cells(_sweep, product(range(n_seeds), lengths), n_steps=n_steps)
+    cells = settings.cells(
+        _sweep,
+        product(range(n_seeds), lengths),
+        described_as="the autoencoder with seed {} and a code of length {}",
+        n_steps=n_steps,
+    )
     runs, draws = zip(*cells, strict=True)
     by_seed = [runs[i : i + len(lengths)] for i in range(0, len(runs), len(lengths))]
     data = xr.concat([xr.concat(each, "n_latent") for each in by_seed], "seed")

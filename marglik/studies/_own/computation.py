@@ -42,7 +42,14 @@ def compute(settings: Settings, design: Design) -> Results:
 
     # One cell does all the values that share a compiled model.
     keys = [(values,)] if design.axis == "prior_sd" else [([value],) for value in values]
-    parts = settings.cells(scores, keys, design=design, table=table, methods=methods)
+    parts = settings.cells(
+        scores,
+        keys,
+        described_as="the scores of the family",
+        design=design,
+        table=table,
+        methods=methods,
+    )
     data = xr.concat(parts, design.axis).drop_attrs()
     data = data.assign_coords({design.axis: coordinate(design.axis, values)})
     truth = data.sel({"method": reference})
@@ -50,7 +57,9 @@ def compute(settings: Settings, design: Design) -> Results:
         raise EvidenceError(f"No model of the family was scored: {truth['reason'].values[-1]}")
 
     chosen = values[-1] if design.axis == "n_rows" else values[np.nanargmax(truth["value"])]
-    (groups,) = settings.cells(posterior, [chosen], design=design, table=table)
+    (groups,) = settings.cells(
+        posterior, [chosen], described_as="the posterior draws", design=design, table=table
+    )
     data = data.assign(
         x_observed=(("observation", "predictor"), table.iloc[:, :-1].to_numpy()),
         y_observed=("observation", table.iloc[:, -1].to_numpy()),

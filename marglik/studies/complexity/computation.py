@@ -58,14 +58,29 @@ def compute(settings: Settings) -> Results:
     x, y = simulate(N, settings.rng("data"))
     grid = np.linspace(-1, 1, 101)
     sampled = [3] if settings.quick else [1, 3, 9]  # too simple, true, too flexible
-    scores, draws = zip(*settings.cells(fit, degrees, x=x, y=y, sampled=sampled), strict=True)
+    scores, draws = zip(
+        *settings.cells(
+            fit,
+            degrees,
+            described_as="every method on the polynomial of degree {}",
+            x=x,
+            y=y,
+            sampled=sampled,
+        ),
+        strict=True,
+    )
     posteriors = {f"degree_{k}": compat.container(draws[degrees.index(k)]) for k in sampled}
     fits = [
         polynomial_curve(build(x, y, degree), idata, grid).astype("float32")
         for degree, idata in zip(sampled, posteriors.values(), strict=True)
     ]
     sizes = [15, 40, 300] if settings.quick else [15, 25, 40, 100, 300, 1000]
-    picks = settings.cells(choices, sizes, replicates=30 if settings.quick else 200)
+    picks = settings.cells(
+        choices,
+        sizes,
+        described_as="the choices of degree on data sets of {:,} points",
+        replicates=30 if settings.quick else 200,
+    )
 
     data = xr.concat(scores, "degree").assign(
         x_observed=("observation", x),
@@ -77,7 +92,11 @@ def compute(settings: Settings) -> Results:
         ),
     )
     if not settings.quick:
-        scored = settings.cells(estimated_scores, product(CHOOSERS_SIZES, DEGREES))
+        scored = settings.cells(
+            estimated_scores,
+            product(CHOOSERS_SIZES, DEGREES),
+            described_as="the estimators on {:,} points, for degree {}",
+        )
         by_data_set = xr.combine_by_coords(scored, combine_attrs="drop")
         data = data.merge(by_data_set.rename({x: f"repeated_{x}" for x in by_data_set.variables}))
     data.attrs = {"true_coefficients": TRUTH, "noise_sd": NOISE_SD, "basis": "orthogonal", **PRIOR}

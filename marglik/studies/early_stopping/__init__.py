@@ -11,7 +11,9 @@ def compute(settings: Settings) -> Results:
     """Two polynomials on a line's data, and then a network."""
     extras.require("sklearn", "This study")
     data = lines.compute(settings).merge(network.compute(settings))
-    (groups,) = settings.cells(lines.posterior, [()])
+    (groups,) = settings.cells(
+        lines.posterior, [()], described_as="the posterior draws of the line"
+    )
     return Results(data, {"line": compat.container(groups)})
 
 

@@ -34,8 +34,14 @@ CLOUD_STEPS = (0, 10, 50, 500)
 
 def compute(settings: Settings) -> xr.Dataset:
     """A cell for each data set. The clouds and the contours are those of the first."""
-    curves = settings.cells(_dataset, range(1 if settings.quick else N_DATASETS))
-    data = xr.concat(curves, "dataset", join="outer").merge(*settings.cells(_pictures, [()]))
+    curves = settings.cells(
+        _dataset,
+        range(1 if settings.quick else N_DATASETS),
+        described_as="the polynomials on data set {}",
+    )
+    data = xr.concat(curves, "dataset", join="outer").merge(
+        *settings.cells(_pictures, [()], described_as="the clouds of runs")
+    )
     return data.assign_coords(model=list(DEGREES), method=list(METHODS)).assign_attrs(
         noise_sd=NOISE_SD, prior_sd=PRIOR_SD, n_train=N_TRAIN, n_held_out=N_HELD_OUT
     )

@@ -36,7 +36,11 @@ PEAK_HEADINGS = {
 
 def compute(settings: Settings) -> xr.Dataset:
     """A cell for each split of the rows, under names that begin with ``network_``."""
-    splits = settings.cells(_split, range(1 if settings.quick else N_SPLITS))
+    splits = settings.cells(
+        _split,
+        range(1 if settings.quick else N_SPLITS),
+        described_as="the network on split {} of the data",
+    )
     data = xr.concat(splits, "split", join="outer")
     return data.rename({name: f"network_{name}" for name in {*data.variables, *data.dims}})
 

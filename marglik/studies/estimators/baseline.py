@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from marglik.problems import Problem
+from marglik.studies._predictions import quiet_pymc
 from marglik.sweeps.benchmarking import Run, as_dataset
 
 LABEL = "pm.sample_smc"
@@ -45,7 +46,7 @@ def runs(
 
     for number, budget in enumerate(budgets, 1):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), quiet_pymc():
                 pm.sample_smc(
                     budget // PER_PARTICLE,
                     Recorded,

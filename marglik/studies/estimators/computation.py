@@ -81,7 +81,11 @@ def compute(settings: Settings) -> Results:
     budgets, n_seeds = (QUICK_BUDGETS, 2) if settings.quick else (BUDGETS, N_SEEDS)
     measured = labels if settings.quick else [*labels, baseline.LABEL]
     keys = [(name, label) for name in names for label in measured]
-    cells = iter(settings.cells(on_problem, keys, budgets=budgets, n_seeds=n_seeds))
+    cells = iter(
+        settings.cells(
+            on_problem, keys, described_as="the problem {}, by {}", budgets=budgets, n_seeds=n_seeds
+        )
+    )
     rows = [xr.concat([next(cells) for _ in measured], "method", coords="minimal") for _ in names]
     runs = xr.concat(rows, "problem").drop_attrs()
 
@@ -89,7 +93,13 @@ def compute(settings: Settings) -> Results:
     criteria = ["exact", *labels, *OTHER_SCORES]
     pairs = [(degree, label) for degree in degrees for label in criteria]
     scores = np.reshape(
-        settings.cells(on_polynomial, pairs, budget=budgets[1], n_datasets=n_datasets),
+        settings.cells(
+            on_polynomial,
+            pairs,
+            described_as="the polynomial of degree {}, by {}",
+            budget=budgets[1],
+            n_datasets=n_datasets,
+        ),
         (len(degrees), len(criteria), -1),
     )
     coords = {"degree": list(degrees), "criterion": criteria}

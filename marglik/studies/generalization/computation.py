@@ -35,8 +35,25 @@ N_NODES = 200  # more than usual, since an error rate jumps at the boundary
 def compute(settings: Settings) -> Results:
     """Minibatch descent at each size, and full-batch descent at each rate."""
     replicates, runs, epochs = (5, 2, 2000) if settings.quick else (30, 4, 10_000)
-    by_size = xr.concat(settings.cells(at_size, SIZES, replicates=replicates), "n")
-    by_rate = xr.concat(settings.cells(at_rate, RATES, runs=runs, epochs=epochs), "rate")
+    by_size = xr.concat(
+        settings.cells(
+            at_size,
+            SIZES,
+            described_as="the networks trained on {:,} points",
+            replicates=replicates,
+        ),
+        "n",
+    )
+    by_rate = xr.concat(
+        settings.cells(
+            at_rate,
+            RATES,
+            described_as="the networks trained at a learning rate of {:g}",
+            runs=runs,
+            epochs=epochs,
+        ),
+        "rate",
+    )
     by_rate = by_rate.rename({name: f"full_{name}" for name in [*by_rate, "replicate"]})
     best = expectation(TRUTH, partial(_losses, TRUTH.log_conditional), n_nodes=2 * N_NODES)
     data = xr.merge([by_size, by_rate, bounds()], compat="equals", join="exact")

@@ -75,7 +75,9 @@ def compute(settings: Settings) -> Results:
     """Run every part."""
     extras.require("sklearn", "This study")
     replicates = range(5 if settings.quick else 32)
-    rows = settings.cells(_replicate, replicates)
+    rows = settings.cells(
+        _replicate, replicates, described_as="the density estimates from sample {}"
+    )
     parts = [xr.concat(rows, "replicate"), _pictures(settings), frequencies(settings)]
     data = xr.merge(parts, compat="equals", join="exact")
     return Results(data.assign_attrs(n_pairs=N, n_symbols=len(SYMBOLS)))

@@ -38,18 +38,25 @@ N_NODES = 64  # ample for a line's log density, which is quadratic; not for the 
 N_RIVALS = 500
 # The estimators that score the rivals beside auto.
 ESTIMATORS = ("laplace", "advi", "sgld", "prior_mc")
+# The parts of the study that are cells, by what their progress lines call them.
+PARTS = {
+    "the divergence around the best line": "surface",
+    "the fit as the sample grows": "approach",
+    "the coverage of the intervals": "coverage",
+    "the lines that neighbour the fit": "neighbours",
+}
 
 
 def compute(settings: Settings) -> Results:
     """Run every part."""
     rivals, posteriors = _rivals(settings)
-    parts = settings.cells(_part, ["surface", "approach", "coverage", "neighbours"])
+    parts = settings.cells(_part, list(PARTS), described_as="{}")
     data = xr.merge([*parts, rivals], compat="equals", join="exact")
     return Results(data.assign_attrs(level=LEVEL, n_rivals=N_RIVALS, **PRIORS), posteriors)
 
 
-def _part(settings: Settings, name: str) -> xr.Dataset:
-    if name == "surface":
+def _part(settings: Settings, title: str) -> xr.Dataset:
+    if (name := PARTS[title]) == "surface":
         return surface()
     return {"approach": _approach, "coverage": coverage, "neighbours": neighbours}[name](settings)
 
@@ -171,7 +178,10 @@ def neighbours(settings: Settings) -> xr.Dataset:
 def _rivals(settings: Settings) -> tuple[xr.Dataset, dict[str, InferenceData]]:
     """Evidence, LOO and true KL of each kind of noise, on one sample."""
     x, y = TRUTH.sample(N_RIVALS, settings.rng("rivals"))
-    rows, pointwise, groups = zip(*settings.cells(_rival, NOISES, x=x, y=y), strict=True)
+    rows, pointwise, groups = zip(
+        *settings.cells(_rival, NOISES, described_as="the scores of the model '{}'", x=x, y=y),
+        strict=True,
+    )
     gain_se = np.sqrt(N_RIVALS) * np.std(np.subtract(pointwise, pointwise[0]), axis=1)
     data = xr.concat(rows, "noise").assign(elpd_gain_se=("noise", gain_se))
     posteriors = dict(zip(NOISES, map(compat.container, groups), strict=True))

@@ -52,10 +52,19 @@ def simulate(settings: Settings, task: str, dataset: int = 0) -> tuple[Array, Ar
 def compute(settings: Settings) -> Results:
     """A cell for each data set's truth, and for each task, data set and width; then NUTS."""
     quick = settings.quick
-    truths = settings.cells(_truth, range(2 if quick else N_TRUE_DATASETS))
+    truths = settings.cells(
+        _truth,
+        range(2 if quick else N_TRUE_DATASETS),
+        described_as="the true evidence of data set {}",
+    )
     widths = QUICK_WIDTHS if quick else WIDTHS
     keys = list(product(N_ROWS, widths, range(1 if quick else N_DATASETS)))
-    records, fits = zip(*settings.cells(_width, keys), strict=True)
+    records, fits = zip(
+        *settings.cells(
+            _width, keys, described_as="the {} task with {} hidden units, on data set {}"
+        ),
+        strict=True,
+    )
     data = table_of(pd.concat(records), ["task", "dataset", "width", "method"])
     data = data.sel({"method": list(QUICK_METHODS if quick else METHODS)}).merge(
         xr.concat(truths, "true_dataset")
@@ -66,7 +75,11 @@ def compute(settings: Settings) -> Results:
         data[f"{task}_fit"] = xr.concat([fitted[task, width, 0] for width in widths], "width")
         data[f"{task}_x"] = (f"{task}_row", "input")[: x.ndim], x
         data[f"{task}_y"] = f"{task}_row", y
-    (chains,) = settings.cells(_chains, [sampled := min(SAMPLED_WIDTH, widths[-1])])
+    (chains,) = settings.cells(
+        _chains,
+        [sampled := min(SAMPLED_WIDTH, widths[-1])],
+        described_as="the posterior draws with {} hidden units",
+    )
     return Results(
         data.assign_attrs(noise_sd=_wave.NOISE_SD, prior_sd=_wave.PRIOR_SD, sampled_width=sampled),
         {name: compat.container(groups) for name, groups in chains.items()},

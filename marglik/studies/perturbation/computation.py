@@ -35,7 +35,12 @@ def compute(settings: Settings) -> Results:
         FITS[2]: minimum(network, trained, *weighted_nodes(TRUTH)),
     }
     trials = 50 if settings.quick else 300
-    data = xr.concat(settings.cells(_examined, FITS, fits=fits, trials=trials), "fit")
+    data = xr.concat(
+        settings.cells(
+            _examined, FITS, described_as="the random changes to the {}", fits=fits, trials=trials
+        ),
+        "fit",
+    )
     data = data.assign(
         entropy=conditional_entropy(TRUTH).value,
         true_probability=(("x2", "x1"), _on_square(TRUTH.log_conditional)),

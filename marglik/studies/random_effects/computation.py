@@ -36,12 +36,27 @@ COLUMNS = ["value", "se", "reliable", "route", "reason"]
 def compute(settings: Settings) -> Results:
     """Score many data sets exactly and a few by the estimators; then measure Laplace's error."""
     quick = settings.quick
-    scores = settings.cells(exact_scores, STRUCTURES, replicates=20 if quick else 200)
+    scores = settings.cells(
+        exact_scores,
+        STRUCTURES,
+        described_as="the exact scores when the true structure is '{}'",
+        replicates=20 if quick else 200,
+    )
     fitted, truths = (STRUCTURES[:2], STRUCTURES[1:2]) if quick else (STRUCTURES, STRUCTURES)
-    fits = settings.cells(estimated_scores, fitted, truths=truths)
+    fits = settings.cells(
+        estimated_scores,
+        fitted,
+        described_as="the estimated scores of the structure '{}'",
+        truths=truths,
+    )
     responses = ["bernoulli"] if quick else ["bernoulli", "poisson"]
     keys = list(product(responses, [2, 5] if quick else [2, 5, 15, 50]))
-    runs = settings.cells(laplace_and_auto, keys, replicates=2 if quick else 5)
+    runs = settings.cells(
+        laplace_and_auto,
+        keys,
+        described_as="the {} response with {} rows in each group",
+        replicates=2 if quick else 5,
+    )
     data = xr.merge(
         [
             xr.concat(scores, "truth"),
@@ -51,7 +66,9 @@ def compute(settings: Settings) -> Results:
     )
     data.attrs = {"groups": N_GROUPS, "x": X, "fixed": FIXED, "spread": SPREAD, **exact.PRIOR}
     data.attrs |= {"laplace_groups": LAPLACE_GROUPS, "laplace_sd": LAPLACE_SD}
-    (groups,) = settings.cells(posterior, [SAMPLED])
+    (groups,) = settings.cells(
+        posterior, [SAMPLED], described_as="the posterior draws of the structure '{}'"
+    )
     return Results(data, {SAMPLED: compat.container(groups)})
 
 

@@ -45,9 +45,15 @@ def compute(settings: Settings) -> Results:
 
     labels = [label for label in METHODS if not settings.quick or label in QUICK_STEPS]
     keys = product(labels, range(1 if settings.quick else N_SEEDS))
-    runs = pd.concat(settings.cells(_sweep, keys))
+    runs = pd.concat(
+        settings.cells(_sweep, keys, described_as="every prior sd by {}, with seed {}")
+    )
     network = table_of(runs, ["method", "seed", "prior_sd"])
-    small = settings.cells(_small_model, ["ridge"] if settings.quick else ["wave", "ridge"])
+    small = settings.cells(
+        _small_model,
+        ["ridge"] if settings.quick else ["wave", "ridge"],
+        described_as="every method on the {} model",
+    )
     data = xr.merge(
         [*small, network, path], compat="equals", join="exact", combine_attrs="no_conflicts"
     )
@@ -83,7 +89,9 @@ def _sweep(settings: Settings, label: str, seed: int) -> pd.DataFrame:
         if result.idata is not None:
             record |= tested(model, result.idata, images.x_test, images.y_test)
         records.append({"method": label, "seed": seed, "prior_sd": sd, **record})
-        settings.progress(f"{label}, seed {seed}, prior sd {sd:g}: {result.value:.0f} nats")
+        settings.progress(
+            f"{label} gives {result.value:,.0f} nats at a prior sd of {sd:g}, with seed {seed}"
+        )
     return pd.DataFrame(records)
 
 

@@ -37,11 +37,27 @@ def compute(settings: Settings) -> Results:
         relative="value", relative_se="se"
     )
     evidence["cpu_seconds"] = xr.full_like(curve["value"], np.nan)  # The values share their work.
-    folds = xr.concat(settings.cells(_folds, prior_sds(settings), **shared), "prior_sd")
+    folds = xr.concat(
+        settings.cells(
+            _folds,
+            prior_sds(settings),
+            described_as="cross-validation at a prior sd of {:g}",
+            **shared,
+        ),
+        "prior_sd",
+    )
     sweeps = xr.concat([evidence, folds], "chooser").assign_coords(chooser=list(CHOOSERS))
     chosen = [*map(peak, sweeps["value"]), np.inf]
     distinct = list(dict.fromkeys(chosen))
-    damaged = dict(zip(distinct, settings.cells(_damaged, distinct, **shared), strict=True))
+    damaged = dict(
+        zip(
+            distinct,
+            settings.cells(
+                _damaged, distinct, described_as="noise and pruning at a prior sd of {:g}", **shared
+            ),
+            strict=True,
+        )
+    )
     data = xr.concat([damaged[sd].assign(chosen_sd=sd) for sd in chosen], "network")
     data = data.assign_coords(network=[*CHOOSERS, UNREGULARISED]).merge(sweeps)
     data = data.assign_attrs(images=images.name, n_test=len(images.y_test), hidden=HIDDEN, **shared)

@@ -6,6 +6,7 @@
     python -m benchmarks.speed --list
 
 A peer that keeps compiled code on disk first gets an untimed run, so that its cache is warm.
+marglik is timed twice: with an empty cache, and again in a new process with the cache that it left.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 from scipy import stats
@@ -32,6 +35,8 @@ CORE = (
     "interfaces/simulate-100",
 )
 PEERS = ("pm.sample", "pm.sample_smc", "BayesFactor", "lme4")
+# The name of marglik's second run, which finds the code that its first run compiled.
+RERUN = "marglik rerun"
 # pm.sample_smc takes minutes on a model of many parameters, so it runs only when it is named.
 USUAL_PEERS = tuple(peer for peer in PEERS if peer != "pm.sample_smc")
 
@@ -46,10 +51,12 @@ def measure(
                 continue
             for name in (name for name in contenders if name in (OURS, *peers)):
                 job = Job(suite, task, name, seed, limit)
-                if contenders[name].warm_up:
-                    in_new_process(job._replace(is_warm_up=True))
-                for row in in_new_process(job):
-                    yield {"suite": suite, "task": task, "contender": name, **row}
+                with TemporaryDirectory() as cache:
+                    if contenders[name].warm_up:
+                        in_new_process(job._replace(is_warm_up=True), cache)
+                    for label in (OURS, RERUN) if name == OURS else (name,):
+                        for row in in_new_process(job, cache):
+                            yield {"suite": suite, "task": task, "contender": label, **row}
 
 
 def report(calls: pd.DataFrame) -> Iterator[str]:
@@ -59,10 +66,12 @@ def report(calls: pd.DataFrame) -> Iterator[str]:
             seconds = own.pivot_table("seconds", "task", "contender", "median", sort=False)
             yield f"\n{suite}: seconds for {'a later' if is_later else 'the first'} call"
             yield seconds.to_string(float_format="{:.3g}".format, na_rep="")
-            for peer in seconds.columns.drop(OURS) if OURS in seconds else ():
-                if len(ratios := (seconds[OURS] / seconds[peer]).dropna()):
+            for ours, peer in product((OURS, RERUN), PEERS):
+                if {ours, peer} <= set(seconds) and len(
+                    ratios := (seconds[ours] / seconds[peer]).dropna()
+                ):
                     yield (
-                        f"marglik's time over {peer}'s has the geometric mean "
+                        f"The time of {ours} over that of {peer} has the geometric mean "
                         f"{stats.gmean(ratios):.2f}, and is largest on {ratios.idxmax()}, at "
                         f"{ratios.max():.2f}."
                     )

@@ -43,11 +43,18 @@ class Job(NamedTuple):
     is_warm_up: bool = False
 
 
-def in_new_process(job: Job) -> list[Facts]:
-    """A row for each call. If a call is stopped, its row has the time that it was given."""
+def in_new_process(job: Job, cache: str) -> list[Facts]:
+    """A row for each call. If a call is stopped, its row has the time that it was given.
+
+    `cache` is the folder in which marglik keeps its compiled code.
+    """
     command = [sys.executable, "-m", __name__, json.dumps(job)]
     with subprocess.Popen(
-        command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, start_new_session=True
+        command,
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "MARGLIK_CACHE": cache},
+        stdout=subprocess.PIPE,
+        start_new_session=True,
     ) as child:
         try:
             child.wait()

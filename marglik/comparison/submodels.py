@@ -39,9 +39,9 @@ from marglik.frontend.restriction import is_restriction
 from marglik.frontend.trace import MOST_POINTWISE
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS
+from marglik.numerics.latent.candidates import may_have_latents
 from marglik.numerics.marginal import Marginal
 from marglik.results import Estimate
-from marglik.routes import collapsed
 from marglik.seeds import keyed_rng
 
 # `_auto` sums out discrete variables, as does the method that it stands in for.
@@ -264,7 +264,7 @@ def _auto(
     tied |= {name for p in target.prior_potentials for name in structure.lineage[p]}
     free = set(names(target.model.free_RVs)) - tied - {*structure.undrawable, *structure.summed_out}
     dropped = tuple(name for name in absent if name in free)
-    if not dropped or structure.singular or collapsed.applies(structure):
+    if not dropped or structure.singular or may_have_latents(structure):
         return auto(target, rng=rng, budget=budget)
     density = Marginal(target.density, dropped)
     result = routes.integrate(density, rng, budget)

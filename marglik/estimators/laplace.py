@@ -24,6 +24,7 @@ from marglik.estimators._shared import by_route, refuse_unless_continuous
 from marglik.frontend import Target
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS
+from marglik.numerics.latent.candidates import may_have_latents
 from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.optimize.multistart import MAX_DIM, refuse_large
 from marglik.numerics.problem import Problem
@@ -40,7 +41,7 @@ def refuse_at_once(target: Target, options: Mapping[str, Any]) -> None:
         raise EvidenceError(
             "'laplace' uses idata only with curvature='draws'; pass that, or leave idata out."
         )
-    if curvature == "hessian" and not collapsed.applies(target.structure):
+    if curvature == "hessian" and not may_have_latents(target.structure):
         _refuse_large(target)
 
 

@@ -48,7 +48,7 @@ def thames(
 
     References
     ----------
-    Metodiev, Perrot-Dockès, Ouadah, Irons, Latouche and Raftery (2024), Easily computed marginal
+    Metodiev, Perrot-Dockès, Ouadah, Irons, Latouche and Raftery (2025), Easily computed marginal
     likelihoods from posterior simulation using the THAMES estimator. Gelfand and Dey (1994),
     Bayesian model choice: asymptotics and exact calculations.
     """

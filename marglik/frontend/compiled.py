@@ -44,8 +44,9 @@ from marglik.frontend.structure.audit import read_structure, refuse_unusable
 from marglik.frontend.structure.cdfs import CdfTest, cdf_tests
 from marglik.frontend.structure.constraints import constraints
 from marglik.frontend.structure.margins import condition_of, margin
+from marglik.numerics.latent.candidates import has_many_latents
 from marglik.numerics.precision import precision
-from marglik.numerics.structure import Block, Structure
+from marglik.numerics.structure import MANY, Block, Structure
 from marglik.numerics.variational.traced import Kernel
 
 Names = tuple[str, ...]
@@ -190,11 +191,14 @@ class Compiled:
     @without_compiler()
     def backend(self) -> Any:
         """The backend for values, which is JAX if it can run the graph and otherwise PyTensor."""
-        graph = self.graph
+        graph, structure = self.graph, self.structure
+        # The collapsed route needs no joint gradient.
+        expects_gradients = structure.dim <= MANY and not has_many_latents(structure)
         # PyTensor warns about Ops that JAX lacks, for which we fall back anyway.
         with warnings.catch_warnings(action="ignore"):
             backend, self.fallback = with_fallback(
-                lambda: JaxBackend(graph), lambda: PyTensorBackend(graph)
+                lambda: JaxBackend(graph, expects_gradients=expects_gradients),
+                lambda: PyTensorBackend(graph),
             )
         return backend
 

@@ -20,6 +20,7 @@ from marglik.frontend.graph.numpy_mode import Batched, rewritten, with_fallback,
 from marglik.frontend.graph.ops import Tensor, is_random, names
 from marglik.frontend.graph.states.summing import Sum
 from marglik.frontend.graph.terms import Graph
+from marglik.numerics.compilation import Jitted
 from marglik.numerics.precision import double_precision
 from marglik.results import Check
 
@@ -195,15 +196,15 @@ def _by_jax(
     """The graph as a function of batches of its inputs. Raises if JAX cannot run it."""
     graph = JaxGraph(inputs, outputs)
 
-    def at_one(point: jax.Array, given: list[jax.Array], arrays: list[jax.Array]) -> Any:
+    def at_one(arrays: list[jax.Array], point: jax.Array, given: list[jax.Array]) -> Any:
         return graph.parts(point, [*given, *arrays])
 
     examples = [np.zeros(shapes[x.name], x.dtype) for x in inputs[1:]]
-    jax.eval_shape(at_one, np.zeros(inputs[0].type.shape), examples, graph.arrays())
-    function = jax.jit(jax.vmap(at_one, (0, 0, None)))
+    jax.eval_shape(at_one, graph.arrays(), np.zeros(inputs[0].type.shape), examples)
+    function = Jitted(jax.vmap(at_one, (None, 0, 0)))
 
     @double_precision()
     def at_batch(points: Array, *given: Array) -> list[Array]:
-        return list(map(np.asarray, function(points, list(given), graph.arrays())))
+        return list(map(np.asarray, function(graph.arrays(), points, list(given))))
 
     return at_batch

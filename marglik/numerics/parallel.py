@@ -27,11 +27,6 @@ def in_threads(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a compilation
 
 
-def interruptibly(function: Callable[..., _T], *arguments: Any) -> _T:
-    """Call the function in another thread, so that Ctrl-C is heard while XLA compiles."""
-    return in_threads(lambda each: function(*each), [arguments])[0]
-
-
 def in_background(function: Callable[[], _T]) -> Future[_T]:
     """Start the function in another thread, and return its future at once."""
     pool = ThreadPoolExecutor(1)

@@ -50,8 +50,8 @@ class Terms(Protocol):
     def global_gradient(self, theta: Array, latents: Array, weights: Array) -> Array:
         """The gradient in θ of the sum over draws and terms, with `weights` shaped (draw, term)."""
 
-    def hessian(self, theta: Array, u: Array) -> Array:
-        """Return the dense Hessian in u of the sum of the terms."""
+    def expansion(self, theta: Array, u: Array) -> tuple[Array, Array, Array]:
+        """Return the terms, with the gradient and the dense Hessian of their sum."""
 
     def to_point(self, theta: Array, u: Array) -> Array:
         """The point of the whole density. Its latent coordinates need not be u itself."""

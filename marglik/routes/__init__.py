@@ -10,8 +10,17 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
 from marglik.numerics.diagnostics.floating_point import inspect
 from marglik.numerics.integral import Integral
+from marglik.numerics.latent.candidates import has_many_latents
 from marglik.numerics.problem import Problem
-from marglik.routes import ais, collapsed, folded, importance, no_parameters, smc_bridge
+from marglik.routes import (
+    ais,
+    collapsed,
+    folded,
+    importance,
+    no_parameters,
+    smc_bridge,
+    wide_scales,
+)
 from marglik.routes.loop import first_to_pass
 from marglik.routes.route import Route
 
@@ -41,11 +50,18 @@ def integrate(
 @np.errstate(all="ignore")
 def solve(problem: Problem, routes: Sequence[Route] = ROUTES) -> Integral:
     """Do as `integrate` does, for a caller that wants the problem's survey or modes afterwards."""
+
+    def is_joint(result: Integral) -> bool:
+        return any(route.joint for route in routes if route.name == result.route)
+
     result = first_to_pass(problem, routes)
     if not problem.given.dim:
         return result
     with problem.budget.checking():
-        if not any(route.joint for route in routes if route.name == result.route):
+        # With many latents, the collapsed route has made the same search without a joint gradient.
+        if is_joint(result) or not has_many_latents(problem.given.structure):
+            result = wide_scales.examined(problem, result, may_replace=collapsed.ROUTE in routes)
+        if not is_joint(result):
             return inspect(problem.given, None, result, problem.rng)
         problem = problem.thorough
         result = inspect(problem.density, problem.survey, result, problem.rng)

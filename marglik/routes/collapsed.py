@@ -8,30 +8,29 @@ parameters or several sets of effects, and `FOR_FEW` comes after it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner
+from marglik.numerics.latent.candidates import has_many_latents, may_have_latents
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
-from marglik.numerics.latent.layout import MANY_LEVELS, candidates
+from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.nesting import Nesting
 from marglik.numerics.latent.quadrature import Quadrature
+from marglik.numerics.optimize.scales import WIDE
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling import reduced
-from marglik.numerics.structure import MANY, Structure
 from marglik.results import Check
 from marglik.routes.route import Route
 
 # The most coefficients of a regression that importance sampling takes first. With more, their
 # slight skews defeat it.
 WIDEST = 500
-# The parameters above which a model with several sets of effects takes this route first. Each set
-# makes a funnel with its scale. Among several funnels the joint search for modes seldom succeeds,
-# and it takes longer to fail than this route takes to finish.
-MANY_IN_FUNNELS = 40
 # The posterior draws of θ at which the inner integral is checked, in addition to the mode.
 N_CHECKED = 2
 # The standard error that is enough for a result whose inner rule has already failed a check.
@@ -47,7 +46,6 @@ def integrate(problem: Problem) -> Integral | Check:
     It gives up if the model has no latent structure, or if its global parameters have no smooth
     maximum.
     """
-    rng, budget = problem.rng, problem.budget.share(TIME_SHARE)
     if problem.layout is None:
         return Check.at_least(
             "latent structures",
@@ -55,12 +53,19 @@ def integrate(problem: Problem) -> Integral | Check:
             1,
             "The model has no group effects, time series or spatial field to integrate out.",
         )
-    layout = problem.layout
-    # Only annealing follows the gradient, and it is used where there are no groups to integrate.
-    anneals = not (layout.quadratic or (layout.groups and not layout.groups.border.any()))
-    theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
-    layout.terms.compile_ahead(theta, u, with_gradients=anneals)
-    if nesting := Nesting.of(layout, rng, budget.share(0.6)):
+    return with_layout(problem.layout, problem.rng, problem.budget.share(TIME_SHARE))
+
+
+def with_layout(
+    layout: Layout, rng: np.random.Generator, budget: Budget, levels: Sequence[float] = (WIDE,)
+) -> Integral | Check:
+    """Do as `integrate` does, for given latent variables, whose scales widen to the `levels`."""
+    if not layout.quadratic:
+        # Only annealing follows the gradient. It is used where there are no groups to integrate.
+        anneals = not (layout.groups and not layout.groups.border.any())
+        theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
+        layout.terms.compile_ahead(theta, u, with_gradients=anneals)
+    if nesting := Nesting.of(layout, rng, budget.share(0.6), levels=levels):
         return sample(nesting, rng, budget)
     advice = (
         "No smooth maximum was found for the global parameters (all but the latent variables, such "
@@ -109,24 +114,6 @@ def _with_rule(
     return result.checked(*checks), conditionals
 
 
-def applies(structure: Structure) -> bool:
-    """Whether the model has variables that may be latent, and is not singular.
-
-    A singular model's symmetries give it more modes than this route's search would find.
-    """
-    return bool(candidates(structure)) and structure.singular is None
-
-
-def comes_first(structure: Structure) -> bool:
-    """Whether the route applies, and is likely to be quicker than sampling every parameter.
-
-    A set of effects is a large vector, or a column of a large matrix.
-    """
-    large = (block for block in candidates(structure) if block.size >= MANY_LEVELS)
-    n_sets = sum(block.size // max(block.shape) for block in large)
-    return applies(structure) and structure.dim > (MANY_IN_FUNNELS if n_sets > 1 else MANY)
-
-
 def _is_wide_regression(problem: Problem) -> bool:
     """Whether the latents are only many coefficients, whose Hessian at every θ would be wasted.
 
@@ -148,14 +135,16 @@ def _after_importance(problem: Problem) -> Integral | Check | None:
     A small regression is left to tempering, which is quicker, unless a funnel spoilt the search for
     modes.
     """
-    if comes_first(problem.given.structure):  # It has run already, except on a wide regression.
+    if has_many_latents(
+        problem.given.structure
+    ):  # It has run already, except on a wide regression.
         wanted = _is_wide_regression(problem)
     else:
         wanted = not (problem.search.check.passed and _is_wide_regression(problem))
     return integrate(problem) if wanted else None
 
 
-ROUTE = Route("collapsed", _first, comes_first, joint=False, is_unbiased=True)
+ROUTE = Route("collapsed", _first, has_many_latents, joint=False, is_unbiased=True)
 FOR_FEW = ROUTE._replace(
-    integrate=_after_importance, applies=lambda s: s.dim <= WIDEST and applies(s)
+    integrate=_after_importance, applies=lambda s: s.dim <= WIDEST and may_have_latents(s)
 )

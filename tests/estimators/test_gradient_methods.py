@@ -108,10 +108,10 @@ def test_loops_are_reused_and_die_with_their_model():
     first = marglik.estimate(target, "advi", batch_size=10, random_seed=0)
     assert target.work["gradients"] > 1000
     (kernel,) = target.compiled.kernels.values()
-    compiled = {name: loop._cache_size() for name, loop in kernel.loops.items()}
+    compiled = {name: len(loop.versions) for name, loop in kernel.loops.items()}
     assert run(model, "advi", batch_size=10).value == first.value
     assert list(target.compiled.kernels.values()) == [kernel]
-    assert {name: loop._cache_size() for name, loop in kernel.loops.items()} == compiled
+    assert {name: len(loop.versions) for name, loop in kernel.loops.items()} == compiled
     alive = [weakref.ref(x) for x in (model, kernel, kernel.parts)]
     del model, target, kernel
     gc.collect()

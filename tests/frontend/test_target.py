@@ -156,9 +156,9 @@ def test_batches_keep_their_order_whether_or_not_threads_share_them(monkeypatch,
 def test_xla_compiles_each_function_once_and_prior_draws_do_not_wait(monkeypatch, n_rows, wanted):
     drawn, waited, compile_now = threading.Event(), [], jax.stages.Lowered.compile
 
-    def compile_later(lowered):
+    def compile_later(lowered, options):
         waited.append(drawn.wait(30))
-        return compile_now(lowered)
+        return compile_now(lowered, options)
 
     def count(event, seconds, fun_name="", **_):
         if "backend_compile" in event and ("totals" in fun_name or "with_gradient" in fun_name):
@@ -166,6 +166,7 @@ def test_xla_compiles_each_function_once_and_prior_draws_do_not_wait(monkeypatch
 
     compiled, y = [], np.linspace(-1, 2, n_rows)
     target = marglik.Target(build(lambda: pm.Normal("y", pm.Normal("mu"), 1, observed=y)))
+    monkeypatch.setenv("MARGLIK_CACHE", "")
     monkeypatch.setattr(jax.stages.Lowered, "compile", compile_later)
     jax.monitoring.register_event_duration_secs_listener(count)
     try:

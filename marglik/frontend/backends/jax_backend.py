@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -26,9 +25,9 @@ from marglik.frontend.backends.base import has_usable_gradient
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.jax_ops import USUAL, Versions
 from marglik.frontend.graph.terms import Graph
-from marglik.numerics.parallel import in_background, in_threads, interruptibly
+from marglik.numerics.compilation import Jitted
+from marglik.numerics.parallel import in_threads
 from marglik.numerics.precision import double_precision
-from marglik.numerics.structure import MANY
 
 # The most points in a batch. Each batch size costs a compilation, so a function has only one size,
 # and short batches are padded.
@@ -44,9 +43,6 @@ BATCH_ELEMENTS = 2**18
 # The seconds of work above which batches are divided between two threads, since starting the
 # threads then costs little in comparison.
 WORTH_THREADS = 0.01
-# This matches a call to foreign code in a lowered function. Names that begin with lapack_ or cpu_
-# belong to JAX's own kernels.
-FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")
 
 
 @dataclass(frozen=True)
@@ -65,12 +61,15 @@ class Traceable:
 class JaxBackend:
     """A graph's log densities and their gradient, compiled by JAX.
 
-    The constructor raises if JAX cannot run the graph, or if the graph is small and JAX cannot
-    differentiate it. The attribute `cost` is the size of the largest array that one point needs.
+    The constructor raises if JAX cannot run the graph. If it `expects_gradients`, it starts to
+    compile them, and raises if JAX cannot differentiate the graph. The attribute `cost` is the size
+    of the largest array that one point needs.
     """
 
     @double_precision()
-    def __init__(self, graph: Graph, versions: Versions = USUAL) -> None:
+    def __init__(
+        self, graph: Graph, versions: Versions = USUAL, expects_gradients: bool = True
+    ) -> None:
         _warn_at_fork()
         self.versions, self._dim = versions, graph.dim
         self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
@@ -79,37 +78,37 @@ class JaxBackend:
 
         self.cost = max(_sizes(parts.trace(np.zeros(graph.dim), self.data()).jaxpr))
         self._size = min(BATCH, max(4, BATCH_ELEMENTS // max(self.cost, graph.dim)))
-        cheap, few = self.cost < CHEAP, int(np.clip(self._size // 2, *FOR_GRADIENTS))
+        cheap = expects_gradients and self.cost < CHEAP
+        few = int(np.clip(self._size // 2, *FOR_GRADIENTS))
         self._gradient_size = self._size if cheap else min(self._size, few)
 
         # The function that gives the totals also gives the pointwise log likelihood, which saves a
         # compilation.
-        def totals(point: jax.Array, data: Any, rows: jax.Array | None) -> Any:
+        def totals(data: Any, point: jax.Array, rows: jax.Array | None) -> Any:
             log_prior, pointwise, potentials = parts(point, data)
             kept = pointwise if rows is None else jnp.where(rows, pointwise, 0)
             return jnp.stack([log_prior, kept.sum() + potentials]), pointwise
 
-        def with_gradient(point: jax.Array, data: Any, rows: Any, weights: Any) -> Any:
+        def with_gradient(data: Any, point: jax.Array, rows: Any, weights: Any) -> Any:
             log_densities, vjp, pointwise = jax.vjp(
-                lambda x: totals(x, data, rows), point, has_aux=True
+                lambda x: totals(data, x, rows), point, has_aux=True
             )
             return jnp.concatenate([log_densities, *vjp(weights)]), pointwise if cheap else None
 
-        def example(size: int) -> tuple[Any, ...]:
-            return np.zeros((size, graph.dim)), self.data(), None
+        def start(function: Jitted, size: int, *weights: jax.Array) -> None:
+            function.ahead(self.data(), np.zeros((size, graph.dim)), None, *weights)
 
-        gradients: Any = jax.jit(jax.vmap(with_gradient, (0, None, None, None)))
+        gradients = self._gradients = Jitted(jax.vmap(with_gradient, (None, 0, None, None)))
         if cheap:
             self._values: Any = lambda *arguments: gradients(*arguments, _powers(1, 1))
         else:  # The values are compiled first, because they are needed first.
-            values = jax.jit(jax.vmap(totals, (0, None, None)))
-            self._values = _compiled_ahead(values, *example(self._size))
-        if cheap or graph.dim <= MANY:  # the collapsed route needs no joint gradient
-            gradients = _compiled_ahead(gradients, *example(self._gradient_size), _powers(1, 1))
-        self._gradients = gradients
+            self._values = Jitted(jax.vmap(totals, (None, 0, None)))
+            start(self._values, self._size)
+        if expects_gradients:
+            start(gradients, self._gradient_size, _powers(1, 1))
 
     def has_gradient(self) -> bool:
-        return interruptibly(has_usable_gradient, self, self._dim, min(self._size, 16))
+        return has_usable_gradient(self, self._dim, min(self._size, 16))
 
     def values(self, points: Array, rows: Array | None) -> Array:
         return self._map(self._values, 0, self._size, points, rows)[:, :2]
@@ -141,7 +140,7 @@ class JaxBackend:
         first, *rest = (points[i : i + size] for i in range(0, count, size))
 
         def run(batches: list[Array]) -> list[Array]:
-            started = [kernel(batch, data, *arguments)[output] for batch in batches]
+            started = [kernel(data, batch, *arguments)[output] for batch in batches]
             # Results are awaited only now, so that XLA works while Python makes the calls.
             return list(map(np.asarray, started))
 
@@ -152,25 +151,6 @@ class JaxBackend:
         half = len(rest) // 2
         later_results = in_threads(run, [rest[:half], rest[half:]]) if is_slow else [run(rest)]
         return np.concatenate([*first_results, *chain(*later_results)])[:count]
-
-
-def _compiled_ahead(jitted: Any, *example: Any) -> Callable[..., Any]:
-    """Trace a function now, and return a version that XLA compiles in the background.
-
-    Tracing raises if JAX cannot handle the graph. A callback or a foreign kernel may fail only when
-    it runs, so a function that contains one is run at once on the `example` arguments.
-    """
-    lowered = jitted.lower(*example)
-    if FOREIGN_CALL.search(lowered.as_text()):
-        interruptibly(lambda: jax.block_until_ready(jitted(*example)))
-        return jitted
-    compiling = in_background(lowered.compile)
-
-    def call(*arguments: Any) -> Any:
-        compiling.result()  # JAX caches the compiled code for arguments like the example.
-        return jitted(*arguments)
-
-    return call
 
 
 @lru_cache(maxsize=8)

@@ -6,7 +6,6 @@ coordinates. Throughout, θ stands for the global coordinates and u for the late
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +18,8 @@ from marglik.compat import Array
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.recurrences import find_recurrences
 from marglik.frontend.graph.terms import Graph
+from marglik.numerics.compilation import UNOPTIMISED, Jitted
 from marglik.numerics.meter import Meter
-from marglik.numerics.parallel import in_background, interruptibly
 from marglik.numerics.structure import Block
 
 # The usual number of latent draws that one call evaluates.
@@ -36,14 +35,12 @@ MANY_DRAWS = 128
 PASS_ELEMENTS = 2**17
 # The limit on the columns of a dense Hessian that are computed at once, times the number of terms.
 HESSIAN_ELEMENTS = 2**21
-
-
-def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As ``jax.jit``, but Ctrl-C is heard during the first call."""
-    # Logs and exponentials take most of the time, and wider vectors save a third of it.
-    jitted = jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512})
-    calls = itertools.count()
-    return lambda *each: jitted(*each) if next(calls) else interruptibly(jitted, *each)
+# The most terms, times passes, for which a function of one point is not worth optimising. Most of
+# its time goes to the call itself.
+FEW_ELEMENTS = 2000
+# XLA's options for the other functions. Logs and exponentials take most of their time, and wider
+# vectors save a third of it.
+OPTIMISED = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Kernels:
@@ -113,20 +110,31 @@ class Kernels:
             each = jax.vmap(terms, (None, None, 0))
             return jax.vjp(lambda x: each(data, x, latents), theta)[1](weights)[0]
 
-        def hessian(data: Any, theta: Any, u: Any) -> jax.Array:
-            column = jax.linearize(lambda x: gradient(data, theta, x, jnp.ones(self.n_terms)), u)[1]
+        def expansion(data: Any, theta: Any, u: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+            def with_values(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+                values, vjp = jax.vjp(lambda x: terms(data, theta, x), x)
+                return vjp(jnp.ones(self.n_terms))[0], values
+
+            slope, column, values = jax.linearize(with_values, u, has_aux=True)
             n_chunks = -(-len(u) * self.n_terms // HESSIAN_ELEMENTS)
             size = -(-len(u) // n_chunks)
             axes = jnp.eye(n_chunks * size, len(u)).reshape(n_chunks, size, -1)
-            return jax.lax.map(jax.vmap(column), axes).reshape(-1, len(u))[: len(u)]
+            return values, slope, jax.lax.map(jax.vmap(column), axes).reshape(-1, len(u))[: len(u)]
 
-        self.to_point = _jit(lambda data, theta, u: jnp.concatenate(by_block(data, theta, u)[0]))
-        self.values = _jit(jax.vmap(terms, (None, None, 0)))
-        self.gradients = _jit(jax.vmap(gradient, (None, None, 0, None)))
-        self.global_gradient = _jit(global_gradient)
-        self.derivatives, self.hessian = _jit(derivatives), _jit(hessian)
-        self.passes = _jit(jax.vmap(derivatives, (None, None, None, 0, 0), (None, 0, 0)))
-        self.allows = _jit(allows)
+        def to_point(data: Any, theta: Any, u: Any) -> jax.Array:
+            return jnp.concatenate(by_block(data, theta, u)[0])
+
+        self.is_small = self.n_terms <= FEW_ELEMENTS
+        at_one_point = UNOPTIMISED if self.is_small else OPTIMISED
+        self.to_point = Jitted(to_point, **at_one_point)
+        self.allows = Jitted(allows, **at_one_point)
+        self.derivatives = Jitted(derivatives, **at_one_point)
+        passes = jax.vmap(derivatives, (None, None, None, 0, 0), (None, 0, 0))
+        self.few_passes, self.passes = Jitted(passes, **UNOPTIMISED), Jitted(passes, **OPTIMISED)
+        self.values = Jitted(jax.vmap(terms, (None, None, 0)), **OPTIMISED)
+        self.gradients = Jitted(jax.vmap(gradient, (None, None, 0, None)), **OPTIMISED)
+        self.global_gradient = Jitted(global_gradient, **OPTIMISED)
+        self.expansion = Jitted(expansion, **OPTIMISED)
 
     def arrays(self) -> list[list[Array]]:
         """The model's current data."""
@@ -169,6 +177,10 @@ class JaxTerms:
 
     def values(self, theta: Array, latents: Array) -> Array:
         self.meter.charge("values", len(latents))
+        if len(latents) == 1 and self.kernels.is_small:  # Gaussian latents then need no more code.
+            return np.asarray(self.kernels.derivatives(self.data, theta, *[latents[0]] * 3)[0])[
+                None
+            ]
         return self._map(self.kernels.values, theta, latents)
 
     def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
@@ -178,17 +190,19 @@ class JaxTerms:
 
     def compile_ahead(self, theta: Array, u: Array, with_gradients: bool) -> None:
         latents = np.tile(u, (self.batch, 1))
-        in_background(lambda: self._map(self.kernels.values, theta, latents))
+        self.kernels.values.ahead(self.data, theta, latents)
         if with_gradients:
-            in_background(lambda: self._map(self.kernels.gradients, theta, latents, self.ones))
+            self.kernels.gradients.ahead(self.data, theta, latents, self.ones)
 
     def passes(self, a: Array, b: Array) -> Callable[[Array, Array], tuple[Array, Array, Array]]:
-        if len(a) > 1 and len(a) * self.kernels.n_terms <= PASS_ELEMENTS:
+        kernels, n_elements = self.kernels, len(a) * self.kernels.n_terms
+        if len(a) > 1 and n_elements <= PASS_ELEMENTS:
+            kernel = kernels.few_passes if n_elements <= FEW_ELEMENTS else kernels.passes
             on_device = jax.device_put((a, b))
 
             def at_once(theta: Array, u: Array) -> tuple[Array, Array, Array]:
                 self.meter.charge("gradients", len(a))
-                values, slopes, curvatures = self.kernels.passes(self.data, theta, u, *on_device)
+                values, slopes, curvatures = kernel(self.data, theta, u, *on_device)
                 return np.asarray(values), np.asarray(slopes), np.asarray(curvatures)
 
             return at_once
@@ -217,9 +231,10 @@ class JaxTerms:
         self.meter.charge("gradients", len(latents))
         return np.asarray(self.kernels.global_gradient(self.data, theta, latents, weights))
 
-    def hessian(self, theta: Array, u: Array) -> Array:
-        self.meter.charge("gradients", len(u))
-        return np.asarray(self.kernels.hessian(self.data, theta, u))
+    def expansion(self, theta: Array, u: Array) -> tuple[Array, Array, Array]:
+        self.meter.charge("gradients", 1 + len(u))
+        values, gradient, hessian = self.kernels.expansion(self.data, theta, u)
+        return np.asarray(values), np.asarray(gradient), np.asarray(hessian)
 
     def to_point(self, theta: Array, u: Array) -> Array:
         return np.asarray(self.kernels.to_point(self.data, theta, u))

@@ -21,6 +21,7 @@ from pytensor.tensor.extra_ops import CumOp
 
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.graph.terms import Graph
+from marglik.numerics.compilation import UNOPTIMISED, Jitted
 from marglik.numerics.structure import Block
 
 # The most by which the numbers of states and of innovations may differ. The surplus lies at the
@@ -114,9 +115,8 @@ def find_recurrences(graph: Graph, latent: Sequence[Block]) -> list[Recurrence]:
 def _inverts(recurrence: Recurrence, pieces: Pieces) -> bool:
     """Whether the innovations computed from some states lead back to the same states."""
 
-    @jax.jit
-    def error(pieces: Pieces, arrays: Any) -> jax.Array:
+    def error(arrays: Any, pieces: Pieces) -> jax.Array:
         reached = recurrence.states(recurrence.innovations(pieces, arrays)[0], arrays)
         return jnp.abs(reached - recurrence.own(pieces)[-recurrence.length :]).max()
 
-    return bool(error(pieces, recurrence.graph.arrays()) < 1e-6)
+    return float(Jitted(error, **UNOPTIMISED)(recurrence.graph.arrays(), pieces)) < 1e-6

@@ -47,15 +47,15 @@ class Dense:
         self.n_products = 0
 
     def __call__(self, theta: Array, u: Array) -> Expansion:
-        precision = -self._terms.hessian(theta, u)
+        values, gradient, hessian = self._terms.expansion(theta, u)
+        precision = -hessian
         diagonal = precision.diagonal().copy()
 
         def factor(damping: float) -> Factor:
             np.fill_diagonal(precision, _damped(diagonal, damping))
             return cholesky.dense(precision)
 
-        values, gradient = self._terms.values(theta, u[None]), self._terms.gradients(theta, u[None])
-        return Expansion(values[0], gradient[0], factor)
+        return Expansion(values, gradient, factor)
 
 
 def have_rank_one(terms: Terms, theta: Array, u: Array, rng: np.random.Generator) -> bool:

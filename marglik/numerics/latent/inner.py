@@ -131,7 +131,7 @@ def _replicates(rule: Rule, at: Conditional, rng: np.random.Generator) -> Array:
 def _is_gaussian(layout: Layout, at: Conditional, rng: np.random.Generator) -> bool:
     """Whether the log joint falls as the Gaussian's does, near the mode and far from it."""
     z = np.outer(PROBES, rng.choice([-1, 1], len(at.center)) * rng.uniform(1, 1.5, len(at.center)))
-    falls = at.logp - layout.terms.values(at.theta, at.at(z)).sum(axis=1)
+    falls = [at.logp - layout.terms.values(at.theta, u[None]).sum() for u in at.at(z)]
     return bool(np.allclose(falls, (z**2).sum(axis=1) / 2, rtol=1e-7, atol=1e-3))
 
 

@@ -7,32 +7,34 @@ their integral is exact, and latents whose Hessian is sparse, since it is cheap 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, islice
 
 import numpy as np
 from scipy import sparse
 
 from marglik.compat import Array
 from marglik.numerics.density import Density
+from marglik.numerics.latent.candidates import (
+    MANY_LEVELS,
+    candidates,
+    large,
+    n_coordinates,
+    will_do,
+    will_leave_few,
+)
 from marglik.numerics.latent.curvature import Dense, Sparse, have_rank_one
 from marglik.numerics.latent.partition import Partition
+from marglik.numerics.latent.probes import Probes, spans
 from marglik.numerics.latent.sparsity import Incidence, incidence
 from marglik.numerics.structure import Block, Structure
 from marglik.numerics.terms import Terms
 
-# The fewest entries with which an untransformed variable may be latent.
-FEW_LEVELS = 3
-# The fewest entries with which a transformed variable, such as a positive one, may be latent. It is
-# also the fewest latent coordinates in all.
-MANY_LEVELS = 8
 # With fewer latents, sampling all parameters together does as well as a noisy inner integral. An
-# exact one is still worth having, since it leaves no funnel.
+# exact one, or a quadrature over groups, is still worth having, since it leaves no funnel.
 FEWEST_LATENT = 20
-# The most global parameters. Their Hessian takes the square of this many inner integrals.
-MAX_GLOBAL = 80
 # The most coordinates in a group, since the nodes of a product rule grow as this power.
 MAX_GROUP = 3
 # The most latent coordinates with a dense Hessian, which then takes seconds.
@@ -41,8 +43,6 @@ MAX_DENSE = 3000
 MAX_FLOPS = 2e10
 # The most passes of derivatives that one sparse Hessian may take.
 MAX_PASSES = 300
-# A move of the latents so long that only a quadratic keeps its second derivatives over it.
-FAR = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,17 +113,6 @@ class Layout:
         return layout and replace(layout, kinked=self.kinked)
 
 
-def candidates(structure: Structure) -> tuple[Block, ...]:
-    """Return the variables that may be latent.
-
-    There are none if too many parameters would remain global, or if any variable is discrete.
-    """
-    found = tuple(
-        b for b in structure.blocks if b.size >= (MANY_LEVELS if b.transformed else FEW_LEVELS)
-    )
-    return found if _will_do(structure, _large(found)) and not structure.discrete.any() else ()
-
-
 @np.errstate(all="ignore")
 def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
     """Choose the latent variables, and return their layout, or None if no choice will do.
@@ -136,115 +125,70 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
     structure, blocks = density.structure, candidates(density.structure)
     if not blocks or (terms := density.split(blocks)) is None:
         return None
-    is_latent = structure.mask(lambda block: block in blocks)
-    point = _generic_point(density, terms, is_latent, rng)
-    theta, u, spans = point[~is_latent], point[is_latent], _spans(blocks)
-
-    def slopes(block: Block, direction: Array) -> Array:
-        seed = np.zeros(len(u))
-        seed[spans[block]] = direction
-        return terms.derivatives(theta, u, seed, seed)[1]
-
-    def along(chosen: Collection[Block], distance: float = 0.0) -> tuple[Array, Array]:
-        """Each term's slope and curvature, at some distance along a line in those variables."""
-        seed = direction * structure.mask(lambda block: block in chosen)[is_latent]
-        return terms.derivatives(theta, u + distance * seed, seed, seed)[1:]
-
-    def is_quadratic(chosen: Collection[Block]) -> bool:
-        """Test slopes as well as curvatures, since a kink changes only the slopes."""
-        return bool(np.all(_as_a_quadratic(along(chosen), along(chosen, FAR))))
-
-    def has_kinks(chosen: Collection[Block]) -> bool:
-        same_slope, same_curvature = _as_a_quadratic(along(chosen), along(chosen, FAR))
-        return bool(np.any(same_curvature & ~same_slope))
-
-    def is_concave(chosen: Collection[Block]) -> bool:
-        curvature = along(chosen)[1]
-        return bool(curvature.max() <= 1e-9 * np.abs(curvature).mean())
-
-    def extended(
-        chosen: Collection[Block], others: Collection[Block], holds: Callable[..., bool]
-    ) -> tuple[Block, ...]:
-        """Add each of the `others` to `chosen`, largest first, if the property still `holds`."""
-        chosen = set(chosen)
-        for block in sorted((b for b in others if b not in chosen), key=lambda block: -block.size):
-            if holds({*chosen, block}):
-                chosen.add(block)
-        return tuple(block for block in blocks if block in chosen)
-
-    direction = rng.standard_normal(len(u))
-    patterns = {b: x for b in blocks if (x := incidence(partial(slopes, b), b.size, rng))}
+    probes = Probes(density, blocks, terms, rng)
+    is_quadratic, is_concave, extended = probes.is_quadratic, probes.is_concave, probes.extended
+    patterns = {b: x for b in blocks if (x := incidence(partial(probes.slopes, b), b.size, rng))}
     # A variable whose entries all meet in some term, as a regression's slopes do, is latent only
     # where that is exact. A restriction on it is followed more easily if it stays global.
     sparse_patterns = {b: x for b, x in patterns.items() if x.colours.max() + 1 < b.size}
     unrestricted = [b for b in blocks if b.name not in _restricted(structure, terms)]
     optional = [block for block in patterns if block in unrestricted]
     # The sparse choices, in order of preference: Gaussian, concave, grouped, and the largest.
-    choices = [choice for choice in _prefixes(sparse_patterns) if _will_do(structure, choice)]
+    choices = [choice for choice in _prefixes(sparse_patterns) if will_do(structure, choice)]
     quadratic = [
         {block: patterns[block] for block in extended(choice, optional, is_quadratic)}
         for choice in islice(filter(is_quadratic, choices), 1)
     ]
-    choices = [choice for choice in choices if _size(choice) >= FEWEST_LATENT]
-    concave = list(filter(is_concave, choices))
     grouped = [choice for choice in [_grouped(sparse_patterns)] if choice in choices]
+    choices = [choice for choice in choices if n_coordinates(choice) >= FEWEST_LATENT]
+    concave = list(filter(is_concave, choices))
     for choice in (*quadratic[:1], *concave[:1], *grouped, *choices[:1]):
-        if layout := _sparse(density, choice, point, any(choice is other for other in quadratic)):
-            return replace(layout, kinked=True) if layout.groups and has_kinks(choice) else layout
+        is_exact = any(choice is other for other in quadratic)
+        if layout := _sparse(density, choice, probes.point, is_exact):
+            return replace(layout, kinked=bool(layout.groups) and probes.has_kinks(choice))
 
     # No sparse choice worked, so the layout is dense. It need not take every large variable: under
     # a shrinkage prior, the coefficients are Gaussian or concave only given their scales.
     gaussian, largest = extended((), unrestricted, is_quadratic), max(b.size for b in blocks)
     latent = next(
         choice
-        for choice in (gaussian, extended((), _large(blocks), is_concave), _large(blocks))
-        if _will_do(structure, choice) and any(block.size == largest for block in choice)
+        for choice in (gaussian, extended((), large(blocks), is_concave), large(blocks))
+        if will_do(structure, choice) and any(block.size == largest for block in choice)
     )
     fewest = MANY_LEVELS if latent == gaussian else FEWEST_LATENT
-    size = _size(latent)
+    return _dense(density, latent, probes) if fewest <= n_coordinates(latent) <= MAX_DENSE else None
+
+
+@np.errstate(all="ignore")
+def layout_of_effects(density: Density, rng: np.random.Generator) -> Layout | None:
+    """Return a dense layout in which even the smallest variables are latent, if they can be.
+
+    They can be if they are Gaussian together with the largest, or if that is not Gaussian and they
+    are concave.
+    """
+    blocks = tuple(block for block in density.structure.blocks if not block.transformed)
+    if (terms := density.split(blocks)) is None:
+        return None
+    probes, largest = Probes(density, blocks, terms, rng), max(blocks, key=lambda block: block.size)
+    holds = probes.is_quadratic if probes.is_quadratic([largest]) else probes.is_concave
+    latent = probes.extended([largest], blocks, holds)
+    return _dense(density, latent, probes) if will_leave_few(density.structure, latent) else None
+
+
+def _dense(density: Density, latent: tuple[Block, ...], probes: Probes) -> Layout | None:
+    """Return the layout in which these variables are latent, with a dense Hessian."""
     # Among kinks the Gaussian at the mode says nothing, and only groups have a rule without it.
-    if not fewest <= size <= MAX_DENSE or has_kinks(latent):
+    if probes.has_kinks(latent) or (terms := density.split(latent)) is None:
         return None
-    if (dense := density.split(latent)) is None:
-        return None
-    reads_no_latent = np.all(
-        [slopes(block, direction[spans[block]]) == 0 for block in latent], axis=0
-    )
+    size, reads_no_latent = n_coordinates(latent), ~probes.are_read(latent)
     whole = Partition(np.zeros(size, dtype=int), reads_no_latent.astype(int), 1)
-    expand = Dense(dense, size, len(reads_no_latent))
-    return Layout(density, latent, dense, expand, whole, None, is_quadratic(latent), point)
-
-
-def _as_a_quadratic(near: tuple[Array, Array], far: tuple[Array, Array]) -> Array:
-    """Whether each term's slope, and its curvature, changed over `FAR` as a quadratic's would."""
-    slope, curvature = near
-    allowed = 1e-6 * (np.abs(slope) + FAR * np.abs(curvature) + 1e-3 * np.abs(curvature).mean())
-    return np.abs([far[0] - slope - FAR * curvature, FAR * (far[1] - curvature)]) <= allowed
+    expand, quadratic = Dense(terms, size, len(reads_no_latent)), probes.is_quadratic(latent)
+    return Layout(density, latent, terms, expand, whole, None, quadratic, probes.point)
 
 
 def _restricted(structure: Structure, terms: Terms) -> set[str]:
     """The variables on which the restrictions depend."""
     return {name for restriction in terms.restrictions for name in structure.lineage[restriction]}
-
-
-def _large(blocks: Collection[Block]) -> tuple[Block, ...]:
-    """Return the variables that have at least `MANY_LEVELS` entries."""
-    return tuple(block for block in blocks if block.size >= MANY_LEVELS)
-
-
-def _will_do(structure: Structure, latent: Collection[Block]) -> bool:
-    """Whether this choice has enough latent coordinates, and leaves few enough global ones."""
-    return _size(latent) >= MANY_LEVELS and structure.dim - _size(latent) <= MAX_GLOBAL
-
-
-def _size(blocks: Collection[Block]) -> int:
-    return sum(block.size for block in blocks)
-
-
-def _spans(blocks: Collection[Block]) -> dict[Block, slice]:
-    """Return each variable's slice of the vector of latents."""
-    ends = pairwise(accumulate((block.size for block in blocks), initial=0))
-    return {block: slice(*pair) for block, pair in zip(blocks, ends, strict=True)}
 
 
 def _prefixes(found: Mapping[Block, Incidence]) -> list[dict[Block, Incidence]]:
@@ -276,27 +220,6 @@ def _partition(found: Mapping[Block, Incidence], inner: Collection[Block]) -> Pa
     return Partition.connected(matrix, border, wide)
 
 
-def _generic_point(
-    density: Density, terms: Terms, is_latent: Array, rng: np.random.Generator
-) -> Array:
-    """Return a random point near the initial one, at which to read the structure.
-
-    At the initial point itself, products vanish and hide dependences. Too far from it, terms
-    saturate.
-    """
-    start, offsets = density.initial_point, rng.standard_normal(density.dim)
-
-    def values(point: Array) -> Array:
-        return terms.derivatives(point[~is_latent], *[point[is_latent]] * 3)[0]
-
-    first = values(start)
-    for width in 10.0 ** -np.arange(1, 9):
-        point = start + width * offsets
-        if np.mean(np.abs(values(point) - first) < 1 + np.abs(first)) > 0.99:
-            break
-    return point
-
-
 def _sparse(
     density: Density, found: Mapping[Block, Incidence], point: Array, quadratic: bool
 ) -> Layout | None:
@@ -321,7 +244,7 @@ def _sparse(
     offsets = accumulate((pattern.colours.max() + 1 for pattern in found.values()), initial=0)
     colours = np.concatenate([p.colours + n for p, n in zip(found.values(), offsets, strict=False)])
     # Quadrature needs the border to come last. Otherwise any that makes a cheap factor will do.
-    borders = [groups.border] if groups else _borders(matrix, list(_spans(latent).values()))
+    borders = [groups.border] if groups else _borders(matrix, list(spans(latent).values()))
     rank_one = bool(colours.any()) and have_rank_one(terms, theta, u, np.random.default_rng(0))
     expand = Sparse(terms, matrix, colours, borders, wide, directions, rank_one)
     if expand.flops > MAX_FLOPS or expand.n_passes > MAX_PASSES:

@@ -6,8 +6,9 @@ the modes of θ. "Nested" is meant as in INLA, and has nothing to do with nested
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.outline import Outline, outline
 from marglik.numerics.latent.quadrature import Quadrature
+from marglik.numerics.optimize.scales import WIDE, with_wide_scales
 
 # The number of global parameters from which finite differences of Laplace's approximation cost more
 # than the gradient of a quadrature.
@@ -43,15 +45,28 @@ class Nesting:
 
     @classmethod
     def of(
-        cls, layout: Layout, rng: np.random.Generator, budget: Budget, by_laplace: bool = False
+        cls,
+        layout: Layout,
+        rng: np.random.Generator,
+        budget: Budget,
+        by_laplace: bool = False,
+        levels: Sequence[float] = (WIDE,),
     ) -> Nesting | None:
-        """Search for the modes of θ, and return the approximation, or None if no mode is found."""
+        """Search for the modes of θ, and return the approximation, or None if no mode is found.
+
+        The `levels` say how far the search widens the scales of the latents.
+        """
+        widened = partial(with_wide_scales, levels=levels)
         densities = [Collapsed(layout, rng, budget)] if by_laplace else _smooth(layout, rng, budget)
         for density in densities:
             if not isinstance(density.conditional(density.initial_point), Conditional):
                 return None
             exact = Collapsed(layout, rng, budget) if density.has_gradient else None
-            if found := outline(density, rng, budget, exact) if density.dim else Outline(()):
+            if (
+                found := outline(density, rng, budget, exact, widened)
+                if density.dim
+                else Outline(())
+            ):
                 density.lift_deadline()
                 theta = found.modes[0].center if found.modes else density.initial_point
                 at = density.conditional(theta)

@@ -40,6 +40,8 @@ STARTS_SHARE = 0.02
 # The fractions of the way from the initial point to a prior draw at which starts lie, in turn. The
 # draws of a vague prior are slow to climb from.
 SHRINKAGES = (1, 1, 0.3, 0.01)
+# The nats by which an unfinished climb must be above every maximum to show that one was missed.
+HIGHER = 1.0
 ADVICE = (
     "The posterior of the global parameters (all but the latent variables, such as random effects) "
     "has many modes or a ridge; constrain their signs or their order."
@@ -81,6 +83,10 @@ def outline(
             break
         maxima.climb(start[None])
     if not maxima.regular or not with_mass(maxima.found)[0].regular:
+        return None
+    # The width of an unfinished climb means nothing, so its height is compared too.
+    highest = max(mode.log_density for mode in maxima.regular)
+    if any(mode.log_density > highest + HIGHER for mode in maxima.irregular):
         return None
 
     modes, fold = maxima.folded()

@@ -52,7 +52,7 @@ def with_slopes(
     step = np.sqrt(10 * precision)
     ahead = affine.scale.T
     shifts = step / 10 * ahead if one_sided else step * np.concatenate([ahead, -ahead])
-    logps, slopes = log_joint(density, points), np.zeros(points.shape)
+    logps, slopes = log_joint(density, points), np.zeros((len(points), len(ahead)))
     if (wanted := logps >= floor).any():
         near = (points[wanted, None] + shifts).reshape(-1, points.shape[1])
         around = log_joint(density, near).reshape(wanted.sum(), -1)

@@ -30,6 +30,9 @@ N_ISLANDS = 16
 N_PILOT_ISLANDS = 6
 # The particles on an island, keyed by an upper limit on the cost of one point.
 SIZES = {500: 128, 5000: 64, np.inf: 32}
+# The target_se from which an island has half as many particles, unless it has the fewest already.
+# The bridge then still reaches the target with its fewest sweeps.
+COARSE_SE = 0.04
 # The share of max_evaluations that gives the particles on an island, if that makes them fewer. All
 # the islands together then spend about a third of the evaluations on a path of ten steps.
 SIZE_SHARE = 1e-4
@@ -121,7 +124,10 @@ def island_size(density: Density) -> int:
 
 def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
     """Carry particles from the prior to the posterior, raising the likelihood to a power beta."""
-    size = budget.within(island_size(density), SIZE_SHARE, FEWEST_PARTICLES)
+    size = island_size(density)
+    if budget.target_se >= COARSE_SE:
+        size = max(size // 2, min(SIZES.values()))
+    size = budget.within(size, SIZE_SHARE, FEWEST_PARTICLES)
     points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
     moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng, budget)
     log_likelihood = log_likelihood_of(density, points)

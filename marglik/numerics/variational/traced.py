@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from marglik.compat import Array
+from marglik.numerics.compilation import Jitted
 from marglik.numerics.density import Density
 from marglik.numerics.meter import Meter
 from marglik.numerics.precision import precision
@@ -29,7 +30,7 @@ class Kernel:
 
     parts: Callable[..., Any]
     arrays: Callable[[], list[Any]] = list
-    loops: dict[Callable[..., Any], Callable[..., Any]] = field(default_factory=dict)
+    loops: dict[Callable[..., Any], Jitted] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -68,8 +69,7 @@ class Traced:
         """Return ``loop(terms, data, *arguments, **static)``, compiled on first use."""
         loops, terms = self.kernel.loops, partial(_terms, self.kernel.parts)
         if loop not in loops:  # the filter on warnings is for tracing only, as threads share it
-            traced = precision(self.dtype)(partial(loop, terms))
-            loops[loop] = jax.jit(traced, static_argnames=tuple(static))
+            loops[loop] = Jitted(precision(self.dtype)(partial(loop, terms)))
         with jax.enable_x64(self.dtype == "float64"):
             return loops[loop](self.data, *arguments, **static)
 

@@ -1,0 +1,137 @@
+"""Compiling a JAX function in the background, and keeping the machine code for later processes.
+
+Compilation is half of a small model's first call. JAX has a cache of its own, but that is a setting
+of the whole process, which a library should leave to its user.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import re
+import tempfile
+import zlib
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.stages import Compiled, Lowered
+
+from marglik.numerics.parallel import in_background
+
+# The environment variable that names the folder for compiled code. If it is empty, none is kept.
+FOLDER_VARIABLE = "MARGLIK_CACHE"
+USUAL_FOLDER = "~/.cache/marglik"
+SUFFIX = ".marglik"
+# The most files in the folder, each of about 50 kB. Those that were used longest ago are deleted.
+MOST_FILES = 2000
+# This matches a call to Python or to a foreign kernel, whose address is valid in one process only.
+# Names that begin with lapack_ or cpu_ belong to JAX's own kernels.
+FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")
+# XLA's options for a function that is too small or too seldom called to repay an optimising
+# compiler. They halve the time of compilation.
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
+
+
+class Jitted:
+    """Does what ``jax.jit`` does, for a function whose first argument is a model's data.
+
+    The shapes of those data must never change. Keyword arguments are static, and `options` are
+    passed to XLA. A caller who waits for the compiler can be stopped by Ctrl-C.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._function, self._options = function, options
+        self._lock = Lock()
+        self.versions: dict[Any, Future[Compiled]] = {}
+
+    def __call__(self, *arguments: Any, **static: Hashable) -> Any:
+        return self.ahead(*arguments, **static).result()(*arguments)
+
+    def ahead(self, *arguments: Any, **static: Hashable) -> Future[Compiled]:
+        """Start to compile for arguments like these. Raises at once if JAX cannot trace it.
+
+        Foreign code may fail only when it runs, so it is also run at once.
+        """
+        leaves, tree = jax.tree.flatten(arguments[1:])
+        types = [(x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in leaves]
+        key = jax.tree.structure(arguments[0]), tree, *types, *static.items()
+        with self._lock:
+            if key not in self.versions:
+                function = partial(self._function, **static) if static else self._function
+                # Unused arguments are kept, so that the lowered text says all about the code.
+                lowered = jax.jit(function, keep_unused=True).lower(*arguments)
+                text = lowered.as_text()
+                future = in_background(partial(_compiled, lowered, text, self._options))
+                if FOREIGN_CALL.search(text):
+                    jax.block_until_ready(future.result()(*arguments))
+                self.versions[key] = future
+            return self.versions[key]
+
+
+def _compiled(lowered: Lowered, text: str, options: dict[str, Any]) -> Compiled:
+    """Load the machine code from the folder, or else compile it and store it there."""
+    folder = os.environ.get(FOLDER_VARIABLE, USUAL_FOLDER)
+    if not folder or FOREIGN_CALL.search(text) or _hides_constants(lowered):
+        return lowered.compile(options)
+
+    digest = hashlib.sha256(f"{_machine()} {options} {text}".encode()).hexdigest()
+    path = Path(os.path.expanduser(folder), digest + SUFFIX)
+    with suppress(Exception):  # The file may be missing or damaged, and is then written anew.
+        code = zlib.decompress(path.read_bytes())
+        loaded = deserialize_and_load(
+            code, lowered.in_tree, lowered.out_tree, execution_devices=jax.devices()[:1]
+        )
+        path.touch()
+        return loaded
+    compiled = lowered.compile(options)
+    with suppress(Exception):  # A full or read-only disk costs only the time to compile again.
+        _store(path, zlib.compress(serialize(compiled)[0], 1))
+    return compiled
+
+
+def _hides_constants(lowered: Lowered) -> bool:
+    """Whether JAX has made further arguments of large constants, whose values the text then lacks.
+
+    Those values would be stored with the code, and would be used for a function that has others.
+    """
+    module: Any = lowered.compiler_ir()
+    return len(module.body.operations[0].arguments) != len(jax.tree.leaves(lowered.args_info))
+
+
+def _store(path: Path, content: bytes) -> None:
+    """Write a file that only its owner can read, and that other processes never see in part."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=SUFFIX, delete=False) as draft:
+        draft.write(content)
+    os.replace(draft.name, path)
+    files = [entry for entry in os.scandir(path.parent) if entry.name.endswith(SUFFIX)]
+    if len(files) > MOST_FILES:
+        for stale in sorted(files, key=os.path.getmtime)[: len(files) // 2]:
+            os.unlink(stale)
+
+
+@cache
+def _machine() -> str:
+    """All that the machine code depends on, apart from the function itself."""
+    device = jax.devices()[0]
+    return repr(
+        (
+            platform.node(),
+            np.show_config("dicts").get("SIMD Extensions"),
+            device.device_kind,
+            device.client.platform_version,
+            jax.__version__,
+            jaxlib.__version__,
+            os.environ.get("XLA_FLAGS"),
+        )
+    )

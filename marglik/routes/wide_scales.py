@@ -1,0 +1,56 @@
+"""A second opinion on a mixed model in which huge effects may cancel at a far mode.
+
+A sampler of all the parameters cannot follow the narrow, curved valley to such a mode. So every
+effect is integrated out, and the few scales that remain are searched as by the collapsed route.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.numerics.diagnostics.cancellation import effects_may_cancel
+from marglik.numerics.integral import Integral
+from marglik.numerics.latent.layout import layout_of_effects
+from marglik.numerics.optimize.scales import WIDE_LEVELS
+from marglik.numerics.problem import Problem
+from marglik.results import Check
+from marglik.routes import collapsed
+from marglik.routes.loop import held_against, with_precision
+
+ADVICE = (
+    "The data suggest a second mode, at which a huge slope and huge group effects cancel, and it "
+    "could not be measured; give a covariate's group means and its deviations from them a slope "
+    "each."
+)
+
+
+def examined(problem: Problem, result: Integral, may_replace: bool) -> Integral:
+    """Return the result, flagged if the second opinion finds more mass or fails.
+
+    If it `may_replace` a flagged result, the second opinion is returned where it is reliable or
+    higher.
+    """
+    density, structure, rng = problem.given, problem.given.structure, problem.rng
+    is_suited = structure.dim <= collapsed.WIDEST and not (
+        structure.singular or structure.discrete.any()
+    )
+    is_wanted = result.reliable or (
+        may_replace and np.isfinite(result.value) and not problem.budget.expired
+    )
+    if not (is_suited and is_wanted and effects_may_cancel(density, result.draws)):
+        return result
+    if (layout := layout_of_effects(density, rng)) is None:
+        return result
+    budget = problem.budget.with_overtime()
+    second = collapsed.with_layout(layout, rng, budget, WIDE_LEVELS)
+    if isinstance(second, Check):
+        return result.checked(replace(second, advice=ADVICE))
+    second = replace(with_precision(second, budget), route=collapsed.ROUTE.name)
+    held, second = held_against(result, [second]), held_against(second, [result])
+    is_better = not held.reliable and (second.reliable or second.value > result.value)
+    if not (may_replace and is_better):
+        return held
+    tried = {**result.tried, result.route: held.failures, second.route: second.failures}
+    return replace(second, tried=tried)

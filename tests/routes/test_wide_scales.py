@@ -1,0 +1,72 @@
+"""A covariate that hardly varies within groups, and acts within them, makes a far second mode."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import marglik
+from marglik.numerics.diagnostics.cancellation import effects_may_cancel
+from marglik.routes import wide_scales
+
+
+def mixed_model(n_groups, n_each, within, effect, is_centred=False):
+    """Return the model and its log evidence, which is Gaussian given the two sds."""
+    rng, slope_sd = np.random.default_rng(n_groups), max(effect / within, 1)
+    group, deviations = np.repeat(np.arange(n_groups), n_each), rng.normal(size=n_groups * n_each)
+    x, y = rng.normal(size=n_groups)[group] + within * deviations, rng.normal(effect * deviations)
+    with pm.Model() as model:
+        tau = pm.HalfCauchy("tau", 2)
+        u = pm.Normal("u", 0, tau if is_centred else 1, shape=n_groups) * (1 if is_centred else tau)
+        mean = pm.Normal("b", 0, slope_sd) * x + u[group]
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 20), observed=y)
+
+    tau, sigma = np.exp(np.meshgrid(np.arange(-8, 18, 0.04), np.arange(-2, 4.5, 0.02)))
+    of_means = sigma**2 + n_each * tau**2
+
+    def product(a, b):
+        between = n_each * a.reshape(n_groups, -1).mean(1) @ b.reshape(n_groups, -1).mean(1)
+        return (a @ b - between) / sigma**2 + between / of_means
+
+    precision = 1 + slope_sd**2 * product(x, x)
+    log_det = (len(y) - n_groups) * np.log(sigma**2) + n_groups * np.log(of_means)
+    squares = product(y, y) - (slope_sd * product(x, y)) ** 2 / precision
+    logps = -(len(y) * np.log(2 * np.pi) + log_det + np.log(precision) + squares) / 2
+    logps += stats.halfcauchy.logpdf(tau, 0, 2) + stats.halfnorm.logpdf(sigma, 0, 20)
+    return model, special.logsumexp(logps + np.log(tau * sigma * 0.04 * 0.02))
+
+
+def run(model, method="auto"):
+    return marglik.estimate(model, method, target_se=0.05, random_seed=0, progressbar=False)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        pytest.param((4, 8, 0.002, 20), id="few groups"),
+        pytest.param((6, 10, 0.002, 20, True), id="few groups, centred", marks=pytest.mark.slow),
+        pytest.param((120, 3, 0.005, 30, True), id="many groups"),
+    ],
+)
+def test_the_far_mode_is_found(design):
+    model, truth = mixed_model(*design)
+    result = run(model)
+    assert result.reliable
+    assert result.value == pytest.approx(truth, abs=4 * result.se)
+
+
+def test_without_the_second_opinion_a_sampler_misses_it(monkeypatch):
+    model, truth = mixed_model(4, 8, 0.002, 20)
+    assert not run(model, "smc").reliable
+    monkeypatch.setattr(wide_scales, "effects_may_cancel", lambda density, draws: False)
+    assert run(model).value < truth - 10
+
+
+@pytest.mark.parametrize(("effect", "wanted"), [(0, False), (20, True)])
+def test_the_sign_of_a_far_mode_is_an_effect_within_the_groups(effect, wanted):
+    model, _ = mixed_model(4, 8, 0.002, effect)
+    density = marglik.Target(model).density
+    # The first mode explains all the variation as noise, whose log sd is the last coordinate.
+    draws = np.random.default_rng(0).normal(0, 0.1, (100, density.dim))
+    draws[:, -1] += np.log(np.hypot(1, effect))
+    assert effects_may_cancel(density, draws) == wanted

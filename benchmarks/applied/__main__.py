@@ -59,9 +59,11 @@ def main() -> int:
     )
     parser.add_argument("--seeds", type=seed_range, nargs="+", default=[range(60)])
     parser.add_argument("--max-seconds", type=float, help="for each estimate")
+    parser.add_argument("--target-se", type=float, help="for each estimate")
     parser.add_argument("--csv", type=Path, help="append every result to this file")
     arguments = parser.parse_args()
-    options = {} if arguments.max_seconds is None else {"max_seconds": arguments.max_seconds}
+    given = {"max_seconds": arguments.max_seconds, "target_se": arguments.target_se}
+    options = {name: value for name, value in given.items() if value is not None}
     scores = []
     for score in run([seed for seeds in arguments.seeds for seed in seeds], options):
         scores.append(score)

@@ -37,9 +37,15 @@ MOST_FILES = 2000
 # This matches a call to Python or to a foreign kernel, whose address is valid in one process only.
 # Names that begin with lapack_ or cpu_ belong to JAX's own kernels.
 FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")
-# XLA's options for a function that is too small or too seldom called to repay an optimising
-# compiler. They halve the time of compilation.
-UNOPTIMISED = {"xla_backend_optimization_level": 0}
+# XLA's options for a density. Logs and exponentials take most of its time, and wider vectors save a
+# third of that. XLA's library is kept for matrix products, since its small sums are slow to start.
+OPTIMISED = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
+# The options for a function that is too small or too seldom called to repay an optimising compiler.
+# They halve the time of compilation.
+UNOPTIMISED = {**OPTIMISED, "xla_backend_optimization_level": 0}
 
 
 class Jitted:
@@ -82,7 +88,7 @@ def _compiled(lowered: Lowered, text: str, options: dict[str, Any]) -> Compiled:
     """Load the machine code from the folder, or else compile it and store it there."""
     folder = os.environ.get(FOLDER_VARIABLE, USUAL_FOLDER)
     if not folder or FOREIGN_CALL.search(text) or _hides_constants(lowered):
-        return lowered.compile(options)
+        return _by_xla(lowered, options)
 
     digest = hashlib.sha256(f"{_machine()} {options} {text}".encode()).hexdigest()
     path = Path(os.path.expanduser(folder), digest + SUFFIX)
@@ -93,10 +99,17 @@ def _compiled(lowered: Lowered, text: str, options: dict[str, Any]) -> Compiled:
         )
         path.touch()
         return loaded
-    compiled = lowered.compile(options)
+    compiled = _by_xla(lowered, options)
     with suppress(Exception):  # A full or read-only disk costs only the time to compile again.
         _store(path, zlib.compress(serialize(compiled)[0], 1))
     return compiled
+
+
+def _by_xla(lowered: Lowered, options: dict[str, Any]) -> Compiled:
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError:  # XLA retires options, and ours serve only for speed.
+        return lowered.compile({})
 
 
 def _hides_constants(lowered: Lowered) -> bool:

@@ -71,6 +71,10 @@ def test_each_shape_and_each_static_value_has_its_own_code(folder):
     assert power(None, X[1:], exponent=3).tolist() == [1, 8]
 
 
+def test_an_option_that_xla_does_not_know_is_dropped(folder):
+    assert Jitted(squares, xla_retired_option=True)(X, X).tolist() == [0, 1, 8]
+
+
 def test_a_damaged_file_is_written_anew(folder, compilations):
     Jitted(squares)(X, X)
     (path,) = folder.iterdir()

@@ -25,7 +25,7 @@ from marglik.frontend.backends.base import has_usable_gradient
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.jax_ops import USUAL, Versions
 from marglik.frontend.graph.terms import Graph
-from marglik.numerics.compilation import Jitted
+from marglik.numerics.compilation import OPTIMISED, Jitted
 from marglik.numerics.parallel import in_threads
 from marglik.numerics.precision import double_precision
 
@@ -42,7 +42,7 @@ CHEAP = 200
 BATCH_ELEMENTS = 2**18
 # The seconds of work above which batches are divided between two threads, since starting the
 # threads then costs little in comparison.
-WORTH_THREADS = 0.01
+WORTH_THREADS = 0.003
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class JaxBackend:
         self.versions, self._dim = versions, graph.dim
         self._graph = JaxGraph([graph.point], graph.parts(), versions=versions)
         self._on_device: dict[int, tuple[Array, jax.Array]] = {}  # by the id of each array
+        self._seconds: dict[Any, float] = {}  # the time that a batch last took, by kernel
         parts = self.parts = self._graph.parts
 
         self.cost = max(_sizes(parts.trace(np.zeros(graph.dim), self.data()).jaxpr))
@@ -98,11 +99,13 @@ class JaxBackend:
         def start(function: Jitted, size: int, *weights: jax.Array) -> None:
             function.ahead(self.data(), np.zeros((size, graph.dim)), None, *weights)
 
-        gradients = self._gradients = Jitted(jax.vmap(with_gradient, (None, 0, None, None)))
+        gradients = self._gradients = Jitted(
+            jax.vmap(with_gradient, (None, 0, None, None)), **OPTIMISED
+        )
         if cheap:
             self._values: Any = lambda *arguments: gradients(*arguments, _powers(1, 1))
         else:  # The values are compiled first, because they are needed first.
-            self._values = Jitted(jax.vmap(totals, (None, 0, None)))
+            self._values = Jitted(jax.vmap(totals, (None, 0, None)), **OPTIMISED)
             start(self._values, self._size)
         if expects_gradients:
             start(gradients, self._gradient_size, _powers(1, 1))
@@ -137,20 +140,27 @@ class JaxBackend:
         count, data = len(points), self.data()
         if count % size:
             points = np.concatenate([points, np.repeat(points[-1:], -count % size, axis=0)])
-        first, *rest = (points[i : i + size] for i in range(0, count, size))
+        batches = [points[i : i + size] for i in range(0, count, size)]
 
-        def run(batches: list[Array]) -> list[Array]:
-            started = [kernel(data, batch, *arguments)[output] for batch in batches]
+        def run(share: list[Array]) -> list[Array]:
+            start, started = (
+                time.perf_counter(),
+                [kernel(data, x, *arguments)[output] for x in share],
+            )
             # Results are awaited only now, so that XLA works while Python makes the calls.
-            return list(map(np.asarray, started))
+            results = list(map(np.asarray, started))
+            self._seconds[kernel] = (time.perf_counter() - start) / len(share)
+            return results
 
-        if len(rest) < 2 or self._size < BATCH:  # XLA itself shares large arrays among the cores
-            return np.concatenate(run([first, *rest]))[:count]
-        start, first_results = time.perf_counter(), run([first])
-        is_slow = (time.perf_counter() - start) * len(rest) > WORTH_THREADS
-        half = len(rest) // 2
-        later_results = in_threads(run, [rest[:half], rest[half:]]) if is_slow else [run(rest)]
-        return np.concatenate([*first_results, *chain(*later_results)])[:count]
+        half, is_slow = (
+            len(batches) // 2,
+            self._seconds.get(kernel, 0) * len(batches) > WORTH_THREADS,
+        )
+        if half and is_slow and self._size == BATCH:  # XLA itself shares larger arrays among cores.
+            return np.concatenate([*chain(*in_threads(run, [batches[:half], batches[half:]]))])[
+                :count
+            ]
+        return np.concatenate(run(batches))[:count]
 
 
 @lru_cache(maxsize=8)

@@ -18,7 +18,7 @@ from marglik.compat import Array
 from marglik.frontend.backends.jax_graph import JaxGraph
 from marglik.frontend.backends.recurrences import find_recurrences
 from marglik.frontend.graph.terms import Graph
-from marglik.numerics.compilation import UNOPTIMISED, Jitted
+from marglik.numerics.compilation import OPTIMISED, UNOPTIMISED, Jitted
 from marglik.numerics.meter import Meter
 from marglik.numerics.structure import Block
 
@@ -38,9 +38,6 @@ HESSIAN_ELEMENTS = 2**21
 # The most terms, times passes, for which a function of one point is not worth optimising. Most of
 # its time goes to the call itself.
 FEW_ELEMENTS = 2000
-# XLA's options for the other functions. Logs and exponentials take most of their time, and wider
-# vectors save a third of it.
-OPTIMISED = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Kernels:

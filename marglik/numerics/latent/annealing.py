@@ -87,7 +87,8 @@ class Annealing:
             log_weights -= _energy(momentum)
         latents = at.at(z) if self.n_steps else latents
         log_weights = or_zero_density(log_weights + terms.values(at.theta, latents).sum(axis=1))
-        return log_sum(log_weights) - np.log(n), latents[resample(log_weights, 1, rng)[0]]
+        chosen = resample(log_weights, 1, rng)[0] if n > 1 else 0
+        return log_sum(log_weights) - np.log(n), latents[chosen]
 
     def centred(self, at: Conditional, rng: np.random.Generator) -> Annealing:
         """Return the rule with its Gaussian shifted to where the mean gradient vanishes.

@@ -15,7 +15,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Marginalised, Parts, PriorDraws, or_flat
+from marglik.numerics.density import Marginalised, Parts, PriorDraws, or_flat, or_zero_density
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.inner import Rule
 from marglik.numerics.latent.laplace import CONVERGED, Conditional, by_chords, conditional
@@ -29,6 +29,9 @@ from marglik.numerics.structure import Block
 ROUGH = 1e-2
 # The squared Newton step, for each group, at which the Gaussian can place the quadrature's nodes.
 FOR_NODES = 1e-1
+# The change in a coordinate of θ beyond which the last mode may be a worse start than the initial
+# point. Under a far larger scale, non-centred effects saturate the likelihood.
+LONG_STEP = 3.0
 # What NumPy's and JAX's calls cost in one Newton step whatever their size, in units of `cost`.
 OVERHEAD = 10_000
 # How many of LAPACK's operations take the time of one unit of `cost`.
@@ -194,6 +197,10 @@ class Collapsed(Marginalised):
         start = near.center
         if self._drift is not None:
             start = start + (theta - near.theta) @ self._drift
+        if not self.layout.quadratic and np.abs(theta - near.theta).max() > LONG_STEP:
+            starts = start, self._cold
+            logps = [self.layout.terms.values(theta, u[None]).sum() for u in starts]
+            start = starts[np.argmax(or_zero_density(np.array(logps)))]
         if isinstance(self.layout.expand, Dense) and not self.layout.quadratic:
             start = by_chords(self.layout, theta, near._replace(center=start), self._tolerance)
         found = conditional(self.layout, theta, start, self._tolerance)

@@ -135,6 +135,9 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
     optional = [block for block in patterns if block in unrestricted]
     # The sparse choices, in order of preference: Gaussian, concave, grouped, and the largest.
     choices = [choice for choice in _prefixes(sparse_patterns) if will_do(structure, choice)]
+    # The local scales of a centred shrinkage prior are sparse, but read no data. Integrating them
+    # out would leave coefficients whose density has a pole at zero.
+    choices = [x for x in choices if any(b.in_likelihood or not b.transformed for b in x)]
     quadratic = [
         {block: patterns[block] for block in extended(choice, optional, is_quadratic)}
         for choice in islice(filter(is_quadratic, choices), 1)

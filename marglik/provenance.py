@@ -203,9 +203,12 @@ def _installed(module: str | None) -> bool:
         return False
     known = vars(sys.modules[name])
     place = known.get("__file__") or next(iter(known.get("__path__", ())), None)
-    return _in_library(place) if place else name in sys.stdlib_module_names
+    return _in_library(name, place) if place else name in sys.stdlib_module_names
 
 
 @cache
-def _in_library(place: str) -> bool:
-    return any(Path(place).is_relative_to(folder) for folder in _LIBRARIES)
+def _in_library(package: str, place: str) -> bool:
+    """Whether a package is among Python's libraries, or was put elsewhere by an installer."""
+    if any(Path(place).is_relative_to(folder) for folder in _LIBRARIES):
+        return True
+    return any(Path(place).parent.parent.glob(f"{package}-*.dist-info"))

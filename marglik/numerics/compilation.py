@@ -16,12 +16,12 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import jax
-import jaxlib
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled, Lowered
@@ -37,12 +37,9 @@ MOST_FILES = 2000
 # This matches a call to Python or to a foreign kernel, whose address is valid in one process only.
 # Names that begin with lapack_ or cpu_ belong to JAX's own kernels.
 FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")
-# XLA's options for a density. Logs and exponentials take most of its time, and wider vectors save a
-# third of that. XLA's library is kept for matrix products, since its small sums are slow to start.
-OPTIMISED = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+# XLA's options for a density. Its library is kept for matrix products, as the library's small sums
+# are slow to start. Vectors of 512 bits would save time, but JAX 0.10 gets arctan wrong in them.
+OPTIMISED = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # The options for a function that is too small or too seldom called to repay an optimising compiler.
 # They halve the time of compilation.
 UNOPTIMISED = {**OPTIMISED, "xla_backend_optimization_level": 0}
@@ -143,8 +140,8 @@ def _machine() -> str:
             np.show_config("dicts").get("SIMD Extensions"),
             device.device_kind,
             device.client.platform_version,
-            jax.__version__,
-            jaxlib.__version__,
+            version("jax"),
+            version("jaxlib"),
             os.environ.get("XLA_FLAGS"),
         )
     )

@@ -29,28 +29,27 @@ ADVICE = (
 def examined(problem: Problem, result: Integral, may_replace: bool) -> Integral:
     """Return the result, flagged if the second opinion finds more mass or fails.
 
-    If it `may_replace` a flagged result, the second opinion is returned where it is reliable or
-    higher.
+    If it finds more mass and `may_replace` the result, the second opinion is returned instead.
     """
     density, structure, rng = problem.given, problem.given.structure, problem.rng
-    is_suited = structure.dim <= collapsed.WIDEST and not (
-        structure.singular or structure.discrete.any()
+    is_suited = not (
+        structure.singular or structure.discrete.any() or structure.dim > collapsed.WIDEST
     )
-    is_wanted = result.reliable or (
-        may_replace and np.isfinite(result.value) and not problem.budget.expired
-    )
-    if not (is_suited and is_wanted and effects_may_cancel(density, result.draws)):
+    is_replaceable = may_replace and np.isfinite(result.value) and not problem.budget.expired
+    if not (is_suited and (result.reliable or is_replaceable)):
         return result
-    if (layout := layout_of_effects(density, rng)) is None:
+    if not (
+        effects_may_cancel(density, result.draws) and (layout := layout_of_effects(density, rng))
+    ):
         return result
+
     budget = problem.budget.with_overtime()
     second = collapsed.with_layout(layout, rng, budget, WIDE_LEVELS)
     if isinstance(second, Check):
         return result.checked(replace(second, advice=ADVICE))
     second = replace(with_precision(second, budget), route=collapsed.ROUTE.name)
-    held, second = held_against(result, [second]), held_against(second, [result])
-    is_better = not held.reliable and (second.reliable or second.value > result.value)
-    if not (may_replace and is_better):
+    held = held_against(result, [second])
+    if held is result or not may_replace:
         return held
     tried = {**result.tried, result.route: held.failures, second.route: second.failures}
     return replace(second, tried=tried)

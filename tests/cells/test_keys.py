@@ -153,3 +153,17 @@ def test_what_cannot_be_recognised_is_refused():
     lock = threading.Lock()
     with pytest.raises(EvidenceError, match="not resumed"):
         digest(lambda: lock)
+
+
+def test_a_library_on_the_search_path_counts_by_its_name(tmp_path, monkeypatch):
+    """A cluster's modules, and `pip install --target`, put libraries outside Python's folders."""
+    for name in ("installed_here", "written_here"):
+        (tmp_path / name).mkdir()
+        source = "import sys\nLOG = sys.__stderr__\ndef work(): return LOG"
+        (tmp_path / name / "__init__.py").write_text(source)
+    (tmp_path / "installed_here-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    work = importlib.import_module("installed_here").work
+    assert digest(work) == digest(work)
+    with pytest.raises(EvidenceError, match="open files"):
+        digest(importlib.import_module("written_here").work)

@@ -80,7 +80,9 @@ def test_matched_models_on_an_executor_and_from_a_checkpoint(tmp_path, monkeypat
 
 def test_one_compilation_serves_terms_with_any_prior(monkeypatch):
     backends, build = [], compiled.JaxBackend.__init__
-    monkeypatch.setattr(compiled.JaxBackend, "__init__", lambda *x: backends.append(x) or build(*x))
+    monkeypatch.setattr(
+        compiled.JaxBackend, "__init__", lambda *x, **y: backends.append(x) or build(*x, **y)
+    )
     with pm.Model() as model:
         pm.Normal("y", pm.Cauchy("a", 0, 1) * A + pm.HalfNormal("b") * B, 1, observed=Y)
     found = marglik.inclusion(model, ["a", "b"], **QUIET)

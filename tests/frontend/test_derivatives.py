@@ -1,7 +1,5 @@
 """Ops whose derivatives JAX takes only in part, or only with care."""
 
-import signal
-import threading
 
 import jax
 import numpy as np
@@ -14,7 +12,6 @@ from pytensor.link.jax.dispatch import jax_funcify
 from scipy import stats
 
 from marglik import EvidenceError, Target
-from marglik.frontend.backends import jax_terms
 from marglik.frontend.backends.jax_ops import GUARDED
 
 Y = np.random.default_rng(0).normal(size=300)
@@ -84,19 +81,3 @@ def test_a_guarded_power_loses_only_infinite_derivatives_at_zero(power, slope, c
     first = jax.grad(GUARDED[ps.Pow])
     assert first(0.0, power) == slope
     assert jax.grad(first)(0.0, power) == curvature
-
-
-def test_ctrl_c_does_not_wait_for_the_latents_functions_to_compile():
-    released, finished = threading.Event(), threading.Event()
-
-    def slow_to_compile():
-        try:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            released.wait(30)
-        finally:
-            finished.set()
-
-    with pytest.raises(KeyboardInterrupt):
-        jax_terms._jit(slow_to_compile)()
-    assert not finished.is_set()
-    released.set()

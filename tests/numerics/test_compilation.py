@@ -1,15 +1,17 @@
 """Compiled code is kept on disk, and is never mistaken for another function's."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import marglik
 from marglik.numerics import compilation
@@ -73,6 +75,34 @@ def test_each_shape_and_each_static_value_has_its_own_code(folder):
 
 def test_an_option_that_xla_does_not_know_is_dropped(folder):
     assert Jitted(squares, xla_retired_option=True)(X, X).tolist() == [0, 1, 8]
+
+
+@pytest.mark.parametrize("options", [compilation.OPTIMISED, compilation.UNOPTIMISED])
+def test_our_options_leave_the_special_functions_right(folder, options):
+    pairs = []
+    for name in ("arctan", "arcsin", "arctanh", "sin", "tanh", "exp", "expm1", "log", "log1p"):
+        pairs.append((getattr(jnp, name), getattr(np, name)))
+    for name in ("erf", "erfc", "erfinv", "gammaln", "digamma", "expit", "log_ndtr", "i0e"):
+        pairs.append((getattr(jax.scipy.special, name), getattr(special, name)))
+    x = np.random.default_rng(0).uniform(size=(128, 19))
+    with jax.enable_x64(True):
+        found = Jitted(lambda data, x: [f(x).sum(axis=1) for f, _ in pairs], **options)(None, x)
+    np.testing.assert_allclose(found, [f(x).sum(axis=1) for _, f in pairs], rtol=1e-12)
+
+
+def test_ctrl_c_does_not_wait_for_the_compiler(folder, monkeypatch):
+    released, finished = threading.Event(), threading.Event()
+
+    def slowly(lowered, options):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(30)
+        finished.set()
+
+    monkeypatch.setattr(compilation, "_by_xla", slowly)
+    with pytest.raises(KeyboardInterrupt):
+        Jitted(squares)(X, X)
+    assert not finished.is_set()
+    released.set()
 
 
 def test_a_damaged_file_is_written_anew(folder, compilations):

@@ -138,7 +138,7 @@ def test_both_signs_of_a_scale_are_counted():
 def test_the_joint_gradient_is_compiled_only_when_it_is_called():
     target = marglik.Target(normal())
     assert_right(estimate(target), over_sd(pairs().sum(axis=0)))
-    assert not target.compiled.backend._gradients._cache_size()
+    assert not target.compiled.backend._gradients.versions
     slopes = target.gradients(np.zeros((1, N + 1)))[2]
     assert slopes[0, 1:] == pytest.approx(Y.reshape(-1, 2).sum(axis=1) / 0.5**2)
 

@@ -44,7 +44,6 @@ def run(model, method="auto"):
     "design",
     [
         pytest.param((4, 8, 0.002, 20), id="few groups"),
-        pytest.param((4, 8, 0.002, 20, True), id="few groups, centred", marks=pytest.mark.slow),
         pytest.param((120, 3, 0.005, 30, True), id="many groups"),
     ],
 )

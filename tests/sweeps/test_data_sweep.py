@@ -32,7 +32,7 @@ def data(model):
 
 def test_one_compilation_gives_every_points_evidence(monkeypatch):
     compiled, original = [], JaxBackend.__init__
-    monkeypatch.setattr(JaxBackend, "__init__", lambda *a: compiled.append(original(*a)))
+    monkeypatch.setattr(JaxBackend, "__init__", lambda *a, **b: compiled.append(original(*a, **b)))
     sds = [0.001, 1.0, 1000.0]
     curve = sweep(build(), {"sd": sds}, random_seed=0).squeeze("method")
     assert len(compiled) == 1

@@ -37,6 +37,7 @@ def test_laplace_effects_have_the_evidence_of_the_closed_form_convolution() -> N
     assert case.answer().value == pytest.approx(on_grid, abs=0.003)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [14, 25, 36], ids=["mixture", "beta-binomial", "factors"])
 def test_marglik_agrees_with_the_reference(seed: int) -> None:
     found = scoring.score_seed(seed, {})

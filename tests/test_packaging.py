@@ -70,6 +70,7 @@ for study in ("kde", "early-stopping"):
 """
 
 
+@pytest.mark.slow
 def test_without_extras_studies_are_listed_and_refusals_name_the_extra(tmp_path):
     command = [sys.executable, "-c", WITHOUT_EXTRAS]
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)

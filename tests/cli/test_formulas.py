@@ -71,6 +71,7 @@ def test_markup_in_a_formula_or_a_level_stays_text(tmp_path, capsys):
     assert "<script>" not in text
 
 
+@pytest.mark.slow
 def test_bambi_builds_the_other_families_with_priors_free_of_the_origin(tmp_path, capsys):
     found = []
     for origin in (0, 2012):

@@ -77,6 +77,7 @@ def test_weighted_counts_against_a_weighted_density_are_flagged():
     assert not found.reliable
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "family"),
     [
@@ -92,6 +93,7 @@ def test_other_censoring_is_flagged(first, second, family):
     assert "censor the same rows" in str(found)
 
 
+@pytest.mark.slow
 def test_the_same_censoring_is_compared():
     tobit = build(
         lambda: pm.Censored("y", pm.Normal.dist(pm.Normal("a", 0, 2)), 1, None, observed=Y)

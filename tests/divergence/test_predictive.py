@@ -30,6 +30,7 @@ def as_idata(model, draws):
     return Target(model).named_to_idata(arrays, "independent")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", DRAWS)
 def test_each_rival_predicts_as_written_and_keeps_its_data(noise):
     model = noisy_line(X, Y, noise)

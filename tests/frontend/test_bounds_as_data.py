@@ -33,6 +33,7 @@ def tilted(mu):
 AS_DATA = log_quad(lambda mu: tilted(mu) * stats.norm.pdf(Y, mu).prod(), -8, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("define", [by_transform, by_potential])
 def test_censoring_by_latent_values_is_refused_until_the_user_says_what_it_is(define):
     model = build(define)
@@ -147,6 +148,7 @@ def above_one():
     return declared(censored())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("other", "is_same"),
     [
@@ -206,6 +208,7 @@ def student(name, mu, sigma, **options):
     return pm.StudentT(name, 4, mu=mu, sigma=sigma, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [pm.Normal, student])
 def test_a_positive_slope_that_scales_with_the_noise_is_prior(family):
     def define(bounded):

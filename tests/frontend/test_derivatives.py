@@ -1,6 +1,5 @@
 """Ops whose derivatives JAX takes only in part, or only with care."""
 
-
 import jax
 import numpy as np
 import pymc as pm

@@ -30,6 +30,7 @@ def test_censored_counts_within_the_digits_of_the_cdf_are_right(limit, n_censore
     assert_right(run(define), truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [0, 1])
 def test_a_count_censored_far_in_the_tail_is_right_or_flagged(gaps):
     define, truth = censored_counts(40, 1, gaps)

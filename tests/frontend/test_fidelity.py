@@ -37,6 +37,7 @@ def test_a_prior_with_a_wrong_cdf_is_corrected(wrong_cdf):
     assert_right(result, location_evidence(stats.logistic.pdf, 0.2, 40))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "define",
     [

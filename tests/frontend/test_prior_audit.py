@@ -173,6 +173,7 @@ OTHERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORRECTED)
 def test_a_lost_constant_is_corrected_and_shown(name):
     define, truth = CORRECTED[name]
@@ -184,6 +185,7 @@ def test_a_lost_constant_is_corrected_and_shown(name):
     assert any("depend on a parent" in note for note in result.notes) == tilted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHERS)
 def test_priors_that_look_dangerous(name):
     define, truth = OTHERS[name]

@@ -33,6 +33,7 @@ def censored_by_scipy(b, a):
     return np.select([y == -1.5, y == 1.2], [t.logcdf(y), t.logsf(y)], t.logpdf(y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("define", "expected", "function"),
     [(counts, counts_by_scipy, "lgamma"), (censored, censored_by_scipy, "custom_jvp_call")],

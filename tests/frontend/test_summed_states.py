@@ -123,6 +123,7 @@ def enumerated(model, target, point, n_values):
         return states, np.array([logp(values | state) for state in states])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("define", SUMMED)
 def test_the_sum_its_gradient_and_its_draws_are_those_of_enumeration(define):
     model, rng = build(define), np.random.default_rng(1)
@@ -221,6 +222,7 @@ def abundance_evidence(rate):
     return special.logsumexp(list(map(log_likelihood, grid))) + np.log(grid[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [4, 100])
 def test_a_count_is_summed_as_far_as_its_posterior_reaches(rate):
     result = run(lambda: abundance(rate))

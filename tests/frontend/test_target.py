@@ -99,6 +99,7 @@ def test_a_dropped_model_is_collected():
     assert result.reliable
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "bridge"])
 def test_the_seed_decides_and_nothing_else_changes(model, method):
     def state():

@@ -100,6 +100,7 @@ def test_loo_matches_refitting(build):
     np.testing.assert_allclose(loo(build(ALL[:1])), exact(build(ALL[:1])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", FAMILIES.values(), ids=FAMILIES)
 def test_closed_form_describes_the_pymc_model(build):
     model = build(ALL)
@@ -252,6 +253,7 @@ def test_curve_at_new_x_is_the_least_squares_fit_under_a_wide_prior(basis):
         polynomial_curve(beta_bernoulli([1]), idata, [0])
 
 
+@pytest.mark.slow
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.floats(-15, 15), st.floats(-1e4, 1e4), st.permutations(range(40)))
 def test_orthogonal_evidence_ignores_the_units_of_x_and_the_order_of_rows(log_unit, shift, order):

@@ -102,6 +102,7 @@ def disguised(data):
     return data.assign(x=2012 - data["x"] / 365, **renamed).sample(frac=1, random_state=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", RESPONSES)
 def test_origin_units_names_and_order_do_not_matter(family):
     left = "p(y, 5)" if family == "binomial" else "y"
@@ -126,6 +127,7 @@ def test_the_units_of_the_response_change_every_evidence_alike():
     assert_right(found, right - (len(Y) - 1) * np.log(1e6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widths", [[1, 1, 1], [1, 2], [2, 1], [2, 1, 2]])
 def test_correlations_have_the_lkj_density_between_terms(widths):
     """The reference draws them uniformly, and weights each matrix by its determinant."""
@@ -164,6 +166,7 @@ def test_draws_are_in_the_units_of_the_data_and_predict_new_rows():
         formula_predict(model, idata, rows.assign(a="r"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [name for name in RESPONSES if name not in ("gaussian", "t")])
 def test_predictions_of_the_old_rows_are_those_of_the_model(family):
     left = "p(y, n)" if family == "binomial" else "y"

@@ -108,6 +108,7 @@ def test_no_random_effect_is_the_linear_gaussian_model():
     assert_evidence(mixed(X, Y["normal"], GROUP, "none", noise=0.7, **PRIORS), exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("random", ["intercepts", "correlated"])
 def test_normal_evidence_matches_gaussian_algebra(random):
     model = mixed(X, Y["normal"], GROUP, random, noise=0.7, **PRIORS)

@@ -53,6 +53,7 @@ def test_a_wrapper_is_frozen():
         Tempered(INNER, 0.3).beta = 1
 
 
+@pytest.mark.slow
 def test_the_routes_load_nothing_of_pymc():
     code = "import sys, marglik.routes; sys.exit(bool({'pymc', 'pytensor'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

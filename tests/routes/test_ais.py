@@ -54,6 +54,7 @@ def wave():
     return mlp(x, y, 6, noise=0.4), special.logsumexp(logs) - np.log(len(logs))
 
 
+@pytest.mark.slow
 def test_auto_anneals_a_network_and_a_seed_repeats_it(wave):
     result = ais(wave[0], "auto")
     assert result.method == "auto (ais)"
@@ -125,6 +126,7 @@ def test_directions_that_stay_apart_give_a_bound_and_its_gap():
     assert "a gap of 50.0" in result.notes[0]
 
 
+@pytest.mark.slow
 def test_auto_answers_a_large_model_with_no_structure():
     model, truth, _ = linear(5, 3100, 2)
     result = ais(model, "auto", target_se=0.15)

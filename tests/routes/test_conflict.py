@@ -166,6 +166,7 @@ def test_a_posterior_that_lies_in_rounding_error_is_flagged():
     assert "share of draws lost to rounding" in failed(run(model, max_seconds=3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log_shape", [20, 26, 30])
 def test_data_that_pull_towards_rounding_error_are_not_fenced_off(log_shape):
     gap = np.random.default_rng(0).normal(size=30) * np.exp(-log_shape / 2)

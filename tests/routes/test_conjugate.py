@@ -131,6 +131,7 @@ def test_data_with_hardly_any_noise_are_left_to_the_other_routes(table):
     assert reduced(formula("z ~ x", table.assign(z=table["x"] + 1e-6 * table["w"]))) is None
 
 
+@pytest.mark.slow
 def test_a_scale_that_is_not_positive_is_refused(table):
     model = formula("y ~ b", table)
     pm.set_data({"fixed_scale": -1.0}, model)
@@ -188,6 +189,7 @@ def on_a_grid(model, step=0.2):
     return special.logsumexp(logps[np.isfinite(logps)]) + 2 * np.log(step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_mode_at_which_two_large_effects_cancel_is_found(seed):
     model = formula("y ~ x + (1|g)", acting_within_groups())

@@ -81,6 +81,7 @@ def test_other_data_are_refused_or_flagged():
     assert not run(other, "bridge", idata=as_trace(**posterior_only(sampled("pymc")))).reliable
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
 def test_another_models_trace_is_refused(sampler):
     with pytest.raises(marglik.EvidenceError, match="another model"):

@@ -273,6 +273,7 @@ def test_extra_zeros_are_found_under_a_prior_that_cannot_be_drawn_from():
     assert_right(run(define), stats.betabinom.logpmf(308, 390, 2, 2))
 
 
+@pytest.mark.slow
 def test_a_missing_value_whose_scale_runs_over_many_orders_of_magnitude():
     """Its row has high leverage, so one mode of the slope confines it to a width of 1e-13."""
     x, y = np.array([6.0, 0.1, -0.2, 0.3, -0.1]), np.array([np.nan, 0.8, 0.4, 1.1, 0.8])

@@ -52,6 +52,7 @@ def uninformed(name):
     return build(lambda: (PRIORS[name](pm.Data("a", 1.0)), pm.Potential("one", pt.constant(0.0))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRIORS)
 @settings(max_examples=2)
 @given(a=st.floats(0.6, 3), seed=st.integers(0, 2**16))

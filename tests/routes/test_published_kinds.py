@@ -124,6 +124,7 @@ def test_a_lasso_whose_means_mostly_sit_at_the_kink():
     assert_right(run(define, target_se=0.03), on_grid(log_joint, (0.1, 2.5, 300)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centred", [False, True])
 def test_laplace_effects_whose_scale_may_be_near_zero(centred):
     """Each effect's posterior is then far narrower than its curvature at the kink says."""

@@ -71,6 +71,7 @@ def test_the_convex_fit_is_logistic_regression():
     )
 
 
+@pytest.mark.slow
 def test_half_of_small_changes_help_a_trained_network_and_none_the_optimum():
     network, rng, trials = classifier(), np.random.default_rng(0), 100
     trained, _ = perturbation.train(network, START, X, Y)

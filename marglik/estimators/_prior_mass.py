@@ -15,12 +15,13 @@ from marglik.numerics.density import affordable
 from marglik.numerics.diagnostics.floating_point import without_decay
 from marglik.numerics.integral import Integral
 from marglik.numerics.optimize.survey import N_POINTS, is_extreme, survey
-from marglik.numerics.structure import MANY
 from marglik.results import Check
 from marglik.routes import ROUTES, integrate, prior_draws
 
 # A bound that so many prior draws all obey is unlikely to change the evidence by 0.003 nats.
 N_BOUND_DRAWS = 1024
+# The entries above which a variable may be a chain that takes seconds to draw step by step.
+LONG = 30
 NO_MASS = (
     "The restriction holds nowhere that the prior reaches; check the condition, and for a single "
     "value use pm.do."
@@ -161,7 +162,7 @@ def _with_invalid_draws(target: Target, rng: np.random.Generator) -> list[str]:
     # A long chain is slow to draw. If nothing hangs on it, its density tells as much.
     parents = {name for block in children for name in lineage[block.name] if name != block.name}
     parents |= {name for child in summed for name in lineage[child]}
-    held = [block for block in children if block.size > MANY and block.name not in parents]
+    held = [block for block in children if block.size > LONG and block.name not in parents]
     most = affordable(density, N_POINTS, 16)  # asked first, so that XLA compiles during the draws
     draws = density.draw_prior(int(np.clip(2**20 // max(density.dim, 1), 16, N_POINTS)), rng, held)
     points = draws.points[~is_extreme(density, draws)]

@@ -143,7 +143,7 @@ def _about_gaps(data: xr.Dataset) -> str:
     if _is_bound(data):
         text += " The curve's shape is measured, but its height is a lower bound from annealing."
         if np.isfinite(gap := float(data["path_reverse_gap"])):
-            text += f" Annealing in the reverse direction puts the curve {gap:.0f} nats higher."
+            text += f" Annealing in the reverse direction puts the curve {gap:.1f} nats higher."
     return text
 
 

@@ -32,8 +32,8 @@ from marglik.numerics.parallel import in_background
 FOLDER_VARIABLE = "MARGLIK_CACHE"
 USUAL_FOLDER = "~/.cache/marglik"
 SUFFIX = ".marglik"
-# The most files in the folder, each of about 50 kB. Those that were used longest ago are deleted.
-MOST_FILES = 2000
+# The most bytes in the folder. Beyond them, the older half of its files is deleted.
+MOST_BYTES = 200_000_000
 # This matches a call to Python or to a foreign kernel, whose address is valid in one process only.
 # Names that begin with lapack_ or cpu_ belong to JAX's own kernels.
 FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")
@@ -125,7 +125,7 @@ def _store(path: Path, content: bytes) -> None:
         draft.write(content)
     os.replace(draft.name, path)
     files = [entry for entry in os.scandir(path.parent) if entry.name.endswith(SUFFIX)]
-    if len(files) > MOST_FILES:
+    if sum(map(os.path.getsize, files)) > MOST_BYTES:
         for stale in sorted(files, key=os.path.getmtime)[: len(files) // 2]:
             os.unlink(stale)
 

@@ -135,9 +135,7 @@ def _after_importance(problem: Problem) -> Integral | Check | None:
     A small regression is left to tempering, which is quicker, unless a funnel spoilt the search for
     modes.
     """
-    if has_many_latents(
-        problem.given.structure
-    ):  # It has run already, except on a wide regression.
+    if has_many_latents(problem.given.structure):  # It has run, except on a wide regression.
         wanted = _is_wide_regression(problem)
     else:
         wanted = not (problem.search.check.passed and _is_wide_regression(problem))

@@ -27,7 +27,7 @@ ADVICE = (
 
 
 def examined(problem: Problem, result: Integral, may_replace: bool) -> Integral:
-    """Return the result, flagged if the second opinion finds more mass or fails.
+    """Return the result, flagged if the second opinion finds more mass, or finds no mode.
 
     If it finds more mass and `may_replace` the result, the second opinion is returned instead.
     """
@@ -35,8 +35,8 @@ def examined(problem: Problem, result: Integral, may_replace: bool) -> Integral:
     is_suited = not (
         structure.singular or structure.discrete.any() or structure.dim > collapsed.WIDEST
     )
-    is_replaceable = may_replace and np.isfinite(result.value) and not problem.budget.expired
-    if not (is_suited and (result.reliable or is_replaceable)):
+    could_be_rescued = may_replace and np.isfinite(result.value) and not problem.budget.expired
+    if not (is_suited and (result.reliable or could_be_rescued)):
         return result
     if not (
         effects_may_cancel(density, result.draws) and (layout := layout_of_effects(density, rng))

@@ -136,7 +136,7 @@ def test_code_that_calls_python_is_not_stored(folder):
 
 
 def test_only_our_stale_files_are_deleted(folder, monkeypatch):
-    monkeypatch.setattr(compilation, "MOST_FILES", 3)
+    monkeypatch.setattr(compilation, "MOST_BYTES", 100)
     folder.mkdir()
     for age, name in enumerate(
         ["notes.txt", "old.compiled", *(x * 64 + ".marglik" for x in "abc")]

@@ -143,24 +143,20 @@ class JaxBackend:
         batches = [points[i : i + size] for i in range(0, count, size)]
 
         def run(share: list[Array]) -> list[Array]:
-            start, started = (
-                time.perf_counter(),
-                [kernel(data, x, *arguments)[output] for x in share],
-            )
+            start = time.perf_counter()
+            started = [kernel(data, batch, *arguments)[output] for batch in share]
             # Results are awaited only now, so that XLA works while Python makes the calls.
             results = list(map(np.asarray, started))
             self._seconds[kernel] = (time.perf_counter() - start) / len(share)
             return results
 
-        half, is_slow = (
-            len(batches) // 2,
-            self._seconds.get(kernel, 0) * len(batches) > WORTH_THREADS,
-        )
+        half = len(batches) // 2
+        is_slow = self._seconds.get(kernel, 0) * len(batches) > WORTH_THREADS
         if half and is_slow and self._size == BATCH:  # XLA itself shares larger arrays among cores.
-            return np.concatenate([*chain(*in_threads(run, [batches[:half], batches[half:]]))])[
-                :count
-            ]
-        return np.concatenate(run(batches))[:count]
+            results = in_threads(run, [batches[:half], batches[half:]])
+        else:
+            results = [run(batches)]
+        return np.concatenate([*chain(*results)])[:count]
 
 
 @lru_cache(maxsize=8)

@@ -174,10 +174,10 @@ class JaxTerms:
 
     def values(self, theta: Array, latents: Array) -> Array:
         self.meter.charge("values", len(latents))
-        if len(latents) == 1 and self.kernels.is_small:  # Gaussian latents then need no more code.
-            return np.asarray(self.kernels.derivatives(self.data, theta, *[latents[0]] * 3)[0])[
-                None
-            ]
+        # Gaussian latents are drawn one at a time, so this saves them a compilation.
+        if len(latents) == 1 and self.kernels.is_small:
+            (u,) = latents
+            return np.asarray(self.kernels.derivatives(self.data, theta, u, u, u)[0])[None]
         return self._map(self.kernels.values, theta, latents)
 
     def derivatives(self, theta: Array, u: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:

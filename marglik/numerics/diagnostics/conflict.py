@@ -273,18 +273,10 @@ def _climb(
     far[0] = _coordinate_search(likelihood, far[0])
     turns = np.arange(len(_FOLLOWS)) % len(near)
     crossed = np.where(_FOLLOWS[:, np.arange(density.dim) % 16], far[turns], near[turns])
-    squeezed = list(_squeezed(density, affine, near[0], budget))
-    starts = np.concatenate(
-        [
-            far,
-            crossed[: affordable(density, 256, 32) // 8],
-            peaks,
-            _along_axes(density, affine, near[0]),
-            *squeezed,
-        ]
-    )
+    probed = [_along_axes(density, affine, near[0]), *_squeezed(density, affine, near[0], budget)]
+    starts = np.concatenate([far, crossed[: affordable(density, 256, 32) // 8], peaks, *probed])
     ends, _ = ascend(density, starts, affine, STEPS_BACK, budget, covered)
-    ends = np.concatenate([ends, *squeezed])  # Once freed, these may slide down a funnel's neck.
+    ends = np.concatenate([ends, *probed])  # A climb from these may slide down a funnel's neck.
     return ends, log_joint(density, ends)
 
 

@@ -56,17 +56,14 @@ class Nesting:
 
         The `levels` say how far the search widens the scales of the latents.
         """
-        widened = partial(with_wide_scales, levels=levels)
+        widened = partial(with_wide_scales, levels=levels, n_latent=layout.is_latent.sum())
         densities = [Collapsed(layout, rng, budget)] if by_laplace else _smooth(layout, rng, budget)
         for density in densities:
             if not isinstance(density.conditional(density.initial_point), Conditional):
                 return None
             exact = Collapsed(layout, rng, budget) if density.has_gradient else None
-            if (
-                found := outline(density, rng, budget, exact, widened)
-                if density.dim
-                else Outline(())
-            ):
+            found = outline(density, rng, budget, exact, widened) if density.dim else Outline(())
+            if found:
                 density.lift_deadline()
                 theta = found.modes[0].center if found.modes else density.initial_point
                 at = density.conditional(theta)

@@ -78,7 +78,13 @@ class MaximaUpToSigns(Maxima):
 
     def are_known(self, points: Array) -> Array:
         """Mark the points that are near a maximum or its image, or lost down a funnel's neck."""
-        known = np.abs(log_offsets(self.density, points)).max(axis=1) > EXTREME
+        # A vague prior's initial point can itself be far out, so the modes serve as origins too.
+        origins = [self.density.initial_point, *(mode.center for mode in self.regular)]
+        offsets = (
+            log_offsets(self.density, points)
+            - log_offsets(self.density, np.array(origins))[:, None]
+        )
+        known = (np.abs(offsets).max(axis=2) > EXTREME).all(axis=0)
         for mode in self.found:
             images = flipped(points, SignFold.around(self.flips, mode.affine).nearest(points))
             known |= mode.holds(images, self.plan.radius)

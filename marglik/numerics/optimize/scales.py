@@ -9,7 +9,7 @@ valley lies between the two, and draws of the prior seldom lie beyond it.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 
 import numpy as np
 
@@ -28,11 +28,17 @@ WIDE = 12.0
 WIDE_LEVELS = (6.0, 12.0, 24.0)
 # The least and the greatest factor on an axis when it is rescaled.
 STRETCHES = 0.01, 1e4
-# The two amounts by which a log coordinate is moved either way, to tell whether it is such a scale.
+# The two amounts by which a coordinate is moved either way, to tell whether it is such a scale.
 SHIFTS = np.array([5.0, 10.0])
-# The most by which the loss of likelihood grows from the first shift down to the second, if the
-# coordinate is a scale of the latents. For the scale of the noise it grows over a hundredfold.
+# The most entries of an untransformed variable that may hold the logs of scales.
+MOST_LOG_SCALES = 4
+# The most by which the loss of likelihood grows from the first shift down to the second, if a
+# transformed coordinate is a scale of the latents. For the noise it grows over a hundredfold.
 LEVELS_OFF = 20.0
+# The same limit for a precision or an untransformed coordinate. For a location the loss doubles.
+LEVELS_OFF_CLEARLY = 1.8
+# The most by which the loss grows as a scale widens. For a positive slope it grows far more.
+GROWS_SLOWLY = 100.0
 # The points on the way back from the wide scales, of which the highest is the start.
 N_BACK = 13
 # The amounts by which a log variance is raised along a ray. The last is beyond floating point.
@@ -43,23 +49,39 @@ MOST_SETS = 64
 N_FROM_PRIOR = 3
 
 
-def with_wide_scales(maxima: Maxima, levels: Sequence[float] = (WIDE,)) -> Iterator[Array]:
-    """Yield the point to which the likelihood leads while the latents' scales are held wide.
+def with_wide_scales(
+    maxima: Maxima, levels: Sequence[float] = (WIDE,), n_latent: float = np.inf
+) -> Iterator[Array]:
+    """Yield the points to which the likelihood leads while the latents' scales are held wide.
 
-    The log scales are raised by each of the `levels` in turn. They are then lowered again, for as
+    The log scales are widened by each of the `levels` in turn. They are then narrowed again, for as
     long as that raises the posterior density.
     """
     density = maxima.density
+    # Correlations matter little at wide scales, and each would cost further evaluations.
+    is_covariance = density.structure.mask(lambda block: block.covariance)
     for best in with_mass(maxima.regular)[:1]:
-        is_scale = are_scales(density, best.center)
-        # Correlations matter little at wide scales, and each would cost further evaluations.
-        is_held = is_scale | density.structure.mask(lambda block: block.covariance)
-        axes = np.diag(best.affine.sd)[:, ~is_held]
-        for level in levels if is_scale.any() else ():
-            end = _up_the_likelihood(maxima, Affine(best.center + level * is_scale, axes))
-            back = end - np.linspace(0, level, N_BACK)[:, None] * is_scale
+        for direction, level in product(_widenings(density, best.center, n_latent), levels):
+            axes = np.diag(best.affine.sd)[:, (direction == 0) & ~is_covariance]
+            end = _up_the_likelihood(maxima, Affine(best.center + level * direction, axes))
+            back = end - np.linspace(0, level, N_BACK)[:, None] * direction
             if (logps := log_joint(density, back)).max() > -np.inf:
                 yield back[logps.argmax()]
+
+
+def _widenings(density: Density, point: Array, n_latent: float) -> list[Array]:
+    """The directions in which the scales of the integrated latents widen.
+
+    The usual scales, which are transformed and widen as they rise, go together. Any other goes
+    alone, and also twice as far, since it may be the log of a precision. Widening costs each latent
+    at most a nat for each unit, which tells such a scale from a Student-t's degrees of freedom.
+    """
+    signs, (near, far) = widening_signs(density, point)
+    signs = signs * (np.abs(far) < GROWS_SLOWLY * np.maximum(np.abs(near), 1))
+    is_usual = (signs > 0) & density.structure.mask(lambda block: block.transformed)
+    is_other = (signs != 0) & ~is_usual & (far - near < 1.1 * n_latent * np.ptp(SHIFTS))
+    others = np.diag(signs)[is_other]
+    return [*([1.0 * is_usual] if is_usual.any() else []), *others, *2 * others]
 
 
 def _up_the_likelihood(maxima: Maxima, affine: Affine) -> Array:
@@ -80,18 +102,34 @@ def _up_the_likelihood(maxima: Maxima, affine: Affine) -> Array:
     return affine.center
 
 
-def are_scales(density: Density, point: Array) -> Array:
-    """A mask of the coordinates that act as the log of a scale of the latents.
+def widening_signs(density: Density, point: Array) -> tuple[Array, Array]:
+    """Tell which coordinates may be the log of a scale of the latents, and which way each widens.
 
-    The likelihood levels off as such a coordinate falls, and keeps changing as it rises.
+    The likelihood levels off as such a scale narrows, and keeps changing as it widens.
+
+    Returns
+    -------
+    signs
+        1 for a coordinate that widens as it rises, -1 for one that widens as it falls, or else 0.
+    losses
+        The loss of log likelihood at each of the `SHIFTS` that way, shaped (shift, coordinate).
     """
-    is_scale = density.structure.mask(lambda block: block.transformed)
-    axes = np.eye(density.dim)[is_scale]
-    moved = point + np.multiply.outer(np.append(-SHIFTS, SHIFTS), axes).reshape(-1, density.dim)
-    log_likelihood = density.log_densities(np.vstack([point, moved]))[1]
-    lower, lowest, higher, highest = log_likelihood[0] - log_likelihood[1:].reshape(4, -1)
-    is_scale[is_scale] = (lowest < LEVELS_OFF * np.maximum(lower, 1)) & (abs(highest - higher) > 1)
-    return is_scale
+    is_transformed = density.structure.mask(lambda block: block.transformed)
+    is_tried = is_transformed | density.structure.mask(lambda block: block.size <= MOST_LOG_SCALES)
+    shifts = np.multiply.outer(np.append(-SHIFTS, SHIFTS), np.eye(density.dim)[is_tried])
+    points = point + np.vstack([np.zeros(density.dim), *shifts])
+    log_likelihood, losses = density.log_densities(points)[1], np.zeros((4, density.dim))
+    losses[:, is_tried] = log_likelihood[0] - log_likelihood[1:].reshape(4, -1)
+    below, above = losses[:2], losses[2:]
+
+    def widens(narrow: Array, wide: Array, most: Array | float) -> Array:
+        return (narrow[1] < most * np.maximum(narrow[0], 1)) & (np.abs(wide[1] - wide[0]) > 1)
+
+    rising = widens(below, above, np.where(is_transformed, LEVELS_OFF, LEVELS_OFF_CLEARLY))
+    falling = widens(above, below, LEVELS_OFF_CLEARLY)
+    # Under long tails a location seems to do both. A transformed coordinate that does is a scale.
+    signs = np.where(rising & is_transformed, 1.0, 1.0 * rising - falling)
+    return signs, np.where(signs > 0, above, below)
 
 
 def rays(origin: Array, n_variances: int) -> Array:

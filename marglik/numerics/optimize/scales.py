@@ -26,6 +26,8 @@ WIDE = 12.0
 # The amounts that are tried in turn where effects are known to be likely to cancel. The first keeps
 # the arithmetic accurate, and the last suits the log of a variance.
 WIDE_LEVELS = (6.0, 12.0, 24.0)
+# The nats for each latent that a climb at wide scales must promise. A far mode repays several.
+LEAST_GAIN = 0.02
 # The least and the greatest factor on an axis when it is rescaled.
 STRETCHES = 0.01, 1e4
 # The two amounts by which a coordinate is moved either way, to tell whether it is such a scale.
@@ -50,7 +52,7 @@ N_FROM_PRIOR = 3
 
 
 def with_wide_scales(
-    maxima: Maxima, levels: Sequence[float] = (WIDE,), n_latent: float = np.inf
+    maxima: Maxima, levels: Sequence[float] = (WIDE,), n_latent: int = 0
 ) -> Iterator[Array]:
     """Yield the points to which the likelihood leads while the latents' scales are held wide.
 
@@ -60,16 +62,17 @@ def with_wide_scales(
     density = maxima.density
     # Correlations matter little at wide scales, and each would cost further evaluations.
     is_covariance = density.structure.mask(lambda block: block.covariance)
+    least = LEAST_GAIN * n_latent
     for best in with_mass(maxima.regular)[:1]:
         for direction, level in product(_widenings(density, best.center, n_latent), levels):
             axes = np.diag(best.affine.sd)[:, (direction == 0) & ~is_covariance]
-            end = _up_the_likelihood(maxima, Affine(best.center + level * direction, axes))
+            end = _up_the_likelihood(maxima, Affine(best.center + level * direction, axes), least)
             back = end - np.linspace(0, level, N_BACK)[:, None] * direction
             if (logps := log_joint(density, back)).max() > -np.inf:
                 yield back[logps.argmax()]
 
 
-def _widenings(density: Density, point: Array, n_latent: float) -> list[Array]:
+def _widenings(density: Density, point: Array, n_latent: int) -> list[Array]:
     """The directions in which the scales of the integrated latents widen.
 
     The usual scales, which are transformed and widen as they rise, go together. Any other goes
@@ -84,14 +87,17 @@ def _widenings(density: Density, point: Array, n_latent: float) -> list[Array]:
     return [*([1.0 * is_usual] if is_usual.any() else []), *others, *2 * others]
 
 
-def _up_the_likelihood(maxima: Maxima, affine: Affine) -> Array:
+def _up_the_likelihood(maxima: Maxima, affine: Affine, least_gain: float) -> Array:
     """Climb the likelihood from the map's centre along its axes, and return the end point.
 
-    The axes are rescaled before each round, as wide scales leave a slope far less determined.
+    The axes are rescaled before each round, as wide scales leave a slope far less determined. The
+    climb ends when a round promises less than `least_gain`.
     """
     likelihood, budget = Tempered(maxima.density, prior_power=0), maxima.budget
     for _ in range(RESCALINGS if affine.scale.size else 0):
-        before, _, curvature = differences(likelihood, affine, 1.0)
+        before, slope, curvature = differences(likelihood, affine, 1.0)
+        if np.nansum(slope**2 / np.abs(curvature)) / 2 < least_gain:
+            break
         affine = affine.stretched(np.nan_to_num(np.abs(curvature) ** -0.5, nan=1).clip(*STRETCHES))
         (end,), (logp,) = ascend(
             likelihood, affine.center[None], affine, STEPS_ALONE, budget, None, ROUGH, True

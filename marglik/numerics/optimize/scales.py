@@ -14,7 +14,7 @@ from itertools import combinations, islice, product
 import numpy as np
 
 from marglik.compat import Array
-from marglik.numerics.density import Density, Tempered, log_joint
+from marglik.numerics.density import Density, Tempered, affordable, log_joint
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.maxima import RESCALINGS, STEPS_ALONE, Maxima, with_mass
 from marglik.numerics.optimize.newton import differences
@@ -28,6 +28,8 @@ WIDE = 12.0
 WIDE_LEVELS = (6.0, 12.0, 24.0)
 # The nats for each latent that a climb at wide scales must promise. A far mode repays several.
 LEAST_GAIN = 0.02
+# The evaluations of a typical climb. It counts as costly if they take over a second.
+PER_CLIMB = 50
 # The least and the greatest factor on an axis when it is rescaled.
 STRETCHES = 0.01, 1e4
 # The two amounts by which a coordinate is moved either way, to tell whether it is such a scale.
@@ -62,7 +64,9 @@ def with_wide_scales(
     density = maxima.density
     # Correlations matter little at wide scales, and each would cost further evaluations.
     is_covariance = density.structure.mask(lambda block: block.covariance)
-    least = LEAST_GAIN * n_latent
+    # The log of a positive slope promises little at first, so only a costly climb is cut short.
+    is_costly = affordable(density, PER_CLIMB, 0) < PER_CLIMB
+    least = LEAST_GAIN * n_latent if is_costly else 0.0
     for best in with_mass(maxima.regular)[:1]:
         for direction, level in product(_widenings(density, best.center, n_latent), levels):
             axes = np.diag(best.affine.sd)[:, (direction == 0) & ~is_covariance]

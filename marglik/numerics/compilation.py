@@ -10,7 +10,6 @@ import hashlib
 import os
 import platform
 import re
-import tempfile
 import zlib
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -27,6 +26,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.stages import Compiled, Lowered
 
 from marglik.numerics.parallel import in_background
+from marglik.results.drafts import drafting
 
 # The environment variable that names the folder for compiled code. If it is empty, none is kept.
 FOLDER_VARIABLE = "MARGLIK_CACHE"
@@ -37,8 +37,9 @@ MOST_BYTES = 200_000_000
 # This matches a call to Python or to a foreign kernel, whose address is valid in one process only.
 # Names that begin with lapack_ or cpu_ belong to JAX's own kernels.
 FOREIGN_CALL = re.compile("custom_call @(?!lapack_|cpu_)")
-# XLA's options for a density. Its library is kept for matrix products, as the library's small sums
-# are slow to start. Vectors of 512 bits would save time, but JAX 0.10 gets arctan wrong in them.
+# XLA's options for a density. XLA can hand work to the library YNNPACK, which is slow to start on a
+# small sum, so only matrix products go there. Vectors of 512 bits would save more time, but JAX
+# 0.10 computes arctan wrongly with them.
 OPTIMISED = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # The options for a function that is too small or too seldom called to repay an optimising compiler.
 # They halve the time of compilation.
@@ -121,9 +122,9 @@ def _hides_constants(lowered: Lowered) -> bool:
 def _store(path: Path, content: bytes) -> None:
     """Write a file that only its owner can read, and that other processes never see in part."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=SUFFIX, delete=False) as draft:
-        draft.write(content)
-    os.replace(draft.name, path)
+    with drafting(path.parent) as drafts:
+        (draft := drafts / path.name).write_bytes(content)
+        draft.chmod(0o600)
     files = [entry for entry in os.scandir(path.parent) if entry.name.endswith(SUFFIX)]
     if sum(map(os.path.getsize, files)) > MOST_BYTES:
         for stale in sorted(files, key=os.path.getmtime)[: len(files) // 2]:

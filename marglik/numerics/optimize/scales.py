@@ -26,7 +26,8 @@ WIDE = 12.0
 # The amounts that are tried in turn where effects are known to be likely to cancel. The first keeps
 # the arithmetic accurate, and the last suits the log of a variance.
 WIDE_LEVELS = (6.0, 12.0, 24.0)
-# The nats for each latent that a climb at wide scales must promise. A far mode repays several.
+# A costly climb at wide scales goes on only if it promises this many nats for each latent. Wide
+# scales cost each latent several nats, so a smaller gain cannot lead to a mode that matters.
 LEAST_GAIN = 0.02
 # The evaluations of a typical climb. It counts as costly if they take over a second.
 PER_CLIMB = 50
@@ -39,7 +40,8 @@ MOST_LOG_SCALES = 4
 # The most by which the loss of likelihood grows from the first shift down to the second, if a
 # transformed coordinate is a scale of the latents. For the noise it grows over a hundredfold.
 LEVELS_OFF = 20.0
-# The same limit for a precision or an untransformed coordinate. For a location the loss doubles.
+# The same limit for a precision or an untransformed coordinate. It is stricter, in order to exclude
+# a location parameter, whose loss at least doubles when the shift does.
 LEVELS_OFF_CLEARLY = 1.8
 # The most by which the loss grows as a scale widens. For a positive slope it grows far more.
 GROWS_SLOWLY = 100.0

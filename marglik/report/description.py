@@ -24,6 +24,7 @@ COLLAPSED = "integrating out the latent variables (Rue, Martino and Chopin 2009)
 METHODS = {
     "collapsed": COLLAPSED,
     "nested": COLLAPSED,  # as in `laplace (nested)`
+    "forward": "summing a random walk over a grid by the forward algorithm (Kitagawa 1987)",
     "conjugate": (
         "integrating out the effects and the noise in closed form (Rouder and others 2012), and "
         "any variances and correlations numerically"

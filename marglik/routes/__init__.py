@@ -16,6 +16,7 @@ from marglik.routes import (
     ais,
     collapsed,
     folded,
+    forward,
     importance,
     no_parameters,
     smc_bridge,
@@ -26,9 +27,11 @@ from marglik.routes.route import Route
 
 ROUTES = [
     no_parameters.ROUTE,
+    forward.ROUTE,
     collapsed.ROUTE,
     ais.ROUTE,
     importance.ROUTE,
+    forward.FOR_FEW,
     collapsed.FOR_FEW,
     folded.ROUTE,
     smc_bridge.ROUTE,

@@ -1,0 +1,1 @@
+"""Integrating out a random walk whose steps are not Gaussian, by the forward algorithm."""

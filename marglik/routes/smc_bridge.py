@@ -9,12 +9,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import DISAGREE, Integral, agreement
+from marglik.numerics.integral import DISAGREE, TOLERATED, Integral, agreement
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling.chains import bridge_particles, fit_to_pilots
 from marglik.numerics.sampling.smc import Rebased, Run, pooled, starting_density, temper
 from marglik.results import Check
 from marglik.routes.route import Route
+
+# The largest missed fraction of the evidence that is added to the error, and is not a failure.
+SMALL_LOSS = 0.02
 
 
 def integrate(problem: Problem) -> Integral:
@@ -56,6 +59,7 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
             mixture, sought = missed.covered(mixture), missed
         else:
             bridge = bridge_particles(density, run, proposal, rng, budget.share(0.75))
+            bridge = allowing_for(bridge, missed)
             failures = missed.failures(bridge.se, "widen the prior, or raise max_seconds.")
             if first is not None:
                 name, errors = "surplus of tempering from the prior", (first.se, bridge.se)
@@ -65,6 +69,15 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
             if agreed or not bridge.reliable or budget.expired:
                 return run, bridge, failures
         start, first = Rebased(density, mixture), smc
+
+
+def allowing_for(bridge: Integral, missed: conflict.Missed) -> Integral:
+    """Return the bridge, with an error bar that covers a small missed mass.
+
+    The bridge often overshoots its target. Its small error would then flag a loss that is harmless
+    at the error which was asked for, such as that of a few low aliases of an unknown period.
+    """
+    return bridge.widened(2 * missed.share) if TOLERATED < missed.share <= SMALL_LOSS else bridge
 
 
 def cross_check(smc: Integral, bridge: Integral) -> Check:

@@ -13,6 +13,7 @@ from densities import Toy, failed, normal, peaks, problem_of
 from marglik.numerics.ais.bidirectional import Bracket
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint
+from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import tail_checks
 from marglik.numerics.proposals.affine import Affine
@@ -87,6 +88,13 @@ def test_a_bridge_that_loses_mass_twice_fails_on_the_surplus_of_the_first_temper
     monkeypatch.setattr(smc_bridge, "bridge_particles", losing_a_nat)
     result = smc_bridge.integrate(problem_of(peaks([0], [1], [1])[0], target_se=0.05))
     assert "surplus of tempering from the prior" in failed(result)
+
+
+@pytest.mark.parametrize(("share", "passes"), [(0.008, True), (0.05, False)])
+def test_a_small_missed_mass_widens_the_bridges_error_and_a_large_one_fails(share, passes):
+    missed = conflict.Missed(log_mass=np.log(share))
+    result = smc_bridge.allowing_for(Integral(0.0, 0.003), missed)
+    assert (not missed.failures(result.se)) == passes == (result.se > share)
 
 
 def test_a_route_that_sees_one_of_two_modes_fails_on_the_surplus_of_an_earlier_one():

@@ -19,7 +19,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from . import designs, interfaces, posterior
+from . import designs, devices, interfaces, posterior
 from .task import Facts
 
 SUITES = {
@@ -29,6 +29,7 @@ SUITES = {
     "latent": posterior.many_latents,
     "designs": designs.designs,
     "interfaces": interfaces.interfaces,
+    "devices": devices.devices,
 }
 
 

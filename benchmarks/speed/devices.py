@@ -1,19 +1,11 @@
 """Answers and seconds on the device that JAX chooses. Run it twice to compare a GPU with the CPU.
 
-python -m benchmarks.gpu [--cases cubic mnist-ais] [--seconds 30] [--calls 2]
-JAX_PLATFORMS=cpu python -m benchmarks.gpu
-
-Each case gets a fresh process, and each call in it a new seed. The first call includes
-compilation. Imports, starting the device and building the model are not timed.
+python -m benchmarks.speed 'devices/*'
+JAX_PLATFORMS=cpu python -m benchmarks.speed 'devices/*'
 """
 
 from __future__ import annotations
 
-import argparse
-import multiprocessing
-import sys
-import time
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -27,13 +19,17 @@ from marglik import datasets, problems
 from marglik.models import mlp
 from marglik.studies import _wave
 
-from .latent import designs, exact, forms
-from .latent.problem import Prior, assemble
+from ..latent import designs, exact, forms
+from ..latent.problem import Prior, assemble
+from .posterior import facts_of
+from .task import OURS, Call, Contender, Facts, Suite
 
 # A model, and its log evidence where that is known.
 Case = tuple[pm.Model, float | None]
 # With this error a bound on MNIST ends after few draws, so its time is that of its steps.
 MINIBATCHES = {"batch_size": 128, "dtype": "float32", "target_se": 30}
+# Annealing takes all of its time, so what varies is the gap between its two directions.
+ANNEALING = {"max_seconds": 15}
 
 
 def cubic() -> Case:
@@ -87,53 +83,30 @@ CASES: dict[str, tuple[Callable[[], Case], str, dict[str, Any]]] = {
     "cubic": (cubic, "auto", {}),
     "poisson-groups": (poisson_groups, "auto", {"target_se": 0.05}),
     "normal-groups": (normal_groups, "auto", {"target_se": 0.05}),
-    "wave-ais": (partial(wave, 8), "ais", {}),
-    "mnist-ais": (mnist, "ais", {}),
+    "wave-ais": (partial(wave, 8), "ais", ANNEALING),
+    "mnist-ais": (mnist, "ais", ANNEALING),
     "mnist-advi": (mnist, "advi", {"max_steps": 10_000, **MINIBATCHES}),
     "mnist-sgld": (mnist, "sgld", {"n_steps": 1000, "n_chains": 2, **MINIBATCHES}),
 }
 
 
-def measure(name: str, annealing_seconds: float, n_calls: int) -> None:
-    """Print a line for each call. Annealing takes all its time, so its result is what varies."""
-    warnings.simplefilter("ignore", marglik.UnreliableWarning)
+def _prepare(name: str) -> Call:
+    """Start the device and build the model, neither of which is timed."""
     build, method, options = CASES[name]
-    if method == "ais":
-        options = {**options, "max_seconds": annealing_seconds}
-    model, truth = build()
-    device = jax.devices()[0].device_kind
-    for seed in range(n_calls):
-        start = time.perf_counter()
+    (model, truth), device = build(), jax.devices()[0].device_kind
+
+    def call(seed: int) -> Facts:
         result = marglik.estimate(model, method, random_seed=seed, progressbar=False, **options)
-        words = [f"{time.perf_counter() - start:.2f} s", f"value {result.value:.4f}"]
-        if result.se is not None:
-            words.append(f"se {result.se:.4f}")
+        facts = {**facts_of(result), "device": device}
         if truth is not None:
-            words.append(f"error {result.value - truth:+.4f}")
+            facts["error"] = float(result.value - truth)
         if "reverse" in result.details:
-            gap = float(result.details["reverse"] - result.details["forward"])
-            words.append(f"reverse less forward {gap:.3f}")
-        words.append("reliable" if result.reliable else "flagged")
-        print(f"{device}, {name}, seed {seed}: {', '.join(words)}", flush=True)
+            facts["gap"] = float(result.details["reverse"] - result.details["forward"])
+        return facts
+
+    return call
 
 
-def main() -> None:
-    """Run the cases in turn. One that fails does not stop the others."""
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--seconds", type=float, default=30, help="for each call of ais")
-    parser.add_argument("--calls", type=int, default=2, help="in each process")
-    args = parser.parse_args()
-    context, failed = multiprocessing.get_context("spawn"), []
-    for name in args.cases:
-        process = context.Process(target=measure, args=(name, args.seconds, args.calls))
-        process.start()
-        process.join()
-        if process.exitcode:
-            failed.append(name)
-    if failed:
-        sys.exit(f"These cases failed: {', '.join(failed)}.")
-
-
-if __name__ == "__main__":
-    main()
+def devices(seed: int) -> Suite:
+    """Each case is called twice, since the first call compiles. Its data ignore the seed."""
+    return {name: {OURS: Contender(partial(_prepare, name), None, 2)} for name in CASES}

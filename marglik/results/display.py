@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,11 @@ def as_factor(log_value: float, se: float | None) -> str:
     return f"{rounded:f}" if -3 <= rounded.adjusted() < 5 else f"{rounded:e}"
 
 
+def two_figures(value: float) -> str:
+    """Round to two significant figures, and write 280 where the format ``.2g`` gives 2.8e+02."""
+    return f"{float(f'{value:.2g}'):,g}"
+
+
 def shortfall(check: Check) -> str:
     """A failed check's value and threshold."""
     return f"{check.name} is {check.value:.4g} (threshold {check.threshold:.4g})"
@@ -51,6 +57,18 @@ def shortfall(check: Check) -> str:
 def failure(check: Check) -> str:
     """A failed check's value, threshold and remedy."""
     return f"{shortfall(check)}. {check.advice}"
+
+
+def failures_by_advice(checks: Iterable[Check]) -> str:
+    """List the failed checks one to a line, with each remedy once, under the checks that share it.
+
+    The text is empty if every check passed.
+    """
+    lines: dict[str, list[str]] = {}
+    for check in checks:
+        if not check.passed:
+            lines.setdefault(check.advice, []).append(f"- {shortfall(check)}")
+    return "\n".join("\n".join([*failed, f"  {advice}"]) for advice, failed in lines.items())
 
 
 def page_of(check: Check) -> str:

@@ -38,6 +38,13 @@ class Check:
         """A check that passes when ``value >= threshold``; NaN fails."""
         return cls(name, float(value), float(threshold), bool(value >= threshold), advice)
 
+    def __repr__(self) -> str:
+        """Show the advice only if the check failed, since it describes the failure."""
+        shown = ["name", "value", "threshold", "passed"]
+        if not self.passed:
+            shown.append("advice")
+        return f"Check({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimate:

@@ -16,7 +16,7 @@ from marglik.errors import EvidenceError, UnreliableWarning
 from marglik.estimation import Method, estimate
 from marglik.estimators._approximation import TOLERANCE
 from marglik.results import EVIDENCE_KINDS, Check, Estimate
-from marglik.results.display import failure
+from marglik.results.display import failures_by_advice
 from marglik.seeds import Seed, generator
 
 # The chance that a correct estimator fails any one test.
@@ -49,7 +49,7 @@ def check_estimator(
     - An approximation must be within 0.25 nats where the posterior is Gaussian.
     - An exact result must be exact.
 
-    A run counts whether or not it was flagged.
+    A run counts whether or not it was flagged. The ``se`` is tested only if no bias is found.
 
     Parameters
     ----------
@@ -83,10 +83,12 @@ def check_estimator(
         scores += [
             (run.value - truth) / run.se for run in runs if run.kind == "consistent" and run.se
         ]
-    if scores:
+    # A bias inflates every error, so it would also be blamed on an error bar that is right.
+    is_biased = any(check.name.startswith("bias on") and not check.passed for check in checks)
+    if scores and not is_biased:
         checks += _of_error_bar(np.array(scores))
-    if failed := [failure(check) for check in checks if not check.passed]:
-        raise EvidenceError(f"The estimator is not what its kind claims: {' '.join(failed)}")
+    if failed := failures_by_advice(checks):
+        raise EvidenceError(f"The estimator is not what its kind claims:\n{failed}")
     return tuple(checks)
 
 

@@ -14,7 +14,7 @@ from marglik.estimation import estimate
 from marglik.frontend import Target
 from marglik.frontend.closed_form import ClosedForm, HasLoo, HasPosterior
 from marglik.results import Check, Estimate
-from marglik.results.display import failure
+from marglik.results.display import failures_by_advice
 from marglik.seeds import Seed, generator
 
 # Each scalar setting is multiplied by this, which keeps a scale positive and a probability below 1.
@@ -30,6 +30,9 @@ def check_family(model: pm.Model, *, random_seed: Seed = 0) -> tuple[Check, ...]
     each scalar ``pm.Data`` changed. LOO is compared with refitting, and posterior draws with
     ``auto``'s. Use a small data set, and settings that differ from each other and from 1, so that
     a slip shows.
+
+    If the evidence is wrong as the model stands, the checks that build on it are left out, since
+    they would fail for the same reason.
 
     Parameters
     ----------
@@ -56,8 +59,8 @@ def check_family(model: pm.Model, *, random_seed: Seed = 0) -> tuple[Check, ...]
             "The model has no closed form; end its family with attach_closed_form(model, form)."
         )
     checks = tuple(_checks(Target(model.copy()), form, generator(random_seed)))
-    if failed := [failure(check) for check in checks if not check.passed]:
-        raise EvidenceError(f"The closed form does not describe the model: {' '.join(failed)}")
+    if failed := failures_by_advice(checks):
+        raise EvidenceError(f"The closed form does not describe the model:\n{failed}")
     return checks
 
 
@@ -73,21 +76,25 @@ def _checks(target: Target, form: ClosedForm, rng: np.random.Generator) -> Itera
         error = abs(form.log_evidence(current) - sampled.value)
         return Check.at_most(name, error, 4.5 * (sampled.se or 0) + 1e-6, advice)
 
-    yield gap(
+    as_given = gap(
         "gap in the evidence",
         target,
         data,
-        "The closed form differs from the sampled evidence; look for a missing constant in "
-        "log_evidence.",
+        "The closed form differs from the sampled evidence; look for a slip in the formula of "
+        "log_evidence, such as a missing constant.",
     )
-    if len(rows) > 1:
+    yield as_given
+    can_refit = as_given.passed and len(rows) > 1
+    if can_refit:
         half, advice = (
             rows % 2 == 0,
             "The closed form is wrong on half of the rows; make it read the rows from the argument "
             "`data`.",
         )
-        yield gap("gap on half of the rows", target.with_rows(half), on(half), advice)
-    if isinstance(form, HasLoo) and len(rows) > 1:
+        on_half = gap("gap on half of the rows", target.with_rows(half), on(half), advice)
+        yield on_half
+        can_refit = on_half.passed  # Refitting calls log_evidence on subsets of the rows.
+    if isinstance(form, HasLoo) and can_refit:
         whole, scores = form.log_evidence(data), np.ravel(form.loo(data))
         refitted = [whole - form.log_evidence(on(rows != i)) for i in rows[:REFITS]]
         error = np.abs(scores[:REFITS] - refitted).max() if len(scores) == len(rows) else np.inf
@@ -95,6 +102,8 @@ def _checks(target: Target, form: ClosedForm, rng: np.random.Generator) -> Itera
         yield Check.at_most("gap between LOO and refitting", error, 1e-6, advice)
     if isinstance(form, HasPosterior):
         yield from _posterior_checks(target, form.draw_posterior(data, N_DRAWS, rng), rng)
+    if not as_given.passed:
+        return
     for name, value in data.items():
         if value.ndim == 0 and value.dtype.kind == "f":
             pm.set_data({name: NUDGE * value or NUDGE}, model=target.model)

@@ -66,3 +66,13 @@ def test_what_cannot_be_checked_is_refused():
         check_family(pm.Model())
     with pytest.raises(EvidenceError, match="log_evidence"):
         build(object())
+
+
+def test_a_slip_in_the_formula_is_not_blamed_on_how_the_data_are_read():
+    form = Right()
+    form.log_evidence = lambda d: evidence(d["y_obs"], 2 * d["sd"])
+    with pytest.raises(EvidenceError) as refusal:
+        check_family(build(form))
+    _, failed, advice = str(refusal.value).splitlines()
+    assert failed.startswith("- gap in the evidence is ")
+    assert "a slip in the formula" in advice

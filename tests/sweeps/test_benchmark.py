@@ -124,3 +124,15 @@ def test_a_faulty_estimator_is_told_its_fault(spoil, words):
 
     with pytest.raises(marglik.EvidenceError, match=words):
         check_estimator(faulty, n_seeds=6, log_likelihood=False)
+
+
+def test_a_bias_gets_one_piece_of_advice():
+    def biased(target, *, rng):
+        value = target.closed_form.log_evidence(target.data) + rng.normal(0.3, 0.01)
+        return marglik.Estimate(value=value, se=0.01, kind="consistent", method="biased")
+
+    with pytest.raises(marglik.EvidenceError) as refusal:
+        check_estimator(biased, n_seeds=5)
+    _, *failed, advice = str(refusal.value).splitlines()
+    assert [line.startswith("- bias on ") for line in failed] == [True] * 4
+    assert "missing constant" in advice

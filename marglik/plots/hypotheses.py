@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marglik.plots.results import dots, new_axes, wrapped
-from marglik.plots.style import GREY, literal
+from marglik.plots.style import GREY, literal, log_beyond
 
 GRADES = (3, 20, 150)  # the factors at which evidence is positive, strong and very strong
 
@@ -42,11 +42,10 @@ def plot_factors(
     dots(ax, log_bf.clip(-reach, reach), rows, se, np.array(reliable), "", {})
     label = f"Log Bayes factor (nats)\n← {literal(sides[1])}      {literal(sides[0])} →"
     if is_long:
-        ax.set_xscale("symlog", linthresh=edges[-1], linscale=1.5 + np.log10(reach / edges[-1]))
+        log_beyond(ax.xaxis, edges[-1], linscale=1.5 + np.log10(reach / edges[-1]))
         powers = 10.0 ** np.arange(1, np.log10(reach), 1 + np.log10(reach) // 3)
         ax.set_xticks([*-powers, -3, 0, 3, *powers])
         ax.set_xticks([], minor=True)
-        ax.xaxis.set_major_formatter("{x:g}")
     ax.set_yticks(rows, [literal(wrapped(name)) for name in names])
     ax.set(xlabel=label, xlim=(-reach, reach), ylim=(len(rows) - 0.5, -0.5))
     ax.set_title("Bayes factor", loc="center", fontsize="medium", pad=16)

@@ -15,7 +15,7 @@ from scipy.special import betaincinv, softmax
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.plots.results import new_axes
-from marglik.plots.style import GREY, PALETTE, literal, plot_method
+from marglik.plots.style import GREY, PALETTE, literal, log_beyond, plot_method
 
 # The edges of the bins of probability in which calibration is shown.
 EDGES = np.array([0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 1])
@@ -87,12 +87,10 @@ def compress(axis: XAxis | YAxis, log_factors: Array) -> None:
     if (largest := np.abs(shown).max(initial=0)) <= 2 * LINEAR_WITHIN:
         return
     n_decades, name = np.log10(largest / LINEAR_WITHIN), axis.axis_name
-    set_scale = getattr(axis.axes, f"set_{name}scale")
-    set_scale("symlog", linthresh=LINEAR_WITHIN, linscale=max(0.5, n_decades / 2))
+    log_beyond(axis, LINEAR_WITHIN, linscale=max(0.5, n_decades / 2))
     ticks = np.geomspace(LINEAR_WITHIN, largest, 1 + int(np.clip(2 * n_decades, 1, 3)))
     rounded = np.array([float(f"{tick:.1g}") for tick in ticks])
     axis.set_ticks([*-rounded, 0, *rounded])
-    axis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
     ends = axis.get_transform().transform([shown.min(), shown.max()])
     limits = (
         axis.get_transform().inverted().transform(ends + np.ptp(ends) * np.array([-0.05, 0.05]))

@@ -19,6 +19,10 @@ from marglik.results.storage import refuse_newer_sweep
 
 # The error, in nats, within which the axis of errors is linear. Beyond that it is logarithmic.
 LINEAR_WITHIN = 0.1
+# The axis is cut if flagged scores would make it more than this many times as long.
+MOST_STRETCH = 2.0
+# A cut axis keeps the flagged scores that are this near, as a fraction of the others' range.
+FLAGGED_REACH = 0.25
 _QUANTITIES = {
     "exact": "Log evidence",
     "consistent": "Log evidence",
@@ -32,7 +36,8 @@ _QUANTITIES = {
 def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = True) -> Axes:
     """Draw each model's distance from the best, with its probability.
 
-    Bars are ±2 Monte Carlo standard errors, and a hollow marker has failed a check.
+    Bars are ±2 standard errors, and a hollow marker has failed a check. The error of the score that
+    ranks the models is its Monte Carlo error. That of LOO is the sampling error ``elpd_diff_se``.
 
     Parameters
     ----------
@@ -41,7 +46,8 @@ def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = Tru
     ax
         Where to draw. The default is a new pyplot figure.
     loo
-        Whether to add each model's LOO score, less that of the first row.
+        Whether to add each model's LOO score, less the best LOO score. The model with the best LOO
+        score need not be the one in the first row.
     """
     if not isinstance(table, pd.DataFrame) or not {"rank", "se"} <= set(table) or table.empty:
         raise EvidenceError("plot_compare draws the table that compare returns; pass that.")
@@ -64,13 +70,13 @@ def plot_compare(table: pd.DataFrame, ax: Axes | None = None, *, loo: bool = Tru
         gap, error = table["value"] - table["value"].max(), table["se"]
 
     ax.axvline(0, color=PALE, linewidth=1, zorder=0)
-    beside = loo and methods != {"loo"} and pd.notna(table["elpd_loo"].iloc[0])
+    beside = loo and methods != {"loo"} and table["elpd_loo"].notna().any()
     shift = 0.14 if beside else 0
     dots(ax, gap, rows - shift, error, table["reliable"], label, style)
     if beside:
         passed = [table.attrs.get("loo_reliable", {}).get(name, True) for name in names]
-        gap = table["elpd_loo"] - table["elpd_loo"].iloc[0]
-        dots(ax, gap, rows + shift, None, passed, "LOO score", method_style("loo"))
+        gap, error = -table["elpd_diff"], table["elpd_diff_se"]
+        dots(ax, gap, rows + shift, error, passed, "LOO score", method_style("loo"))
     ax.set_yticks(rows, [literal(wrapped(name)) for name in names])
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel="Difference from the best model (nats)")
     ax.grid(axis="y", color=PALE, linewidth=0.5)
@@ -86,6 +92,9 @@ def plot_sweep(
 
     Bars are ±2 Monte Carlo standard errors. A hollow marker has failed a check, and a cell
     without a result leaves a gap. For `evidence_path`, a grey band marks the peak's interval.
+
+    A flagged score that lies far from all the unflagged ones is left off the axis, so that it does
+    not flatten their curves. A hollow arrowhead at the edge points to it.
 
     Parameters
     ----------
@@ -106,11 +115,36 @@ def plot_sweep(
     refuse_newer_sweep("The sweep", curves)
     if reference is not None:
         ax = _with_errors(curves, ax, x, reference)
+    is_empty = ax is None or not ax.has_data()
     ax = draw_curves(curves, ax, x)
+    if is_empty:  # Limits from these curves alone could hide what the axes already hold.
+        _limit_to_unflagged(ax, curves)
     if "best" in curves:  # This is a path, which has found its peak.
         ax.axvspan(float(curves["best_low"]), float(curves["best_high"]), color=PALE, zorder=0)
     ax.set_ylabel(f"{_quantity(set(curves['kind'].values.flat) - {''})} (nats)")
     return ax
+
+
+def _limit_to_unflagged(ax: Axes, curves: xr.Dataset) -> None:
+    """Leave distant flagged scores off the axis, and mark each at the edge that it lies beyond."""
+    scores = xr.broadcast(curves["value"], 2 * curves["se"].fillna(0), curves["reliable"])
+    value, bar, passed = (x.values[np.isfinite(scores[0].values)] for x in scores)
+    unflagged = value[passed.astype(bool)]
+    if not unflagged.size or not (reach := FLAGGED_REACH * np.ptp(unflagged)):
+        return
+    if np.ptp(value) <= MOST_STRETCH * np.ptp(unflagged):
+        return
+    is_near = (unflagged.min() - reach <= value) & (value <= unflagged.max() + reach)
+    bar = np.where(passed.astype(bool) & np.isfinite(bar), bar, 0)
+    low, high = (value - bar)[is_near].min(), (value + bar)[is_near].max()
+    margin = ax.margins()[1] * (high - low)  # type: ignore[index]
+    low, high = ax.set_ylim(low - margin, high + margin)
+    for line in [curve[0] for curve in ax.containers]:
+        x, y = np.asarray(line.get_xydata()).T
+        for edge, marker, is_beyond in ((low, "v", y < low), (high, "^", y > high)):
+            if len(places := x[is_beyond & np.isfinite(y)]):
+                look = {"color": line.get_color(), "mfc": "white", "clip_on": False, "zorder": 3}
+                ax.plot(places, np.full(len(places), edge), marker, **look)
 
 
 def _with_errors(curves: xr.Dataset, axes: Any, x: str | None, reference: str) -> Axes:

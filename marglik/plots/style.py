@@ -13,6 +13,7 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import XAxis, YAxis
 from matplotlib.figure import Figure
 from matplotlib.markers import MarkerStyle
 from matplotlib.path import Path
@@ -171,16 +172,28 @@ def plot_method(
     return handle
 
 
+def log_beyond(axis: XAxis | YAxis, linear_within: float, linscale: float = 1.0) -> None:
+    """Make an axis logarithmic beyond ±`linear_within`, and label its ticks as plain numbers.
+
+    Each half of the linear part is about as long as `linscale` decades.
+    """
+    set_scale = getattr(axis.axes, f"set_{axis.axis_name}scale")
+    set_scale("symlog", linthresh=linear_within, linscale=linscale)
+    axis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
+
+
 def scale_for_errors(ax: Axes, linear_within: float) -> None:
     """Make the y axis logarithmic beyond `linear_within`, with ticks enough to show that it is.
 
-    Call it once the errors have been drawn.
+    Call it once the errors have been drawn. If they are all small, the axis stays linear, because
+    a logarithmic one would have no round numbers to mark.
     """
-    ax.set_yscale("symlog", linthresh=linear_within)
+    if np.abs(ax.dataLim.intervaly).max() <= 2 * linear_within:
+        return
+    log_beyond(ax.yaxis, linear_within)
     is_narrow = np.abs(ax.get_ylim()).max() < 100 * linear_within
     subs = (1, 3) if is_narrow else (1,)
     ax.yaxis.set_major_locator(SymmetricalLogLocator(linthresh=linear_within, base=10, subs=subs))
-    ax.yaxis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
 
 
 def literal(text: object) -> str:

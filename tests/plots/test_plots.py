@@ -7,7 +7,7 @@ import pytest
 from marglik import Check, Estimate, EvidenceError, compare, plot_compare, plot_sweep, sweep
 from marglik.estimation import method_names
 from marglik.models import polynomial
-from marglik.plots.style import method_style, new_figure, paper, plot_method
+from marglik.plots.style import method_style, new_figure, paper, plot_method, scale_for_errors
 
 MODEL = polynomial([0, 1], [0, 1], 0, noise=1.0)
 
@@ -109,6 +109,28 @@ def test_plot_sweep_draws_the_errors_of_evidences_against_a_reference():
         plot_sweep(curves, top, reference="truth")
     with pytest.raises(EvidenceError, match="'truth', 'rough'"):
         plot_sweep(curves, reference="exact")
+
+
+@pytest.mark.parametrize("worst", [0.0898489, 0.0999, 0.15, 0.2123, 283.7])
+def test_an_axis_of_errors_has_round_ticks(worst):
+    ax = new_figure()[1]
+    ax.plot([0.0119652, -worst])
+    scale_for_errors(ax, 0.1)
+    low, high = ax.get_ylim()
+    ticks = [tick for tick in ax.get_yticks() if low <= tick <= high]
+    assert len(ticks) > 1
+    assert ticks == pytest.approx(np.round(ticks, 3), abs=1e-12)
+    assert ax.get_yscale() == ("symlog" if worst > 0.2 else "linear")
+
+
+def test_a_distant_flagged_score_is_marked_at_the_edge_and_does_not_stretch_the_axis():
+    values = iter([result(0), result(10), result(-2, passed=False), result(-300, passed=False)])
+    curves = sweep(lambda k: MODEL, {"k": [1, 2, 3, 4]}, {"mine": lambda target: next(values)})
+    ax = plot_sweep(curves, new_figure()[1])
+    assert ax.get_ylim() == pytest.approx((-2.65, 11.65))  # The bar of 10 ends at 11.
+    assert ax.lines[-1].get_xydata().tolist() == [[4, ax.get_ylim()[0]]]
+    all_flagged = plot_sweep(curves.sel(k=[3, 4]), new_figure()[1])
+    assert all_flagged.get_ylim()[0] < -300
 
 
 @pytest.mark.parametrize("plot", [plot_compare, plot_sweep])

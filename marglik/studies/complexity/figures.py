@@ -10,7 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
 from marglik.plots.fits import plot_fit
-from marglik.plots.style import GREY, INK, PALE, PALETTE, method_style, new_figure, plot_method
+from marglik.plots.style import (
+    GREY,
+    INK,
+    PALE,
+    PALETTE,
+    log_beyond,
+    method_style,
+    new_figure,
+    plot_method,
+)
 from marglik.studies._wording import BARS, HOLLOW
 from marglik.study import Plot
 
@@ -54,9 +63,8 @@ def curves(data: xr.Dataset) -> Plot:
             shown |= {"linewidth": 1.6, "zorder": 3}
         handles.append(plot_method(scores, degree, one["value"], method, **shown))
     errors.axhline(0, color=INK, linewidth=1, zorder=1)
-    errors.set_yscale("symlog", linthresh=0.1, linscale=1.5)
+    log_beyond(errors.yaxis, 0.1, linscale=1.5)
     errors.margins(y=0.06)
-    errors.yaxis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
     scores.set(title="a  Scores (higher is better)", ylabel="Log evidence or score (nats)")
     errors.set(title="b  Error of each estimator", ylabel="Estimate − exact log evidence (nats)")
     for ax in (scores, errors):

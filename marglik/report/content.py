@@ -40,6 +40,8 @@ class Report:
     ----------
     finding
         A few sentences computed from the results. A blank line starts a new paragraph.
+    notes
+        What else the reader should know, listed under the finding and apart from it.
     plots
         The figures, in reading order.
     tables
@@ -55,6 +57,7 @@ class Report:
     tables: Sequence[Table] = ()
     diagnostics: Sequence[Plot | Table | str] = ()
     paragraph: str = ""
+    notes: Sequence[str] = ()
 
     def _repr_html_(self) -> str:
         """The report as a notebook shows it."""

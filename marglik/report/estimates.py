@@ -12,6 +12,9 @@ from marglik.report import saved_priors
 from marglik.report.content import Table
 from marglik.results import Estimate
 
+# The most models that are named beside one prior, since a formula can have dozens of submodels.
+MOST_NAMED = 8
+
 
 def checks_table(estimates: Mapping[Any, Estimate], title: str) -> Table:
     """Every check, with the failed ones first. `title` heads the estimates' names."""
@@ -31,11 +34,25 @@ def checks_table(estimates: Mapping[Any, Estimate], title: str) -> Table:
 
 
 def priors_table(estimates: Mapping[Any, Estimate]) -> Table:
-    """Each prior, and how many of the models have it."""
-    lines = [prior for result in estimates.values() for prior in provenance_of(result).priors]
-    priors = pd.Series(list(map(saved_priors.shown, lines)))
-    counts = priors.value_counts(sort=False).rename_axis("prior").to_frame("models that have it")
+    """Each prior, with the number and the names of the models that have it."""
+    lines = {name: provenance_of(result).priors for name, result in estimates.items()}
+    holders: dict[str, list[str]] = {}
+    for name, own in lines.items():
+        for prior in dict.fromkeys(map(saved_priors.shown, own)):
+            holders.setdefault(prior, []).append(str(name))
+    frame = pd.DataFrame(
+        [(len(names), _named(names, len(estimates))) for names in holders.values()],
+        pd.Index(list(holders), name="prior"),
+        ["models that have it", "which models"],
+    )
     caption = "The models have these priors. Other priors would give other Bayes factors."
-    if any(map(saved_priors.is_earlier, lines)):
+    if any(saved_priors.is_earlier(line) for own in lines.values() for line in own):
         caption += f" {saved_priors.CAUTION}"
-    return Table("priors", counts, caption)
+    return Table("priors", frame, caption, {"models that have it": "number of models"})
+
+
+def _named(names: list[str], n_models: int) -> str:
+    if len(names) == n_models:
+        return "all"
+    n_more = len(names) - MOST_NAMED
+    return "; ".join(names[:MOST_NAMED]) + (f"; and {n_more} more" if n_more > 0 else "")

@@ -22,6 +22,9 @@ _PAGES = Environment(
     loader=PackageLoader("marglik.report"), autoescape=True, undefined=StrictUndefined
 )
 
+# A table's column is aligned left, as text, if any of its cells has more characters than this.
+LONGEST_VALUE = 20
+
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
@@ -77,7 +80,12 @@ def _body(report: Report, shown: Callable[[Plot | Table | str], dict[str, Any]])
         "Diagnostics": report.diagnostics,
     }
     sections = {title: list(map(shown, part)) for title, part in parts.items() if part}
-    return {"finding": report.finding, "sections": sections, "paragraph": report.paragraph}
+    return {
+        "finding": report.finding,
+        "notes": report.notes,
+        "sections": sections,
+        "paragraph": report.paragraph,
+    }
 
 
 def _shown(item: Plot | Table | str) -> dict[str, Any]:
@@ -85,7 +93,9 @@ def _shown(item: Plot | Table | str) -> dict[str, Any]:
     if isinstance(item, str):
         return {"text": item}
     if isinstance(item, Table):
-        return {"caption": item.caption, "cells": tables.cells(item.frame, item.headings)}
+        cells = tables.cells(item.frame, item.headings)
+        is_text = [any(len(cell) > LONGEST_VALUE for cell in column) for column in cells.values.T]
+        return {"caption": item.caption, "cells": cells, "is_text": is_text}
     item.figure.savefig(png := BytesIO(), format="png")
     return {"caption": item.caption, "png": b64encode(png.getvalue()).decode()}
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from marglik.cli.advice import for_the_command, with_flags
+from marglik.cli.wording import COLUMNS, HEADINGS, RANKING, on_loo
 from marglik.command import say
 from marglik.comparison.scoring import Score, score_all
 from marglik.comparison.table import tabulate
@@ -64,10 +65,7 @@ class Ranking:
             f"{table['probability'].iloc[0]:.2f} among these degrees; its log Bayes factor "
             f"against degree {table.index[1]} is {margin}."
         ]
-        if table["elpd_loo"].notna().all():
-            sentences.append(
-                f"Leave-one-out prediction favours degree {table['elpd_loo'].idxmax()}."
-            )
+        sentences += on_loo(table, "degree {}".format)
         if best == max(table.index):
             sentences.append("The best degree is the highest tried, so try higher --degrees.")
         if not table["reliable"].all():
@@ -99,11 +97,14 @@ class Ranking:
         ranking, ax = new_figure(height=1.0 + 0.3 * len(self.table))
         plot_compare(self.table, ax).set_ylabel("Degree")
         estimates = {degree: score.result for degree, score in self.scores.items()}
-        how = "Bars are ±2 standard errors, and a hollow marker has failed a check."
         return Report(
-            finding="\n\n".join([self.finding, *self.notes]),
-            plots=[Plot("ranking", ranking, f"Each degree against the best. {how}"), self._fits()],
-            tables=[Table("ranking", self.table, "The degrees, best first.")],
+            finding=self.finding,
+            notes=self.notes,
+            plots=[
+                Plot("ranking", ranking, f"Each degree against the best. {RANKING}"),
+                self._fits(),
+            ],
+            tables=[Table("ranking", self.table, f"The degrees, best first. {COLUMNS}", HEADINGS)],
             diagnostics=[with_flags(checks_table(estimates, "degree"))],
             paragraph=describe(
                 tabulate({f"degree {x}": score for x, score in self.scores.items()})

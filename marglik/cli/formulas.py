@@ -11,6 +11,7 @@ import pandas as pd
 from marglik.cli.advice import for_the_command, with_flags
 from marglik.cli.building import Built
 from marglik.cli.sensitivity import TARGET_SE, differing_scales, sensitivity
+from marglik.cli.wording import COLUMNS, HEADINGS, RANKING, on_loo
 from marglik.command import say
 from marglik.comparison.bayes_factor import bayes_factor
 from marglik.comparison.inclusion import inclusion
@@ -65,9 +66,7 @@ class Formulas:
             f"{table['probability'].iloc[0]:.2f} among these formulas. Its Bayes factor against "
             f"{table.index[1]} is {as_factor(margin, se)} (log {with_error(margin, se)})."
         ]
-        if table["elpd_loo"].notna().all():
-            sentences.append(f"Leave-one-out prediction favours {table['elpd_loo'].idxmax()}.")
-        return " ".join(sentences + _on_flags(table))
+        return " ".join([*sentences, *on_loo(table), *_on_flags(table)])
 
     def report(self) -> Report:
         """The ranking, the paragraph for a paper, the priors and every check."""
@@ -77,8 +76,8 @@ class Formulas:
         plot_compare(self.table, ax)
         return _report(
             self,
-            Plot("ranking", figure, f"Each formula against the best. {HOW}"),
-            [Table("ranking", self.table, "The formulas, best first.")],
+            Plot("ranking", figure, f"Each formula against the best. {RANKING}"),
+            [Table("ranking", self.table, f"The formulas, best first. {COLUMNS}", HEADINGS)],
             describe(self.table),
             {name: score.result for name, score in self.scores.items()},
             self._sensitivity(),
@@ -141,8 +140,8 @@ class Terms:
             self,
             Plot("terms", figure, f"Each term's inclusion Bayes factor. {HOW}"),
             [
-                Table("terms", self.table, "The terms."),
-                Table("submodels", submodels, "Best first."),
+                Table("terms", self.table, "The terms.", HEADINGS),
+                Table("submodels", submodels, f"The submodels, best first. {COLUMNS}", HEADINGS),
             ],
             describe(self.found),
             self.found.estimates,
@@ -174,7 +173,8 @@ def _report(
     curve: tuple[Plot, Table] | None,
 ) -> Report:
     return Report(
-        finding="\n\n".join([answer.finding, *answer.notes]),
+        finding=answer.finding,
+        notes=answer.notes,
         plots=[plot, curve[0]] if curve else [plot],
         tables=[*tables, priors_table(estimates), *(curve[1:] if curve else ())],
         diagnostics=[with_flags(checks_table(estimates, "model"))],

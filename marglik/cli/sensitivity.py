@@ -12,6 +12,7 @@ import pymc as pm
 from matplotlib.figure import Figure
 
 from marglik.cells.borrowing import borrowed
+from marglik.cli.wording import HEADINGS
 from marglik.command import say
 from marglik.models.formulas.model import recipe_of, settings_of
 from marglik.plots.planning import compress
@@ -60,7 +61,12 @@ def sensitivity(
     by_name = {name: curves.xs(name, level="name") for name in found.index}
     return (
         Plot("sensitivity", _figure(by_name, varied, legend_title), caption),
-        Table("sensitivity", curves.reset_index("name"), f"{what}, by the multiple of {varied}."),
+        Table(
+            "sensitivity",
+            curves.reset_index("name"),
+            f"{what}, by the multiple of {varied}.",
+            HEADINGS,
+        ),
     )
 
 

@@ -73,3 +73,14 @@ def differences(loos: Mapping[Any, Estimate]) -> pd.DataFrame:
     table.loc[usable, "elpd_diff_se"] = np.sqrt(gaps.shape[1] * gaps.var(axis=1))
     table.loc[usable, "weight"] = compat.stacking(rows[usable]) if usable.sum() > 1 else 1.0
     return table
+
+
+def close_to_best(table: pd.DataFrame) -> tuple[Any, list[Any]]:
+    """Return the model with the best LOO score, and those within two standard errors of it.
+
+    The table has the columns of `differences`, and at least one score. The closest model comes
+    first. A model whose difference has no known error is not counted as close.
+    """
+    ordered = table.sort_values("elpd_diff", kind="stable")
+    others = ordered.iloc[1:]
+    return ordered.index[0], list(others.index[others["elpd_diff"] <= 2 * others["elpd_diff_se"]])

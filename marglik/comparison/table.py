@@ -15,14 +15,17 @@ import pandas as pd
 from scipy.special import softmax
 
 from marglik.comparison import rules
-from marglik.comparison.loo import differences, pointwise
+from marglik.comparison.loo import close_to_best, differences, pointwise
 from marglik.comparison.provenance import provenance_of
 from marglik.comparison.scoring import Score
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.results import Estimate
-from marglik.results.display import failure
+from marglik.results.display import failure, two_figures
 from marglik.results.storage import PERHAPS_WEIGHTED, UNRECORDED_WEIGHTS
+
+# The opening of the note by which a single estimate warns of its improper priors.
+_IMPROPER_NOTE = "An improper prior was used for "
 
 
 class _Table(pd.DataFrame):
@@ -107,6 +110,7 @@ def tabulate(
         *failures(scores),
         *_on_kinds(results, bayesian),
         *remarks,
+        *_on_loo_ties(table, results),
         *on_models(scores),
     ]
     if loos and not shown:
@@ -209,8 +213,23 @@ def _on_ties(results: Mapping[Any, Estimate], merit: Array) -> Iterator[str]:
         if high - low <= 2 * error:
             yield (
                 f"The gap between {upper!r} and {lower!r} is within twice its {source}, so their "
-                f"order is uncertain: they differ by {high - low:.2g} ± {error:.2g} nats."
+                f"order is uncertain: they differ by {two_figures(high - low)} ± "
+                f"{two_figures(error)} nats."
             )
+
+
+def _on_loo_ties(table: pd.DataFrame, results: Mapping[Any, Estimate]) -> Iterator[str]:
+    """Name the models that LOO cannot tell from its best, unless `_on_ties` covers that score."""
+    is_ranked_by_loo = all(rules.family(result) == "loo" for result in results.values())
+    if is_ranked_by_loo or table["elpd_loo"].isna().all():
+        return
+    best, close = close_to_best(table)
+    if close:
+        scores = "score of {} is" if len(close) == 1 else "scores of {} are"
+        yield (
+            f"The LOO {scores.format(quoted(close))} within two standard errors of the best, which "
+            f"is that of {best!r}, so LOO does not settle which of these models predicts best."
+        )
 
 
 def on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
@@ -229,10 +248,18 @@ def on_models(scores: Mapping[Any, Score]) -> Iterator[str]:
     reasons = ((name, score.no_loo) for name, score in scores.items() if score.no_loo)
     for reason, names in _grouped(reasons).items():
         yield f"No LOO for {quoted(names)}. {reason}"
+    improper = {frozenset(score.result.allow_improper) for score in scores.values()}
+    cancels = len(scores) > 1 and len(improper) == 1
+    if cancels and (shared := next(iter(scores.values())).result.allow_improper):
+        yield (
+            f"Every model has the same improper prior on {quoted(shared)}, so its arbitrary "
+            "constant cancels and does not affect this comparison."
+        )
     notes = (
         (name, note)
         for name, score in scores.items()
         for note in dict.fromkeys([*score.result.notes, *(score.loo.notes if score.loo else ())])
+        if not (cancels and note.startswith(_IMPROPER_NOTE))
     )
     for note, names in _grouped(notes).items():
         yield f"{'Every model' if len(names) == len(scores) else quoted(names)}: {note}"

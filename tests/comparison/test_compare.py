@@ -260,3 +260,16 @@ def test_improper_priors_that_do_not_cancel_are_refused(models):
 def test_bad_input_names_its_cause(entries, options, cause):
     with pytest.raises(EvidenceError, match=cause):
         compare(entries, **options)
+
+
+def test_improper_priors_that_cancel_draw_no_warning():
+    def flat(noise):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Flat("mu"), noise, observed=Y)
+        return marglik.estimate(model, "laplace", allow_improper=["mu"], random_seed=0)
+
+    results = {noise: flat(noise) for noise in (1, 2)}
+    assert "compared only with" in " ".join(results[1].notes)
+    said = notes(compare(results, loo=False))
+    assert "same improper prior on 'mu', so its arbitrary constant cancels" in said
+    assert "compared only with" not in said

@@ -35,6 +35,7 @@ from marglik.plots.style import paper
 from marglik.provenance import digest, versions
 from marglik.report import Plot, Report, Table, tables
 from marglik.report.pages import require_writable, write_report, writing_to
+from marglik.report.reproduction import to_reproduce
 from marglik.research import Family, Research
 from marglik.results import netcdf
 from marglik.results.drafts import drafting
@@ -47,22 +48,11 @@ __all__ = ["Plot", "Report", "Results", "Settings", "Study", "Table"]
 # In version 1 the network studies have one run each, and no true evidence. Up to version 2 the
 # collapsed route is called "nested". `Study.upgrades` converts what changed in a single study.
 FORMAT_VERSION = 3
-_BOOKKEEPING = (
-    "format_version",
-    "study",
-    "seed",
-    "quick",
-    "seconds",
-    "versions",
-    "posteriors",
-    "key",
-    "on_own_data",
-)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to run a study."""
+    """How to run a study. `file_name` names the file that `research` read, without its folder."""
 
     quick: bool = False
     seed: int = 0
@@ -70,6 +60,7 @@ class Settings:
     _executor: Executor | None = field(default=None, repr=False, compare=False)
     _store: Store | None = field(default=None, repr=False, compare=False)
     research: Research | None = field(default=None, kw_only=True)
+    file_name: str | None = field(default=None, kw_only=True)
 
     def cells(
         self,
@@ -214,11 +205,12 @@ class Study:
         builds the model, and `methods` is as in `sweep`.
         """
         executors.refuse_unusable(executor)
-        research = None
+        research, file_name = None, None
         is_table = data is not None and not (self.uses_images and _is_folder(data))
         if is_table or any(given is not None for given in (x, y, family, methods)):
             self._refuse_research(redraw)
-            research, data = Research.of(data, x, y, family, methods, reading or {}), None
+            research = Research.of(data, x, y, family, methods, reading or {})
+            file_name, data = _file_name(data), None
         folder = path_of("out", out, "results") / self.name
         if not redraw:
             require_writable(folder)
@@ -226,7 +218,15 @@ class Study:
             store = Store(folder / "cells")
             # Absolute, since a worker may be in another folder.
             data = None if data is None else path_of("data", data, "mnist").absolute()
-            settings = Settings(quick, root_seed(seed), data, executor, store, research=research)
+            settings = Settings(
+                quick,
+                root_seed(seed),
+                data,
+                executor,
+                store,
+                research=research,
+                file_name=file_name,
+            )
             _save(self._computed(settings), folder)
             shutil.rmtree(store.folder, ignore_errors=True)
         results = self._upgraded(_load(folder))
@@ -234,10 +234,10 @@ class Study:
             own = self.on_own_data if results.data.attrs.get("on_own_data") else None
             report = (own or self).report(results)
             report = replace(report, diagnostics=[*report.diagnostics, *results.retired])
-            page = write_report(folder, self.question, report, _provenance(results.data))
+            page = write_report(folder, self.question, report, to_reproduce(results.data))
         for table in report.tables:
             print(f"{table.caption}\n\n{tables.as_text(table.frame, table.headings)}\n")
-        print(report.finding, flush=True)
+        print(report.finding, *(f"Note: {note}" for note in report.notes), sep="\n", flush=True)
         say(f"\nThe report is {page.resolve()}")
         return report
 
@@ -316,6 +316,14 @@ def _is_folder(data: object) -> bool:
     return not isinstance(data, pd.DataFrame) and not path_of("data", data, "mnist").is_file()
 
 
+def _file_name(data: object) -> str | None:
+    """Return a file's name without its folder, which a shared report should not reveal."""
+    if data is None or isinstance(data, pd.DataFrame):
+        return None
+    # A name may hold bytes that are not UTF-8, which netCDF could not save.
+    return path_of("data", data, "cars.csv").name.encode(errors="replace").decode()
+
+
 def _refuse(failed: list[tuple[str, Failure]], total: int, store: Store | None) -> NoReturn:
     way_out = "run again"
     if store:
@@ -376,17 +384,3 @@ def _with_collapsed_route(data: xr.Dataset) -> xr.Dataset:
         if old:
             data = data.assign({name: (variable.dims, labels, variable.attrs)})
     return data
-
-
-def _provenance(data: xr.Dataset) -> dict[str, object]:
-    attrs = data.attrs
-    settings = (
-        f"{k} = {np.asarray(v).tolist()}" for k, v in attrs.items() if k not in _BOOKKEEPING
-    )
-    return {
-        "Study": f"{attrs['study']}, {'quick' if attrs['quick'] else 'full'} run, "
-        f"computed in {attrs['seconds']:.0f} s",
-        "Seed": attrs["seed"],
-        "Settings": "; ".join(settings) or "none",
-        "Versions": attrs["versions"],
-    }

@@ -34,7 +34,9 @@ def test_a_file_gets_its_degree_and_the_report_redraws(tmp_path, capsys):
     common = ["study", "complexity", "--out", str(tmp_path)]
     own = ["--data", str(file), "--x", "<year>", "--y", "$y$", "--methods", "bic", "--quick"]
     assert main([*common, *own]) == 0
-    first = capsys.readouterr().out
+    first, progress = capsys.readouterr()
+    assert "done: the scores at degree 3" in progress
+    assert "24 rows of a.csv, with $y$ against <year>." in first
     assert "exact evidence peaks at degree 2." in first
     assert "Left out 1 of 25 rows" in first
     data = xr.load_dataset(tmp_path / "complexity" / "results.nc")
@@ -43,7 +45,10 @@ def test_a_file_gets_its_degree_and_the_report_redraws(tmp_path, capsys):
     assert data.attrs["sampled_at"] == 2
     assert main([*common, "--redraw"]) == 0
     assert capsys.readouterr().out == first
-    assert "<year>" not in (tmp_path / "complexity" / "report.html").read_text("utf-8")
+    page = (tmp_path / "complexity" / "report.html").read_text("utf-8")
+    assert "<year>" not in page
+    assert "--data a.csv --x " in page
+    assert tmp_path.name not in page
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from marglik.errors import EvidenceError
 from marglik.frontend import Target
 from marglik.frontend.bambi_models import as_pymc
 from marglik.models._standardised import standardised
+from marglik.report.reproduction import GIVEN, SIMULATED
 from marglik.research import Research
 from marglik.studies._own.designs import Design
 from marglik.studies._predictions import nuts_groups
@@ -28,6 +29,12 @@ from marglik.sweeps.records import Record
 # The methods of a full run unless the user names others. A quick run takes the first three.
 METHODS = ("auto", "laplace", "loo", "prior_mc", "advi", "sgld")
 N_QUICK_METHODS = 3
+# The progress line of a cell, by the axis. The key of a cell is the list of its values.
+PROGRESS = {
+    "degree": "the scores at degree {0[0]}",
+    "prior_sd": "the scores at every prior sd",
+    "n_rows": "the scores on {0[0]:,} rows",
+}
 
 
 def compute(settings: Settings, design: Design) -> Results:
@@ -45,7 +52,7 @@ def compute(settings: Settings, design: Design) -> Results:
     parts = settings.cells(
         scores,
         keys,
-        described_as="the scores of the family",
+        described_as=PROGRESS[design.axis],
         design=design,
         table=table,
         methods=methods,
@@ -73,7 +80,7 @@ def compute(settings: Settings, design: Design) -> Results:
         "sampled_at": chosen,
         "response": str(table.columns[-1]),
         "family": family,
-        "source": "simulated" if research.table is None else "given",
+        "source": SIMULATED if research.table is None else settings.file_name or GIVEN,
         "reading": " ".join(research.notes),
     }
     return Results(data, {"posterior": compat.container(groups)})

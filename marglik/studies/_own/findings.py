@@ -9,7 +9,9 @@ import xarray as xr
 from marglik.plots.results import plot_sweep
 from marglik.plots.style import new_figure
 from marglik.report.chains import chain_diagnostics, loo_pit_plot
+from marglik.report.reproduction import GIVEN, SIMULATED
 from marglik.results import EVIDENCE_KINDS
+from marglik.results.display import two_figures
 from marglik.studies._runs import listed
 from marglik.studies._wording import BARS, HEADINGS, HOLLOW, counted, explained
 from marglik.study import Plot, Report, Results, Table
@@ -70,15 +72,20 @@ def report(results: Results) -> Report:
 
 
 def _curves(curves: xr.Dataset, axis: str, reference: str) -> Plot:
-    figure, axes = new_figure(1, 2, height=3.4)
+    figure, axes = new_figure(1, 2, height=3.8)
     plot_sweep(curves, axes, x=axis, reference=reference)
+    legend = axes[0].get_legend()  # It moves below the panels, where it covers no curve.
+    labels = [text.get_text() for text in legend.texts]
+    legend.remove()
+    figure.legend(axes[0].containers, labels, loc="outside lower center", ncols=4)
     for ax in axes:
         ax.set_xlabel(AXES[axis])
     caption = (
         "The left panel shows each method's score. The right panel shows each estimate of the log "
-        f"evidence minus the log of the {REFERENCES[reference]}. {BARS} {HOLLOW} A predictive "
-        "score or a code length is a different quantity from the evidence, so compare its peak and "
-        "not its height."
+        f"evidence minus the log of the {REFERENCES[reference]}. {BARS} {HOLLOW} If such a "
+        "result lies far from the others, the left panel shows only an arrowhead at its edge. A "
+        "predictive score or a code length is a different quantity from the evidence, so compare "
+        "its peak and not its height."
     )
     return Plot("curves", figure, caption)
 
@@ -101,10 +108,12 @@ def _accuracy(curves: xr.Dataset, axis: str, reference: str) -> pd.DataFrame:
 
 def _on_curve(data: xr.Dataset, accuracy: pd.DataFrame) -> str:
     axis, reference = data.attrs["axis"], data.attrs["reference"]
+    source = data.attrs["source"]
+    phrases = {SIMULATED: "simulated rows", GIVEN: "rows of your table", "-": "rows from stdin"}
+    rows = phrases.get(source, f"rows of {source}")
     opening = (
-        f"The data are {data.sizes['observation']:,} {data.attrs['source']} rows of "
-        f"{data.attrs['response']} against {listed(list(data['predictor'].values))}, and the "
-        f"models come from {data.attrs['family']}. "
+        f"The data are {data.sizes['observation']:,} {rows}, with {data.attrs['response']} against "
+        f"{listed(list(data['predictor'].values))}. The models come from {data.attrs['family']}. "
     )
     truth = data["value"].sel({"method": reference}).dropna(axis)
     doubt = " Some points of that curve failed a check, so read the table of estimates first."
@@ -132,7 +141,7 @@ def _on_methods(accuracy: pd.DataFrame, reference: str) -> str:
     errors = accuracy["largest_error"].drop(reference).dropna().sort_values()
     sentences = []
     if len(errors):
-        each = listed([f"{error:.2g} for {name}" for name, error in errors.items()])
+        each = listed([f"{two_figures(error)} for {name}" for name, error in errors.items()])
         sentences.append(
             f"The largest difference from the {REFERENCES[reference]}, in nats, is {each}."
         )

@@ -37,8 +37,8 @@ def average(
     """A posterior that mixes the models' draws, over the variables that they share.
 
     Variables are shared if they have one name and the same coordinates; it is for you to see
-    that they mean the same. One that ``pm.do`` fixed counts with that value, and a term that a
-    model's formula lacks counts as 0.
+    that they mean the same. If ``pm.do`` has fixed a variable in a model, that model contributes
+    the fixed value. If a model's formula lacks a term, that model contributes 0.
     ``sample_stats["model"]`` names each draw's model. The posterior's
     attribute ``unreliable`` names the models that failed a check, and is empty if none did.
 

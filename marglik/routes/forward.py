@@ -25,8 +25,6 @@ from marglik.numerics.walks.walk import FAVOURED, Walk
 from marglik.results import Check
 from marglik.routes.route import Route
 
-# The most states. Each value of the global parameters then takes a fifth of a second.
-LONGEST = 3000
 # The fraction of the time that this route may use, since the collapsed route comes after it.
 TIME_SHARE = 0.6
 # The most times that the grids are made finer.
@@ -49,7 +47,7 @@ def integrate(problem: Problem) -> Integral | Check | None:
     layout, rng, budget = problem.layout, problem.rng, problem.budget.share(TIME_SHARE)
     if layout is None or (layout.terms.restrictions and not layout.restricts_parameters):
         return None
-    if not (walk := Walk.of(layout)) or walk.length > LONGEST:
+    if not (walk := Walk.of(layout)):
         return None
     density = Filtered(walk, rng, budget.share(0.6))
     found = outline(density, rng, budget.share(0.6)) if density.dim else Outline(())

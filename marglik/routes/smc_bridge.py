@@ -77,7 +77,9 @@ def allowing_for(bridge: Integral, missed: conflict.Missed) -> Integral:
     The bridge often overshoots its target. Its small error would then flag a loss that is harmless
     at the error which was asked for, such as that of a few low aliases of an unknown period.
     """
-    return bridge.widened(2 * missed.share) if TOLERATED < missed.share <= SMALL_LOSS else bridge
+    if not TOLERATED < missed.share <= SMALL_LOSS:
+        return bridge
+    return replace(bridge, se=max(bridge.se or 0, 2 * missed.share))
 
 
 def cross_check(smc: Integral, bridge: Integral) -> Check:

@@ -105,6 +105,17 @@ def test_other_latents_are_left_to_the_collapsed_route(walk):
     assert Walk.of(layout_of(model)) is None
 
 
+def test_the_integral_does_not_depend_on_the_units_of_the_data():
+    def log_likelihood(unit):
+        with pm.Model() as model:
+            first, steps = pm.Normal.dist(0, 3 * unit), walks.STEPS["student"](0, 0.1 * unit)
+            x = pm.RandomWalk("x", init_dist=first, innovation_dist=steps, steps=N - 1)
+            pm.Normal("y", x, unit, observed=Y * unit)
+        return filtered(model).log_densities(np.empty((1, 0)))[1][0] + N * np.log(unit)
+
+    assert log_likelihood(1e7) == pytest.approx(log_likelihood(1e-4), abs=0.01)
+
+
 def test_a_mirror_image_of_the_walk_beyond_the_grid_is_flagged():
     with pm.Model() as model:
         pm.Normal("y", abs(walks.walk("x", N, "student", 0.1) - 15), 1, observed=Y + 12)

@@ -53,6 +53,7 @@ class Filtered(Collapsed):
         super().__init__(walk.layout, rng, budget)
         self.walk, self.cost, self.highest_in_doubt = walk, COST * walk.length, -np.inf
         self._nodes_per_sd, self._grid = NODES_PER_SD, Grid(0.0, 0.0, 2)
+        self._means = np.zeros(walk.length)  # of the states on the last grid
         self._seed = rng.integers(2**63)
 
     def restrict(self) -> None:
@@ -73,8 +74,9 @@ class Filtered(Collapsed):
     def _fitted(self, theta: Array) -> tuple[Forward | None, Callable[[], float]]:
         """Do as `forward` does. Also return a way to get the log integral on too coarse a grid."""
         grid, drifts = self._grid, self.walk.drifts(theta)
-        middle = (grid.low + grid.high) / 2
-        if drifts is None or not (favoured := self.walk.favoured(theta, path_of(drifts), middle)):
+        if drifts is None or not (
+            favoured := self.walk.favoured(theta, path_of(drifts), self._means)
+        ):
             return None, lambda: np.nan
 
         def roughly() -> float:
@@ -92,7 +94,7 @@ class Filtered(Collapsed):
             if not np.isfinite(forward.log_integral + forward.smoothed.sum()):
                 break
             if (better := self._better_grid(forward, favoured)) is None:
-                self._grid = grid
+                self._grid, self._means = grid, forward.smoothed @ grid.nodes
                 return forward, roughly
             grid = better
         return None, roughly

@@ -17,6 +17,10 @@ from marglik.numerics.density import or_zero_density
 from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.partition import Partition
 
+# The most states. Each value of the global parameters then takes a fifth of a second.
+LONGEST = 3000
+# The step sizes at which a density is tested for being Gaussian, as a Student-t is near its peak.
+PROBES = (0.1, 1e2, 1e5, 1e8)
 # The moves that a climb tries, shortest first. They span every scale, since none is known.
 MOVES = np.append(0.0, np.outer(np.exp(np.arange(-31, 33)), [1, -1]))[:-1]
 # The most moves in one climb. Each covers over half of the remaining distance.
@@ -49,8 +53,8 @@ class Walk:
 
     @classmethod
     def of(cls, layout: Layout) -> Walk | None:
-        """Return the walk, or None if the latents are no walk or its steps are Gaussian."""
-        if layout.quadratic or layout.groups or len(layout.patterns) != 1:
+        """Return the walk, or None if the latents are no walk, or a Gaussian or very long one."""
+        if layout.groups or len(layout.patterns) != 1:
             return None
         (pattern,) = layout.patterns.values()
         (n_terms, n), (term, state) = pattern.matrix.shape, pattern.matrix.nonzero()
@@ -58,7 +62,7 @@ class Walk:
         np.minimum.at(first, term, state)
         last[term] = 0
         np.maximum.at(last, term, state)
-        if len(pattern.wide) or (last - first).max() != 1:
+        if n > LONGEST or len(pattern.wide) or (last - first).max() != 1:
             return None
         walk = cls(
             layout,
@@ -66,7 +70,7 @@ class Walk:
             Partition(np.arange(n), np.where(first < last, first, n - 1), n - 1),
         )
         theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
-        return walk if walk.reads_only_steps(theta, u) and not walk._is_gaussian(theta) else None
+        return walk if not walk._is_gaussian(theta) and walk.reads_only_steps(theta, u) else None
 
     @property
     def length(self) -> int:
@@ -97,9 +101,8 @@ class Walk:
         found = _climb(lambda x: self.step_logps(theta, x), np.zeros(self.length - 1), AT_PEAK)
         return None if found is None else found[0]
 
-    def favoured(self, theta: Array, trend: Array, start: float) -> Favoured | None:
-        """Return the favoured states less the `trend`, or None if the climb from `start` fails."""
-        starts = np.full(self.length, start)
+    def favoured(self, theta: Array, trend: Array, starts: Array) -> Favoured | None:
+        """Return the favoured states less the `trend`, or None if the climb from `starts` fails."""
         if not (found := _climb(lambda x: self.state_logps(theta, trend + x), starts, FAVOURED)):
             return None
         states, is_high = found
@@ -110,9 +113,9 @@ class Walk:
 
     def _is_gaussian(self, theta: Array) -> bool:
         """Whether the log density of every step is a quadratic, near zero and far from it."""
-        sizes = np.outer([0.1, 10.0, 1000.0], [-1, 0, 1, 2]).ravel()
-        logps = self.step_logps(theta, np.outer(sizes, np.ones(self.length - 1)))
-        logps = logps.reshape(3, 4, -1)
+        sizes, ones = np.outer(PROBES, [-1, 0, 1, 2]), np.ones((1, self.length - 1))
+        # One path at a time needs no compilation, which would be wasted on a Gaussian walk.
+        logps = np.array([[self.step_logps(theta, x * ones)[0] for x in row] for row in sizes])
         third_differences = np.abs(np.diff(logps, n=3, axis=1))
         return bool(np.all(third_differences <= 1e-7 * np.abs(logps).max(axis=1, keepdims=True)))
 

@@ -25,20 +25,21 @@ from marglik.numerics.walks.walk import FAVOURED, Walk
 from marglik.results import Check
 from marglik.routes.route import Route
 
-# The fraction of the time that this route may use, since the collapsed route comes after it.
-TIME_SHARE = 0.6
+# The fraction of the time that this route may use. The rest is for its checks, or another route.
+TIME_SHARE = 0.8
 # The most times that the grids are made finer.
 REFINEMENTS = 3
 # The posterior draws of θ at which the grid is checked, in addition to the mode.
 N_CHECKED = 4
-# The nats by which the density must lie below its mode wherever its value is in doubt. A tail
+# The nats by which the density must lie below its mode wherever its value is only rough. A tail
 # beyond that depth holds less than the tolerated mass.
-LOWER = 6.0
+ROUGH_DEPTH = 6.0
 # The states, on each side of the grid, at which other modes are looked for.
 N_BEYOND = 512
 ADVICE = (
     "The random walk could not be summed over a grid of states, since its range is hundreds of "
-    "times its uncertainty or its density is not smooth; give its steps a Normal distribution."
+    "times its uncertainty or its density is not smooth; look for gross outliers in the data, or "
+    "give the steps a Normal distribution."
 )
 
 
@@ -54,7 +55,7 @@ def integrate(problem: Problem) -> Integral | Check | None:
     density.lift_deadline()
     mode = found.modes[0].center if found and found.modes else density.initial_point
     if not found or not (at_mode := density.forward(mode)):
-        return Check.at_least("modes of the global parameters", 0, 1, ADVICE)
+        return Check.at_least("modes that a grid resolves", 0, 1, ADVICE)
 
     tolerance = max(TOLERATED, budget.target_se / 2)
     for _ in range(REFINEMENTS):
@@ -72,7 +73,7 @@ def integrate(problem: Problem) -> Integral | Check | None:
         checks = [
             Check.at_most("change with a finer grid", change, tolerance, ADVICE),
             Check.at_most(
-                "density off the grid", density.highest_in_doubt - highest, -LOWER, ADVICE
+                "density off the grid", density.highest_rough - highest, -ROUGH_DEPTH, ADVICE
             ),
             Check.at_most("other modes of the latents", _n_beyond(walk, mode, at_mode), 0, ADVICE),
             Check.at_most(

@@ -135,4 +135,4 @@ def test_a_high_density_that_no_grid_resolves_is_recorded():
     """Shifts of a thousand times the noise need too many nodes, and the walk is not Gaussian."""
     density = filtered(level_shifts("student", walks.shifting_levels(N, 1000, seed=4)))
     assert density.forward(theta := np.log([0.1])) is None
-    assert np.add(*density.log_densities(theta[None])) == pytest.approx(density.highest_in_doubt)
+    assert np.add(*density.log_densities(theta[None])) == pytest.approx(density.highest_rough)

@@ -22,7 +22,7 @@ MOST_NODES = 1024
 ROUGH_NODES = 256
 # The most grids that are tried at one θ.
 MOST_GRIDS = 12
-# The fewest nodes in the narrowest posterior sd of any state, until `Filtered.refine` raises it.
+# A grid's spacing is at most the smallest posterior sd of any state, divided by this number.
 NODES_PER_SD = 1.4
 # The factor on that number for a new grid, so that the grid suits nearby values of θ too.
 SPARE = 1.3
@@ -46,12 +46,12 @@ class Filtered(Collapsed):
 
     Where the data fix the states so closely that no affordable grid resolves them, the walk is
     usually close to Gaussian, and it is integrated by importance sampling. Otherwise the value is
-    only rough, and `highest_in_doubt` records the highest such log density.
+    only rough, and `highest_rough` records the highest such log density.
     """
 
     def __init__(self, walk: Walk, rng: np.random.Generator, budget: Budget) -> None:
         super().__init__(walk.layout, rng, budget)
-        self.walk, self.cost, self.highest_in_doubt = walk, COST * walk.length, -np.inf
+        self.walk, self.cost, self.highest_rough = walk, COST * walk.length, -np.inf
         self._nodes_per_sd, self._grid = NODES_PER_SD, Grid(0.0, 0.0, 2)
         self._means = np.zeros(walk.length)  # of the states on the last grid
         self._seed = rng.integers(2**63)
@@ -72,7 +72,10 @@ class Filtered(Collapsed):
         return self._fitted(theta)[0]
 
     def _fitted(self, theta: Array) -> tuple[Forward | None, Callable[[], float]]:
-        """Do as `forward` does. Also return a way to get the log integral on too coarse a grid."""
+        """Return the result of `forward`, and a function to call if that is None.
+
+        The function gives a rough log integral, from a grid that is too coarse.
+        """
         grid, drifts = self._grid, self.walk.drifts(theta)
         if drifts is None or not (
             favoured := self.walk.favoured(theta, path_of(drifts), self._means)
@@ -103,7 +106,7 @@ class Filtered(Collapsed):
         """Return the grid to try next, or None if this one is wide and fine enough, and no more."""
         grid, nodes, smoothed = forward.grid, forward.grid.nodes, forward.smoothed
         deviations = nodes - (smoothed @ nodes)[:, None]
-        widest = np.sqrt((smoothed * deviations**2).sum(axis=1).min()) / self._nodes_per_sd
+        largest_spacing = np.sqrt((smoothed * deviations**2).sum(axis=1).min()) / self._nodes_per_sd
         counts, n_margin = smoothed.sum(axis=0), int(MARGIN * grid.n_nodes)
         below, above = counts.cumsum(), counts[::-1].cumsum()[::-1]
         is_cut = np.array([below[n_margin - 1], above[-n_margin]]) > EMPTY
@@ -112,9 +115,9 @@ class Filtered(Collapsed):
         low = min(occupied[0] - grid.spacing, favoured.low)
         high = max(occupied[-1] + grid.spacing, favoured.high)
         room = (high - low) * np.where(is_cut, 0.5, 2 * MARGIN)
-        spacing = max(widest / SPARE, grid.spacing / NARROWING)
+        spacing = max(largest_spacing / SPARE, grid.spacing / NARROWING)
         new = Grid.with_spacing(low - room[0], high + room[1], spacing)
-        will_do = grid.spacing <= widest and not is_cut.any()
+        will_do = grid.spacing <= largest_spacing and not is_cut.any()
         return None if will_do and grid.n_nodes <= WASTEFUL * new.n_nodes else new
 
     def _at(self, theta: Array, draws: bool) -> Evaluation:
@@ -135,5 +138,5 @@ class Filtered(Collapsed):
         log_joint, path = Annealing(self.layout)(at, rng)
         if not abs(log_joint - at.log_mass) < NEARLY_GAUSSIAN:
             log_joint = np.fmax(log_joint, log_rest + roughly())
-            self.highest_in_doubt = max(self.highest_in_doubt, log_joint)
+            self.highest_rough = max(self.highest_rough, log_joint)
         return Evaluation(log_prior, log_joint, path)

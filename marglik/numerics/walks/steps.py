@@ -17,7 +17,7 @@ from marglik.compat import Array
 # The sd, in spacings, of the Gaussian taper that separates a density's peak from its tails.
 TAPER = 3.0
 # The longest step that counts towards the peak, in spacings. The taper there is 2e-10.
-LONGEST = 20.0
+PEAK_REACH = 20.0
 # The distance between the logs of neighbouring step sizes at which the peak is integrated.
 LOG_SPACING = 0.3
 # The step sizes of each sign that are evaluated together. They span eight powers of ten.
@@ -56,7 +56,9 @@ class Steps:
         logps = logps_at(whole)
         at_zero, sets, masses = logps[n_nodes - 1], [], []
         for counts in np.arange(MOST_SETS * N_SIZES).reshape(MOST_SETS, -1):
-            sets.append(sizes := np.outer(LONGEST * np.exp(-LOG_SPACING * counts), [1, -1]).ravel())
+            sets.append(
+                sizes := np.outer(PEAK_REACH * np.exp(-LOG_SPACING * counts), [1, -1]).ravel()
+            )
             widths = LOG_SPACING * np.abs(sizes) * _taper(sizes)
             masses.append(np.exp(logps_at(sizes) - at_zero).T * widths)
             if (masses[-1][:, -1] < NEGLIGIBLE * np.hstack(masses).sum(axis=1)).all():

@@ -18,7 +18,7 @@ from marglik.numerics.latent.layout import Layout
 from marglik.numerics.latent.partition import Partition
 
 # The most states. Each value of the global parameters then takes a fifth of a second.
-LONGEST = 3000
+MOST_STATES = 3000
 # The step sizes at which a density is tested for being Gaussian, as a Student-t is near its peak.
 PROBES = (0.1, 1e2, 1e5, 1e8)
 # The moves that a climb tries, shortest first. They span every scale, since none is known.
@@ -62,7 +62,7 @@ class Walk:
         np.minimum.at(first, term, state)
         last[term] = 0
         np.maximum.at(last, term, state)
-        if n > LONGEST or len(pattern.wide) or (last - first).max() != 1:
+        if n > MOST_STATES or len(pattern.wide) or (last - first).max() != 1:
             return None
         walk = cls(
             layout,

@@ -6,7 +6,7 @@
     python -m benchmarks.speed --list
 
 A peer that keeps compiled code on disk first gets an untimed run, so that its cache is warm.
-marglik is timed twice: with an empty cache, and again in a new process with the cache that it left.
+marglik's cache is empty. With --rerun it is timed again, in a new process with the cache it left.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ USUAL_PEERS = tuple(peer for peer in PEERS if peer != "pm.sample_smc")
 
 
 def measure(
-    patterns: Sequence[str], peers: Sequence[str], seed: int, limit: int, reruns: bool = True
+    patterns: Sequence[str], peers: Sequence[str], seed: int, limit: int, reruns: bool = False
 ) -> Iterator[Facts]:
     """Yield a row for each call. A task's contenders run in turn, so they meet the same machine."""
     for suite, tasks in SUITES.items():
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=CORE, metavar="SUITE/TASK")
     parser.add_argument("--list", action="store_true", help="name the tasks, and run none")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=USUAL_PEERS)
-    parser.add_argument("--no-rerun", action="store_true", help="time marglik's first run alone")
+    parser.add_argument("--rerun", action="store_true", help="time marglik with a warm cache too")
     parser.add_argument("--seed", type=int, default=0, help="of the models, data and calls")
     parser.add_argument("--limit", type=int, default=120, help="the seconds for one process")
     parser.add_argument("--out", type=Path, default=Path("results/speed.csv"))
@@ -102,7 +102,7 @@ def main() -> None:
 
     args.out.parent.mkdir(parents=True, exist_ok=True)
     rows = []
-    for row in measure(args.patterns, args.peers, args.seed, args.limit, not args.no_rerun):
+    for row in measure(args.patterns, args.peers, args.seed, args.limit, args.rerun):
         rows.append(row)
         print(*row.values(), file=sys.stderr)
         pd.DataFrame(rows).to_csv(args.out, index=False)

@@ -11,7 +11,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 from scipy import stats
 
 from marglik import EvidenceError, Target
-from marglik.frontend.backends.jax_ops import GUARDED
+from marglik.frontend.backends.jax_ops import GUARDED, USUAL
 
 Y = np.random.default_rng(0).normal(size=300)
 
@@ -80,3 +80,14 @@ def test_a_guarded_power_loses_only_infinite_derivatives_at_zero(power, slope, c
     first = jax.grad(GUARDED[ps.Pow])
     assert first(0.0, power) == slope
     assert jax.grad(first)(0.0, power) == curvature
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1.0, 1e3, 1e8])
+def test_the_sine_and_cosine_and_their_derivatives_are_numpys(scale):
+    x = np.append(scale * Y, np.pi / 2 * np.arange(-4, 5))
+    with jax.enable_x64(True):
+        slope = jax.grad(USUAL[ps.Sin])
+        functions = USUAL[ps.Sin], USUAL[ps.Cos], slope, jax.grad(slope)
+        found = [np.asarray(jax.jit(jax.vmap(function))(x)) for function in functions]
+    expected = np.sin(x), np.cos(x), np.cos(x), -np.sin(x)
+    assert np.allclose(found, expected, rtol=1e-13, atol=1e-21 * max(1, scale))

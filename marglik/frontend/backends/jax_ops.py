@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any, TypeAlias
 
 import jax
@@ -28,6 +30,12 @@ OVERFLOW = -26.6
 # Above this argument, erfcx uses its asymptotic series, five terms of which give 13 digits here.
 # The direct formula fails from 26.5, where erfc underflows.
 ASYMPTOTIC = 25.0
+# The first 24 bits of π, whose multiples are exact (Cody and Waite 1980).
+PI_HEAD = 3.141592502593994
+# What is left of π after those bits.
+PI_TAIL = 1.5099579909783765e-07
+# The Taylor coefficients of sin(x) / x in x², highest first. They give 16 digits up to π/2.
+SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11))]
 
 
 def substitute(graph: FunctionGraph, versions: Versions) -> None:
@@ -111,6 +119,31 @@ def erfcx(x: Any) -> jax.Array:
     return jnp.where(x > ASYMPTOTIC, series, direct)
 
 
+@jax.custom_jvp
+def sin(x: Any) -> jax.Array:
+    """A sine that XLA can vectorise. Its own calls the C library for one number at a time."""
+    return _sine(x, 0.0)
+
+
+@jax.custom_jvp
+def cos(x: Any) -> jax.Array:
+    """A cosine that XLA can vectorise."""
+    return _sine(x, 0.5)
+
+
+sin.defjvps(lambda tangent, value, x: tangent * cos(x))
+cos.defjvps(lambda tangent, value, x: -tangent * sin(x))
+
+
+def _sine(x: jax.Array, shift: float) -> jax.Array:
+    """Return sin(x + shift π), by a Taylor series about the nearest zero."""
+    zero = jnp.round(x / math.pi + shift)
+    rest = x - (zero - shift) * PI_HEAD - (zero - shift) * PI_TAIL
+    rest = jnp.clip(rest, -2, 2)  # It is within π/2, unless x is too large to have a phase at all.
+    sign = 1 - 2 * (zero - 2 * jnp.floor(zero / 2))
+    return sign * rest * reduce(lambda total, term: total * rest**2 + term, SINE_SERIES)
+
+
 def _flat_at(edge: float, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """Return `function` with its derivative set to zero at the `edge` of its domain."""
 
@@ -131,7 +164,13 @@ def _guarded_power(x: Any, p: Any) -> jax.Array:
 
 
 # The replacements that every graph gets.
-USUAL: Versions = {ps.Clip: clip, ps_math.BetaInc: betainc, ps_math.Erfcx: erfcx}
+USUAL: Versions = {
+    ps.Clip: clip,
+    ps_math.BetaInc: betainc,
+    ps_math.Erfcx: erfcx,
+    ps.Sin: sin,
+    ps.Cos: cos,
+}
 
 # An infinite derivative at zero spoils the gradient even in a branch that is not taken, as in the
 # Poisson density of a row with no exposure. These replacements guard against that. They are slower,

@@ -46,7 +46,10 @@ def examined(problem: Problem, result: Integral, may_replace: bool) -> Integral:
     budget = problem.budget.with_overtime()
     second = collapsed.with_layout(layout, rng, budget, WIDE_LEVELS)
     if isinstance(second, Check):
-        return result.checked(replace(second, advice=ADVICE))
+        # The far mode needs a slope, effects and their scale. One vector and one other parameter
+        # are a plain regression, whose collinear coefficients can defeat the search by rounding.
+        is_plain = len(layout.latent) == 1 and np.sum(~layout.is_latent) <= 1
+        return result if is_plain else result.checked(replace(second, advice=ADVICE))
     second = replace(with_precision(second, budget), route=collapsed.ROUTE.name)
     held = held_against(result, [second])
     if held is result or not may_replace:

@@ -96,3 +96,21 @@ def test_a_group_that_is_far_out_in_its_long_tail_is_not_lost_down_the_funnel():
     truth = special.logsumexp(logps + stats.halfnorm.logpdf(tau, 0, 0.1), b=tau * 0.05)
     result = marglik.estimate(model, "smc", target_se=0.05, max_seconds=15, random_seed=0)
     assert not result.reliable or result.value == pytest.approx(truth, abs=4 * result.se)
+
+
+def test_a_collinear_regression_is_not_flagged_when_the_second_opinion_finds_no_mode(monkeypatch):
+    calls = []
+
+    def finding_no_mode(*arguments):
+        calls.append(arguments)
+        return marglik.Check.at_least("modes of the global parameters", 0, 1, "")
+
+    monkeypatch.setattr(wide_scales, "effects_may_cancel", lambda *arguments: True)
+    monkeypatch.setattr(wide_scales.collapsed, "with_layout", finding_no_mode)
+    x = np.linspace(2, 3, 40)
+    with pm.Model() as model:
+        mean = np.vander(x, 4) @ pm.Normal("b", 0, 10, shape=4)
+        y = np.random.default_rng(0).normal(x**2, 0.1)
+        pm.Normal("y", mean, pm.HalfNormal("noise"), observed=y)
+    assert marglik.estimate(model, random_seed=0, progressbar=False).reliable
+    assert calls

@@ -121,7 +121,7 @@ def erfcx(x: Any) -> jax.Array:
 
 @jax.custom_jvp
 def sin(x: Any) -> jax.Array:
-    """A sine that XLA can vectorise. Its own calls the C library for one number at a time."""
+    """A sine that XLA can vectorise. JAX's own sine is computed one number at a time."""
     return _sine(x, 0.0)
 
 

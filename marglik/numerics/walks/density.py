@@ -18,12 +18,14 @@ from marglik.numerics.walks.walk import Favoured, Walk, path_of
 COST = 1500
 # The most nodes. The work grows as their square.
 MOST_NODES = 1024
-# The nodes of a grid that gives a rough value where more than the most would be needed.
+# Where a grid would need more than `MOST_NODES`, one with this many nodes gives a rough value.
 ROUGH_NODES = 256
 # The most grids that are tried at one θ.
 MOST_GRIDS = 12
 # A grid's spacing is at most the smallest posterior sd of any state, divided by this number.
 NODES_PER_SD = 1.4
+# The factor by which `Filtered.refine` raises that number.
+REFINING = 1.5
 # The factor on that number for a new grid, so that the grid suits nearby values of θ too.
 SPARE = 1.3
 # The most by which one new grid is finer than the last, whose coarseness may hide the true sd.
@@ -62,7 +64,7 @@ class Filtered(Collapsed):
 
     def refine(self) -> None:
         """Use finer grids from now on."""
-        self._nodes_per_sd *= 1.5
+        self._nodes_per_sd *= REFINING
 
     def evaluate(self, points: Array, draws: bool = True) -> Iterator[Evaluation]:
         return (self._at(theta, draws) for theta in points)
@@ -103,7 +105,7 @@ class Filtered(Collapsed):
         return None, roughly
 
     def _better_grid(self, forward: Forward, favoured: Favoured) -> Grid | None:
-        """Return the grid to try next, or None if this one is wide and fine enough, and no more."""
+        """Return the grid to try next, or None if this one is adequate and not wasteful."""
         grid, nodes, smoothed = forward.grid, forward.grid.nodes, forward.smoothed
         deviations = nodes - (smoothed @ nodes)[:, None]
         largest_spacing = np.sqrt((smoothed * deviations**2).sum(axis=1).min()) / self._nodes_per_sd

@@ -32,8 +32,8 @@ NEGLIGIBLE = 1e-6
 class Steps:
     """Two quadratures of each time's step density, with the step measured in spacings.
 
-    The masses are shaped (time, size), and are relative to the density of a step of zero, whose
-    logs add up to `log_scale`.
+    The masses are shaped (time, size), and are divided by that time's density at a step of zero.
+    `log_scale` is the sum of the logs of those divisors.
 
     Attributes
     ----------

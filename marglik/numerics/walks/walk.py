@@ -19,13 +19,14 @@ from marglik.numerics.latent.partition import Partition
 
 # The most states. Each value of the global parameters then takes a fifth of a second.
 MOST_STATES = 3000
-# The step sizes at which a density is tested for being Gaussian, as a Student-t is near its peak.
+# The step sizes at which a density is tested for being Gaussian. Some are huge, because a wide
+# Student-t looks Gaussian near its peak.
 PROBES = (0.1, 1e2, 1e5, 1e8)
 # The moves that a climb tries, shortest first. They span every scale, since none is known.
 MOVES = np.append(0.0, np.outer(np.exp(np.arange(-31, 33)), [1, -1]))[:-1]
 # The most moves in one climb. Each covers over half of the remaining distance.
 MOST_MOVES = 40
-# The nats by which the density of a step that counts as the most probable may fall short.
+# A step counts as the most probable if its log density is within this many nats of the highest.
 AT_PEAK = 1e-3
 # The nats by which a state may fall short of the best one, and still count as favoured.
 FAVOURED = 1.0
@@ -53,7 +54,10 @@ class Walk:
 
     @classmethod
     def of(cls, layout: Layout) -> Walk | None:
-        """Return the walk, or None if the latents are no walk, or a Gaussian or very long one."""
+        """Return the walk that the latent variables form.
+
+        Returns None if they form no walk, if its steps are Gaussian, or if it has too many states.
+        """
         if layout.groups or len(layout.patterns) != 1:
             return None
         (pattern,) = layout.patterns.values()

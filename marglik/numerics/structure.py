@@ -23,7 +23,7 @@ class Block:
     of a `covariance` are log standard deviations and transformed partial correlations.
 
     A variable on which only priors depend is not `in_likelihood`. A `missing` variable stands for
-    gaps in the data.
+    gaps in the data. A `laplace` variable has a Laplace prior, as a lasso's coefficients do.
     """
 
     name: str
@@ -36,6 +36,7 @@ class Block:
     in_likelihood: bool = True
     missing: bool = False
     covariance: bool = False
+    laplace: bool = False
 
     @property
     def size(self) -> int:

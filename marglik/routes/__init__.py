@@ -19,6 +19,7 @@ from marglik.routes import (
     forward,
     importance,
     no_parameters,
+    shrinkage,
     smc_bridge,
     wide_scales,
 )
@@ -27,10 +28,12 @@ from marglik.routes.route import Route
 
 ROUTES = [
     no_parameters.ROUTE,
+    shrinkage.ROUTE,
     forward.ROUTE,
     collapsed.ROUTE,
     ais.ROUTE,
     importance.ROUTE,
+    shrinkage.FOR_FEW,
     forward.FOR_FEW,
     collapsed.FOR_FEW,
     folded.ROUTE,

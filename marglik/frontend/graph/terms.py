@@ -268,6 +268,7 @@ def _lay_out(
                 positive=getattr(transform, "name", None) in ("log", "logodds", "simplex"),
                 in_likelihood=model.rvs_to_values[rv] in read,
                 missing=rv.name in gaps,
+                laplace=isinstance(rv.owner.op, pm.Laplace),
             )
         )
     return blocks

@@ -94,10 +94,8 @@ class Collapsed(Marginalised):
         """
         other = Collapsed(rule.layout, self._rng)
         other.rule, other._known, other._tolerance = rule, [at_mode], ROUGH
-        other._is_restricted, other.cost = (
-            bool(rule.layout.terms.restrictions),
-            other.cost + rule.cost,
-        )
+        other.cost += rule.cost
+        other.restrict()
         if isinstance(rule, Quadrature) and not rule.groups.border.any():
             other._tolerance = FOR_NODES * rule.groups.n_parts
         if affine and not (rule.layout.quadratic or rule.layout.kinked):
@@ -107,6 +105,10 @@ class Collapsed(Marginalised):
             moves = at_mode.factor.spread(at_mode.factor.whiten(or_flat(np.array(gradients))))
             other._drift = np.linalg.solve(affine.scale.T, moves)
         return other
+
+    def restrict(self) -> None:
+        """Apply the restrictions on the prior from now on. The search for modes ignores them."""
+        self._is_restricted = bool(self.layout.terms.restrictions)
 
     def unrestricted(self) -> Collapsed:
         """The same density without the restrictions on its prior."""

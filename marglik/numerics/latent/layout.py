@@ -183,6 +183,13 @@ def _dense(density: Density, latent: tuple[Block, ...], probes: Probes) -> Layou
     # Among kinks the Gaussian at the mode says nothing, and only groups have a rule without it.
     if probes.has_kinks(latent) or (terms := density.split(latent)) is None:
         return None
+    return dense_layout(density, latent, terms, probes)
+
+
+def dense_layout(
+    density: Density, latent: tuple[Block, ...], terms: Terms, probes: Probes
+) -> Layout:
+    """Return the layout in which any of the `terms` may read any of the `latent` coordinates."""
     size, reads_no_latent = n_coordinates(latent), ~probes.are_read(latent)
     whole = Partition(np.zeros(size, dtype=int), reads_no_latent.astype(int), 1)
     expand, quadratic = Dense(terms, size, len(reads_no_latent)), probes.is_quadratic(latent)

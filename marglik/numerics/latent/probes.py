@@ -43,7 +43,11 @@ class Probes:
 
     def is_quadratic(self, chosen: Collection[Block]) -> bool:
         """Whether every term is a quadratic in the chosen variables."""
-        return bool(np.all(self._as_a_quadratic(chosen)))
+        return bool(self.are_quadratic(chosen).all())
+
+    def are_quadratic(self, chosen: Collection[Block]) -> Array:
+        """A mask of the terms that are quadratics in the chosen variables."""
+        return self._as_a_quadratic(chosen).all(axis=0)
 
     def has_kinks(self, chosen: Collection[Block]) -> bool:
         """Whether some term's slope changes by more than its constant curvature explains."""

@@ -46,6 +46,16 @@ N_CENTRING = 12
 CENTRING_ROUNDS = 2
 
 
+def logistic_nodes(n_nodes: int, shifts: Array, widths: Array | float) -> tuple[Array, Array]:
+    """Return evenly spaced quantiles of logistic distributions, and the log Jacobian at each.
+
+    Both are shaped (node, coordinate). The `shifts` are fractions of the spacing.
+    """
+    places = (np.arange(n_nodes)[:, None] + shifts) / n_nodes
+    below, above = np.log(places), np.log(1 - places)
+    return widths * (below - above), np.log(widths) - below - above
+
+
 @dataclass(frozen=True, eq=False)
 class Quadrature:
     """A product rule with `n_nodes` along each coordinate of a group.
@@ -230,11 +240,9 @@ class Quadrature:
 
     def _nodes_at(self, shifts: Array, offsets: Array | float) -> tuple[Array, Array]:
         """Return what `_nodes` does, for given `shifts` between 0 and 1."""
-        places = (np.arange(self.n_nodes)[:, None] + shifts) / self.n_nodes
-        below, above = np.log(places), np.log(1 - places)
-        z = self._width * (below - above)
+        z, log_slopes = logistic_nodes(self.n_nodes, shifts, self._width)
         z[:, self.groups.border] = self.shift + offsets
-        return z, np.log(self._width) - below - above
+        return z, log_slopes
 
     def _chunks(self, at: Conditional, z: Array, log_steps: Array) -> Iterator[tuple[Array, Array]]:
         """Yield the terms at a batch of nodes, and each group's log weighted integrand.

@@ -58,10 +58,6 @@ class Filtered(Collapsed):
         self._means = np.zeros(walk.length)  # of the states on the last grid
         self._seed = rng.integers(2**63)
 
-    def restrict(self) -> None:
-        """Apply the restrictions on the prior from now on. The search for modes ignores them."""
-        self._is_restricted = bool(self.layout.terms.restrictions)
-
     def refine(self) -> None:
         """Use finer grids from now on."""
         self._nodes_per_sd *= REFINING

@@ -1,0 +1,1 @@
+"""Integrating out the coefficients of a Gaussian regression under a horseshoe or a lasso prior."""

@@ -1,0 +1,65 @@
+"""The prior of each coefficient as a finite mixture of Gaussians, by quadrature over its scale.
+
+The nodes are those of the collapsed route's randomly shifted rule, so the mixture has no bias.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from marglik.compat import Array
+from marglik.numerics.latent.quadrature import logistic_nodes
+from marglik.numerics.shrinkage.regression import Components, Likelihood, Regression
+
+# The nodes of a first rule, which only finds where each local scale lies.
+COARSE_NODES = 16
+# The width of that rule for the levels of a model's own scales. Its nodes reach 20 either way.
+WRITTEN_WIDTH = 6.0
+# Its width for the scales within a Laplace prior, which vary far less.
+LAPLACE_WIDTH = 1.5
+# The nodes of the second rule, which are the components of the mixture.
+N_NODES = 32
+# The width of the second rule, in posterior sds of the level.
+SPREAD = 1.5
+# Its least width, as a fraction of the first rule's, whose nodes may all have missed a narrow peak.
+NARROWING = 0.2
+
+
+class Mixtures(NamedTuple):
+    """The Gaussian `components` of each coefficient's prior, and their `log_weights`."""
+
+    components: Components
+    log_weights: Array
+
+    @classmethod
+    def of(
+        cls, regression: Regression, likelihood: Likelihood, shifts: Array, reach: int = 1
+    ) -> Mixtures:
+        """Place nodes where each coefficient's own estimate puts its scale.
+
+        The result is a smooth function of θ for fixed `shifts`, which lie between 0 and 1. The
+        width of the rule and the number of its nodes are both multiplied by `reach`.
+        """
+
+        def rule(n_nodes: int, shifts: Array, centers: Array, widths: Array | float) -> Mixtures:
+            offsets, log_slopes = logistic_nodes(n_nodes, shifts, widths)
+            components = regression.components(likelihood, centers + offsets)
+            return cls(components, components.log_densities + log_slopes - np.log(n_nodes))
+
+        width = WRITTEN_WIDTH if regression.scales else LAPLACE_WIDTH
+        coarse = rule(COARSE_NODES, np.full(regression.size, 0.5), regression.usual_levels, width)
+        totals = coarse.components.variances + likelihood.covariance.diagonal()
+        log_fits = -(np.log(totals) + likelihood.estimates**2 / totals) / 2
+        masses, levels = softmax(coarse.log_weights + log_fits, axis=0), coarse.components.levels
+        means = np.sum(masses * levels, axis=0)
+        sds = np.sqrt(np.sum(masses * (levels - means) ** 2, axis=0))
+        return rule(
+            reach * N_NODES, shifts, means, reach * np.hypot(SPREAD * sds, NARROWING * width)
+        )
+
+    def chosen(self, nodes: Array) -> Components:
+        """Return one component for each coefficient, given the index of its node."""
+        return Components(*(part[nodes, np.arange(len(nodes))] for part in self.components))

@@ -70,12 +70,27 @@ def banded(band: Array) -> Factor:
     )
 
 
-def bordered(band: Array, edge: Array | sparse.csr_array, corner: Array) -> Factor:
+def in_blocks(band: Array) -> Factor:
+    """Do as `banded` does, for a band that is a chain of separate blocks as large as it is wide.
+
+    The blocks' roots are inverted, which makes whitening many rows several times quicker.
+    """
+    (size, n), factor = band.shape, banded(band)
+    inverses = factor.whiten(np.tile(np.eye(size), n // size)).T.reshape(-1, size, size)
+    return factor._replace(
+        whiten=lambda x: (inverses @ x.T.reshape(n // size, size, len(x))).reshape(x.T.shape).T
+    )
+
+
+def bordered(
+    band: Array, edge: Array | sparse.csr_array, corner: Array, has_blocks: bool = False
+) -> Factor:
     """Factorise ``[[band, edgeᵀ], [edge, corner]]`` by the Schur complement of the band.
 
-    The `edge` may be sparse only if the band is diagonal.
+    The `edge` may be sparse only if the band is diagonal. `has_blocks` says that the band suits
+    `in_blocks`.
     """
-    first, n = banded(band), band.shape[1]
+    first, n = in_blocks(band) if has_blocks else banded(band), band.shape[1]
     if isinstance(edge, sparse.csr_array):
         below = edge.multiply(1 / np.sqrt(band)).tocsr()
         second = dense(corner - (below @ below.T).toarray())
@@ -179,6 +194,13 @@ class Ordering:
         return sparse.csr_array((entries, np.divmod(places, n)), shape)
 
     @cached_property
+    def _has_blocks(self) -> bool:
+        """Whether the band consists of separate blocks, as groups with several effects make."""
+        size, in_band = self.width + 1, self.rows < self.n_band
+        are_separate = np.array_equal(self.rows[in_band] // size, self.columns[in_band] // size)
+        return size > 1 and self.n_band % size == 0 and are_separate
+
+    @cached_property
     def _is_in_order(self) -> bool:
         return bool((self.order[1:] > self.order[:-1]).all())
 
@@ -201,7 +223,9 @@ class Ordering:
                 band.T, sparse.csr_array(parts, edge_indices.shape), filled(1, border, border)
             )
         elif border:
-            factor = bordered(band.T, filled(2, border, n), filled(1, border, border))
+            factor = bordered(
+                band.T, filled(2, border, n), filled(1, border, border), self._has_blocks
+            )
         else:
             factor = banded(band.T)
         if self._is_in_order:

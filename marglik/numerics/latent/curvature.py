@@ -8,6 +8,7 @@ colour and are differentiated together.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -109,34 +110,39 @@ class Sparse:
         sharing = {(c, d): shared for (c, d), shared in sharing.items() if len(shared) or c == d}
         first, second = np.array(list(sharing)).T
         pair = np.repeat(np.arange(len(sharing)), list(map(len, sharing.values())))
-        self._term = np.concatenate(list(sharing.values()))
-        ends = np.sort(
-            [coordinate_of[first[pair], self._term], coordinate_of[second[pair], self._term]],
-            axis=0,
-        )
+        shared = np.concatenate(list(sharing.values()))
+        ends = np.sort([coordinate_of[side[pair], shared] for side in (first, second)], axis=0)
         keys, diagonal = (n, 1) @ ends, np.arange(n) * (n + 1)
         entries = np.unique(np.concatenate([diagonal, keys]))
-        self._entry, self._diagonal = (np.searchsorted(entries, x) for x in (keys, diagonal))
+        self._diagonal = np.searchsorted(entries, diagonal)
         self._ordering = Ordering.of(*np.divmod(entries, n), borders)
 
-        # Indices into the flattened passes, which are shaped (pass, term).
-        self._meetings, self._met = colours[coordinate] * n_terms + term, (term, coordinate)
+        # The passes are shaped (pass, term). These matrices sum them once they are flattened.
+        meetings, size = colours[coordinate] * n_terms + term, n_colours * n_terms
+        self._to_gradient = sparse.csr_array(
+            (np.ones(len(term)), (coordinate, meetings)), (n, size)
+        )
         self._vector: Array | None = None
         if rank_one and len(sharing) > n_colours:
-            self._vector = np.random.default_rng(0).standard_normal(n)  # any generic one will do
-            self._places = [side[pair] * n_terms + self._term for side in (first, second)]
-            along, across = seeds, np.tile(self._vector, (n_colours, 1))
+            vector = np.random.default_rng(0).standard_normal(n)  # any generic one will do
+            self._vector = np.where(coordinate_of >= 0, vector[coordinate_of], 0.0)
+            factors, places = (side[pair] * n_terms + shared for side in (first, second))
+            along, across = seeds, np.tile(vector, (n_colours, 1))
         else:
-            self._places = [pair * n_terms + self._term]
+            factors, places = -np.ones(len(shared)), pair * n_terms + shared
             along, across = seeds[first], seeds[second]
+        self._to_entries = sparse.csr_array(
+            (factors, (np.searchsorted(entries, keys), places)),
+            (len(entries), len(along) * n_terms),
+        )
         self._passes = terms.passes(np.vstack([along, directions]), np.vstack([across, directions]))
         self.n_passes, self.flops = len(along) + len(wide), self._ordering.flops
-        self.n_products = len(self._term)  # the entries of all the terms' small Hessians
+        self.n_products = len(shared)  # the entries of all the terms' small Hessians
 
     def __call__(self, theta: Array, u: Array) -> Expansion:
         values, slopes, curvatures = self._passes(theta, u)
-        gradient = np.bincount(self._met[1], slopes.take(self._meetings), len(u))
-        entries = -np.bincount(self._entry, self._products(curvatures), len(self._ordering.rows))
+        gradient = self._to_gradient @ slopes.ravel()[: self._to_gradient.shape[1]]
+        entries = self._entries(curvatures[: self.n_passes - len(self._wide)])
         diagonal = entries[self._diagonal]
         wide_passes = self.n_passes - len(self._wide) + np.arange(len(self._wide)), self._wide
         gradient += slopes[wide_passes] @ self._directions
@@ -158,15 +164,15 @@ class Sparse:
 
         return Expansion(values, gradient, factor)
 
-    def _products(self, curvatures: Array) -> Array:
-        """Return each term's second derivative in each pair of its coordinates.
+    def _entries(self, curvatures: Array) -> Array:
+        """Return the entries of minus the Hessian, by summing those of the terms.
 
-        A matrix H of rank one equals ``(Hv)(Hv)ᵀ / vᵀHv`` for almost any vector v.
+        A matrix H of rank one equals ``(Hv)(Hv)ᵀ / vᵀHv`` for almost any vector v. For such terms,
+        the summing matrix holds the place of each first factor, and is filled in with its value.
         """
         if self._vector is None:
-            return curvatures.take(self._places[0])
-        term, coordinate = self._met
-        parts = curvatures.take(self._meetings) * self._vector[coordinate]
-        totals = np.bincount(term, parts, curvatures.shape[1])
-        scaled = curvatures / np.where(totals == 0, np.inf, totals)
-        return curvatures.take(self._places[0]) * scaled.take(self._places[1])
+            return self._to_entries @ curvatures.ravel()
+        totals = np.einsum("ij,ij->j", curvatures, self._vector)
+        filled = copy(self._to_entries)
+        filled.data = curvatures.take(self._to_entries.data)
+        return filled @ (curvatures / np.where(totals == 0, np.inf, -totals)).ravel()

@@ -25,6 +25,7 @@ METHODS = {
     "collapsed": COLLAPSED,
     "nested": COLLAPSED,  # as in `laplace (nested)`
     "forward": "summing a random walk over a grid by the forward algorithm (Kitagawa 1987)",
+    "shrinkage": "integrating out the coefficients by a mixture Kalman filter (Chen and Liu 2000)",
     "conjugate": (
         "integrating out the effects and the noise in closed form (Rouder and others 2012), and "
         "any variances and correlations numerically"

@@ -46,7 +46,7 @@ ADVICE = (
 def integrate(problem: Problem) -> Integral | Check | None:
     """Return the integral, a failed check if no grid will do, or None if there is no such walk."""
     layout, rng, budget = problem.layout, problem.rng, problem.budget.share(TIME_SHARE)
-    if layout is None or (layout.terms.restrictions and not layout.restricts_parameters):
+    if layout is None or layout.restricts_latents:
         return None
     if not (walk := Walk.of(layout)):
         return None

@@ -42,10 +42,8 @@ def integrate(problem: Problem) -> Integral | Check | None:
     # If each row reads few coefficients, the collapsed route is quicker.
     if problem.layout and problem.layout.patterns:
         return None
-    if not (regression := Regression.of(problem.given, rng)):
-        return None
-    layout = regression.layout
-    if layout.terms.restrictions and not layout.restricts_parameters:
+    regression = Regression.of(problem.given, rng)
+    if regression is None or (layout := regression.layout).restricts_latents:
         return None
     smooth = Shrunk(regression, rng, budget.share(0.6))
     found = outline(smooth, rng, budget.share(0.6)) if smooth.dim else Outline(())

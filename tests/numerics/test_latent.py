@@ -140,6 +140,18 @@ def test_a_factor_is_a_root_of_its_matrix(width, n_border, update):
     assert factor.spread(np.eye(40)) == pytest.approx(factor.whiten(np.eye(40)).T)
 
 
+@pytest.mark.parametrize("sizes", [(3, 3, 3, 3), (3, 2, 3, 1, 3)])
+def test_groups_with_a_border_have_a_root_whether_or_not_they_are_of_one_size(sizes):
+    labels = np.append(np.repeat(np.arange(len(sizes)), sizes), [-1, -1])
+    pattern = (labels[:, None] == labels) | (labels[:, None] < 0)
+    lower = np.tril(pattern, -1) * np.random.default_rng(0).normal(size=pattern.shape)
+    matrix = lower + lower.T + 9 * np.eye(len(labels))
+    rows, columns = np.nonzero(np.tril(matrix))
+    factor = cholesky.Ordering.of(rows, columns, [labels < 0]).factor(matrix[rows, columns])
+    assert 2 * factor.log_det == pytest.approx(np.linalg.slogdet(matrix)[1])
+    assert factor.spread(factor.whiten(matrix)) == pytest.approx(np.eye(len(labels)))
+
+
 @pytest.mark.parametrize("rule", ["three nodes", "importance", "annealing"])
 def test_even_a_rough_inner_rule_has_no_bias_where_laplace_has(rule):
     layout, at, rng = at_zero(poisson)

@@ -157,7 +157,7 @@ def test_coefficients_are_integrated_out_given_the_scales_of_a_horseshoe():
         return on_grid(log_joint, (-20, 20, 800))
 
     result = run(define, target_se=0.03)
-    assert result.method == "auto (collapsed)"
+    assert result.method == "auto (shrinkage)"
     assert_right(result, sum(map(of_effect, effects)))
 
 

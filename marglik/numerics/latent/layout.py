@@ -102,6 +102,11 @@ class Layout:
         return bool(read) and read.isdisjoint(block.name for block in self.latent)
 
     @property
+    def restricts_latents(self) -> bool:
+        """Whether some restriction on the prior reads a latent variable."""
+        return bool(self.terms.restrictions) and not self.restricts_parameters
+
+    @property
     def has_groups(self) -> bool:
         """Whether the largest variables form small groups, given the others."""
         return bool(_grouped(self.patterns))

@@ -46,6 +46,11 @@ N_CENTRING = 12
 CENTRING_ROUNDS = 2
 
 
+def random_shifts(shape: int | tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Return uniform shifts for `logistic_nodes`, none of which puts a node at infinity."""
+    return rng.uniform(1e-12, 1 - 1e-12, shape)
+
+
 def logistic_nodes(n_nodes: int, shifts: Array, widths: Array | float) -> tuple[Array, Array]:
     """Return evenly spaced quantiles of logistic distributions, and the log Jacobian at each.
 
@@ -236,7 +241,7 @@ class Quadrature:
 
         Both are shaped (node, coordinate).
         """
-        return self._nodes_at(rng.uniform(1e-12, 1 - 1e-12, len(self.groups.rank)), offsets)
+        return self._nodes_at(random_shifts(len(self.groups.rank), rng), offsets)
 
     def _nodes_at(self, shifts: Array, offsets: Array | float) -> tuple[Array, Array]:
         """Return what `_nodes` does, for given `shifts` between 0 and 1."""

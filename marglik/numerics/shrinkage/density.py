@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.latent.collapsed import Collapsed, Evaluation
+from marglik.numerics.latent import cholesky
+from marglik.numerics.latent.collapsed import FLOPS_PER_COST, Collapsed, Evaluation
+from marglik.numerics.latent.quadrature import random_shifts
 from marglik.numerics.shrinkage.exchanges import particles_needed
 from marglik.numerics.shrinkage.filters import Problems, by_moments, by_particles
 from marglik.numerics.shrinkage.mixtures import Mixtures
@@ -23,8 +25,8 @@ ELEMENTS = 2**21
 READING_COST = 30_000
 # The further work of that reading for each coefficient, as a fraction of the model's own cost.
 COLUMN_COST = 0.2
-# The work of one particle for each coefficient.
-STEP_COST = 40
+# The work of weighing the components of one prior, for one particle.
+STEP_COST = 25
 # The pilot runs of the filter, each of which gives one draw of the local scales.
 N_PILOTS = 16
 # The particles in a pilot run.
@@ -54,9 +56,10 @@ class Shrunk(Collapsed):
 
     def with_particles(self, n_particles: int) -> Shrunk:
         """Return the density whose inner integral is estimated by so many particles."""
-        other = copy(self)
+        other, size = copy(self), self.regression.size
+        particle_cost = size * STEP_COST + size**3 // FLOPS_PER_COST
         other.n_particles = n_particles
-        other.cost += (n_particles - self.n_particles) * self.regression.size * STEP_COST
+        other.cost += (n_particles - self.n_particles) * particle_cost
         return other
 
     def tune(self, theta: Array) -> float:
@@ -94,13 +97,10 @@ class Shrunk(Collapsed):
 
     def _filtered(self, likelihoods: Sequence[Likelihood], draws: bool) -> Iterator[Evaluation]:
         """Yield an `Evaluation` for each of the likelihoods, which are filtered together."""
-        order, shape = self._order, (len(likelihoods), self.regression.size)
-        shifts = (
-            self._rng.uniform(1e-12, 1 - 1e-12, shape) if self.n_particles else np.full(shape, 0.5)
-        )
-        priors = [
-            Mixtures.of(self.regression, *pair) for pair in zip(likelihoods, shifts, strict=True)
-        ]
+        shifts = np.full((len(likelihoods), self.regression.size), 0.5)
+        if self.n_particles:
+            shifts = random_shifts(shifts.shape, self._rng)
+        priors = list(map(partial(Mixtures.of, self.regression), likelihoods, shifts))
         problems = self._problems(likelihoods, priors)
         if self.n_particles:
             log_densities, nodes = by_particles(problems, self.n_particles, self._rng)
@@ -108,12 +108,10 @@ class Shrunk(Collapsed):
             log_densities, draws = by_moments(problems)[0], False
 
         for i, likelihood in enumerate(likelihoods):
-            log_joint, u = (
-                likelihood.log_peak + likelihood.log_volume + log_densities[i],
-                self._cold,
-            )
+            log_joint = likelihood.log_peak + likelihood.log_volume + log_densities[i]
+            u = self._cold
             if draws and np.isfinite(log_joint):
-                u = self._draw(likelihood, priors[i], nodes[i, np.argsort(order)])
+                u = self._draw(likelihood, priors[i], nodes[i, np.argsort(self._order)])
             yield Evaluation(likelihood.log_prior, log_joint, u)
 
     def _problems(self, likelihoods: Sequence[Likelihood], priors: Sequence[Mixtures]) -> Problems:
@@ -130,11 +128,8 @@ class Shrunk(Collapsed):
         """Draw the latents given the nodes of the local scales, where the effects are Gaussian."""
         levels, _, sds, factors = priors.chosen(nodes)
         scales = sds * factors  # In these units, no tiny or huge scale spoils the factorisation.
-        root = np.linalg.cholesky(
-            np.eye(len(sds)) + scales[:, None] * likelihood.precision * scales
-        )
-        whitened = linalg.solve_triangular(root, scales * likelihood.slopes, lower=True)
-        noise = self._rng.standard_normal(len(sds))
-        return self.regression.latents(
-            sds * linalg.solve_triangular(root.T, whitened + noise), levels
-        )
+        precision = np.eye(len(sds)) + scales[:, None] * likelihood.precision * scales
+        factor = cholesky.dense(precision)
+        whitened = factor.whiten(scales[None] * likelihood.slopes)
+        (z,) = factor.spread(whitened + self._rng.standard_normal(len(sds)))
+        return self.regression.latents(sds * z, levels)

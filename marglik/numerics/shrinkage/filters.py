@@ -124,7 +124,7 @@ def by_particles(
 
         weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
         n_effective = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1)
-        for problem in np.flatnonzero(n_effective < DEPLETED * n_particles):
+        for problem in np.flatnonzero(n_effective < DEPLETED * n_particles).tolist():
             kalman.replace(problem, ancestors := resample(log_weights[problem], n_particles, rng))
             nodes[problem] = nodes[problem, ancestors]
             log_weights[problem] = log_sum(log_weights[problem]) - np.log(n_particles)

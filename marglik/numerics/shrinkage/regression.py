@@ -103,7 +103,7 @@ class Regression:
         latent = tuple(block for block in density.structure.blocks if block in found)
         if not latent or (terms := density.split(latent)) is None:
             return None
-        effects, scales = (*found, None)[:2]
+        effects, scales = found[0], found[1] if len(found) > 1 else None
         probes = Probes(density, latent, terms, rng)
         priors = _by_coefficient(probes, density.n_observations, rng)
         if not probes.are_quadratic([effects])[priors.of_term == effects.size].all():
@@ -194,7 +194,19 @@ class Regression:
         falls += errors @ likelihood.precision @ errors / 2
         peak = likelihood.log_peak + self._log_priors(theta, 0 * effects, levels[None]).sum()
         actual = self.layout.terms.values(theta, u[None]).sum()
-        return bool(np.isclose(peak - falls, actual, rtol=1e-9, atol=1e-4))
+        adds_up = np.isclose(peak - falls, actual, rtol=1e-9, atol=1e-4)
+        return bool(adds_up) and self._are_separate(likelihood, levels)
+
+    def _are_separate(self, likelihood: Likelihood, levels: Array) -> bool:
+        """Whether each coefficient's factor at these `levels` depends on its own level alone.
+
+        Some levels at a time go back to the usual ones. They are chosen by the binary digits of
+        their numbers, so that every coefficient stays once while any other one goes back.
+        """
+        digits = np.arange(self.size) >> np.arange(self.size.bit_length())[:, None] & 1
+        stays = np.vstack([np.ones(self.size), digits, 1 - digits]) > 0
+        factors = self.components(likelihood, np.where(stays, levels, self.usual_levels)).factors
+        return bool(np.isclose(factors, factors[0], rtol=1e-7, atol=0)[stays].all())
 
     @cached_property
     def _is_likelihood(self) -> Array:

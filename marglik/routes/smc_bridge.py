@@ -7,10 +7,12 @@ resort, since it needs no smooth mode.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import DISAGREE, TOLERATED, Integral, agreement
 from marglik.numerics.problem import Problem
+from marglik.numerics.sampling.bridge import GAP_TO_IMPORTANCE
 from marglik.numerics.sampling.chains import bridge_particles, fit_to_pilots
 from marglik.numerics.sampling.smc import Rebased, Run, pooled, starting_density, temper
 from marglik.results import Check
@@ -58,17 +60,30 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
         if missed.failures(0) and first is None and not budget.expired:
             mixture, sought = missed.covered(mixture), missed
         else:
-            bridge = bridge_particles(density, run, proposal, rng, budget.share(0.75))
+            is_futile = partial(_calls_for_restart, smc) if first is None else lambda _: False
+            bridge = bridge_particles(density, run, proposal, rng, budget.share(0.75), is_futile)
             bridge = allowing_for(bridge, missed)
             failures = missed.failures(bridge.se, "widen the prior, or raise max_seconds.")
             if first is not None:
                 name, errors = "surplus of tempering from the prior", (first.se, bridge.se)
                 surplus = agreement(name, first.value - bridge.value, errors, DISAGREE)
                 return run, bridge, (*dict.fromkeys((*failures, *sought.checks)), surplus)
-            agreed = smc.reliable and cross_check(smc, bridge).passed
-            if agreed or not bridge.reliable or budget.expired:
+            if not _calls_for_restart(smc, bridge) or budget.expired:
                 return run, bridge, failures
         start, first = Rebased(density, mixture), smc
+
+
+def _calls_for_restart(smc: Integral, bridge: Integral) -> bool:
+    """Whether tempering should start again from the mixture, in view of the bridge so far.
+
+    It should if the bridge passes its checks and tempering's own estimate does not confirm it. It
+    should also if the proposal's draws find mass that the chains lack, since they may need hundreds
+    of sweeps to move there.
+    """
+    lacks_mass = any(check.name == GAP_TO_IMPORTANCE for check in bridge.failures)
+    return lacks_mass or (
+        bridge.reliable and not (smc.reliable and cross_check(smc, bridge).passed)
+    )
 
 
 def allowing_for(bridge: Integral, missed: conflict.Missed) -> Integral:

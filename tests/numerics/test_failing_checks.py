@@ -97,6 +97,33 @@ def test_a_small_missed_mass_widens_the_bridges_error_and_a_large_one_fails(shar
     assert (not missed.failures(result.se)) == passes == (result.se > share)
 
 
+@pytest.mark.parametrize(("se", "is_reached"), [(0.2, False), (0.6, True)])
+def test_draws_need_not_match_a_missed_mass_more_closely_than_it_was_measured(se, is_reached):
+    density, draws = peaks([0], [1], [1])[0], np.arange(100.0)[:, None] / 100
+    missed = conflict.Missed((), np.log(0.08), 0.0, lambda x, _: x[:, 0] > 0.965, se=se)
+    assert missed.reached_by(density, draws, 0.0) == is_reached
+    assert not missed.reached_by(density, draws[:90], 0.0)
+
+
+def test_a_first_bridge_stops_as_soon_as_its_proposal_finds_mass_that_the_chains_lack(monkeypatch):
+    sweeps = []
+
+    def lagging(*arguments):
+        sweeps.append(len(arguments[0]))
+        solved = solve(*arguments)
+        lower = replace(solved, value=solved.value - 5, checks=())
+        is_first = len(temperings) == 1
+        return lower.checked(bridge.against_importance(lower, arguments[1])) if is_first else solved
+
+    solve, temper, temperings = bridge.solve, smc_bridge.temper, []
+    monkeypatch.setattr(bridge, "solve", lagging)
+    monkeypatch.setattr(smc_bridge, "temper", lambda *x: temperings.append(x) or temper(*x))
+    density, truth = peaks([0], [1], [1])
+    result = smc_bridge.integrate(problem_of(density, target_se=0.05))
+    assert result.reliable and result.value == pytest.approx(truth, abs=4 * result.se)
+    assert len(temperings) == 2 and max(sweeps) <= chains.MIN_SWEEPS
+
+
 def test_a_route_that_sees_one_of_two_modes_fails_on_the_surplus_of_an_earlier_one():
     """The first route is unbiased but flagged, as it has too few draws."""
     density, truth = peaks([-4, 4], [1, 1], [0.9, 0.1])

@@ -87,6 +87,7 @@ class Missed:
     log_evidence: float = 0.0
     unseen: Region | None = None
     checks: tuple[Check, ...] = ()  # the search's own, which fail if it cannot have been complete
+    se: float = 0.0  # the error of `log_mass`
 
     @property
     @np.errstate(over="ignore")
@@ -103,10 +104,12 @@ class Missed:
         """Whether a new sample has at least half the draws that the missed mass calls for.
 
         The mass is compared with the new sample's evidence, since the first sample's can be low for
-        other reasons too.
+        other reasons too. Half allows for an error of `MASS_SE`. If a few heavy weights left the
+        error larger, the mass is taken to be lower by twice the excess.
         """
         found = self.unseen(draws, log_joint(density, draws)).mean() if self.unseen else 0.0
-        return found >= 0.5 * expit(self.log_mass - log_evidence)
+        log_mass = self.log_mass - 2 * max(self.se - MASS_SE, 0)
+        return found >= 0.5 * expit(log_mass - log_evidence)
 
     def failures(self, se: float | None, remedy: str = USE_AUTO) -> tuple[Check, ...]:
         """Return a failed check if the mass matters beside the error `se`, or time ran out."""
@@ -245,7 +248,7 @@ def _measured(problem: Problem, found: list[Mode], unseen: Region, log_evidence:
         logps = log_joint(density, points := proposal.draw(n, problem.rng))
         batch = np.where(unseen(points, logps), logps - proposal.log_density(points), -np.inf)
         log_mass, se = log_mean(log_weights := np.append(log_weights, batch))
-        missed = Missed(components, log_mass, log_evidence, unseen)
+        missed = Missed(components, log_mass, log_evidence, unseen, se=se)
         if se < MASS_SE or missed.share <= TOLERATED or budget.expired:
             break
     return missed

@@ -24,6 +24,7 @@ from marglik.results import Check
 MIN_SHARED = 100
 # The relative error that is assumed in the mass which the chains reach and the proposal does not.
 UNCONFIRMED = 0.5
+GAP_TO_IMPORTANCE = "gap to importance sampling"
 
 
 def proposal_ratios(
@@ -101,4 +102,4 @@ def against_importance(bridge: Integral, at_proposal: Array) -> Check:
         "this model's posterior. If you passed idata, sample this model again or leave idata out; "
         "otherwise reparametrise the model (non-centre it)."
     )
-    return agreement("gap to importance sampling", gap, (se, bridge.se), advice)
+    return agreement(GAP_TO_IMPORTANCE, gap, (se, bridge.se), advice)

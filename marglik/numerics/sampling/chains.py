@@ -7,7 +7,7 @@ the bridge through the other. A sweep applies each kind of Markov move to every 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -79,9 +79,17 @@ def fit_to_pilots(
 
 
 def bridge_particles(
-    density: Density, run: Run, proposal: Proposal, rng: np.random.Generator, budget: Budget
+    density: Density,
+    run: Run,
+    proposal: Proposal,
+    rng: np.random.Generator,
+    budget: Budget,
+    is_futile: Callable[[Integral], bool] = lambda estimate: False,
 ) -> Integral:
-    """Continue the non-pilot particles until the bridge's error meets the target, and return it."""
+    """Continue the non-pilot particles until the bridge's error meets the target, and return it.
+
+    The chains stop sooner if the estimate so far shows that a smaller error `is_futile`.
+    """
     points = run.points[run.moves.n_pilots :].copy()
     logps, ratios, fresh = list[Array](), list[Array](), list[Array]()
     kept = points.copy()
@@ -101,6 +109,8 @@ def bridge_particles(
     def error() -> float:
         result = estimate(len(ratios))
         budget.report(se=result.se)
+        if is_futile(result):
+            return 0.0
         excess = (result.se or 0) / budget.target_se
         is_enough = len(ratios) >= usual and not budget.spends_all
         if is_enough and (excess > HOPELESS or (excess < SMALL and result.reliable)):

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 # The logs of the local scales at which their prior is summed.
-LOG_SCALES = np.arange(-13, 15, 0.25)
+LOG_SCALES = np.arange(-13, 21, 0.25)
 # The logs of the global scale at which its half-Cauchy prior is summed.
 LOG_TAUS = np.arange(-10, 5, 0.125)
 LAWS = {"horseshoe": stats.halfcauchy(), "lasso": stats.rayleigh()}

@@ -45,7 +45,7 @@ def log_mean(log_weights: Array) -> tuple[float, float]:
     """The log of the mean weight, and its standard error by the delta method."""
     n = len(log_weights)
     value = float(log_sum(log_weights) - np.log(n))
-    if not np.isfinite(value):
+    if n < 2 or not np.isfinite(value):
         return value, np.inf
     return value, float(np.exp(log_weights - value).std(ddof=1) / np.sqrt(n))
 

@@ -38,6 +38,16 @@ FLAGGED_SE = 0.2
 # The fraction of the time that this route may use. The rest is for the last checks and the draws,
 # or for another route.
 TIME_SHARE = 0.8
+# The fraction of that time that the search for the modes of θ may use.
+SEARCH_SHARE = 0.6
+NO_MODE = Check.at_least(
+    "modes of the global parameters",
+    0,
+    1,
+    "No smooth maximum was found for the global parameters (all but the latent variables, such as "
+    "random effects). Either their posterior has a ridge or a funnel, or time ran out; raise "
+    "max_seconds.",
+)
 
 
 def integrate(problem: Problem) -> Integral | Check:
@@ -65,14 +75,9 @@ def with_layout(
         anneals = not (layout.groups and not layout.groups.border.any())
         theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
         layout.terms.compile_ahead(theta, u, with_gradients=anneals)
-    if nesting := Nesting.of(layout, rng, budget.share(0.6), levels=levels):
+    if nesting := Nesting.of(layout, rng, budget.share(SEARCH_SHARE), levels=levels):
         return sample(nesting, rng, budget)
-    advice = (
-        "No smooth maximum was found for the global parameters (all but the latent variables, such "
-        "as random effects). Either their posterior has a ridge or a funnel, or time ran out; "
-        "raise max_seconds."
-    )
-    return Check.at_least("modes of the global parameters", 0, 1, advice)
+    return NO_MODE
 
 
 def sample(nesting: Nesting, rng: np.random.Generator, budget: Budget) -> Integral:

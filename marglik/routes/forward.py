@@ -23,10 +23,9 @@ from marglik.numerics.walks.density import Filtered
 from marglik.numerics.walks.forward import Forward
 from marglik.numerics.walks.walk import FAVOURED, Walk
 from marglik.results import Check
+from marglik.routes.collapsed import SEARCH_SHARE, TIME_SHARE
 from marglik.routes.route import Route
 
-# The fraction of the time that this route may use. The rest is for its checks, or another route.
-TIME_SHARE = 0.8
 # The most times that the grids are made finer.
 REFINEMENTS = 3
 # The posterior draws of θ at which the grid is checked, in addition to the mode.
@@ -50,8 +49,9 @@ def integrate(problem: Problem) -> Integral | Check | None:
         return None
     if not (walk := Walk.of(layout)):
         return None
-    density = Filtered(walk, rng, budget.share(0.6))
-    found = outline(density, rng, budget.share(0.6)) if density.dim else Outline(())
+    searching = budget.share(SEARCH_SHARE)
+    density = Filtered(walk, rng, searching)
+    found = outline(density, rng, searching) if density.dim else Outline(())
     density.lift_deadline()
     mode = found.modes[0].center if found and found.modes else density.initial_point
     if not found or not (at_mode := density.forward(mode)):

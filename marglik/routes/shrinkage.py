@@ -20,39 +20,57 @@ from marglik.numerics.latent.outline import Outline, outline
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling import reduced
 from marglik.numerics.shrinkage.density import Shrunk
-from marglik.numerics.shrinkage.regression import Regression, variables
+from marglik.numerics.shrinkage.filters import Mixed
+from marglik.numerics.shrinkage.recognition import find_regression, variables
+from marglik.numerics.shrinkage.strata import Piloted, stratified
 from marglik.numerics.structure import Structure
 from marglik.results import Check
-from marglik.routes.collapsed import N_CHECKED, TIME_SHARE
+from marglik.routes.collapsed import N_CHECKED, NO_MODE, SEARCH_SHARE, TIME_SHARE
 from marglik.routes.route import Route
 
 # The numbers of particles that are tried, in turn.
-PARTICLES = (1, 4, 16, 64, 256)
+PARTICLES = (4, 16, 64, 256)
 # The sd of the filter's log estimate at which more particles gain less than more values of θ would.
 ENOUGH_SD = 0.3
+# The strata that cost less than further particles would.
+FEW_STRATA = 4
+# The most strata. Each independent choice between sets of predictors doubles their number.
+MOST_STRATA = 16
+# The limit on `ignored_slope`. With more, a run of the filter seldom reaches a ridge's far end.
+STEEPEST = 6.0
+# The fraction of the time left after the search in which the particles and the strata are chosen.
+TUNING_SHARE = 0.5
+# The values of θ that a run usually takes. The route is skipped if max_evaluations allows fewer.
+USUAL_POINTS = 1000
+# The evaluations that the nodes take at one θ. Each Gaussian coordinate takes one more.
+NODE_EVALUATIONS = 150
 ADVICE = (
     "The predictors are so strongly correlated that many sets of them explain the data; combine "
     "or drop those that nearly repeat others."
 )
+NOT_GAUSSIAN = "The model is a Gaussian regression only at some values of its other parameters."
 
 
 def integrate(problem: Problem) -> Integral | Check | None:
-    """Return the integral, a failed check if it gives up, or None for another kind of model."""
+    """Return the integral, a failed check if it gives up, or None if the model does not suit it."""
     rng, budget = problem.rng, problem.budget.share(TIME_SHARE)
-    # If each row reads few coefficients, the collapsed route is quicker.
-    if problem.layout and problem.layout.patterns:
+    effects = variables(problem.given.structure)[0]
+    if budget.evaluations_left < USUAL_POINTS * (NODE_EVALUATIONS + effects.size):
         return None
-    regression = Regression.of(problem.given, rng)
+    # If each row reads few coefficients, the collapsed route is quicker.
+    if problem.layout and effects in problem.layout.patterns:
+        return None
+    regression = find_regression(problem.given, rng)
     if regression is None or (layout := regression.layout).restricts_latents:
         return None
-    smooth = Shrunk(regression, rng, budget.share(0.6))
-    found = outline(smooth, rng, budget.share(0.6)) if smooth.dim else Outline(())
-    if not found:
-        return Check.at_least("modes of the global parameters", 0, 1, ADVICE)
+    searching = budget.share(SEARCH_SHARE)
+    smooth = Shrunk(regression, rng, searching)
+    if not (found := outline(smooth, rng, searching) if smooth.dim else Outline(())):
+        return NO_MODE
     smooth.lift_deadline()
     mode = found.modes[0].center if found.modes else smooth.initial_point
 
-    density, checks = _with_enough_particles(smooth, mode, budget)
+    density, checks = _tuned(smooth, mode, rng, budget.share(TUNING_SHARE))
     if failed := next((check for check in checks if not check.passed), None):
         return failed
     density.restrict()
@@ -60,25 +78,51 @@ def integrate(problem: Problem) -> Integral | Check | None:
     with budget.checking():
         draws = [(x[~layout.is_latent], x[layout.is_latent]) for x in result.draws[:N_CHECKED]]
         n_wrong = sum(not regression.explains(*draw) for draw in draws)
-    checks.append(Check.at_most("latents that only looked Gaussian", n_wrong, 0, ADVICE))
+    checks.append(Check.at_most("latents that only looked Gaussian", n_wrong, 0, NOT_GAUSSIAN))
     names = quoted(block.name for block in layout.latent)
     note = f"The entries of {names} were integrated out by a mixture Kalman filter."
     return result.checked(*checks, *found.checks, notes=[note])
 
 
-def _with_enough_particles(
-    density: Shrunk, theta: Array, budget: Budget
+def _tuned(
+    density: Shrunk, theta: Array, rng: np.random.Generator, budget: Budget
 ) -> tuple[Shrunk, list[Check]]:
-    """Return the density with the fewest particles that vary little at θ, and checks on them."""
+    """Return the density with enough particles and strata at θ, and the checks on them."""
     budget.report("Choosing the inner integral", 0)
-    needed, thetas = density.tune(theta), np.tile(theta, (N_REPLICATES, 1))
-    checks = [Check.at_most("particles needed", needed, PARTICLES[-1], ADVICE)]
-    for n_particles in (n for n in PARTICLES if n >= needed):
-        sd = np.std(log_joint(density := density.with_particles(n_particles), thetas))
-        if sd < ENOUGH_SD or n_particles == PARTICLES[-1] or budget.expired:
-            checks.append(Check.at_most("sd of the inner log integral", sd, LARGEST_SD, ADVICE))
+    if (mixed := density.pilot(theta)) is None:
+        return density, [NO_MODE]
+    whole = Piloted.of(mixed, density.strata[0], rng)
+    if not (slope := _slope_check(mixed, [whole])).passed:
+        return density, [slope]
+    tuned, sd = _with_enough_particles(density, [whole], PARTICLES[0], theta, budget)
+    few = min(tuned.n_particles, PARTICLES[1])
+    for n_particles, most in (few, FEW_STRATA), (tuned.n_particles, MOST_STRATA):
+        if strata := stratified(mixed, whole, n_particles, most, rng, budget):
             break
-    return density, checks
+    else:
+        return tuned, [Check.at_most("sets of predictors", np.inf, MOST_STRATA, ADVICE)]
+    if len(strata) > 1:
+        tuned, sd = _with_enough_particles(density, strata, n_particles, theta, budget)
+    spread = Check.at_most("sd of the inner log integral", sd, LARGEST_SD, ADVICE)
+    return tuned, [_slope_check(mixed, strata), spread]
+
+
+def _slope_check(mixed: Mixed, strata: list[Piloted]) -> Check:
+    """Check that no large effect can slide far along a ridge that the filter does not follow."""
+    slope = max(piloted.ignored_slope(mixed) for piloted in strata)
+    return Check.at_most("slope of the later priors", slope, STEEPEST, ADVICE)
+
+
+def _with_enough_particles(
+    density: Shrunk, strata: list[Piloted], fewest: int, theta: Array, budget: Budget
+) -> tuple[Shrunk, float]:
+    """Add particles until the estimates at θ vary little, and return the density and their sd."""
+    for n_particles in (n for n in PARTICLES if n >= fewest):
+        larger = density.with_particles(n_particles, [piloted.stratum for piloted in strata])
+        sd = float(np.std(log_joint(larger, np.tile(theta, (N_REPLICATES, 1)))))
+        if sd < ENOUGH_SD or n_particles * len(strata) >= PARTICLES[-1] or budget.expired:
+            break
+    return larger, sd
 
 
 def _has_many(structure: Structure) -> bool:

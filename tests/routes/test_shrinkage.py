@@ -13,10 +13,11 @@ from scipy.special import logsumexp, softmax
 import marglik
 from marglik.frontend.target import Target
 from marglik.numerics.budget import Budget
+from marglik.numerics.meter import Meter
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.problem import Problem
-from marglik.numerics.shrinkage.filters import Problems, by_moments, by_particles
-from marglik.numerics.shrinkage.regression import Regression
+from marglik.numerics.shrinkage.filters import Mixed, by_moments, by_particles
+from marglik.numerics.shrinkage.recognition import find_regression
 from marglik.routes import shrinkage
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -54,23 +55,20 @@ def small_problem(correlation):
         + log_weights[range(5), c].sum()
         for c in choices
     ]
-    return (estimates, covariance, variances, log_weights), np.array(choices), np.array(logs)
+    return Mixed(estimates, covariance, variances, log_weights), np.array(choices), np.array(logs)
 
 
 def test_the_particles_have_no_bias_and_draw_from_the_posterior():
-    parts, choices, logs = small_problem(0.8)
-    problems = Problems(*(np.broadcast_to(x, (4000, *x.shape)) for x in parts))
-    estimates, nodes = by_particles(problems, 4, np.random.default_rng(1))
+    mixed, choices, logs = small_problem(0.8)
+    estimates, nodes = by_particles([mixed] * 4000, 4, np.random.default_rng(1))
     value, se = log_mean(estimates)
     assert value == pytest.approx(logsumexp(logs), abs=4 * se)
     assert softmax(estimates) @ nodes == pytest.approx(softmax(logs) @ choices, abs=0.06)
 
 
 def test_the_moments_are_exact_for_uncorrelated_estimates():
-    parts, choices, logs = small_problem(0.0)
-    (value,), (probabilities,) = by_moments(Problems(*(x[None] for x in parts)))
-    assert value == pytest.approx(logsumexp(logs))
-    assert probabilities @ np.arange(3) == pytest.approx(softmax(logs) @ choices)
+    mixed, _, logs = small_problem(0.0)
+    assert by_moments([mixed]) == pytest.approx(logsumexp(logs))
 
 
 def test_a_non_centred_horseshoe_on_correlated_predictors_has_its_evidence_and_draws():
@@ -139,14 +137,70 @@ def shared_effect(correlation, size):
 
 @pytest.mark.slow
 def test_an_effect_that_either_of_two_predictors_explains_is_counted_twice():
-    """With one particle, the filter would miss half of the evidence and show no sign of it."""
+    """Without strata, the filter would miss half of the evidence and show no sign of it."""
     x, y = shared_effect(0.7, 3)
     estimated(with_fixed_scale(x, y, "horseshoe", 1e-3), known.log_likelihood(x, y, "horseshoe", 1e-3))
 
 
-def test_the_route_gives_up_where_no_number_of_particles_would_find_the_other_predictor():
-    check = by_route(with_fixed_scale(*shared_effect(0.99, 12), "horseshoe", 1e-5))
-    assert (check.name, check.passed) == ("particles needed", False)
+@pytest.mark.slow
+def test_two_effects_that_can_pass_to_two_other_predictors_together_are_counted_twice():
+    """The sum of the first two predictors is nearly that of the next two, and no pair is alike."""
+    x, y = known.in_pairs(12, 0, 0, seed=1)
+    correlations = np.eye(4) - 0.245 * np.outer([1, 1, -1, -1], [1, 1, -1, -1])
+    x[:, :4] = x[:, :4] @ np.linalg.cholesky(correlations).T
+    y = y + x[:, :4] @ (12 - np.linalg.lstsq(x, y)[0][:4])
+
+    tau, log_scales = 0.03, np.arange(-6, 13, 0.6)
+    log_weights = np.log(0.6 / np.pi / np.cosh(log_scales))
+    nodes = np.array(list(product(range(len(log_scales)), repeat=4)))
+    sds = tau * np.exp(log_scales)[nodes]
+    matrices, scores = np.eye(4) + sds[:, :, None] * correlations * sds[:, None], sds * (y @ x[:, :4])
+    gains = np.sum(scores * np.linalg.solve(matrices, scores[..., None])[..., 0], axis=1)
+    logs = (gains - np.linalg.slogdet(matrices)[1]) / 2 + log_weights[nodes].sum(axis=1)
+    truth = logsumexp(logs) - 4 * logsumexp(log_weights)
+    truth += known.log_likelihood(x[:, 4:], y, "horseshoe", tau)
+
+    result = estimated(with_fixed_scale(x, y, "horseshoe", tau), truth)
+    assert result.idata.posterior["b"].values[0, :, :4].mean(axis=0) == pytest.approx(12, abs=4)
+
+
+def test_the_route_gives_up_on_a_lasso_whose_large_effect_can_slide_between_two_predictors():
+    check = by_route(with_fixed_scale(*shared_effect(0.999, 40), "lasso", 2))
+    assert (check.name, check.passed) == ("slope of the later priors", False)
+
+
+@pytest.mark.slow
+def test_the_route_gives_up_if_too_many_effects_each_have_a_choice_of_predictors():
+    x, y = known.in_pairs(12, 0.99, 0, seed=1)
+    y = y + x[:, :12] @ (12 - np.linalg.lstsq(x, y)[0][:12])
+    check = by_route(with_fixed_scale(x, y, "horseshoe", 0.003))
+    assert (check.name, check.passed) == ("sets of predictors", False)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_group_effects_and_missing_responses_are_integrated_out_with_the_coefficients():
+    """The groups' indicators are orthogonal to the predictors, so their part has a closed form."""
+    rng = np.random.default_rng(3)
+    x, y = np.vstack([X, np.zeros((10, 24))]), np.append(Y, levels := rng.normal(0, 2, 10))
+    indicators = np.eye(len(y) + 9)[:, len(Y) : len(y)]
+    x, y = np.vstack([x, rng.normal(size=(9, 24))]), np.append(y, np.full(9, np.nan))
+    with pm.Model() as model:
+        b = known.coefficients("horseshoe", 24, pm.HalfCauchy("tau", 1), centred=False)
+        groups = pm.Normal("groups", 0, pm.HalfNormal("sd", 2), shape=10)
+        pm.Normal("y", x @ b + indicators @ groups, 1, observed=y)
+
+    sds = np.arange(0.005, 12, 0.01)
+    logs = stats.norm.logpdf(levels[:, None], 0, np.hypot(1, sds)).sum(axis=0)
+    of_groups = logsumexp(logs + stats.halfnorm.logpdf(sds, 0, 2)) + np.log(0.01)
+    result = estimated(model, known.log_evidence(X, Y, "horseshoe") + of_groups)
+    assert all(name in result.notes[0] for name in ("groups", "y_unobserved"))
+
+
+def test_the_route_leaves_a_small_number_of_evaluations_to_the_others():
+    model = known.regression(X, Y, "lasso")
+    target, budget = Target(model), Budget().metered(Meter(limit=50_000))
+    assert shrinkage.integrate(Problem(target.density, np.random.default_rng(0), budget)) is None
 
 
 def long_tailed_rows():
@@ -171,9 +225,8 @@ def more_predictors_than_rows():
     pm.Normal("y", X[:20] @ known.coefficients("lasso", 24, 1.0), 1, observed=Y[:20])
 
 
-def near_copies():
-    x, y = known.in_pairs(12, 0.999, 8, seed=0)
-    pm.Normal("y", x @ known.coefficients("horseshoe", 24, 1.0), 1, observed=y)
+def repeated_predictor():
+    pm.Normal("y", X[:, [0, *range(23)]] @ known.coefficients("horseshoe", 24, 1.0), 1, observed=Y)
 
 
 @pytest.mark.slow
@@ -185,7 +238,7 @@ def near_copies():
         shifted_prior,
         scales_that_share_a_total,
         more_predictors_than_rows,
-        near_copies,
+        repeated_predictor,
     ],
 )
 def test_a_model_that_only_resembles_such_a_regression_is_left_to_other_routes(define):
@@ -193,7 +246,7 @@ def test_a_model_that_only_resembles_such_a_regression_is_left_to_other_routes(d
         define()
     target = Target(model)
     assert shrinkage.ROUTE.applies(target.structure)
-    assert Regression.of(target.density, np.random.default_rng(0)) is None
+    assert find_regression(target.density, np.random.default_rng(0)) is None
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ class Layout:
     @cached_property
     def restricts_parameters(self) -> bool:
         """Whether the prior has restrictions, and they read the global parameters alone."""
-        read = _restricted(self.density.structure, self.terms)
+        read = restricted(self.density.structure, self.terms)
         return bool(read) and read.isdisjoint(block.name for block in self.latent)
 
     @property
@@ -136,7 +136,7 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
     # A variable whose entries all meet in some term, as a regression's slopes do, is latent only
     # where that is exact. A restriction on it is followed more easily if it stays global.
     sparse_patterns = {b: x for b, x in patterns.items() if x.colours.max() + 1 < b.size}
-    unrestricted = [b for b in blocks if b.name not in _restricted(structure, terms)]
+    unrestricted = [b for b in blocks if b.name not in restricted(structure, terms)]
     optional = [block for block in patterns if block in unrestricted]
     # The sparse choices, in order of preference: Gaussian, concave, grouped, and the largest.
     choices = [choice for choice in _prefixes(sparse_patterns) if will_do(structure, choice)]
@@ -201,7 +201,7 @@ def dense_layout(
     return Layout(density, latent, terms, expand, whole, None, quadratic, probes.point)
 
 
-def _restricted(structure: Structure, terms: Terms) -> set[str]:
+def restricted(structure: Structure, terms: Terms) -> set[str]:
     """The variables on which the restrictions depend."""
     return {name for restriction in terms.restrictions for name in structure.lineage[restriction]}
 

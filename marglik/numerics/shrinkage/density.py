@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.latent import cholesky
 from marglik.numerics.latent.collapsed import FLOPS_PER_COST, Collapsed, Evaluation
 from marglik.numerics.latent.quadrature import random_shifts
-from marglik.numerics.shrinkage.exchanges import particles_needed
-from marglik.numerics.shrinkage.filters import Problems, by_moments, by_particles
-from marglik.numerics.shrinkage.mixtures import Mixtures
+from marglik.numerics.monte_carlo import log_sum, resample
+from marglik.numerics.shrinkage.filters import Mixed, by_moments
+from marglik.numerics.shrinkage.mixtures import N_NODES, Mixtures
 from marglik.numerics.shrinkage.regression import Likelihood, Regression
+from marglik.numerics.shrinkage.strata import Stratum, filtered
 
-# The most entries in the covariances of all the particles that are filtered together.
-ELEMENTS = 2**21
+# The most entries in the matrices of all the values of θ that are filtered together.
+ELEMENTS = 2**20
 # The work of reading the likelihood and the priors at one θ, whatever their size. Like the next
 # two, it is in units of `Density.cost`.
 READING_COST = 30_000
@@ -27,59 +29,50 @@ READING_COST = 30_000
 COLUMN_COST = 0.2
 # The work of weighing the components of one prior, for one particle.
 STEP_COST = 25
-# The pilot runs of the filter, each of which gives one draw of the local scales.
-N_PILOTS = 16
-# The particles in a pilot run.
-PILOT_PARTICLES = 8
-# The factor by which a pilot's nodes reach further than usual, to show scales seldom drawn.
-PILOT_REACH = 2
+# The nodes of each prior in a pilot, which has only one set of them and so needs them finer.
+PILOT_NODES = 2 * N_NODES
 
 
 class Shrunk(Collapsed):
-    """The marginal density of θ by a filter that passes through the coefficients in some `order`.
+    """The marginal density of θ, by a filter that passes through the coefficients.
 
-    At first it is the smooth approximation by moments. With particles, each value is the log of an
-    unbiased estimate.
-
-    The filter does best if the large coefficients come last, when the small ones have explained
-    most of their errors. At first their size is judged from their least-squares estimates.
+    At first it is the smooth approximation by moments, and the coefficients are in the order of
+    their least-squares estimates. With particles, each value is the log of an unbiased estimate.
     """
 
     def __init__(self, regression: Regression, rng: np.random.Generator, budget: Budget) -> None:
         layout = regression.layout
         super().__init__(layout, rng, budget)
         self.regression, self.n_particles = regression, 0
-        self.cost = int(READING_COST + COLUMN_COST * regression.size * layout.density.cost)
-        first = regression.likelihood(layout.point[~layout.is_latent])
+        self._reading_cost = int(READING_COST + COLUMN_COST * regression.size * layout.density.cost)
+        self.cost = self._reading_cost
+        first = self.pilot(layout.point[~layout.is_latent])
         assert first, "A regression is only recognised where it has a likelihood."
-        self._order = np.argsort(first.estimates**2 / first.covariance.diagonal())
+        self.strata = [Stratum.whole(np.argsort(first.estimates**2 / first.covariances.diagonal()))]
 
-    def with_particles(self, n_particles: int) -> Shrunk:
-        """Return the density whose inner integral is estimated by so many particles."""
+    def with_particles(self, n_particles: int, strata: list[Stratum]) -> Shrunk:
+        """Return the density whose inner integral has so many particles in each of the `strata`."""
         other, size = copy(self), self.regression.size
+        other.n_particles, other.strata = n_particles, strata
         particle_cost = size * STEP_COST + size**3 // FLOPS_PER_COST
-        other.n_particles = n_particles
-        other.cost += (n_particles - self.n_particles) * particle_cost
+        other.cost = self._reading_cost + len(strata) * n_particles * particle_cost
         return other
 
-    def tune(self, theta: Array) -> float:
-        """Order the coefficients by their posterior size at θ, and return `particles_needed`."""
+    def pilot(self, theta: Array) -> Mixed | None:
+        """Return the regression at θ with fine nodes, or None if it has no likelihood there."""
         if (likelihood := self.regression.likelihood(theta)) is None:
-            return np.inf
-        size = self.regression.size
-        priors = Mixtures.of(self.regression, likelihood, np.full(size, 0.5), PILOT_REACH)
-        pilots = self._problems([likelihood] * N_PILOTS, [priors] * N_PILOTS)
-        draws = by_particles(pilots, PILOT_PARTICLES, self._rng)[1][:, np.argsort(self._order)]
-        variances = np.array([priors.chosen(nodes).variances for nodes in draws])
-        sizes = np.log1p(variances * likelihood.precision.diagonal()).mean(axis=0)
-        self._order = np.argsort(sizes)
-        return particles_needed(self._problems([likelihood], [priors]), draws[:, self._order])
+            return None
+        shifts = np.full(self.regression.size, 0.5)
+        return _mixed(likelihood, Mixtures.of(self.regression, likelihood, shifts, PILOT_NODES))
 
     def evaluate(self, points: Array, draws: bool = True) -> Iterator[Evaluation]:
-        at_once = max(1, ELEMENTS // (max(self.n_particles, 1) * self.regression.size**2))
+        at_once = max(1, ELEMENTS // (len(self.strata) * self.regression.n_gaussian**2))
         for start in range(0, len(points), at_once):
             read = [self._read(theta) for theta in points[start : start + at_once]]
-            found = self._filtered([x for x in read if isinstance(x, Likelihood)], draws)
+            likelihoods = [x for x in read if isinstance(x, Likelihood)]
+            found = (
+                self._sampled(likelihoods, draws) if self.n_particles else self._smooth(likelihoods)
+            )
             for x in read:
                 yield next(found) if isinstance(x, Likelihood) else Evaluation(0.0, x, self._cold)
 
@@ -90,46 +83,49 @@ class Shrunk(Collapsed):
         if self._budget.expired:
             return np.nan
         likelihood = self.regression.likelihood(theta)
-        if likelihood and np.isfinite(likelihood.log_peak):
+        if likelihood and np.isfinite(likelihood.log_maximum):
             return likelihood
         is_zero = self.layout.terms.values(theta, self._cold[None]).sum() == -np.inf
         return -np.inf if is_zero else np.nan
 
-    def _filtered(self, likelihoods: Sequence[Likelihood], draws: bool) -> Iterator[Evaluation]:
-        """Yield an `Evaluation` for each of the likelihoods, which are filtered together."""
-        shifts = np.full((len(likelihoods), self.regression.size), 0.5)
-        if self.n_particles:
-            shifts = random_shifts(shifts.shape, self._rng)
-        priors = list(map(partial(Mixtures.of, self.regression), likelihoods, shifts))
-        problems = self._problems(likelihoods, priors)
-        if self.n_particles:
-            log_densities, nodes = by_particles(problems, self.n_particles, self._rng)
-        else:
-            log_densities, draws = by_moments(problems)[0], False
+    def _smooth(self, likelihoods: Sequence[Likelihood]) -> Iterator[Evaluation]:
+        """Yield the approximation by moments for each of the likelihoods."""
+        shifts, (whole,) = np.full(self.regression.size, 0.5), self.strata
+        mixed = [whole.of(_mixed(x, Mixtures.of(self.regression, x, shifts))) for x in likelihoods]
+        for likelihood, log_density in zip(likelihoods, by_moments(mixed), strict=True):
+            yield Evaluation(likelihood.log_prior, likelihood.log_mass + log_density, self._cold)
 
+    def _sampled(self, likelihoods: Sequence[Likelihood], draws: bool) -> Iterator[Evaluation]:
+        """Yield an unbiased estimate for each of the likelihoods, with a draw if that is wanted."""
+        shifts = random_shifts((len(likelihoods), self.regression.size), self._rng)
+        priors = list(map(partial(Mixtures.of, self.regression), likelihoods, shifts))
+        pairs = list(product(map(_mixed, likelihoods, priors), self.strata))
+        logs, nodes = (
+            np.split(x, len(priors)) for x in filtered(pairs, self.n_particles, self._rng)
+        )
         for i, likelihood in enumerate(likelihoods):
-            log_joint = likelihood.log_peak + likelihood.log_volume + log_densities[i]
-            u = self._cold
+            log_joint, u = likelihood.log_mass + float(log_sum(logs[i])), self._cold
             if draws and np.isfinite(log_joint):
-                u = self._draw(likelihood, priors[i], nodes[i, np.argsort(self._order)])
+                (stratum,) = resample(logs[i], 1, self._rng)
+                u = self._draw(likelihood, priors[i], nodes[i][stratum])
             yield Evaluation(likelihood.log_prior, log_joint, u)
 
-    def _problems(self, likelihoods: Sequence[Likelihood], priors: Sequence[Mixtures]) -> Problems:
-        """Stack likelihoods and their priors, with the coefficients in the filter's order."""
-        order = self._order
-        return Problems(
-            np.array([x.estimates[order] for x in likelihoods]),
-            np.array([x.covariance[order][:, order] for x in likelihoods]),
-            np.array([x.components.variances.T[order] for x in priors]),
-            np.array([x.log_weights.T[order] for x in priors]),
-        )
-
     def _draw(self, likelihood: Likelihood, priors: Mixtures, nodes: Array) -> Array:
-        """Draw the latents given the nodes of the local scales, where the effects are Gaussian."""
-        levels, _, sds, factors = priors.chosen(nodes)
+        """Draw the latents given the nodes of the local scales, where the rest are Gaussian."""
+        chosen, n_others = priors.chosen(nodes), self.regression.n_gaussian - len(nodes)
+        sds, factors = (np.append(x, np.ones(n_others)) for x in (chosen.sds, chosen.factors))
         scales = sds * factors  # In these units, no tiny or huge scale spoils the factorisation.
-        precision = np.eye(len(sds)) + scales[:, None] * likelihood.precision * scales
-        factor = cholesky.dense(precision)
+        of_priors = np.diag(np.arange(len(sds)) < len(nodes))
+        factor = cholesky.dense(of_priors + scales[:, None] * likelihood.precision * scales)
         whitened = factor.whiten(scales[None] * likelihood.slopes)
         (z,) = factor.spread(whitened + self._rng.standard_normal(len(sds)))
-        return self.regression.latents(sds * z, levels)
+        return self.regression.latents(sds * z, chosen.log_scales)
+
+
+def _mixed(likelihood: Likelihood, priors: Mixtures) -> Mixed:
+    """Return what the filter needs of a likelihood and its priors."""
+    estimates, variances = (
+        likelihood.estimates[: len(likelihood.covariance)],
+        priors.components.variances,
+    )
+    return Mixed(estimates, likelihood.covariance, variances.T, priors.log_weights.T)

@@ -16,14 +16,16 @@ from marglik.numerics.shrinkage.regression import Components, Likelihood, Regres
 
 # The nodes of a first rule, which only finds where each local scale lies.
 COARSE_NODES = 16
-# The width of that rule for the levels of a model's own scales. Its nodes reach 20 either way.
+# The width of that rule for the logs of a model's own scales. Its nodes reach 20 either way.
 WRITTEN_WIDTH = 6.0
 # Its width for the scales within a Laplace prior, which vary far less.
 LAPLACE_WIDTH = 1.5
 # The nodes of the second rule, which are the components of the mixture.
 N_NODES = 32
-# The width of the second rule, in posterior sds of the level.
+# The width of the second rule, in posterior sds of the log scale.
 SPREAD = 1.5
+# Its further width, as a fraction of the distance to the largest log scale that the data allow.
+REACH = 0.35
 # Its least width, as a fraction of the first rule's, whose nodes may all have missed a narrow peak.
 NARROWING = 0.2
 
@@ -36,12 +38,11 @@ class Mixtures(NamedTuple):
 
     @classmethod
     def of(
-        cls, regression: Regression, likelihood: Likelihood, shifts: Array, reach: int = 1
+        cls, regression: Regression, likelihood: Likelihood, shifts: Array, n_nodes: int = N_NODES
     ) -> Mixtures:
         """Place nodes where each coefficient's own estimate puts its scale.
 
-        The result is a smooth function of θ for fixed `shifts`, which lie between 0 and 1. The
-        width of the rule and the number of its nodes are both multiplied by `reach`.
+        The result is a smooth function of θ for fixed `shifts`, which lie between 0 and 1.
         """
 
         def rule(n_nodes: int, shifts: Array, centers: Array, widths: Array | float) -> Mixtures:
@@ -50,15 +51,18 @@ class Mixtures(NamedTuple):
             return cls(components, components.log_densities + log_slopes - np.log(n_nodes))
 
         width = WRITTEN_WIDTH if regression.scales else LAPLACE_WIDTH
-        coarse = rule(COARSE_NODES, np.full(regression.size, 0.5), regression.usual_levels, width)
-        totals = coarse.components.variances + likelihood.covariance.diagonal()
-        log_fits = -(np.log(totals) + likelihood.estimates**2 / totals) / 2
-        masses, levels = softmax(coarse.log_weights + log_fits, axis=0), coarse.components.levels
-        means = np.sum(masses * levels, axis=0)
-        sds = np.sqrt(np.sum(masses * (levels - means) ** 2, axis=0))
-        return rule(
-            reach * N_NODES, shifts, means, reach * np.hypot(SPREAD * sds, NARROWING * width)
-        )
+        midpoints = np.full(regression.size, 0.5)
+        coarse, log_weights = rule(COARSE_NODES, midpoints, regression.usual_log_scales, width)
+        squares = likelihood.estimates[: regression.size] ** 2
+        errors = likelihood.covariance.diagonal()
+        totals = coarse.variances + errors
+        masses = softmax(log_weights - (np.log(totals) + squares / totals) / 2, axis=0)
+        means = np.sum(masses * coarse.log_scales, axis=0)
+        sds = np.sqrt(np.sum(masses * (coarse.log_scales - means) ** 2, axis=0))
+        # The other estimates may show a coefficient to be as large as its own estimate allows.
+        gaps = np.sum(masses * np.log1p((squares + errors) / coarse.variances), axis=0) / 2
+        widths = np.sqrt((SPREAD * sds) ** 2 + (REACH * gaps) ** 2 + (NARROWING * width) ** 2)
+        return rule(n_nodes, shifts, means, widths)
 
     def chosen(self, nodes: Array) -> Components:
         """Return one component for each coefficient, given the index of its node."""

@@ -1,0 +1,96 @@
+"""Recognising a Gaussian regression with a shrinkage prior, from its variables and its terms."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from marglik.numerics.density import Density
+from marglik.numerics.latent.candidates import large, n_coordinates, will_leave_few
+from marglik.numerics.latent.layout import dense_layout, restricted
+from marglik.numerics.latent.partition import Partition
+from marglik.numerics.latent.probes import Probes
+from marglik.numerics.shrinkage.regression import Regression
+from marglik.numerics.structure import Block, Structure
+
+# The most coefficients. The filter's work grows as their cube.
+MOST_COEFFICIENTS = 300
+# The most coordinates of the other Gaussian variables, which share a dense matrix with them.
+MOST_OTHERS = 300
+
+
+def variables(structure: Structure) -> tuple[Block, ...]:
+    """Return the variable that may hold the effects, and then any that may hold their local scales.
+
+    The result is empty if the sizes and the priors of the variables rule out a shrinkage prior.
+    """
+    blocks = sorted(large(structure.blocks), key=lambda block: -block.size)
+    for effects in (b for b in blocks if not (b.transformed or b.missing)):
+        found = (effects, *(b for b in blocks if b.transformed and b.size == effects.size))
+        if len(found) == (1 if effects.laplace else 2):
+            is_small = effects.size <= MOST_COEFFICIENTS and not structure.discrete.any()
+            leaves_few = will_leave_few(structure, (*found, *_others(structure, found)))
+            return found if is_small and leaves_few else ()
+    return ()
+
+
+def find_regression(density: Density, rng: np.random.Generator) -> Regression | None:
+    """Return the regression, or None if the model is not one or has undetermined coefficients."""
+    structure = density.structure
+    local = variables(structure)
+    others = _others(structure, local)
+    if not local or (terms := density.split(_in_order(structure, (*local, *others)))) is None:
+        return None
+    probes = Probes(density, _in_order(structure, (*local, *others)), terms, rng)
+    effects, priors = local[0], _by_coefficient(probes, local, density.n_observations, rng)
+    is_prior = priors.of_term < effects.size
+
+    def is_gaussian(chosen: Collection[Block]) -> bool:
+        return bool(probes.are_quadratic(chosen)[~is_prior].all())
+
+    if not is_gaussian([effects]):
+        return None
+    others = [
+        block
+        for block in others
+        if block.name not in restricted(structure, terms)
+        and not probes.are_read([block])[is_prior].any()
+    ]
+    latent = _in_order(structure, (*local, *probes.extended([effects], others, is_gaussian)))
+    if not will_leave_few(structure, latent) or (terms := density.split(latent)) is None:
+        return None
+    layout = dense_layout(density, latent, terms, probes)
+    regression = Regression(layout, effects, local[1] if local[1:] else None, priors)
+    theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
+    terms.compile_ahead(theta, u, with_gradients=True)
+    return regression if regression.explains(theta, u + rng.standard_normal(len(u))) else None
+
+
+def _others(structure: Structure, local: Collection[Block]) -> list[Block]:
+    """Return the further variables that may be Gaussian, or none if they are too many."""
+    others = [block for block in structure.blocks if not block.transformed and block not in local]
+    return others if n_coordinates(others) <= MOST_OTHERS else []
+
+
+def _in_order(structure: Structure, blocks: Collection[Block]) -> tuple[Block, ...]:
+    return tuple(block for block in structure.blocks if block in blocks)
+
+
+def _by_coefficient(
+    probes: Probes, local: Sequence[Block], n_observations: int, rng: np.random.Generator
+) -> Partition:
+    """Sort the terms that read one coefficient alone, other than observations, by coefficient.
+
+    If a direction is multiplied by each coefficient's number, such a term's slope is multiplied by
+    a whole number, which names its coefficient.
+    """
+    size = local[0].size
+    direction, numbers = rng.uniform(1, 2, size), np.arange(size)
+    plain, numbered = (
+        sum(probes.slopes(block, x) for block in local) for x in (direction, direction * numbers)
+    )
+    nearest = np.round(ratios := np.divide(numbered, plain))
+    is_local = (np.abs(ratios - nearest) < 1e-6) & np.isin(nearest, numbers)
+    is_local[:n_observations] = False
+    return Partition(numbers, np.where(is_local, nearest, size).astype(int), size)

@@ -17,7 +17,7 @@ LAWS = {"horseshoe": stats.halfcauchy(), "lasso": stats.rayleigh()}
 
 
 def in_pairs(n_pairs, correlation, strength, seed):
-    """Return predictors of unit length, and a response with unit noise. Every fifth has an effect."""
+    """Return predictors of unit length, of which every fifth acts, and a response of unit noise."""
     rng = np.random.default_rng(seed)
     size = 2 * n_pairs
     pair = np.linalg.cholesky([[1, correlation], [correlation, 1]]).T
@@ -27,7 +27,11 @@ def in_pairs(n_pairs, correlation, strength, seed):
 
 def coefficients(law, size, tau, centred=True):
     if law == "lasso":
-        return pm.Laplace("b", 0, tau, shape=size) if centred else tau * pm.Laplace("z", 0, 1, shape=size)
+        return (
+            pm.Laplace("b", 0, tau, shape=size)
+            if centred
+            else tau * pm.Laplace("z", 0, 1, shape=size)
+        )
     sds = tau * pm.HalfCauchy("scales", 1, shape=size)
     return pm.Normal("b", 0, sds, shape=size) if centred else sds * pm.Normal("z", shape=size)
 

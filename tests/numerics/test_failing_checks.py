@@ -120,8 +120,10 @@ def test_a_first_bridge_stops_as_soon_as_its_proposal_finds_mass_that_the_chains
     monkeypatch.setattr(smc_bridge, "temper", lambda *x: temperings.append(x) or temper(*x))
     density, truth = peaks([0], [1], [1])
     result = smc_bridge.integrate(problem_of(density, target_se=0.05))
-    assert result.reliable and result.value == pytest.approx(truth, abs=4 * result.se)
-    assert len(temperings) == 2 and max(sweeps) <= chains.MIN_SWEEPS
+    assert result.reliable
+    assert result.value == pytest.approx(truth, abs=4 * result.se)
+    assert len(temperings) == 2
+    assert max(sweeps) <= chains.MIN_SWEEPS
 
 
 def test_a_route_that_sees_one_of_two_modes_fails_on_the_surplus_of_an_earlier_one():

@@ -51,7 +51,9 @@ def small_problem(correlation):
     estimates, variances = rng.normal(0, 3, 5), np.exp(rng.normal(0, 3, (5, 3)))
     log_weights, choices = np.log(rng.dirichlet(np.ones(3), 5)), list(product(range(3), repeat=5))
     logs = [
-        stats.multivariate_normal.logpdf(estimates, cov=covariance + np.diag(variances[range(5), c]))
+        stats.multivariate_normal.logpdf(
+            estimates, cov=covariance + np.diag(variances[range(5), c])
+        )
         + log_weights[range(5), c].sum()
         for c in choices
     ]
@@ -84,7 +86,9 @@ def test_a_non_centred_horseshoe_on_correlated_predictors_has_its_evidence_and_d
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("law", "centred"), [("horseshoe", True), ("lasso", True), ("lasso", False)])
+@pytest.mark.parametrize(
+    ("law", "centred"), [("horseshoe", True), ("lasso", True), ("lasso", False)]
+)
 def test_a_hundred_coefficients_have_their_evidence(law, centred):
     x, y = known.in_pairs(50, 0.6, 6, seed=1)
     estimated(known.regression(x, y, law, centred), known.log_evidence(x, y, law))
@@ -103,7 +107,9 @@ def test_the_units_of_the_predictors_do_not_matter(unit):
 def test_a_restriction_that_the_data_speak_against_is_followed():
     model, taus = known.regression(X, Y, "horseshoe"), np.exp(np.arange(1.51, 4, 0.02))
     logs = [known.log_likelihood(X, Y, "horseshoe", tau) for tau in taus]
-    priors = stats.halfcauchy.logpdf(taus) + np.log(0.02 * taus) - stats.halfcauchy.logsf(np.exp(1.5))
+    priors = (
+        stats.halfcauchy.logpdf(taus) + np.log(0.02 * taus) - stats.halfcauchy.logsf(np.exp(1.5))
+    )
     estimated(marglik.restrict(model, model["tau"] > np.exp(1.5)), logsumexp(logs + priors))
 
 
@@ -118,7 +124,9 @@ def test_a_regularised_horseshoe_with_an_intercept_agrees_with_draws_of_its_scal
         return 3 * tau * scales / (9 + (tau * scales) ** 2) ** 0.5
 
     with pm.Model() as model:
-        b = pm.Normal("z", shape=20) * sds(pm.HalfNormal("tau"), pm.HalfStudentT("scales", 3, shape=20))
+        b = pm.Normal("z", shape=20) * sds(
+            pm.HalfNormal("tau"), pm.HalfStudentT("scales", 3, shape=20)
+        )
         pm.Normal("y", pm.Normal("a", 0, 2) + x @ b, 1, observed=y)
 
     drawn = sds(np.abs(rng.normal(size=(20_000, 1))), np.abs(rng.standard_t(3, (20_000, 20))))
@@ -139,7 +147,9 @@ def shared_effect(correlation, size):
 def test_an_effect_that_either_of_two_predictors_explains_is_counted_twice():
     """Without strata, the filter would miss half of the evidence and show no sign of it."""
     x, y = shared_effect(0.7, 3)
-    estimated(with_fixed_scale(x, y, "horseshoe", 1e-3), known.log_likelihood(x, y, "horseshoe", 1e-3))
+    estimated(
+        with_fixed_scale(x, y, "horseshoe", 1e-3), known.log_likelihood(x, y, "horseshoe", 1e-3)
+    )
 
 
 @pytest.mark.slow
@@ -154,7 +164,10 @@ def test_two_effects_that_can_pass_to_two_other_predictors_together_are_counted_
     log_weights = np.log(0.6 / np.pi / np.cosh(log_scales))
     nodes = np.array(list(product(range(len(log_scales)), repeat=4)))
     sds = tau * np.exp(log_scales)[nodes]
-    matrices, scores = np.eye(4) + sds[:, :, None] * correlations * sds[:, None], sds * (y @ x[:, :4])
+    matrices, scores = (
+        np.eye(4) + sds[:, :, None] * correlations * sds[:, None],
+        sds * (y @ x[:, :4]),
+    )
     gains = np.sum(scores * np.linalg.solve(matrices, scores[..., None])[..., 0], axis=1)
     logs = (gains - np.linalg.slogdet(matrices)[1]) / 2 + log_weights[nodes].sum(axis=1)
     truth = logsumexp(logs) - 4 * logsumexp(log_weights)

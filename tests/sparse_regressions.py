@@ -17,7 +17,10 @@ LAWS = {"horseshoe": stats.halfcauchy(), "lasso": stats.rayleigh()}
 
 
 def in_pairs(n_pairs, correlation, strength, seed):
-    """Return predictors of unit length, of which every fifth acts, and a response of unit noise."""
+    """Return predictors of unit length, and a response whose noise has an sd of 1.
+
+    Every fifth predictor has an effect on the response.
+    """
     rng = np.random.default_rng(seed)
     size = 2 * n_pairs
     pair = np.linalg.cholesky([[1, correlation], [correlation, 1]]).T

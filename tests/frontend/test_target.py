@@ -56,6 +56,50 @@ def test_prior_draws_follow_the_prior(model):
     assert stats.kstest(draws["weights"][:, 0], stats.beta(1, 2).cdf).pvalue > 0.001
 
 
+def autoregression(scale, shape):
+    """Return a series of order 2 with a constant, and a function that finds its innovations."""
+    rho = pm.Uniform("rho", -0.5, 0.5, shape=(*shape[:-1], 3))
+    first = pm.Normal.dist(0, scale, shape=(*shape[:-1], 2))
+    pm.AR("x", rho, sigma=scale, constant=True, init_dist=first, shape=shape)
+
+    def innovations(x, rho, scale):
+        mean = rho[..., :1] + rho[..., 1:2] * x[..., 1:-1] + rho[..., 2:] * x[..., :-2]
+        return np.concatenate([x[..., :2], x[..., 2:] - mean], axis=-1) / scale
+
+    return innovations
+
+
+def garch(scale, shape):
+    """Return a GARCH(1, 1) series, and a function that finds its innovations."""
+    rho = pm.Uniform("rho", 0, 0.5, shape=shape[:-1])
+    pm.GARCH11("x", omega=0.5, alpha_1=rho, beta_1=0.3, initial_vol=scale, shape=shape)
+
+    def innovations(x, rho, scale):
+        variances = [scale[..., 0] ** 2 + 0 * rho]
+        for t in range(shape[-1] - 1):
+            variances.append(0.5 + rho * x[..., t] ** 2 + 0.3 * variances[-1])
+        return x / np.sqrt(np.stack(variances, axis=-1))
+
+    return innovations
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 6)])
+@pytest.mark.parametrize("series", [autoregression, garch])
+def test_a_time_series_is_drawn_in_one_batch_with_each_draws_own_parameters(
+    series, shape, monkeypatch
+):
+    monkeypatch.delattr("marglik.frontend.graph.prior_draws._Step._one_by_one")
+    with pm.Model() as model:
+        innovations = series(pm.LogNormal("scale"), shape)
+        pm.Normal("y", model["x"], observed=np.zeros(shape))
+    target = marglik.Target(model)
+    draws = target.to_named(target.draw_prior(2000, np.random.default_rng(0)))
+    scale = draws["scale"].reshape(-1, *np.ones(len(shape), int))
+    standard = innovations(draws["x"], draws["rho"], scale).reshape(2000, -1)
+    assert stats.kstest(standard.ravel(), "norm").pvalue > 0.001
+    np.testing.assert_allclose(np.cov(standard.T), np.eye(standard.shape[1]), atol=0.15)
+
+
 def test_idata_has_the_models_dims_and_says_what_the_draws_are(model):
     posterior = run(model, "importance").idata["posterior"]
     assert posterior["mean"].dims == ("chain", "draw", "group")

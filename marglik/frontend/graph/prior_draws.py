@@ -16,6 +16,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.exceptions import TruncationError
 from pytensor.graph import Apply, clone_replace, vectorize_graph
@@ -35,6 +36,8 @@ _BAD_PARAMETERS = (ValueError, IndexError, ArithmeticError, AssertionError, np.l
 # The sizes of the two pilot runs that test PyMC's rejection sampler. A single draw fails soonest.
 # If all draws of the second run succeed, under 1% of later draws fail.
 PILOTS = 1, 512
+# The time series that are drawn by a loop over their steps, which is too slow to run for each draw.
+SERIES = AutoRegressiveRV, GARCH11RV
 
 
 class PriorSampler:
@@ -162,19 +165,37 @@ class _Step:
     def _whole(self) -> tuple[Any, list[Any]]:
         """The compiled function that makes a whole batch of draws, and its generators."""
         n = pt.lscalar()
-        if not self._inputs:
+        if not (self._inputs or isinstance(self._output.owner.op, SERIES)):
             return _compile([n], change_dist_size(self._output, (n,), expand=True))
-        node: Apply = self._output.owner
-        if not isinstance(node.op, RandomVariable) or any(map(is_random, node.inputs[1:])):
-            raise NotImplementedError  # batching a composite would reuse one random stream
         batches = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in self._inputs}
-        size = self._shape[: len(self._shape) - node.op.ndim_supp]
-        parameters = []
-        for old, core in zip(node.op.dist_params(node), node.op.ndims_params, strict=True):
-            padded = pt.atleast_Nd(old, n=len(size) + core)
-            parameters.append(vectorize_graph(padded, batches))
-        output = node.op.make_node(node.inputs[0], (n, *size), *parameters).default_output()
-        return _compile([n, *batches.values()], output)
+        batched = _with_batched_parameters(self._output, batches)
+        size = self._shape[: len(self._shape) - batched.owner.op.ndim_supp]
+        return _compile([n, *batches.values()], change_dist_size(batched, (n, *size)))
+
+
+def _with_batched_parameters(rv: Tensor, batches: Mapping[Tensor, Tensor]) -> Tensor:
+    """Return the variable with `batches` in place of its parents, for `change_dist_size` to resize.
+
+    Until then, its size does not fit its parameters. A time series also takes the distribution of
+    its first values as a parameter, which is resized with it. Any other composite is refused, since
+    its draws could share a random stream.
+    """
+    node: Apply = rv.owner
+    op, inputs = node.op, list(node.inputs)
+    if isinstance(op, SERIES):
+        places = range(len(inputs) - 2)  # The number of steps and the generator come last.
+    elif isinstance(op, RandomVariable) and not any(map(is_random, inputs[1:])):
+        places = range(2, len(inputs))  # The generator and the size come first.
+    else:
+        raise NotImplementedError
+    for i, core in zip(places, op.ndims_params, strict=False):
+        if not is_random(inputs[i]):
+            ndim = rv.ndim - op.ndim_supp + core
+            batched = vectorize_graph(pt.atleast_Nd(inputs[i], n=ndim), batches)
+            inputs[i] = pt.atleast_Nd(batched, n=ndim + 1)
+        elif not batches.keys().isdisjoint(ancestors([inputs[i]])):
+            inputs[i] = _with_batched_parameters(inputs[i], batches)
+    return Apply(op, inputs, [output.type() for output in node.outputs]).outputs[rv.index]
 
 
 def _draws_by_rejection(variable: Tensor) -> bool:

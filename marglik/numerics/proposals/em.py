@@ -13,6 +13,9 @@ MAX_STEPS = 25
 LEAST_GAIN = 5e-3
 # This variance keeps a component on copies of one point from being singular.
 RIDGE = 1e-9
+# The least log responsibility. It leaves every component some weight, and avoids numbers so small
+# that arithmetic on them is slow.
+LEAST_LOG_SHARE = -100.0
 # The points that are tried for each first centre. Trying a few seldom puts two in one cluster.
 N_CANDIDATES = 5
 # The most steps of k-means. The clusters are only EM's start, so they need not settle.
@@ -25,43 +28,50 @@ def fit_gaussians(points: Array, size: int, rng: np.random.Generator) -> tuple[A
     The points are shaped (point, dim) and should be whitened, since EM starts from k-means
     clusters. A responsibility is the probability that a point came from a component.
     """
-    labels = _clusters(points, size, rng)
-    fit, score = _maximised(points, (np.unique(labels)[:, None] == labels).astype(float)), -np.inf
+    labels, statistics = _clusters(points, size, rng), _sufficient_statistics(points)
+    responsibilities, score = (np.unique(labels)[:, None] == labels).astype(float), -np.inf
+    fit = _maximised(statistics, responsibilities, points.shape[1])
     for _ in range(MAX_STEPS):
         previous = score
-        responsibilities, score = _expected(points, *fit)
-        fit = _maximised(points, responsibilities)
+        responsibilities, score = _expected(statistics, *fit)
+        fit = _maximised(statistics, responsibilities, points.shape[1])
         if score - previous < LEAST_GAIN:
             break
     return fit
 
 
+def _sufficient_statistics(points: Array) -> Array:
+    """Each point's coordinates and their products in pairs, shaped (statistic, point).
+
+    A Gaussian's log density is linear in them, so each step of EM is one product of matrices.
+    """
+    coordinates = np.ascontiguousarray(points.T)
+    return np.vstack([coordinates, *(x * coordinates[i:] for i, x in enumerate(coordinates))])
+
+
 def _expected(
-    points: Array, weights: Array, means: Array, covariances: Array
+    statistics: Array, weights: Array, means: Array, covariances: Array
 ) -> tuple[Array, float]:
     """The responsibilities, shaped (component, point), and the mean log density plus a constant."""
-    whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
-    log_joint = np.empty((len(weights), len(points)))
-    for k, whitener in enumerate(whiteners):
-        z = (points - means[k]) @ whitener.T
-        log_constant = np.log(weights[k]) + np.log(np.diag(whitener)).sum()
-        log_joint[k] = log_constant - 0.5 * np.einsum("ij,ij->i", z, z)
+    precisions, (rows, columns) = np.linalg.inv(covariances), np.triu_indices(means.shape[1])
+    linear = np.einsum("kij,kj->ki", precisions, means)
+    quadratic = precisions[:, rows, columns] * np.where(rows == columns, -0.5, -1.0)
+    constants = np.log(weights) - (np.linalg.slogdet(covariances)[1] + (linear * means).sum(1)) / 2
+    log_joint = np.hstack([linear, quadratic]) @ statistics + constants[:, None]
     largest = log_joint.max(axis=0)
-    joint = np.exp(log_joint - largest)
+    joint = np.exp(np.maximum(log_joint - largest, LEAST_LOG_SHARE))
     total = joint.sum(axis=0)
     return joint / total, float(np.mean(largest + np.log(total)))
 
 
-def _maximised(points: Array, responsibilities: Array) -> tuple[Array, Array, Array]:
+def _maximised(statistics: Array, responsibilities: Array, dim: int) -> tuple[Array, Array, Array]:
     """Each component's share of the points, and their weighted mean and covariance."""
-    counts = responsibilities.sum(axis=1) + np.finfo(float).eps  # A component may lose all points.
-    point_weights = responsibilities / counts[:, None]
-    means = point_weights @ points
-    covariances = [
-        (weights * (points - mean).T) @ (points - mean)
-        for weights, mean in zip(point_weights, means, strict=True)
-    ]
-    return counts / counts.sum(), means, np.array(covariances) + RIDGE * np.eye(points.shape[1])
+    counts = responsibilities.sum(axis=1)
+    means, products = np.hsplit(responsibilities @ statistics.T / counts[:, None], [dim])
+    moments, (rows, columns) = np.empty((len(counts), dim, dim)), np.triu_indices(dim)
+    moments[:, rows, columns] = moments[:, columns, rows] = products
+    covariances = moments - means[:, :, None] * means[:, None] + RIDGE * np.eye(dim)
+    return counts / counts.sum(), means, covariances
 
 
 def _clusters(points: Array, size: int, rng: np.random.Generator) -> Array:

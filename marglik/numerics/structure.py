@@ -23,7 +23,8 @@ class Block:
     of a `covariance` are log standard deviations and transformed partial correlations.
 
     A variable on which only priors depend is not `in_likelihood`. A `missing` variable stands for
-    gaps in the data. A `laplace` variable has a Laplace prior, as a lasso's coefficients do.
+    gaps in the data. A `laplace` variable has a Laplace prior, as a lasso's coefficients do. A
+    `binary` variable has a Bernoulli prior, as the indicators of a spike and slab do.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Block:
     missing: bool = False
     covariance: bool = False
     laplace: bool = False
+    binary: bool = False
 
     @property
     def size(self) -> int:
@@ -62,6 +64,8 @@ class Structure:
         Prior Potentials that are 0 or -inf, which only reject some forward draws.
     lineage
         For each free variable and prior Potential, the free variables that it needs.
+    in_potentials
+        The free variables that any Potential needs, whether in the prior or in the likelihood.
     unnormalised_observed
         Observed variables whose density lacks a constant.
     summed_out
@@ -77,6 +81,7 @@ class Structure:
     predicted: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     lineage: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    in_potentials: tuple[str, ...] = ()
     unnormalised_observed: tuple[str, ...] = ()
     summed_out: tuple[str, ...] = ()
     singular: str | None = None

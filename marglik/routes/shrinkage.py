@@ -1,4 +1,4 @@
-"""Integrating out the coefficients of a horseshoe or lasso regression, and their local scales.
+"""Integrating out the coefficients and local scales of a horseshoe, lasso or spike and slab.
 
 Each local scale has a skewed posterior, often with two modes, so no proposal fits dozens of them
 together. A filter takes them one at a time. The global parameters are searched and sampled as in
@@ -126,8 +126,11 @@ def _with_enough_particles(
 
 
 def _has_many(structure: Structure) -> bool:
-    """Whether there may be so many shrunken coefficients that importance sampling would fail."""
-    return any(block.size >= FEWEST_LATENT for block in variables(structure))
+    """Whether there may be so many shrunken coefficients that importance sampling would fail.
+
+    With indicators it always does.
+    """
+    return any(block.size >= FEWEST_LATENT or block.binary for block in variables(structure))
 
 
 ROUTE = Route("shrinkage", integrate, _has_many, joint=False, is_unbiased=True)

@@ -269,6 +269,7 @@ def _lay_out(
                 in_likelihood=model.rvs_to_values[rv] in read,
                 missing=rv.name in gaps,
                 laplace=isinstance(rv.owner.op, pm.Laplace),
+                binary=isinstance(rv.owner.op, pm.Bernoulli),
             )
         )
     return blocks

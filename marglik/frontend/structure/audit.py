@@ -69,10 +69,12 @@ def read_structure(
 ) -> Structure:
     """Build the model's `Structure`, classifying each prior by its distribution and transform."""
     potentials = [p for p in model.potentials if p.name in prior_potentials]
-    lineage = {}
-    for variable in (*model.free_RVs, *potentials):
-        upstream = set(ancestors([variable], blockers=model.observed_RVs))
-        lineage[variable.name] = tuple(rv.name for rv in model.free_RVs if rv in upstream)
+
+    def needed_by(variables: Sequence[Tensor]) -> tuple[str, ...]:
+        upstream = set(ancestors(variables, blockers=model.observed_RVs))
+        return tuple(rv.name for rv in model.free_RVs if rv in upstream)
+
+    lineage = {x.name: needed_by([x]) for x in (*model.free_RVs, *potentials)}
     # A flat prior that a prior Potential reshapes may be proper after all.
     under_potential = {name for p in potentials for name in lineage[p.name]}
     in_prior = [name for name in names(potentials) if name in graph.prior]
@@ -118,6 +120,7 @@ def read_structure(
         predicted=tuple(predicted),
         constraints=tuple(limiting),
         lineage=lineage,
+        in_potentials=needed_by(model.potentials),
         unnormalised_observed=tuple(unnormalised),
         summed_out=tuple(graph.summed_out),
         singular=singular_form(model),

@@ -37,6 +37,12 @@ class Probes:
         seed[self._spans[block]] = direction
         return self._terms.derivatives(self._theta, self._u, seed, seed)[1]
 
+    def values(self, block: Block, coordinates: Array | float) -> Array:
+        """Each term's value, with one variable moved to these coordinates."""
+        u = self._u.copy()
+        u[self._spans[block]] = coordinates
+        return self._terms.derivatives(self._theta, u, u, u)[0]
+
     def are_read(self, chosen: Collection[Block]) -> Array:
         """A mask of the terms that read any of the chosen variables."""
         return np.any([self._along([block])[0] != 0 for block in chosen], axis=0)
@@ -94,9 +100,10 @@ def _generic_point(
     """Return a random point near the initial one, at which to read the structure.
 
     At the initial point itself, products vanish and hide dependences. Too far from it, terms
-    saturate.
+    saturate. Binary variables are set to 1, so that they switch nothing off.
     """
-    start, offsets = density.initial_point, rng.standard_normal(density.dim)
+    start = np.where(density.structure.mask(lambda block: block.binary), 1, density.initial_point)
+    offsets = rng.standard_normal(density.dim)
 
     def values(point: Array) -> Array:
         return terms.derivatives(point[~is_latent], *[point[is_latent]] * 3)[0]

@@ -42,8 +42,14 @@ class Mixtures(NamedTuple):
     ) -> Mixtures:
         """Place nodes where each coefficient's own estimate puts its scale.
 
-        The result is a smooth function of θ for fixed `shifts`, which lie between 0 and 1.
+        The result is a smooth function of θ for fixed `shifts`, which lie between 0 and 1. An
+        indicator needs no rule, since its two values are all the nodes there are.
         """
+        if regression.has_indicators:
+            components = regression.components(
+                likelihood, np.indices((2, regression.size), float)[0]
+            )
+            return cls(components, components.log_densities)
 
         def rule(n_nodes: int, shifts: Array, centers: Array, widths: Array | float) -> Mixtures:
             offsets, log_slopes = logistic_nodes(n_nodes, shifts, widths)

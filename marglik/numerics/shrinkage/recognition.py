@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from marglik.numerics.latent.candidates import large, n_coordinates, will_leave_
 from marglik.numerics.latent.layout import dense_layout, restricted
 from marglik.numerics.latent.partition import Partition
 from marglik.numerics.latent.probes import Probes
-from marglik.numerics.shrinkage.regression import Regression
+from marglik.numerics.shrinkage.regression import Regression, binary_digits
 from marglik.numerics.structure import Block, Structure
 
 # The most coefficients. The filter's work grows as their cube.
@@ -25,14 +25,39 @@ def variables(structure: Structure) -> tuple[Block, ...]:
 
     The result is empty if the sizes and the priors of the variables rule out a shrinkage prior.
     """
+    if structure.discrete.any():
+        choices = _with_indicators(structure)
+    else:
+        choices = _with_continuous_scales(structure)
+    found = next(choices, ())
+    is_small = found and found[0].size <= MOST_COEFFICIENTS
+    leaves_few = will_leave_few(structure, (*found, *_others(structure, found)))
+    return found if is_small and leaves_few else ()
+
+
+def _with_continuous_scales(structure: Structure) -> Iterator[tuple[Block, ...]]:
+    """Yield each variable that has a Laplace prior, or else one vector of scales of its size."""
     blocks = sorted(large(structure.blocks), key=lambda block: -block.size)
     for effects in (b for b in blocks if not (b.transformed or b.missing)):
         found = (effects, *(b for b in blocks if b.transformed and b.size == effects.size))
         if len(found) == (1 if effects.laplace else 2):
-            is_small = effects.size <= MOST_COEFFICIENTS and not structure.discrete.any()
-            leaves_few = will_leave_few(structure, (*found, *_others(structure, found)))
-            return found if is_small and leaves_few else ()
-    return ()
+            yield found
+
+
+def _with_indicators(structure: Structure) -> Iterator[tuple[Block, ...]]:
+    """Yield each variable whose entries the model's only discrete variable may switch on and off.
+
+    No other prior and no Potential may read those indicators. A penalty on the number of
+    predictors, for example, might matter at so few of their values that no trial would show it.
+    """
+    indicators, *others = (block for block in structure.blocks if block.discrete)
+    readers = {name for name, read in structure.lineage.items() if indicators.name in read}
+    is_vector = indicators.binary and indicators.size > 1
+    if is_vector and not others and indicators.name not in structure.in_potentials:
+        for effects in (b for b in structure.blocks if b.size == indicators.size):
+            is_plain = not (effects.transformed or effects.missing or effects.discrete)
+            if is_plain and readers <= {effects.name, indicators.name}:
+                yield effects, indicators
 
 
 def find_regression(density: Density, rng: np.random.Generator) -> Regression | None:
@@ -64,7 +89,8 @@ def find_regression(density: Density, rng: np.random.Generator) -> Regression | 
     regression = Regression(layout, effects, local[1] if local[1:] else None, priors)
     theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
     terms.compile_ahead(theta, u, with_gradients=True)
-    return regression if regression.explains(theta, u + rng.standard_normal(len(u))) else None
+    is_one = all(regression.explains(theta, trial) for trial in regression.trials(rng))
+    return regression if is_one else None
 
 
 def _others(structure: Structure, local: Collection[Block]) -> list[Block]:
@@ -83,7 +109,8 @@ def _by_coefficient(
     """Sort the terms that read one coefficient alone, other than observations, by coefficient.
 
     If a direction is multiplied by each coefficient's number, such a term's slope is multiplied by
-    a whole number, which names its coefficient.
+    a whole number, which names its coefficient. Indicators have no slopes. They are switched off by
+    each binary digit of their numbers in turn, and a term's changes spell out its number.
     """
     size = local[0].size
     direction, numbers = rng.uniform(1, 2, size), np.arange(size)
@@ -92,5 +119,12 @@ def _by_coefficient(
     )
     nearest = np.round(ratios := np.divide(numbered, plain))
     is_local = (np.abs(ratios - nearest) < 1e-6) & np.isin(nearest, numbers)
+    if (indicators := local[-1]).binary:
+        all_on, all_off, *by_digit = (
+            probes.values(indicators, on) for on in (1, 0, *~binary_digits(size))
+        )
+        spelt = 2 ** np.arange(len(by_digit)) @ (np.array(by_digit) != all_on)
+        nearest = np.where(is_local, nearest, spelt)
+        is_local |= (all_off != all_on) & (spelt < size)
     is_local[:n_observations] = False
     return Partition(numbers, np.where(is_local, nearest, size).astype(int), size)

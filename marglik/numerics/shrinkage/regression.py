@@ -4,7 +4,8 @@ Each coefficient is Gaussian given a *local scale* of its own. Under a horseshoe
 are a variable of the model. Its unconstrained coordinates are called log scales here, as they
 usually are. A coefficient may be centred, or may be written as a standard *effect* times a factor
 that depends on its scale. A Laplace prior has no such variable, but it too is a mixture of
-Gaussians (Andrews and Mallows 1974).
+Gaussians (Andrews and Mallows 1974). Under a spike-and-slab prior, a binary *indicator* takes the
+place of each log scale (George and McCulloch 1993; Kuo and Mallick 1998).
 
 Any other variables that are Gaussian together with the effects, such as an intercept or group
 effects, are integrated out with them. Their priors count as part of the likelihood.
@@ -32,6 +33,11 @@ MOST_INFLATION = 1e7
 # The effect at which curvatures are read. Any would do for a quadratic, and one so large leaves no
 # rounding error from the lower powers.
 FAR = 2.0**60
+
+
+def binary_digits(size: int) -> Array:
+    """The binary digits of the coefficients' numbers, shaped (digit, coefficient), lowest first."""
+    return np.arange(size) >> np.arange(size.bit_length())[:, None] & 1 > 0
 
 
 class Likelihood(NamedTuple):
@@ -100,6 +106,11 @@ class Regression:
         return self.effects.size
 
     @property
+    def has_indicators(self) -> bool:
+        """Whether the local scales are binary."""
+        return self.scales is not None and self.scales.binary
+
+    @property
     def n_gaussian(self) -> int:
         """The number of effects and other Gaussian coordinates together."""
         return len(self._gaussian)
@@ -166,6 +177,18 @@ class Regression:
         sds, factors = np.where(is_finite, [sds, factors], 1.0)
         return Components(log_scales, np.where(is_finite, log_densities, -np.inf), sds, factors)
 
+    def trials(self, rng: np.random.Generator) -> Array:
+        """Return values of u at which to test whether the model is such a regression.
+
+        One random point will do for continuous scales. Indicators can hide a term by chance, so
+        every pair of them is tried at all four of its values.
+        """
+        u = self.layout.point[self.layout.is_latent]
+        u = u + rng.standard_normal(len(u))
+        if not self.has_indicators:
+            return u[None]
+        return self.latents(u[self._gaussian], np.vstack([np.zeros(self.size), self._halves]))
+
     def explains(self, theta: Array, u: Array) -> bool:
         """Whether the parts that are read at θ add up to the model's own log density at u."""
         if (likelihood := self.likelihood(theta)) is None:
@@ -185,17 +208,20 @@ class Regression:
         return bool(adds_up) and self._are_separate(likelihood, log_scales)
 
     def _are_separate(self, likelihood: Likelihood, log_scales: Array) -> bool:
-        """Whether each coefficient's factor depends on its own local scale alone.
+        """Whether each coefficient's prior and factor depend on its own local scale alone.
 
-        Half of the scales at a time are reset to their usual values, and the factors of the rest
-        must not change. Each binary digit of the coefficients' numbers gives two such halves, so
-        every pair of coefficients is tested in both directions.
+        Half of the scales at a time are reset to their usual values, and the components of the rest
+        must not change.
         """
-        digits = np.arange(self.size) >> np.arange(self.size.bit_length())[:, None] & 1
-        is_kept = np.vstack([np.ones(self.size), digits, 1 - digits]) > 0
-        halves = np.where(is_kept, log_scales, self.usual_log_scales)
-        factors = self.components(likelihood, halves).factors
-        return bool(np.isclose(factors, factors[0], rtol=1e-7, atol=0)[is_kept].all())
+        halves = np.where(self._halves, log_scales, self.usual_log_scales)
+        parts = np.array(self.components(likelihood, halves))
+        return bool(np.isclose(parts, parts[:, :1], rtol=1e-7, atol=0)[:, self._halves].all())
+
+    @cached_property
+    def _halves(self) -> Array:
+        """Masks of all the coefficients, and then of halves that part every pair both ways."""
+        digits = binary_digits(self.size)
+        return np.vstack([np.ones(self.size, dtype=bool), digits, ~digits])
 
     @cached_property
     def _gaussian(self) -> Array:

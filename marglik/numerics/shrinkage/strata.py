@@ -40,6 +40,8 @@ N_CONFIRMING = 5
 # The fraction of the integral above which one run raises that suspicion. It is small, as one run
 # can fall far short.
 SUSPICIOUS = 1e-4
+# The variance that stands in for that of a spike at exactly zero, where its log is needed.
+SPIKE = 1e-200
 # The sds of its estimate by which a coefficient moves in `ignored_slope`.
 MOVE = 2.0
 
@@ -125,7 +127,7 @@ class Piloted(NamedTuple):
         """
         large, places = np.flatnonzero(self.means), np.argsort(self.stratum.order)
         variances, log_weights = (x[large].T[:, None] for x in (mixed.variances, mixed.log_weights))
-
+        variances = np.maximum(variances, SPIKE)
         sizes, signs = np.abs(self.means[large]), np.sign(self.means[large])
 
         def log_priors(values: Array) -> Array:

@@ -1,0 +1,122 @@
+"""Spike-and-slab regressions, against a sum over every set of predictors."""
+
+from itertools import product
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+import sparse_regressions as known
+from scipy import stats
+from scipy.special import betaln, logsumexp, softmax
+
+import marglik
+from marglik.frontend.target import Target
+from marglik.numerics.shrinkage.recognition import find_regression
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+X, Y = known.in_pairs(3, 0.95, 6, seed=0)
+SLAB = 5.0
+
+
+def log_likelihoods(x, y, spike):
+    """Return every set of predictors, and the log density of the response under each."""
+    sets = np.array(list(product([0, 1], repeat=x.shape[1])))
+    covariances = (x * sds**2 @ x.T + np.eye(len(y)) for sds in np.where(sets, SLAB, spike))
+    return sets, np.array([stats.multivariate_normal.logpdf(y, cov=c) for c in covariances])
+
+
+def switched_off(z):
+    return z * pm.Normal("b", 0, SLAB, shape=z.type.shape)
+
+
+def centred(z):
+    return pm.Normal("b", 0, pt.switch(z, SLAB, 0.1))
+
+
+def non_centred(z):
+    return pt.switch(z, SLAB, 0.1) * pm.Normal("b", shape=z.type.shape)
+
+
+def estimated(model, truth):
+    result = marglik.estimate(model, random_seed=1, progressbar=False)
+    assert (result.method, result.reliable) == ("auto (shrinkage)", True), result.checks
+    assert result.value == pytest.approx(truth, abs=4 * result.se + 1e-6)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("coefficients", "spike"),
+    [
+        (switched_off, 0.0),
+        pytest.param(centred, 0.1, marks=pytest.mark.slow),
+        pytest.param(non_centred, 0.1, marks=pytest.mark.slow),
+    ],
+)
+def test_the_evidence_and_the_inclusion_probabilities_are_those_of_the_sum(coefficients, spike):
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", pm.Beta("share", 1, 2), shape=6)
+        pm.Normal("y", X @ coefficients(z), 1, observed=Y)
+    sets, logs = log_likelihoods(X, Y, spike)
+    logs += betaln(1 + sets.sum(axis=1), 8 - sets.sum(axis=1)) - betaln(1, 2)
+    drawn = estimated(model, logsumexp(logs)).idata.posterior["z"].values[0]
+    assert drawn.mean(axis=0) == pytest.approx(softmax(logs) @ sets, abs=0.06)
+
+
+@pytest.mark.slow
+def test_sixty_predictors_with_their_own_prior_probabilities_have_their_evidence():
+    """The pairs of predictors are orthogonal, so the sum is a product over them."""
+    x, y = known.in_pairs(30, 0.7, 6, seed=1)
+    shares = np.linspace(0.1, 0.5, 60)
+    with pm.Model() as model:
+        pm.Normal("y", x @ switched_off(pm.Bernoulli("z", shares)), 1, observed=y)
+    truth = of_noise = stats.norm.logpdf(y).sum()
+    for pair in np.arange(60).reshape(-1, 2):
+        sets, logs = log_likelihoods(x[:, pair], y, 0.0)
+        truth += logsumexp(logs + stats.bernoulli.logpmf(sets, shares[pair]).sum(1)) - of_noise
+    estimated(model, truth)
+
+
+def penalised_size(z):
+    pm.Potential("penalty", pt.switch(pt.eq(z.sum(), 5), -3.0, 0.0))
+    pm.Normal("y", X @ switched_off(z), 1, observed=Y)
+
+
+def heredity(z):
+    pm.Normal("y", X @ switched_off(pt.set_subtensor(z[5], z[5] * z[1])), 1, observed=Y)
+
+
+def slab_that_reads_a_neighbour(z):
+    pm.Normal("y", X @ pm.Normal("b", 0, 0.1 + z + z[[0, 1, 2, 3, 4, 0]]), 1, observed=Y)
+
+
+def noise_that_reads_an_indicator(z):
+    pm.Normal("y", X @ switched_off(z), 2 - z[3], observed=Y)
+
+
+def shifted_slab(z):
+    pm.Normal("y", X @ (z * pm.Normal("b", 1, SLAB, shape=6)), 1, observed=Y)
+
+
+def laplace_slab(z):
+    pm.Normal("y", X @ (z * pm.Laplace("b", 0, SLAB, shape=6)), 1, observed=Y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "define",
+    [
+        penalised_size,
+        heredity,
+        slab_that_reads_a_neighbour,
+        noise_that_reads_an_indicator,
+        shifted_slab,
+        laplace_slab,
+    ],
+)
+def test_a_model_that_only_resembles_a_spike_and_slab_is_left_to_other_routes(define):
+    with pm.Model() as model:
+        define(pm.Bernoulli("z", 0.4, shape=6))
+    density = Target(model).density
+    assert not any(find_regression(density, np.random.default_rng(seed)) for seed in range(5))

@@ -41,7 +41,8 @@ MIN_SWEEPS = 10
 USUAL_SWEEPS = 60
 # The most sweeps, unless a fine target_se makes the usual number larger still.
 MAX_SWEEPS = 600
-# An error below this multiple of target_se is small beside that of a Bayes factor.
+# An error below this multiple of the default target_se, or of a finer one, is small beside that of
+# a Bayes factor.
 SMALL = 3.5
 # An error above this multiple of target_se is not worth more sweeps.
 HOPELESS = 30.0
@@ -113,7 +114,8 @@ def bridge_particles(
             return 0.0
         excess = (result.se or 0) / budget.target_se
         is_enough = len(ratios) >= usual and not budget.spends_all
-        if is_enough and (excess > HOPELESS or (excess < SMALL and result.reliable)):
+        is_small = (result.se or 0) < SMALL * min(budget.target_se, USUAL_SE)
+        if is_enough and (excess > HOPELESS or (is_small and result.reliable)):
             return 0.0
         return max(result.se or 0, 0 if result.reliable else budget.error_for_more)
 

@@ -16,7 +16,7 @@ from marglik.errors import quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner
-from marglik.numerics.latent.candidates import has_many_latents, may_have_latents
+from marglik.numerics.latent.candidates import has_many_latents, may_have_effects
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
@@ -149,5 +149,5 @@ def _after_importance(problem: Problem) -> Integral | Check | None:
 
 ROUTE = Route("collapsed", _first, has_many_latents, joint=False, is_unbiased=True)
 FOR_FEW = ROUTE._replace(
-    integrate=_after_importance, applies=lambda s: s.dim <= WIDEST and may_have_latents(s)
+    integrate=_after_importance, applies=lambda s: s.dim <= WIDEST and may_have_effects(s)
 )

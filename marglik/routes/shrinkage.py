@@ -8,12 +8,13 @@ the collapsed route, and like that route this one appears twice in the list of r
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import softmax
 
 from marglik.compat import Array
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint
-from marglik.numerics.integral import Integral
+from marglik.numerics.integral import TOLERATED, Integral
 from marglik.numerics.latent.inner import LARGEST_SD, N_REPLICATES
 from marglik.numerics.latent.layout import FEWEST_LATENT
 from marglik.numerics.latent.outline import Outline, outline
@@ -22,11 +23,12 @@ from marglik.numerics.sampling import reduced
 from marglik.numerics.shrinkage.density import Shrunk
 from marglik.numerics.shrinkage.filters import Mixed
 from marglik.numerics.shrinkage.recognition import find_regression, variables
-from marglik.numerics.shrinkage.strata import Piloted, stratified
+from marglik.numerics.shrinkage.strata import Piloted, Scouts, stratified
 from marglik.numerics.structure import Structure
 from marglik.results import Check
 from marglik.routes.collapsed import N_CHECKED, NO_MODE, SEARCH_SHARE, TIME_SHARE
 from marglik.routes.route import Route
+from marglik.routes.smc_bridge import SMALL_LOSS
 
 # The numbers of particles that are tried, in turn.
 PARTICLES = (4, 16, 64, 256)
@@ -48,6 +50,7 @@ ADVICE = (
     "The predictors are so strongly correlated that many sets of them explain the data; combine "
     "or drop those that nearly repeat others."
 )
+UNSEEN = "mass that the filter seldom visits"
 NOT_GAUSSIAN = "The model is a Gaussian regression only at some values of its other parameters."
 
 
@@ -74,7 +77,8 @@ def integrate(problem: Problem) -> Integral | Check | None:
     if failed := next((check for check in checks if not check.passed), None):
         return failed
     density.restrict()
-    result = reduced.integrate(density, found, rng, budget)
+    unseen = next(check.value for check in checks if check.name == UNSEEN)
+    result = reduced.integrate(density, found, rng, budget).widened(unseen)
     with budget.checking():
         draws = [(x[~layout.is_latent], x[layout.is_latent]) for x in result.draws[:N_CHECKED]]
         n_wrong = sum(not regression.explains(*draw) for draw in draws)
@@ -95,16 +99,31 @@ def _tuned(
     if not (slope := _slope_check(mixed, [whole])).passed:
         return density, [slope]
     tuned, sd = _with_enough_particles(density, [whole], PARTICLES[0], theta, budget)
-    few = min(tuned.n_particles, PARTICLES[1])
+    few, scouts = min(tuned.n_particles, PARTICLES[1]), Scouts.of(mixed, rng)
     for n_particles, most in (few, FEW_STRATA), (tuned.n_particles, MOST_STRATA):
-        if strata := stratified(mixed, whole, n_particles, most, rng, budget):
+        if strata := stratified(mixed, whole, scouts, n_particles, most, rng, budget):
             break
     else:
         return tuned, [Check.at_most("sets of predictors", np.inf, MOST_STRATA, ADVICE)]
-    if len(strata) > 1:
-        tuned, sd = _with_enough_particles(density, strata, n_particles, theta, budget)
+    fewest, unseen = _to_visit_blind_spots(mixed, strata, n_particles, budget)
+    if unseen.passed and (len(strata) > 1 or fewest > tuned.n_particles):
+        tuned, sd = _with_enough_particles(density, strata, fewest, theta, budget)
     spread = Check.at_most("sd of the inner log integral", sd, LARGEST_SD, ADVICE)
-    return tuned, [_slope_check(mixed, strata), spread]
+    return tuned, [_slope_check(mixed, strata), spread, unseen]
+
+
+def _to_visit_blind_spots(
+    mixed: Mixed, strata: list[Piloted], fewest: int, budget: Budget
+) -> tuple[int, Check]:
+    """Return the particles with which a sample misses little mass, and the check on that mass."""
+    shares = softmax([piloted.log_integral for piloted in strata])
+    spots = [piloted.blind_spots(mixed) for piloted in strata]
+    most = max(TOLERATED, min(budget.target_se / 2, SMALL_LOSS))
+    for n_particles in (n for n in PARTICLES if n >= fewest):
+        missed = shares @ [x.missed_by(n_particles * reduced.FEWEST_COSTLY) for x in spots]
+        if missed <= most:
+            break
+    return n_particles, Check.at_most(UNSEEN, missed, most, ADVICE)
 
 
 def _slope_check(mixed: Mixed, strata: list[Piloted]) -> Check:
@@ -128,7 +147,7 @@ def _with_enough_particles(
 def _has_many(structure: Structure) -> bool:
     """Whether there may be so many shrunken coefficients that importance sampling would fail.
 
-    With indicators it always does.
+    Importance sampling of all the parameters cannot handle indicators, however few they are.
     """
     return any(block.size >= FEWEST_LATENT or block.binary for block in variables(structure))
 

@@ -78,6 +78,18 @@ def test_sixty_predictors_with_their_own_prior_probabilities_have_their_evidence
     estimated(model, truth)
 
 
+def among_twins(seed):
+    """Return a model of weak effects among similar predictors, under a wide slab, and its truth."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 10))
+    x[:, 1::2] = 0.9 * x[:, ::2] + 0.44 * x[:, 1::2]
+    x, y = 6 * x, rng.normal(x @ rng.normal(0, 0.4, 10))
+    with pm.Model() as model:
+        pm.Normal("y", x @ switched_off(pm.Bernoulli("z", 0.02, shape=10)), 1, observed=y)
+    sets, logs = log_likelihoods(x, y, 0.0)
+    return model, logsumexp(logs + stats.bernoulli.logpmf(sets, 0.02).sum(axis=1))
+
+
 def penalised_size(z):
     pm.Potential("penalty", pt.switch(pt.eq(z.sum(), 5), -3.0, 0.0))
     pm.Normal("y", X @ switched_off(z), 1, observed=Y)

@@ -31,14 +31,20 @@ def candidates(structure: Structure) -> tuple[Block, ...]:
         b for b in structure.blocks if b.size >= (MANY_LEVELS if b.transformed else FEW_LEVELS)
     ]
     choices = [block for block in sized if not block.covariance], sized
-    return next((tuple(choice) for choice in choices if will_do(structure, large(choice))), ())
+    with_large = (choice for choice in choices if will_do(structure, large(choice)))
+    return tuple(next(with_large, choices[0] if will_do(structure, choices[0]) else ()))
 
 
 def may_have_latents(structure: Structure) -> bool:
-    """Whether the model has variables that may be latent, and is not singular.
+    """Whether the model has large variables that may be latent, and is not singular.
 
     A singular model's symmetries give it more modes than the search of its global parameters finds.
     """
+    return may_have_effects(structure) and will_do(structure, large(candidates(structure)))
+
+
+def may_have_effects(structure: Structure) -> bool:
+    """Do as `may_have_latents` does, but also count small variables that are enough together."""
     return bool(candidates(structure)) and structure.singular is None
 
 

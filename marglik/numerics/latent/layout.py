@@ -155,6 +155,8 @@ def find_layout(density: Density, rng: np.random.Generator) -> Layout | None:
         if layout := _sparse(density, choice, probes.point, is_exact):
             return replace(layout, kinked=bool(layout.groups) and probes.has_kinks(choice))
 
+    if not will_do(structure, large(blocks)):  # Small variables are latent only as group effects.
+        return None
     # No sparse choice worked, so the layout is dense. It need not take every large variable: under
     # a shrinkage prior, the coefficients are Gaussian or concave only given their scales.
     gaussian, largest = extended((), unrestricted, is_quadratic), max(b.size for b in blocks)

@@ -41,8 +41,8 @@ MIN_SWEEPS = 10
 USUAL_SWEEPS = 60
 # The most sweeps, unless a fine target_se makes the usual number larger still.
 MAX_SWEEPS = 600
-# An error below this multiple of the default target_se, or of a finer one, is small beside that of
-# a Bayes factor.
+# An error below this multiple of the smaller of target_se and its default is small beside that of a
+# Bayes factor.
 SMALL = 3.5
 # An error above this multiple of target_se is not worth more sweeps.
 HOPELESS = 30.0

@@ -17,6 +17,7 @@ from marglik.numerics.latent.quadrature import random_shifts
 from marglik.numerics.monte_carlo import log_sum, resample
 from marglik.numerics.shrinkage.filters import Mixed, by_moments
 from marglik.numerics.shrinkage.mixtures import N_NODES, Mixtures
+from marglik.numerics.shrinkage.orders import by_forward_selection, by_significance
 from marglik.numerics.shrinkage.regression import Likelihood, Regression
 from marglik.numerics.shrinkage.strata import Stratum, filtered
 
@@ -36,8 +37,8 @@ PILOT_NODES = 2 * N_NODES
 class Shrunk(Collapsed):
     """The marginal density of θ, by a filter that passes through the coefficients.
 
-    At first it is the smooth approximation by moments, and the coefficients are in the order of
-    their least-squares estimates. With particles, each value is the log of an unbiased estimate.
+    At first it is the smooth approximation by moments, in whichever of two orders finds more mass.
+    With particles, each value is the log of an unbiased estimate.
     """
 
     def __init__(self, regression: Regression, rng: np.random.Generator, budget: Budget) -> None:
@@ -48,7 +49,8 @@ class Shrunk(Collapsed):
         self.cost = self._reading_cost
         first = self.pilot(layout.point[~layout.is_latent])
         assert first, "A regression is only recognised where it has a likelihood."
-        self.strata = [Stratum.whole(np.argsort(first.estimates**2 / first.covariances.diagonal()))]
+        wholes = [Stratum.whole(order(first)) for order in (by_significance, by_forward_selection)]
+        self.strata = [wholes[by_moments([whole.of(first) for whole in wholes]).argmax()]]
 
     def with_particles(self, n_particles: int, strata: list[Stratum]) -> Shrunk:
         """Return the density whose inner integral has so many particles in each of the `strata`."""

@@ -52,11 +52,12 @@ def _with_indicators(structure: Structure) -> Iterator[tuple[Block, ...]]:
     """
     indicators, *others = (block for block in structure.blocks if block.discrete)
     readers = {name for name, read in structure.lineage.items() if indicators.name in read}
+    readers -= set(structure.predicted)  # Missing responses read whatever the observed ones do.
     is_vector = indicators.binary and indicators.size > 1
     if is_vector and not others and indicators.name not in structure.in_potentials:
         for effects in (b for b in structure.blocks if b.size == indicators.size):
             is_plain = not (effects.transformed or effects.missing or effects.discrete)
-            if is_plain and readers <= {effects.name, indicators.name}:
+            if is_plain and effects.in_likelihood and readers <= {effects.name, indicators.name}:
                 yield effects, indicators
 
 

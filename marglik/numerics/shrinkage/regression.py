@@ -219,7 +219,10 @@ class Regression:
 
     @cached_property
     def _halves(self) -> Array:
-        """Masks of all the coefficients, and then of halves that part every pair both ways."""
+        """A mask of all the coefficients, and then masks of halves of them.
+
+        For any two coefficients, some half holds the first and not the second.
+        """
         digits = binary_digits(self.size)
         return np.vstack([np.ones(self.size, dtype=bool), digits, ~digits])
 

@@ -1,13 +1,13 @@
-"""Splitting the filter's work, so that it visits every set of predictors that explains the data.
+"""Splitting the filter's work, so that it visits the sets of predictors that explain the data.
 
 When the filter reaches a coefficient, it takes the later ones to be free. So if later predictors
 can explain an effect, the filter seldom pays the prior's price for giving it to earlier ones,
 although the later ones must pay as much. A run that never does so shows no sign of what it missed.
 
-In a mode that is missed, some coefficient is small which is large in the known mode. So each large
-coefficient in turn is held small and put first, where it can explain nothing. If that finds mass
-which the usual order does not, the states in which it is small get particles of their own. This is
-stratified sampling, and the sum over the strata has no bias however they were chosen.
+Two searches look for such mass. In the first, each large coefficient in turn is held small and put
+first, where it can explain nothing. In the second, scouts run the filter in quite different orders.
+What either finds gets particles of its own. This is stratified sampling, and the sum over the
+strata has no bias however they were chosen.
 """
 
 from __future__ import annotations
@@ -21,7 +21,9 @@ from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import TOLERATED
 from marglik.numerics.monte_carlo import log_mean, log_sum
+from marglik.numerics.shrinkage.blind_spots import BlindSpots, log_path_weights
 from marglik.numerics.shrinkage.filters import Mixed, by_particles
+from marglik.numerics.shrinkage.orders import by_forward_selection, by_significance
 
 # The log weight of a node outside a stratum. It is finite, since all the nodes may lie outside.
 OUTSIDE = -1e8
@@ -35,6 +37,8 @@ LARGE = 2.0
 SMALLER = 16.0
 # Mass counts as missed if a typical run in the usual order finds less than this fraction of it.
 FOUND = 0.25
+# A smaller shortfall counts too, if it exceeds this many of its standard errors.
+CLEAR = 4.0
 # The runs, in either order, that confirm a suspicion of missed mass.
 N_CONFIRMING = 5
 # The fraction of the integral above which one run raises that suspicion. It is small, as one run
@@ -42,6 +46,12 @@ N_CONFIRMING = 5
 SUSPICIOUS = 1e-4
 # The variance that stands in for that of a spike at exactly zero, where its log is needed.
 SPIKE = 1e-200
+# The scouts that take the coefficients in each of two chosen orders.
+N_IN_ORDER = 6
+# The scouts that take them in random orders.
+N_AT_RANDOM = 12
+# A state is out of reach if a particle in it would weigh more than all those of so many runs.
+REACH = 128
 # The sds of its estimate by which a coefficient moves in `ignored_slope`.
 MOVE = 2.0
 
@@ -61,10 +71,14 @@ class Stratum(NamedTuple):
         """Return the stratum that has no limits."""
         return cls(order, np.zeros(len(order)), np.full(len(order), np.inf))
 
+    def allows(self, relative: Array) -> Array:
+        """Whether variances, as multiples of those of the estimates, lie within the limits."""
+        return (self.low <= relative) & (relative < self.high)
+
     def of(self, mixed: Mixed) -> Mixed:
         """Return the regression in this order, without the nodes that lie outside the limits."""
         order, relative = self.order, mixed.variances.T / mixed.covariances.diagonal()
-        is_inside = ((self.low <= relative) & (relative < self.high)).T
+        is_inside = self.allows(relative).T
         return Mixed(
             mixed.estimates[order],
             mixed.covariances[order][:, order],
@@ -95,13 +109,15 @@ def filtered(
 class Piloted(NamedTuple):
     """A stratum and its log integral, with the coefficients' typical prior `variances` within it.
 
-    `means` holds the posterior mean of each large coefficient, and zero for the others.
+    `means` holds the posterior mean of each large coefficient, and zero for the others. `nodes`
+    holds the pilot's draws, shaped (draw, coefficient).
     """
 
     stratum: Stratum
     log_integral: float
     variances: Array
     means: Array
+    nodes: Array
 
     @classmethod
     def of(cls, mixed: Mixed, stratum: Stratum, rng: np.random.Generator) -> Piloted:
@@ -115,7 +131,12 @@ class Piloted(NamedTuple):
         typical = np.median(variances, axis=0)
         means = typical * np.linalg.solve(mixed.covariances + np.diag(typical), mixed.estimates)
         means[means**2 * mixed.precisions < LARGE**2] = 0
-        return cls(stratum._replace(order=np.argsort(sizes)), log_mean(logs)[0], typical, means)
+        ordered = stratum._replace(order=np.argsort(sizes))
+        return cls(ordered, log_mean(logs)[0], typical, means, nodes)
+
+    def blind_spots(self, mixed: Mixed) -> BlindSpots:
+        """Return the parts of the stratum that its filter seldom visits."""
+        return BlindSpots.of(self.stratum.of(mixed), self.nodes[:, self.stratum.order])
 
     def ignored_slope(self, mixed: Mixed) -> float:
         """Return the most nats that the large coefficients' priors gain as an earlier one moves.
@@ -140,22 +161,65 @@ class Piloted(NamedTuple):
         return float(gains.sum(axis=1).max())
 
 
+class Scouts(NamedTuple):
+    """Draws of the `nodes` from filters in other orders, and the log mass that each stands for."""
+
+    log_masses: Array
+    nodes: Array
+
+    @classmethod
+    def of(cls, mixed: Mixed, rng: np.random.Generator) -> Scouts:
+        """Send them out. Each kind of order accounts for the whole integral by itself."""
+        kinds = [
+            [by_significance(mixed)] * N_IN_ORDER,
+            [by_forward_selection(mixed)] * N_IN_ORDER,
+            [rng.permutation(len(mixed.estimates)) for _ in range(N_AT_RANDOM)],
+        ]
+        pairs = [(mixed, Stratum.whole(order)) for orders in kinds for order in orders]
+        logs, nodes = filtered(pairs, PILOT_PARTICLES, rng)
+        counts = [len(orders) for orders in kinds]
+        return cls(logs - np.log(np.repeat(counts, counts)), nodes)
+
+    def division(
+        self, mixed: Mixed, piloted: Piloted, log_total: float, n_particles: int
+    ) -> tuple[Stratum, Stratum] | None:
+        """Divide the stratum, if the scouts found mass in it that is out of its filter's reach.
+
+        It is divided at the coefficient that grew most, and that part takes an order to suit it.
+        """
+        stratum, errors = piloted.stratum, mixed.covariances.diagonal()
+        variances = mixed.variances[np.arange(len(errors)), self.nodes]
+        log_weights = log_path_weights(stratum.of(mixed), self.nodes[:, stratum.order])
+        is_lost = stratum.allows(variances / errors).all(axis=1)
+        is_lost &= log_weights > log_total + np.log(REACH * n_particles)
+        log_lost = np.where(is_lost, self.log_masses - log_total, -np.inf)
+        if not log_sum(log_lost) > np.log(TOLERATED / 2):
+            return None
+        lost = variances[log_lost.argmax()]
+        sizes, usual_sizes = np.log1p(np.array([lost, piloted.variances]) * mixed.precisions)
+        grown = int(np.argmax(sizes - usual_sizes))
+        small, rest = stratum.divided(grown, lost[grown] / SMALLER / errors[grown])
+        return small, rest._replace(order=np.argsort(sizes))
+
+
 def stratified(
     mixed: Mixed,
     whole: Piloted,
+    scouts: Scouts,
     n_particles: int,
     most: int,
     rng: np.random.Generator,
     budget: Budget,
 ) -> list[Piloted] | None:
-    """Return strata in which so many particles miss nothing, or None if over `most`."""
+    """Return strata in which neither search finds missed mass, or None if over `most`."""
     pending, done = [whole], list[Piloted]()
     while pending:
         if len(pending) + len(done) > most or budget.expired:
             return None
         log_total = np.logaddexp.reduce([x.log_integral for x in (*pending, *done)])
         piloted = pending.pop()
-        if parts := _division(mixed, piloted, log_total, n_particles, rng):
+        parts = _division(mixed, piloted, log_total, n_particles, rng)
+        if parts := parts or scouts.division(mixed, piloted, log_total, n_particles):
             pending += [Piloted.of(mixed, part, rng) for part in parts]
         else:
             done.append(piloted)
@@ -168,23 +232,33 @@ def _division(
     """Divide the stratum at the coefficient that hides the most mass, if any hides some."""
     limits = piloted.variances / SMALLER / mixed.covariances.diagonal()
 
-    def runs(large: Array, n_runs: int) -> tuple[Array, Array]:
+    def runs(large: Array, n_runs: int) -> list[Array]:
         """The log mass with each coefficient held small, when it is first and when it is not."""
         small = [piloted.stratum.divided(j, limits[j])[0] for j in large]
         first = [stratum.starting_with(j) for stratum, j in zip(small, large, strict=True)]
-        found, usual = (
+        return [
             filtered([(mixed, x) for x in strata] * n_runs, n, rng)[0].reshape(n_runs, -1)
+            - log_total
             for strata, n in ((first, PILOT_PARTICLES), (small, n_particles))
-        )
-        return log_sum(found) - np.log(n_runs) - log_total, np.median(usual, axis=0) - log_total
+        ]
 
     suspects = np.flatnonzero(piloted.means)
-    for n_runs, least in (1, SUSPICIOUS), (N_CONFIRMING, TOLERATED):
+    for n_runs, least in (1, SUSPICIOUS), (N_CONFIRMING, TOLERATED / 2):
         if len(suspects):
-            found, usual = runs(suspects, n_runs)
-            is_missed = (found > np.log(least)) & (usual < found + np.log(FOUND))
-            suspects = suspects[is_missed][np.argsort(-found[is_missed])]
+            missed = _missed_mass(*runs(suspects, n_runs))
+            suspects = suspects[np.argsort(-missed)[: np.sum(missed > least)]]
     if not len(suspects):
         return None
     small, rest = piloted.stratum.divided(worst := suspects[0], limits[worst])
     return small.starting_with(worst), rest
+
+
+def _missed_mass(first: Array, usual: Array) -> Array:
+    """Return the mass that the `usual` runs lack, or zero where noise may explain the gap.
+
+    Both arguments hold logs of masses, shaped (run, coefficient).
+    """
+    found, typical = log_sum(first) - np.log(len(first)), np.median(usual, axis=0)
+    noise = np.sqrt((first.var(axis=0) + usual.var(axis=0)) / len(first))
+    is_clear = found - typical > np.minimum(CLEAR * noise, -np.log(FOUND))
+    return np.where(is_clear, np.exp(found) - np.exp(typical), 0.0)

@@ -106,6 +106,32 @@ def test_a_restriction_on_a_latent_effect_cuts_its_draws():
     assert_right(result, on_grid(log_joint, (0.4, 2, 200)))
 
 
+def test_small_crossed_factors_are_integrated_out_together():
+    """Neither factor has levels enough to be latent by itself."""
+    rng, (first, second) = np.random.default_rng(0), np.indices((4, 6, 5)).reshape(3, -1)[:2]
+    y = rng.normal(rng.normal(size=4)[first])
+
+    def define():
+        sds = pm.HalfNormal("sds", shape=2)
+        a, b = pm.Normal("a", 0, sds[0], shape=4), pm.Normal("b", 0, sds[1], shape=6)
+        pm.Normal("y", a[first] + b[second], 1, observed=y)
+
+    def log_joint(of_first, of_second):
+        """The design is balanced, so the means of each factor are independent contrasts."""
+        cells, log_density = y.reshape(4, 6, 5) - y.mean(), stats.norm.logpdf(y).sum()
+        for squares, df, variance in (
+            (30 * np.sum(cells.mean(axis=(1, 2)) ** 2), 3, 1 + 30 * of_first**2),
+            (20 * np.sum(cells.mean(axis=(0, 2)) ** 2), 5, 1 + 20 * of_second**2),
+            (120 * y.mean() ** 2, 1, 1 + 30 * of_first**2 + 20 * of_second**2),
+        ):
+            log_density = log_density + (squares - squares / variance - df * np.log(variance)) / 2
+        return log_density + stats.halfnorm.logpdf([of_first, of_second]).sum(axis=0)
+
+    result = run(define, target_se=0.03)
+    assert_right(result, on_grid(log_joint, (0, 5, 300), (0, 3, 600)))
+    assert result.method == "auto (collapsed)"
+
+
 def lasso_likelihood(y, b):
     """The log likelihood of the scale of Laplace effects that are seen with unit noise."""
     sides = [s * y[:, None] / b + stats.norm.logcdf(-s * y[:, None] - 1 / b) for s in (1, -1)]

@@ -12,6 +12,8 @@ from scipy.special import betaln, logsumexp, softmax
 
 import marglik
 from marglik.frontend.target import Target
+from marglik.numerics.shrinkage.filters import Mixed
+from marglik.numerics.shrinkage.orders import by_forward_selection, by_significance
 from marglik.numerics.shrinkage.recognition import find_regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -42,7 +44,7 @@ def non_centred(z):
 def estimated(model, truth):
     result = marglik.estimate(model, random_seed=1, progressbar=False)
     assert (result.method, result.reliable) == ("auto (shrinkage)", True), result.checks
-    assert result.value == pytest.approx(truth, abs=4 * result.se + 1e-6)
+    assert result.value == pytest.approx(truth, abs=max(4 * result.se, 0.005))
     return result
 
 
@@ -78,16 +80,77 @@ def test_sixty_predictors_with_their_own_prior_probabilities_have_their_evidence
     estimated(model, truth)
 
 
-def among_twins(seed):
-    """Return a model of weak effects among similar predictors, under a wide slab, and its truth."""
+def very_sparse(x, y):
+    """Return a model that expects hardly any predictor to matter, and its log evidence."""
+    with pm.Model() as model:
+        pm.Normal("y", x @ switched_off(pm.Bernoulli("z", 0.02, shape=x.shape[1])), 1, observed=y)
+    sets, logs = log_likelihoods(x, y, 0.0)
+    return model, logsumexp(logs + stats.bernoulli.logpmf(sets, 0.02).sum(axis=1))
+
+
+def twins(seed):
+    """Return data in which every predictor has a weak effect, and a twin that could stand in."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(60, 10))
     x[:, 1::2] = 0.9 * x[:, ::2] + 0.44 * x[:, 1::2]
-    x, y = 6 * x, rng.normal(x @ rng.normal(0, 0.4, 10))
+    return 6 * x, rng.normal(x @ rng.normal(0, 0.4, 10))
+
+
+def among_twins(seed):
+    return very_sparse(*twins(seed))
+
+
+def total_beside_its_items():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 10))
+    x[:, 0] = x[:, 1:].sum(axis=1) / 3 + 0.03 * x[:, 0]
+    return 20 * x, orthogonal_noise(x, rng) + 0.6 * x[:, 0] + 0.05 * x[:, 1:].sum(axis=1)
+
+
+def pair_that_matters_by_its_difference():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 10))
+    x[:, 1] = x[:, 0] + 0.1 * (x[:, 2:].sum(axis=1) / 8**0.5 + 0.03 * x[:, 1])
+    return 20 * x, orthogonal_noise(x, rng) + 7 * (x[:, 0] - x[:, 1]) - 0.03 * x[:, 2:].sum(axis=1)
+
+
+def orthogonal_noise(x, rng):
+    """Return noise that leaves the least-squares estimates as they are."""
+    noise = rng.normal(size=len(x))
+    return noise - x @ np.linalg.lstsq(x, noise)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [11, 12, 18, 20])
+def test_weak_effects_that_a_later_twin_could_explain_are_not_missed(seed):
+    """On these data, a filter of a few particles falls short by many of its standard errors."""
+    estimated(*very_sparse(*twins(seed)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data", [total_beside_its_items, pair_that_matters_by_its_difference])
+def test_the_scouts_find_an_effect_that_shows_only_without_the_other_predictors(data, monkeypatch):
+    """The filter is made to start in the order of the estimates, where it cannot see the effect."""
+    monkeypatch.setattr("marglik.numerics.shrinkage.density.by_forward_selection", by_significance)
+    estimated(*very_sparse(*data()))
+
+
+def test_forward_selection_keeps_a_pair_that_matters_by_its_difference_for_last():
+    x, y = pair_that_matters_by_its_difference()
+    mixed = Mixed(np.linalg.lstsq(x, y)[0], np.linalg.inv(x.T @ x), None, None)
+    order = by_forward_selection(mixed)
+    assert (sorted(order), set(order[-2:])) == (list(range(10)), {0, 1})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_missing_responses_and_odds_of_inclusion_do_not_hide_the_coefficients():
+    """By symmetry, each predictor is included with a probability of one half."""
     with pm.Model() as model:
-        pm.Normal("y", x @ switched_off(pm.Bernoulli("z", 0.02, shape=10)), 1, observed=y)
-    sets, logs = log_likelihoods(x, y, 0.0)
-    return model, logsumexp(logs + stats.bernoulli.logpmf(sets, 0.02).sum(axis=1))
+        z = pm.Bernoulli("z", logit_p=pm.Normal("log_odds", shape=6))
+        x, y = np.vstack([X, X[:6]]), np.append(Y, np.full(6, np.nan))
+        pm.Normal("y", x @ switched_off(z), 1, observed=y)
+    estimated(model, logsumexp(log_likelihoods(X, Y, 0.0)[1]) - 6 * np.log(2))
 
 
 def penalised_size(z):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from marglik.compat import Array
 from marglik.numerics.density import Density
 from marglik.numerics.latent.candidates import large, n_coordinates, will_leave_few
 from marglik.numerics.latent.layout import dense_layout, restricted
@@ -51,8 +52,8 @@ def _with_indicators(structure: Structure) -> Iterator[tuple[Block, ...]]:
     predictors, for example, might matter at so few of their values that no trial would show it.
     """
     indicators, *others = (block for block in structure.blocks if block.discrete)
-    readers = {name for name, read in structure.lineage.items() if indicators.name in read}
-    readers -= set(structure.predicted)  # Missing responses read whatever the observed ones do.
+    parameters = (block.name for block in structure.blocks if not block.missing)
+    readers = {name for name in parameters if indicators.name in structure.lineage[name]}
     is_vector = indicators.binary and indicators.size > 1
     if is_vector and not others and indicators.name not in structure.in_potentials:
         for effects in (b for b in structure.blocks if b.size == indicators.size):
@@ -110,8 +111,7 @@ def _by_coefficient(
     """Sort the terms that read one coefficient alone, other than observations, by coefficient.
 
     If a direction is multiplied by each coefficient's number, such a term's slope is multiplied by
-    a whole number, which names its coefficient. Indicators have no slopes. They are switched off by
-    each binary digit of their numbers in turn, and a term's changes spell out its number.
+    a whole number, which names its coefficient. Indicators have no slopes, and are tested apart.
     """
     size = local[0].size
     direction, numbers = rng.uniform(1, 2, size), np.arange(size)
@@ -120,12 +120,23 @@ def _by_coefficient(
     )
     nearest = np.round(ratios := np.divide(numbered, plain))
     is_local = (np.abs(ratios - nearest) < 1e-6) & np.isin(nearest, numbers)
-    if (indicators := local[-1]).binary:
-        all_on, all_off, *by_digit = (
-            probes.values(indicators, on) for on in (1, 0, *~binary_digits(size))
-        )
-        spelt = 2 ** np.arange(len(by_digit)) @ (np.array(by_digit) != all_on)
-        nearest = np.where(is_local, nearest, spelt)
-        is_local |= (all_off != all_on) & (spelt < size)
+    if local[-1].binary:
+        spelt, reads_one = _by_indicator(probes, local[-1])
+        nearest, is_local = np.where(is_local, nearest, spelt), is_local | reads_one
     is_local[:n_observations] = False
     return Partition(numbers, np.where(is_local, nearest, size).astype(int), size)
+
+
+def _by_indicator(probes: Probes, indicators: Block) -> tuple[Array, Array]:
+    """Return the number of the indicator that each term reads, and whether it reads just one.
+
+    For each binary digit, the indicators are switched off where it is 1, and then where it is 0. A
+    term that reads one indicator changes once each time, and so spells out that one's number.
+    """
+    digits, all_on = binary_digits(indicators.size), probes.values(indicators, 1)
+    ones, zeros = (
+        np.array([probes.values(indicators, is_on) != all_on for is_on in masks])
+        for masks in (~digits, digits)
+    )
+    spelt = 2 ** np.arange(len(digits)) @ ones
+    return spelt, (ones != zeros).all(axis=0) & (spelt < indicators.size)

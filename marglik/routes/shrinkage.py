@@ -23,7 +23,7 @@ from marglik.numerics.sampling import reduced
 from marglik.numerics.shrinkage.density import Shrunk
 from marglik.numerics.shrinkage.filters import Mixed
 from marglik.numerics.shrinkage.recognition import find_regression, variables
-from marglik.numerics.shrinkage.strata import Piloted, Scouts, stratified
+from marglik.numerics.shrinkage.strata import LEAST_SET, Piloted, Scouts, stratified
 from marglik.numerics.structure import Structure
 from marglik.results import Check
 from marglik.routes.collapsed import N_CHECKED, NO_MODE, SEARCH_SHARE, TIME_SHARE
@@ -79,6 +79,8 @@ def integrate(problem: Problem) -> Integral | Check | None:
     density.restrict()
     unseen = next(check.value for check in checks if check.name == UNSEEN)
     result = reduced.integrate(density, found, rng, budget).widened(unseen)
+    if len(density.strata) > 1:  # Beside the sets that were found, a lesser one is likely.
+        result = result.widened(LEAST_SET)
     with budget.checking():
         draws = [(x[~layout.is_latent], x[layout.is_latent]) for x in result.draws[:N_CHECKED]]
         n_wrong = sum(not regression.explains(*draw) for draw in draws)

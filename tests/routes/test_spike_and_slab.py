@@ -96,10 +96,6 @@ def twins(seed):
     return 6 * x, rng.normal(x @ rng.normal(0, 0.4, 10))
 
 
-def among_twins(seed):
-    return very_sparse(*twins(seed))
-
-
 def total_beside_its_items():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 10))
@@ -121,7 +117,7 @@ def orthogonal_noise(x, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [11, 12, 18, 20])
+@pytest.mark.parametrize("seed", [11, 12, 18, 20, 118])
 def test_weak_effects_that_a_later_twin_could_explain_are_not_missed(seed):
     """On these data, a filter of a few particles falls short by many of its standard errors."""
     estimated(*very_sparse(*twins(seed)))

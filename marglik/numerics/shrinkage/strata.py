@@ -39,6 +39,8 @@ SMALLER = 16.0
 FOUND = 0.25
 # A smaller shortfall counts too, if it exceeds this many of its standard errors.
 CLEAR = 4.0
+# The least fraction of the integral for which a stratum is made.
+LEAST_SET = TOLERATED / 2
 # The runs, in either order, that confirm a suspicion of missed mass.
 N_CONFIRMING = 5
 # The fraction of the integral above which one run raises that suspicion. It is small, as one run
@@ -193,7 +195,7 @@ class Scouts(NamedTuple):
         is_lost = stratum.allows(variances / errors).all(axis=1)
         is_lost &= log_weights > log_total + np.log(REACH * n_particles)
         log_lost = np.where(is_lost, self.log_masses - log_total, -np.inf)
-        if not log_sum(log_lost) > np.log(TOLERATED / 2):
+        if not log_sum(log_lost) > np.log(LEAST_SET):
             return None
         lost = variances[log_lost.argmax()]
         sizes, usual_sizes = np.log1p(np.array([lost, piloted.variances]) * mixed.precisions)
@@ -243,7 +245,7 @@ def _division(
         ]
 
     suspects = np.flatnonzero(piloted.means)
-    for n_runs, least in (1, SUSPICIOUS), (N_CONFIRMING, TOLERATED / 2):
+    for n_runs, least in (1, SUSPICIOUS), (N_CONFIRMING, LEAST_SET):
         if len(suspects):
             missed = _missed_mass(*runs(suspects, n_runs))
             suspects = suspects[np.argsort(-missed)[: np.sum(missed > least)]]

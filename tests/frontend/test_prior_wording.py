@@ -248,6 +248,11 @@ def test_a_labelled_variable_has_the_text_of_a_plain_one(name):
         "Censored": (CASES[name][0][1], {"dist": lambda: pmd.Normal.dist(0.5, 2.5), "upper": 2}),
         "CustomDist": None,
         "Dirichlet": ({"a": [2, 2]}, {"a": vector(2.0, 2.0), "core_dims": "k"}),
+        "LKJCorr": ({"n": 2, "eta": 3}, {"eta": 3, "core_dims": ("k", "l"), "dims": ("k", "l")}),
+        "Multinomial": (
+            {"n": 3, "p": [0.2, 0.8]},
+            {"n": 3, "p": vector(0.2, 0.8), "core_dims": "k"},
+        ),
         "MvNormal": (
             {"mu": [1, 2], "cov": COV},
             {"mu": vector(1.0, 2.0), "cov": matrix, "core_dims": ("k", "l")},

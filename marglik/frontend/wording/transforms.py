@@ -14,6 +14,7 @@ from marglik.frontend.wording.writer import Writer
 
 # These are keyed by class name, which pymc.dims has in common with the rest of PyMC.
 _EFFECTS = {
+    "CholeskyCorrTransform": "restricted to Cholesky factors of correlation matrices",
     "LogTransform": "restricted to Interval(lower=0)",
     "LogExpM1": "restricted to Interval(lower=0)",
     "LogOddsTransform": "restricted to Interval(lower=0, upper=1)",
@@ -82,6 +83,8 @@ def _usual_effect(writer: Writer, rv: Tensor) -> str | None:
     while not draws(rv):  # A variable of pymc.dims may be transposed or censored.
         rv = rv.owner.inputs[0]
     if is_labelled(rv) and (call := call_of(rv, ())):
+        if call.name == "LKJCorr":  # PyMC's rule for its transform cannot read a labelled one.
+            return _EFFECTS["CholeskyCorrTransform"]
         lower = call.arguments.get("m" if call.name == "Pareto" else "lower")
         if lower is not None:
             return _interval(writer, lower, call.arguments.get("upper"))

@@ -2,8 +2,8 @@
 
 When the filter reaches a coefficient, later predictors are still free to explain its effect. Under
 a very sparse prior it then hardly ever makes that coefficient large, although the posterior may do
-so often. So at draws of the nodes, each coefficient's probabilities given the earlier ones, which
-the filter uses, are held against those given all the others, which the posterior has.
+so often. The filter draws each coefficient's node given the earlier coefficients alone, whereas
+the posterior draws it given all the others. This module compares those two distributions.
 """
 
 from __future__ import annotations
@@ -11,10 +11,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from marglik.compat import Array
 from marglik.numerics.latent.laplace import LOG_ROOT
+from marglik.numerics.monte_carlo import log_sum
 from marglik.numerics.shrinkage.filters import Mixed
 
 # The factors by which the filter may understate the probability of a node. Each defines a set.
@@ -47,7 +48,7 @@ class BlindSpots(NamedTuple):
 
 def log_path_weights(mixed: Mixed, nodes: Array) -> Array:
     """Return the log estimate that a lone particle would give if it drew each row of `nodes`."""
-    return logsumexp(_log_masses(mixed, nodes)[0], axis=-1).sum(axis=-1)
+    return log_sum(_log_masses(mixed, nodes)[0].T).sum(axis=0)
 
 
 def _log_masses(mixed: Mixed, nodes: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Orders in which a filter may take the coefficients. Each is unbiased, but may miss other mass."""
+"""Orders in which a filter may take the coefficients. What one order misses, another may find."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ def by_forward_selection(mixed: Mixed) -> Array:
     """Return the reverse of the order in which the predictors explain most of what is left.
 
     It suits an effect that shows only once the other predictors are left out, such as that of a
-    total beside its items. They are chosen in pairs, since two may matter by their difference.
+    total beside its items. Predictors are chosen in pairs, since two of them may matter only by
+    their difference.
     """
     gram = np.linalg.inv(mixed.covariances)
     slopes, left, chosen = gram @ mixed.estimates, np.arange(len(gram)), list[int]()

@@ -37,7 +37,7 @@ def variables(structure: Structure) -> tuple[Block, ...]:
 
 
 def _with_continuous_scales(structure: Structure) -> Iterator[tuple[Block, ...]]:
-    """Yield each variable that has a Laplace prior, or else one vector of scales of its size."""
+    """Yield each Laplace variable alone, and each other variable with its one vector of scales."""
     blocks = sorted(large(structure.blocks), key=lambda block: -block.size)
     for effects in (b for b in blocks if not (b.transformed or b.missing)):
         found = (effects, *(b for b in blocks if b.transformed and b.size == effects.size))
@@ -91,8 +91,8 @@ def find_regression(density: Density, rng: np.random.Generator) -> Regression | 
     regression = Regression(layout, effects, local[1] if local[1:] else None, priors)
     theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
     terms.compile_ahead(theta, u, with_gradients=True)
-    is_one = all(regression.explains(theta, trial) for trial in regression.trials(rng))
-    return regression if is_one else None
+    is_explained = all(regression.explains(theta, trial) for trial in regression.trials(rng))
+    return regression if is_explained else None
 
 
 def _others(structure: Structure, local: Collection[Block]) -> list[Block]:

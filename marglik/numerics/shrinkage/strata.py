@@ -21,6 +21,7 @@ from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.integral import TOLERATED
 from marglik.numerics.monte_carlo import log_mean, log_sum
+from marglik.numerics.sampling.reduced import FEWEST_COSTLY
 from marglik.numerics.shrinkage.blind_spots import BlindSpots, log_path_weights
 from marglik.numerics.shrinkage.filters import Mixed, by_particles
 from marglik.numerics.shrinkage.orders import by_forward_selection, by_significance
@@ -52,8 +53,6 @@ SPIKE = 1e-200
 N_IN_ORDER = 6
 # The scouts that take them in random orders.
 N_AT_RANDOM = 12
-# A state is out of reach if a particle in it would weigh more than all those of so many runs.
-REACH = 128
 # The sds of its estimate by which a coefficient moves in `ignored_slope`.
 MOVE = 2.0
 
@@ -171,7 +170,7 @@ class Scouts(NamedTuple):
 
     @classmethod
     def of(cls, mixed: Mixed, rng: np.random.Generator) -> Scouts:
-        """Send them out. Each kind of order accounts for the whole integral by itself."""
+        """Run the filter in three kinds of order. The masses of each kind estimate the integral."""
         kinds = [
             [by_significance(mixed)] * N_IN_ORDER,
             [by_forward_selection(mixed)] * N_IN_ORDER,
@@ -187,13 +186,15 @@ class Scouts(NamedTuple):
     ) -> tuple[Stratum, Stratum] | None:
         """Divide the stratum, if the scouts found mass in it that is out of its filter's reach.
 
-        It is divided at the coefficient that grew most, and that part takes an order to suit it.
+        A state is out of reach if one particle in it would outweigh all the particles of the
+        smallest sample. The division is at the coefficient that is most enlarged in such a state.
+        The part in which that coefficient is large gets an order that suits the state.
         """
         stratum, errors = piloted.stratum, mixed.covariances.diagonal()
         variances = mixed.variances[np.arange(len(errors)), self.nodes]
         log_weights = log_path_weights(stratum.of(mixed), self.nodes[:, stratum.order])
         is_lost = stratum.allows(variances / errors).all(axis=1)
-        is_lost &= log_weights > log_total + np.log(REACH * n_particles)
+        is_lost &= log_weights > log_total + np.log(FEWEST_COSTLY * n_particles)
         log_lost = np.where(is_lost, self.log_masses - log_total, -np.inf)
         if not log_sum(log_lost) > np.log(LEAST_SET):
             return None

@@ -2,7 +2,8 @@
 
 No single move suits every posterior, so a sweep applies several. Hamiltonian moves follow the
 gradient. Random walks by differential evolution need no gradient. Flows travel along funnels (see
-`noncentring.py`). Redraws of one coordinate cross between its modes.
+`noncentring.py`). Redraws of one coordinate cross between its modes. Switches change discrete
+coordinates together with those that depend on them (see `switches.py`).
 """
 
 from __future__ import annotations
@@ -14,10 +15,12 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
+from marglik.numerics.optimize.stepwise import heavy_states
 from marglik.numerics.proposals.affine import Affine, outlying
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Proposal
 from marglik.numerics.sampling.noncentring import Flow, cost_of_search, find_flows
+from marglik.numerics.sampling.switches import Switch
 
 # The target acceptance rate, near the optimum for Hamiltonian moves (Beskos and others 2013).
 ACCEPTANCE = 0.7
@@ -32,6 +35,8 @@ MAX_WALKS = 40
 MAX_FLOWS = 6
 # The most coordinates of each kind, irregular or discrete, that are redrawn in a sweep.
 MAX_REDRAWS = 16
+# The most switches in a sweep.
+MAX_SWITCHES = 16
 # The optimal step of differential evolution in one coordinate (ter Braak 2006).
 WALK = 2.38 / 2**0.5
 # The fraction of walks that take a whole difference between two pilots, and so can change mode.
@@ -86,6 +91,7 @@ class Moves:
             self.metric = mode
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
         self.donors, self.flows = pilots.copy(), list[Flow]()
+        self._scattered, self.switches = self.donors, list[Switch]()
         self.marginals = Marginals.of(pilots)
 
     def tune(self, density: Density, points: Array) -> None:
@@ -102,6 +108,14 @@ class Moves:
             spreads = map(Affine.around, [pilots, far] if len(far) >= FEWEST_FAR else [pilots])
             self.flows = [flow for s in spreads for flow in find_flows(density, s.center, s.sd)]
 
+    def find_switches(self, density: Density, points: Array, budget: Budget) -> None:
+        """Link the heaviest state of any discrete variables to the others that hold some mass."""
+        with budget.checking():
+            pilots, overtime = points[: self.n_pilots], budget.with_overtime()
+            states = heavy_states(density, pilots, self._scattered, overtime)
+        is_discrete = density.structure.discrete
+        self.switches = [Switch.between(states[0], other, is_discrete) for other in states[1:]]
+
     def sweep(self, density: Density, points: Array, adapt: bool = True) -> Particles:
         """Move the points in place, leaving the density invariant."""
         rng = self.rng
@@ -114,9 +128,10 @@ class Moves:
         for _ in range(self.n_walks):
             trial = points + self._differences(*points.shape)
             particles.offer(trial, log_joint(density, trial), 0.0, rng)
-        for i in rng.permutation(len(self.flows))[:MAX_FLOWS]:
-            trial, log_jacobian = self.flows[i].propose(points, rng)
-            particles.offer(trial, log_joint(density, trial), log_jacobian, rng)
+        for maps, most in (self.flows, MAX_FLOWS), (self.switches, MAX_SWITCHES):
+            for i in rng.permutation(len(maps))[:most]:
+                trial, log_jacobian = maps[i].propose(points, rng)
+                particles.offer(trial, log_joint(density, trial), log_jacobian, rng)
         for coordinate in rng.permutation(self.marginals.irregular)[:MAX_REDRAWS]:
             self._redraw(density, particles, coordinate)
         for coordinate in rng.permutation(np.flatnonzero(density.structure.discrete))[:MAX_REDRAWS]:
@@ -129,7 +144,8 @@ class Moves:
             len(self.marginals.irregular) + density.structure.discrete.sum(), MAX_REDRAWS
         )
         n_gradients = self._n_leaps + 1 if len(self.smooth) else 0
-        n_values = 3 * n_gradients + self.n_walks + min(len(self.flows), MAX_FLOWS) + n_redraws
+        n_maps = min(len(self.flows), MAX_FLOWS) + min(len(self.switches), MAX_SWITCHES)
+        n_values = 3 * n_gradients + self.n_walks + n_maps + n_redraws
         return n_values * (density.cost + density.dim)
 
     @property

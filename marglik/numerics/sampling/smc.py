@@ -148,6 +148,8 @@ def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
 
         before = scipy.stats.rankdata(log_likelihood[chosen[: moves.n_pilots]])
         moves.tune(tempered := Tempered(density, beta), points)
+        if beta == 1:
+            moves.find_switches(density, points, budget)
         for _ in range(MAX_SWEEPS):
             moves.sweep(tempered, points)
             log_likelihood = log_likelihood_of(density, points)

@@ -13,7 +13,7 @@ from marglik.estimators._shared import as_estimate, by_route
 from marglik.frontend import Target
 from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
-from marglik.numerics.diagnostics import conflict
+from marglik.numerics.diagnostics import conflict, unvisited
 from marglik.numerics.diagnostics.mixing import Trace
 from marglik.numerics.integral import USE_AUTO, Integral
 from marglik.numerics.monte_carlo import tail_checks
@@ -101,13 +101,13 @@ def _against_importance(problem: Problem, trace: Trace, result: Integral) -> Che
 
 
 def with_missed_mass(problem: Problem, result: Integral) -> Integral:
-    """Add a failed check if a reliable result's draws have missed a mode."""
+    """Add a failed check if a reliable result's draws have missed a mode or a discrete state."""
     if not result.reliable:
         return result
     with problem.budget.checking():
         modes = problem.thorough.search.modes
     missed = conflict.beyond_draws(problem, result.draws, result.value, modes)
-    return result.checked(*missed.failures(result.se))
+    return result.checked(*missed.failures(result.se), *unvisited.failures(problem, result))
 
 
 def reciprocal(log_ratios: Array) -> tuple[float, float]:

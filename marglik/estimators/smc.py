@@ -37,7 +37,7 @@ def smc(target: Target, *, rng: np.random.Generator, budget: Budget, max_runs: i
         first, bridge, checks = temper_and_bridge(problem.with_target(ROUGH_SE))
         runs: list[Run] = []
         for _ in budget.batches("Tempering", lambda: pooled(runs, rng).se or 0, 1, max_runs):
-            run = temper(first.density, rng, budget) if runs else first
+            run = temper(first.density, rng, budget, first) if runs else first
             if run.beta == 1 or not runs:
                 runs.append(run)
         result = pooled(runs, rng).checked(*checks)

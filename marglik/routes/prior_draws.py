@@ -6,7 +6,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.density import or_zero_density
-from marglik.numerics.diagnostics import conflict
+from marglik.numerics.diagnostics import conflict, unvisited
 from marglik.numerics.integral import USE_AUTO, Integral
 from marglik.numerics.monte_carlo import effective_size, weighted_mean
 from marglik.numerics.problem import Problem
@@ -51,7 +51,7 @@ def mean_likelihood(problem: Problem, limits: tuple[int, int] = DRAWS) -> Integr
     if not result.reliable:
         return result
     missed = conflict.beyond_draws(problem, result.draws, result.value)
-    return result.checked(*missed.failures(result.se))
+    return result.checked(*missed.failures(result.se), *unvisited.failures(problem, result))
 
 
 def integrate(problem: Problem) -> Integral | Check:

@@ -42,9 +42,9 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
     """
     density, rng, budget = problem.density, problem.rng, problem.budget
     start, first, sought = starting_density(problem), None, conflict.Missed()
-    modes = problem.search.modes
+    modes, run = problem.search.modes, None
     while True:
-        run = temper(start, rng, budget)
+        run = temper(start, rng, budget, run)
         if run.beta < 1:
             return run, None, ()
         smc = pooled([run], rng)

@@ -4,12 +4,16 @@ An indicator can change the width of other coordinates a thousandfold, as it doe
 coefficient from a vague prior into the likelihood. No step along one coordinate then finds the
 other state. So this search fits the continuous coordinates anew in each state that it tries, and
 compares the states by their Laplace approximations.
+
+Hyperparameters are not fitted with the other coordinates, since the joint maximum would lie in the
+neck of their funnel. They are moved in steps, as the discrete coordinates are.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +21,7 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Parts, Wrapper, log_joint
+from marglik.numerics.optimize.hyperparameters import hyperparameters
 from marglik.numerics.optimize.maxima import NEGLIGIBLE
 from marglik.numerics.optimize.newton import Accuracy, Mode, newton
 from marglik.numerics.proposals.affine import Affine
@@ -26,10 +31,17 @@ from marglik.numerics.proposals.affine import Affine
 MOST_VALUES = 32
 # The most single changes from one state. A model with more is not searched.
 MOST_CHANGES = 300
+# The most hyperparameters that are moved. Those of larger variables stay at their posterior median.
+MOST_MOVED = 4
+# The steps of a hyperparameter, in its posterior sds.
+STEPS = np.array([-2.0, -0.5, 0.5, 2.0])
 # The most states that are fitted.
 MOST_FITS = 3000
 # The most states that are returned.
 MOST_KEPT = 32
+# The fraction of a neighbouring state's sds from which a fit starts. Newton's method widens its
+# differences at once, but is slow to narrow those that overflow.
+NARROWED = 1e-3
 # Differences of half an sd also give a sensible width to a kink, such as a Laplace prior's.
 ROUGH = Accuracy(
     step=0.5,
@@ -41,7 +53,9 @@ ROUGH = Accuracy(
     most_steps=12,
 )
 
-# A change gives a discrete coordinate, which is its first entry, a value.
+LOG_MASS = attrgetter("log_mass")
+
+# A change is a held coordinate and its new value.
 Change: TypeAlias = tuple[int, float]
 
 
@@ -87,34 +101,34 @@ class _Section(Wrapper):
 
 @np.errstate(all="ignore")
 def heavy_states(density: Density, draws: Array, scattered: Array, budget: Budget) -> list[State]:
-    """Return the state nearest to the `draws` and the heaviest that are found, heaviest first.
+    """Return the commonest state of the `draws` and the heaviest that are found, heaviest first.
 
     The `scattered` points, which are usually prior draws, show which values a coordinate can take.
-    Hyperparameters are held at the median of the draws, since a joint maximum would lie in the neck
-    of their funnel.
     """
-    structure = density.structure
-    is_free = structure.mask(lambda block: block.in_likelihood and not block.discrete)
-    if not (is_free.any() and (values := _values(density, scattered))):
+    if not (values := _values(density, scattered)):
         return []
-    search = _Search(density, np.flatnonzero(is_free), values, budget)
-    spread = Affine.around(draws)
-    rounded, counts = np.unique(draws[:, structure.discrete].round(), axis=0, return_counts=True)
+    spread, is_discrete = Affine.around(draws), density.structure.discrete
+    highest = spread.center.copy()
+    highest[list(values)] = [x[-1] for x in values.values()]
+    if not (is_free := ~(is_discrete | hyperparameters(density, highest, draws))).any():
+        return []
+    search = _Search(density, values, is_free, spread.sd, budget)
+    rounded, counts = np.unique(draws[:, is_discrete].round(), axis=0, return_counts=True)
     point = spread.center.copy()
-    point[structure.discrete] = rounded[counts.argmax()]
+    point[is_discrete] = rounded[counts.argmax()]
     home = search.fitted(point, spread.sd[is_free])
     tops = search.tops(home)
-    states = sorted(search.states.values(), key=lambda state: -state.log_mass)
-    floor = states[0].log_mass + np.log(NEGLIGIBLE)
-    wanted = {id(state) for state in (*tops, *states[:MOST_KEPT]) if state.log_mass > floor}
-    return [state for state in states if id(state) in wanted or state is home]
+    others = [*tops, *search.distinct(search.states.values())[:MOST_KEPT]]
+    floor = max(map(LOG_MASS, others)) + np.log(NEGLIGIBLE)
+    kept = [home, *(state for state in others if state.log_mass > floor)]
+    return search.distinct(map(search.tuned, search.distinct(kept)))
 
 
 def _values(density: Density, scattered: Array) -> dict[int, Array]:
     """Return the values of each coordinate that is searched, or none if they are too many."""
     structure = density.structure
-    coordinates = np.flatnonzero(structure.mask(lambda block: block.discrete and not block.missing))
-    if not len(coordinates):
+    is_searched = structure.mask(lambda block: block.discrete and not block.missing)
+    if not (coordinates := np.flatnonzero(is_searched).tolist()):
         return {}
     is_binary = structure.mask(lambda block: block.binary)
     valid = scattered[np.isfinite(log_joint(density, scattered))].round()
@@ -124,19 +138,26 @@ def _values(density: Density, scattered: Array) -> dict[int, Array]:
 
 
 class _Search:
-    """The `states` that have been fitted so far, keyed by their discrete values."""
+    """The `states` that have been fitted so far, keyed by the values of their held coordinates."""
 
     def __init__(
-        self, density: Density, free: Array, values: dict[int, Array], budget: Budget
+        self, density: Density, values: dict[int, Array], is_free: Array, sds: Array, budget: Budget
     ) -> None:
-        self.density, self.free, self.values, self.budget = density, free, values, budget
+        self.density, self.values, self.budget = density, values, budget
+        is_small = density.structure.mask(
+            lambda block: block.size <= MOST_MOVED and not block.discrete
+        )
+        self.free, self.held = np.flatnonzero(is_free), np.flatnonzero(~is_free)
+        moved = np.flatnonzero(is_small & ~is_free)[:MOST_MOVED].tolist()
+        self.steps = {i: STEPS * sds[i] for i in moved}
         self.states: dict[tuple[float, ...], State] = {}
 
     def fitted(self, point: Array, widths: Array) -> State:
         """Return the state of the point, which Newton's method fits if it is new."""
-        if (key := tuple(point[list(self.values)])) not in self.states:
+        if (key := tuple(point[self.held])) not in self.states:
             section = _Section(self.density, point, self.free)
-            mode = newton(section, Affine.diagonal(point[self.free], widths), self.budget, ROUGH)
+            start = Affine.diagonal(point[self.free], NARROWED * widths)
+            mode = newton(section, start, self.budget, ROUGH)
             self.states[key] = State(section.completed(mode.center[None])[0], self.free, mode)
         return self.states[key]
 
@@ -149,6 +170,11 @@ class _Search:
             point[coordinate] = value
         return self.fitted(point, state.mode.affine.sd)
 
+    def distinct(self, states: Iterable[State]) -> list[State]:
+        """Return the heaviest of the states with each set of discrete values, heaviest first."""
+        best = {tuple(x.point[list(self.values)]): x for x in sorted(states, key=LOG_MASS)}
+        return sorted(best.values(), key=LOG_MASS, reverse=True)
+
     def tops(self, home: State) -> list[State]:
         """Return the ends of climbs from `home`, from the extreme states, and from near the best.
 
@@ -159,21 +185,28 @@ class _Search:
         lowest, highest = ([(i, x[end]) for i, x in self.values.items()] for end in (0, -1))
         starts = home, self.changed(home, highest), self.changed(home, lowest)
         tops = [self.climbed(start) for start in starts]
-        best = max(tops, key=lambda state: state.log_mass)
+        best = max(tops, key=LOG_MASS)
         removals = ((i, value) for i, value in lowest if best.point[i] != value)
         return tops + [self.climbed(self.changed(best, [x]), barred=x[0]) for x in removals]
 
     def climbed(self, state: State, barred: int | None = None) -> State:
         """Make the changes that raise the mass, to any coordinate that is not `barred`."""
         changes = [(i, value) for i, x in self.values.items() if i != barred for value in x]
-        while (better := self._step(state, changes)) is not state:
+        while (better := self._step(state := self.tuned(state), changes)) is not state:
             state = better
         return state
+
+    def tuned(self, state: State) -> State:
+        """Move the hyperparameters for as long as that raises the mass."""
+        while True:
+            changes = [(i, state.point[i] + step) for i, x in self.steps.items() for step in x]
+            if (better := self._step(state, changes)) is state:
+                return state
+            state = better
 
     def _step(self, state: State, changes: Sequence[Change]) -> State:
         """Return the heaviest state after the best 1, 2, 4, … of the changes, if any is a gain."""
         masses = {change: self.changed(state, [change]).log_mass for change in changes}
         gains = sorted((x for x in changes if masses[x] > state.log_mass), key=lambda x: masses[x])
         sizes = 2 ** np.arange(len(gains).bit_length() + 1)
-        reached = (self.changed(state, gains[-size:]) for size in sizes)
-        return max(state, *reached, key=lambda state: state.log_mass)
+        return max(state, *(self.changed(state, gains[-size:]) for size in sizes), key=LOG_MASS)

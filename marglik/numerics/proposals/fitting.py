@@ -52,6 +52,8 @@ def fit_mixture(
     affine = whitening(train)
     best = Mixture((affine,), np.ones(1))
     train = train[:MAX_POINTS]
+    if density.structure.discrete.any() and not will_do(best):
+        best = max(best, _by_state(density, affine, train), key=score)
     if density.has_gradient and not will_do(best):
         best = max(best, _slices(density, affine, train), key=score)
     for size in SIZES:
@@ -90,6 +92,20 @@ def whitening(points: Array) -> Affine:
         )
     _, singular, axes = np.linalg.svd(triangle)
     return affine.stretched(np.maximum(singular, RESOLUTION), axes.T)
+
+
+def _by_state(density: Density, affine: Affine, points: Array) -> Mixture:
+    """Return a mixture with a Gaussian for each frequent state of the discrete coordinates.
+
+    The other states share `affine`, which is the Gaussian of all the points.
+    """
+    states = points[:, density.structure.discrete].round()
+    _, labels, counts = np.unique(states, axis=0, return_inverse=True, return_counts=True)
+    frequent = [i for i in np.argsort(-counts)[:MAX_SLICES] if counts[i] >= _slice_size(density)]
+    groups = [points[labels == i] for i in frequent]
+    affines = (Affine.diagonal(x.mean(axis=0), x.std(axis=0)).matched(x) for x in groups)
+    weights = np.append(counts[frequent], len(points) * (1 + WHOLE_SHARE) - counts[frequent].sum())
+    return Mixture((*affines, affine), weights / weights.sum())
 
 
 def _slices(density: Density, affine: Affine, points: Array) -> Mixture:

@@ -131,7 +131,7 @@ def bridge_particles(
     # In too few sweeps the chains stay where tempering left them, and look settled wherever it is.
     enough = Check.at_least("sweeps of the chains", len(ratios), MIN_SWEEPS, "Raise max_seconds.")
     unconfirmed = bridge.unconfirmed_error(np.array(ratios), np.concatenate(fresh))
-    result = estimate(len(ratios)).widened(unconfirmed)
+    result = estimate(len(ratios)).widened(unconfirmed).widened(run.unsettled)
     return result if enough.passed else result.checked(enough)
 
 

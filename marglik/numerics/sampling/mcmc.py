@@ -8,6 +8,7 @@ coordinates together with those that depend on them (see `switches.py`).
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,12 +16,12 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
-from marglik.numerics.optimize.stepwise import heavy_states
+from marglik.numerics.integral import TOLERATED
 from marglik.numerics.proposals.affine import Affine, outlying
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Proposal
 from marglik.numerics.sampling.noncentring import Flow, cost_of_search, find_flows
-from marglik.numerics.sampling.switches import Switch
+from marglik.numerics.sampling.switches import Switch, imbalances
 
 # The target acceptance rate, near the optimum for Hamiltonian moves (Beskos and others 2013).
 ACCEPTANCE = 0.7
@@ -37,6 +38,8 @@ MAX_FLOWS = 6
 MAX_REDRAWS = 16
 # The most switches in a sweep.
 MAX_SWITCHES = 16
+# The most sweeps in which the switches share out the particles.
+MAX_SETTLING = 60
 # The optimal step of differential evolution in one coordinate (ter Braak 2006).
 WALK = 2.38 / 2**0.5
 # The fraction of walks that take a whole difference between two pilots, and so can change mode.
@@ -91,7 +94,7 @@ class Moves:
             self.metric = mode
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
         self.donors, self.flows = pilots.copy(), list[Flow]()
-        self._scattered, self.switches = self.donors, list[Switch]()
+        self.switches: list[Switch] = []
         self.marginals = Marginals.of(pilots)
 
     def tune(self, density: Density, points: Array) -> None:
@@ -108,14 +111,6 @@ class Moves:
             spreads = map(Affine.around, [pilots, far] if len(far) >= FEWEST_FAR else [pilots])
             self.flows = [flow for s in spreads for flow in find_flows(density, s.center, s.sd)]
 
-    def find_switches(self, density: Density, points: Array, budget: Budget) -> None:
-        """Link the heaviest state of any discrete variables to the others that hold some mass."""
-        with budget.checking():
-            pilots, overtime = points[: self.n_pilots], budget.with_overtime()
-            states = heavy_states(density, pilots, self._scattered, overtime)
-        is_discrete = density.structure.discrete
-        self.switches = [Switch.between(states[0], other, is_discrete) for other in states[1:]]
-
     def sweep(self, density: Density, points: Array, adapt: bool = True) -> Particles:
         """Move the points in place, leaving the density invariant."""
         rng = self.rng
@@ -130,13 +125,32 @@ class Moves:
             particles.offer(trial, log_joint(density, trial), 0.0, rng)
         for maps, most in (self.flows, MAX_FLOWS), (self.switches, MAX_SWITCHES):
             for i in rng.permutation(len(maps))[:most]:
-                trial, log_jacobian = maps[i].propose(points, rng)
-                particles.offer(trial, log_joint(density, trial), log_jacobian, rng)
+                self._offer(density, particles, maps[i])
         for coordinate in rng.permutation(self.marginals.irregular)[:MAX_REDRAWS]:
             self._redraw(density, particles, coordinate)
         for coordinate in rng.permutation(np.flatnonzero(density.structure.discrete))[:MAX_REDRAWS]:
             self._redraw_discrete(density, particles, coordinate)
         return particles
+
+    def settle(self, density: Density, points: Array, budget: Budget) -> float:
+        """Sweep until the switches have shared out the points; return the fraction left to move.
+
+        An imbalance by the Laplace approximations may be real, or may be their own error. Its real
+        part falls by a factor of e each time that the lesser state's points have been replaced.
+        """
+        switches, turnovers = self.switches, np.zeros(len(self.switches))
+        for n_sweeps in itertools.count():
+            gaps = imbalances(switches, points) if switches else turnovers
+            left = gaps * np.exp(-turnovers)
+            if not (left > TOLERATED).any() or n_sweeps == MAX_SETTLING or budget.expired:
+                break
+            particles = self.sweep(density, points)
+            for i in np.flatnonzero(left > TOLERATED):
+                before = switches[i].holds(0, points)
+                self._offer(density, particles, switches[i])
+                crossed = np.mean(before != switches[i].holds(0, points))
+                turnovers[i] += crossed / (2 * switches[i].shares.min() + gaps[i])
+        return float(left.max(initial=0))
 
     def cost(self, density: Density) -> float:
         """Roughly the work of one sweep of one particle. A gradient counts as three values."""
@@ -157,6 +171,10 @@ class Moves:
         trial = proposal.draw(len(particles.points), self.rng)
         correction = proposal.log_density(particles.points) - proposal.log_density(trial)
         particles.offer(trial, log_joint(density, trial), correction, self.rng)
+
+    def _offer(self, density: Density, particles: Particles, move: Flow | Switch) -> None:
+        trial, log_jacobian = move.propose(particles.points, self.rng)
+        particles.offer(trial, log_joint(density, trial), log_jacobian, self.rng)
 
     def _redraw(self, density: Density, particles: Particles, coordinate: int) -> None:
         """Make an independence move in one coordinate, as from a spike to a slab."""

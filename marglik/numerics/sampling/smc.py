@@ -21,6 +21,7 @@ from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resa
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.mcmc import Moves
+from marglik.numerics.sampling.switches import find_switches
 from marglik.numerics.structure import Block
 from marglik.results import Check
 
@@ -94,6 +95,8 @@ class Run:
         What the variance of one of them would be if the moves mixed perfectly.
     beta
         The temperature reached. Below 1, the last step was taken in one leap.
+    unsettled
+        The fraction of the points that may be in the wrong state of the discrete variables.
     """
 
     density: Density
@@ -102,6 +105,7 @@ class Run:
     log_evidences: Array
     variance: float
     beta: float
+    unsettled: float
 
 
 def starting_density(problem: Problem) -> Density:
@@ -122,14 +126,20 @@ def island_size(density: Density) -> int:
     return next(size for cost, size in SIZES.items() if density.cost + 2 * density.dim < cost)
 
 
-def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
-    """Carry particles from the prior to the posterior, raising the likelihood to a power beta."""
+def temper(
+    density: Density, rng: np.random.Generator, budget: Budget, earlier: Run | None = None
+) -> Run:
+    """Carry particles from the prior to the posterior, raising the likelihood to a power beta.
+
+    Switches between discrete states are found at the posterior, unless an `earlier` run has them.
+    """
     size = island_size(density)
     if budget.target_se >= COARSE_SE:
         size = max(size // 2, min(SIZES.values()))
     size = budget.within(size, SIZE_SHARE, FEWEST_PARTICLES)
-    points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
+    first = points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
     moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng, budget)
+    moves.switches = earlier.moves.switches if earlier else []
     log_likelihood = log_likelihood_of(density, points)
     log_evidences = np.zeros(N_ISLANDS)
     beta = variance = 0.0
@@ -148,8 +158,8 @@ def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
 
         before = scipy.stats.rankdata(log_likelihood[chosen[: moves.n_pilots]])
         moves.tune(tempered := Tempered(density, beta), points)
-        if beta == 1:
-            moves.find_switches(density, points, budget)
+        if beta == 1 and not earlier:
+            moves.switches = find_switches(density, points[: moves.n_pilots], first, budget)
         for _ in range(MAX_SWEEPS):
             moves.sweep(tempered, points)
             log_likelihood = log_likelihood_of(density, points)
@@ -158,7 +168,8 @@ def temper(density: Density, rng: np.random.Generator, budget: Budget) -> Run:
                 break
         if beta == 1:
             break
-    return Run(density, points, moves, log_evidences[N_PILOT_ISLANDS:], variance, beta)
+    unsettled = moves.settle(density, points, budget)
+    return Run(density, points, moves, log_evidences[N_PILOT_ISLANDS:], variance, beta, unsettled)
 
 
 def pooled(runs: list[Run], rng: np.random.Generator) -> Integral:
@@ -187,7 +198,8 @@ def pooled(runs: list[Run], rng: np.random.Generator) -> Integral:
             "mixture's components), or pass NUTS draws as idata.",
         ),
     )
-    return Integral(value, se, rng.permutation(draws), len(draws) / 4, checks)
+    result = Integral(value, se, rng.permutation(draws), len(draws) / 4, checks)
+    return result.widened(max(run.unsettled for run in runs))
 
 
 def log_likelihood_of(density: Density, points: Array) -> Array:

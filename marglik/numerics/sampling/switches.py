@@ -2,17 +2,22 @@
 
 Such a move maps the Laplace approximation in one state onto that in the other, as a reversible jump
 does (Green 1995, 2003). Its Jacobian is known, so it is valid however rough they are. It changes
-only what differs between the states, and so also serves particles that are elsewhere in neither.
+only what differs between the states, so it also serves particles whose other discrete values are
+those of neither.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from marglik.compat import Array
-from marglik.numerics.optimize.stepwise import State
+from marglik.numerics.budget import Budget
+from marglik.numerics.density import Density
+from marglik.numerics.optimize.stepwise import State, heavy_states
 
 # The factor by which a coordinate's sd must differ between two states for it to be rescaled. The
 # other coordinates are only shifted.
@@ -21,12 +26,14 @@ RESCALED = 2.0
 
 @dataclass(frozen=True)
 class Switch:
-    """A map between two states, which is its own inverse. Each array has one entry for each state.
+    """A map between two states, which is its own inverse.
 
     Attributes
     ----------
     centers
         The highest point of the state.
+    shares
+        The state's share of the mass of both, by their Laplace approximations.
     differing
         The discrete coordinates in which the states differ.
     rescaled
@@ -36,6 +43,7 @@ class Switch:
     """
 
     centers: Array
+    shares: Array
     differing: Array
     rescaled: Array
     axes: Array
@@ -50,7 +58,12 @@ class Switch:
         for side, affine in enumerate(affines):
             axes[side, free] = affine.scale @ np.linalg.qr(affine.scale[is_rescaled].T).Q
         differing = np.flatnonzero(is_discrete & (centers[0] != centers[1]))
-        return cls(centers, differing, free[is_rescaled], axes)
+        shares = softmax([first.log_mass, second.log_mass])
+        return cls(centers, shares, differing, free[is_rescaled], axes)
+
+    def holds(self, side: int, points: Array) -> Array:
+        """Return a mask of the points whose differing coordinates are those of one state."""
+        return (points[:, self.differing].round() == self.centers[side, self.differing]).all(axis=1)
 
     def propose(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Move the points that are in either state; return all points, and the log Jacobian."""
@@ -58,9 +71,32 @@ class Switch:
         centers, axes = self.centers, self.axes
         log_volumes = np.linalg.slogdet(axes[:, self.rescaled]).logabsdet
         for here, there in (0, 1), (1, 0):
-            offsets = points - centers[here]
-            is_here = (np.abs(offsets[:, self.differing]) < 0.5).all(axis=1)
-            z = np.linalg.solve(axes[here, self.rescaled], offsets[is_here][:, self.rescaled].T)
+            offsets = points[is_here := self.holds(here, points)] - centers[here]
+            z = np.linalg.solve(axes[here, self.rescaled], offsets[:, self.rescaled].T)
             moved[is_here] += centers[there] - centers[here] + ((axes[there] - axes[here]) @ z).T
             log_jacobian[is_here] = log_volumes[there] - log_volumes[here]
         return moved, log_jacobian
+
+
+def find_switches(density: Density, draws: Array, scattered: Array, budget: Budget) -> list[Switch]:
+    """Return switches between the heaviest state and the others that `heavy_states` finds.
+
+    Like the other searches for missed mass, this one may run into overtime.
+    """
+    with budget.checking():
+        states = heavy_states(density, draws, scattered, budget.with_overtime())
+    return [Switch.between(states[0], other, density.structure.discrete) for other in states[1:]]
+
+
+def imbalances(switches: Sequence[Switch], points: Array) -> Array:
+    """Return the fraction of the points that each switch must move to give its states their due.
+
+    The odds of two states may depend on the other discrete values. So only the points that are in
+    one of the switches' states count, and they must match it wherever any two of those differ.
+    """
+    varied = np.unique(np.concatenate([switch.differing for switch in switches]))
+    values = points[:, varied].round()
+    is_in = np.array([(values == x.centers[:, None, varied]).all(axis=2) for x in switches])
+    counts, shares = is_in.sum(axis=2), np.array([switch.shares for switch in switches])
+    surplus = counts[:, 0] - shares[:, 0] * counts.sum(axis=1)
+    return np.abs(surplus) / max(is_in.any(axis=(0, 1)).sum(), 1)

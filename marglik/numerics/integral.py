@@ -15,6 +15,8 @@ from marglik.results import Check
 N_DRAWS = 4000
 # The fraction of the evidence that may be missed, which is half of the default target_se.
 TOLERATED = 0.005
+# The largest missed fraction of the evidence that is added to the error, and is not a failure.
+SMALL_LOSS = 0.02
 # The standard errors by which two estimates may differ. Two correct estimates are further apart
 # once in 16,000 times.
 AGREEMENT_SE = 4.0

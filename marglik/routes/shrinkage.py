@@ -14,7 +14,7 @@ from marglik.compat import Array
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint
-from marglik.numerics.integral import TOLERATED, Integral
+from marglik.numerics.integral import SMALL_LOSS, TOLERATED, Integral
 from marglik.numerics.latent.inner import LARGEST_SD, N_REPLICATES
 from marglik.numerics.latent.layout import FEWEST_LATENT
 from marglik.numerics.latent.outline import Outline, outline
@@ -28,7 +28,6 @@ from marglik.numerics.structure import Structure
 from marglik.results import Check
 from marglik.routes.collapsed import N_CHECKED, NO_MODE, SEARCH_SHARE, TIME_SHARE
 from marglik.routes.route import Route
-from marglik.routes.smc_bridge import SMALL_LOSS
 
 # The numbers of particles that are tried, in turn.
 PARTICLES = (4, 16, 64, 256)

@@ -10,16 +10,13 @@ from dataclasses import replace
 from functools import partial
 
 from marglik.numerics.diagnostics import conflict
-from marglik.numerics.integral import DISAGREE, TOLERATED, Integral, agreement
+from marglik.numerics.integral import DISAGREE, SMALL_LOSS, TOLERATED, Integral, agreement
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling.bridge import GAP_TO_IMPORTANCE
 from marglik.numerics.sampling.chains import bridge_particles, fit_to_pilots
 from marglik.numerics.sampling.smc import Rebased, Run, pooled, starting_density, temper
 from marglik.results import Check
 from marglik.routes.route import Route
-
-# The largest missed fraction of the evidence that is added to the error, and is not a failure.
-SMALL_LOSS = 0.02
 
 
 def integrate(problem: Problem) -> Integral:

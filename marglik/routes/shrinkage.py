@@ -7,6 +7,8 @@ the collapsed route, and like that route this one appears twice in the list of r
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import softmax
 
@@ -18,9 +20,11 @@ from marglik.numerics.integral import SMALL_LOSS, TOLERATED, Integral
 from marglik.numerics.latent.inner import LARGEST_SD, N_REPLICATES
 from marglik.numerics.latent.layout import FEWEST_LATENT
 from marglik.numerics.latent.outline import Outline, outline
+from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling import reduced
 from marglik.numerics.shrinkage.density import Shrunk
+from marglik.numerics.shrinkage.elsewhere import missed_elsewhere
 from marglik.numerics.shrinkage.filters import Mixed
 from marglik.numerics.shrinkage.recognition import find_regression, variables
 from marglik.numerics.shrinkage.strata import LEAST_SET, Piloted, Scouts, stratified
@@ -70,9 +74,8 @@ def integrate(problem: Problem) -> Integral | Check | None:
     if not (found := outline(smooth, rng, searching) if smooth.dim else Outline(())):
         return NO_MODE
     smooth.lift_deadline()
-    mode = found.modes[0].center if found.modes else smooth.initial_point
 
-    density, checks = _tuned(smooth, mode, rng, budget.share(TUNING_SHARE))
+    density, checks = _tuned(smooth, found.modes, rng, budget.share(TUNING_SHARE))
     if failed := next((check for check in checks if not check.passed), None):
         return failed
     density.restrict()
@@ -90,9 +93,10 @@ def integrate(problem: Problem) -> Integral | Check | None:
 
 
 def _tuned(
-    density: Shrunk, theta: Array, rng: np.random.Generator, budget: Budget
+    density: Shrunk, modes: Sequence[Mode], rng: np.random.Generator, budget: Budget
 ) -> tuple[Shrunk, list[Check]]:
-    """Return the density with enough particles and strata at θ, and the checks on them."""
+    """Return the density with enough particles and strata at the first mode, and their checks."""
+    theta = modes[0].center if modes else density.initial_point
     budget.report("Choosing the inner integral", 0)
     if (mixed := density.pilot(theta)) is None:
         return density, [NO_MODE]
@@ -106,7 +110,8 @@ def _tuned(
             break
     else:
         return tuned, [Check.at_most("sets of predictors", np.inf, MOST_STRATA, ADVICE)]
-    fewest, unseen = _to_visit_blind_spots(mixed, strata, n_particles, budget)
+    elsewhere = missed_elsewhere(density, mixed, strata, modes, n_particles, rng) if modes else 0.0
+    fewest, unseen = _to_visit_blind_spots(mixed, strata, n_particles, elsewhere, budget)
     if unseen.passed and (len(strata) > 1 or fewest > tuned.n_particles):
         tuned, sd = _with_enough_particles(density, strata, fewest, theta, budget)
     spread = Check.at_most("sd of the inner log integral", sd, LARGEST_SD, ADVICE)
@@ -114,14 +119,19 @@ def _tuned(
 
 
 def _to_visit_blind_spots(
-    mixed: Mixed, strata: list[Piloted], fewest: int, budget: Budget
+    mixed: Mixed, strata: list[Piloted], fewest: int, elsewhere: float, budget: Budget
 ) -> tuple[int, Check]:
-    """Return the particles with which a sample misses little mass, and the check on that mass."""
+    """Return the particles with which a sample misses little mass, and the check on that mass.
+
+    It includes the mass that is missed `elsewhere`, at other values of θ.
+    """
     shares = softmax([piloted.log_integral for piloted in strata])
     spots = [piloted.blind_spots(mixed) for piloted in strata]
     most = max(TOLERATED, min(budget.target_se / 2, SMALL_LOSS))
     for n_particles in (n for n in PARTICLES if n >= fewest):
-        missed = shares @ [x.missed_by(n_particles * reduced.FEWEST_COSTLY) for x in spots]
+        missed = elsewhere + shares @ [
+            x.missed_by(n_particles * reduced.FEWEST_COSTLY) for x in spots
+        ]
         if missed <= most:
             break
     return n_particles, Check.at_most(UNSEEN, missed, most, ADVICE)

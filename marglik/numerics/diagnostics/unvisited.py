@@ -38,7 +38,7 @@ def failures(problem: Problem, result: Integral) -> tuple[Check, ...]:
 def _excess_flow(
     density: Density, draws: Array, logps: Array, switch: Switch, rng: np.random.Generator
 ) -> float:
-    """Return the share of the draws that the switch would move one way, if hardly any go back."""
+    """Return the share of draws that would move one way, less a multiple of those moving back."""
     trial, log_jacobian = switch.propose(draws, rng)
     accepted = np.exp(np.minimum(log_joint(density, trial) + log_jacobian - logps, 0))
     back, forth = sorted(np.mean(accepted * switch.holds(side, draws)) for side in (0, 1))

@@ -37,7 +37,7 @@ def hyperparameters(density: Density, point: Array, draws: Array) -> Array:
 def _non_centred(density: Density, probes: Array) -> Array:
     """Return a mask of the coordinates s that the likelihood reads only in a product f(s) z.
 
-    Its slope in such an s is a fixed multiple of its slope along the vector z itself.
+    The log likelihood L then satisfies ∂L/∂s = (f'(s) / f(s)) z · ∂L/∂z, whatever the vector z is.
     """
     slopes, found = density.gradients(probes, prior=0.0)[2], np.zeros(density.dim, dtype=bool)
     for block in (block for block in density.structure.blocks if block.size > 1):

@@ -20,27 +20,33 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density, Parts, Wrapper, log_joint
+from marglik.numerics.density import Density, Parts, Wrapper, affordable, log_joint
 from marglik.numerics.optimize.hyperparameters import hyperparameters
-from marglik.numerics.optimize.maxima import NEGLIGIBLE
+from marglik.numerics.optimize.lbfgs import ascend
+from marglik.numerics.optimize.maxima import NEGLIGIBLE, STEPS_WITHOUT_MODE
 from marglik.numerics.optimize.newton import Accuracy, Mode, newton
 from marglik.numerics.proposals.affine import Affine
 
-# The most values of a coordinate that is searched. One with more is a count or a position, whose
-# neighbouring values have similar posteriors.
+# The most values of one coordinate that are taken from its prior draws.
 MOST_VALUES = 32
+# The further changes of a count or a position, which also reach values that the prior seldom draws.
+HOPS = np.outer([1, -1], 2.0 ** np.arange(5)).ravel()
 # The most single changes from one state. A model with more is not searched.
 MOST_CHANGES = 300
-# The most hyperparameters that are moved. Those of larger variables stay at their posterior median.
+# The most entries of a variable whose values are changed in steps.
 MOST_MOVED = 4
 # The steps of a hyperparameter, in its posterior sds.
 STEPS = np.array([-2.0, -0.5, 0.5, 2.0])
 # The most states that are fitted.
 MOST_FITS = 3000
-# The most states that are returned.
+# The most states that are returned, besides those at which a climb ended.
 MOST_KEPT = 32
-# The fraction of a neighbouring state's sds from which a fit starts. Newton's method widens its
-# differences at once, but is slow to narrow those that overflow.
+# The draws from which the continuous coordinates climb in a starting state.
+N_STARTS = 64
+# The most single changes that each get a starting state, as the values of a model index do.
+FEW_CHANGES = 8
+# The fraction of the known sds at which a fit starts its finite differences. Newton's method
+# lengthens short ones in a single step, but is slow to shorten those that overflow.
 NARROWED = 1e-3
 # Differences of half an sd also give a sensible width to a kink, such as a Laplace prior's.
 ROUGH = Accuracy(
@@ -107,68 +113,104 @@ def heavy_states(density: Density, draws: Array, scattered: Array, budget: Budge
     """
     if not (values := _values(density, scattered)):
         return []
-    spread, is_discrete = Affine.around(draws), density.structure.discrete
-    highest = spread.center.copy()
-    highest[list(values)] = [x[-1] for x in values.values()]
-    if not (is_free := ~(is_discrete | hyperparameters(density, highest, draws))).any():
-        return []
-    search = _Search(density, values, is_free, spread.sd, budget)
+    point, is_discrete = np.median(draws, axis=0), density.structure.discrete
     rounded, counts = np.unique(draws[:, is_discrete].round(), axis=0, return_counts=True)
-    point = spread.center.copy()
     point[is_discrete] = rounded[counts.argmax()]
-    home = search.fitted(point, spread.sd[is_free])
-    tops = search.tops(home)
-    others = [*tops, *search.distinct(search.states.values())[:MOST_KEPT]]
-    floor = max(map(LOG_MASS, others)) + np.log(NEGLIGIBLE)
-    kept = [home, *(state for state in others if state.log_mass > floor)]
-    return search.distinct(map(search.tuned, search.distinct(kept)))
+    is_held = is_discrete | hyperparameters(density, _with(point, _extreme(values, -1)), draws)
+    if is_held.all():
+        return []
+    search = _Search(density, values, is_held, draws, budget)
+    home = search.explored(point)
+    others = [*search.tops(home), *search.distinct(search.states.values())[:MOST_KEPT]]
+    return search.distinct(map(search.tuned, search.distinct([home, *_with_mass(others)])))
 
 
 def _values(density: Density, scattered: Array) -> dict[int, Array]:
-    """Return the values of each coordinate that is searched, or none if they are too many."""
+    """Return some values of each coordinate that is searched, or none if they are too many.
+
+    A large array of counts is not searched, since it would leave no room for any indicators.
+    """
     structure = density.structure
-    is_searched = structure.mask(lambda block: block.discrete and not block.missing)
-    if not (coordinates := np.flatnonzero(is_searched).tolist()):
+    if not (blocks := [x for x in structure.blocks if x.discrete and not x.missing]):
         return {}
-    is_binary = structure.mask(lambda block: block.binary)
-    valid = scattered[np.isfinite(log_joint(density, scattered))].round()
-    values = {i: np.arange(2.0) if is_binary[i] else np.unique(valid[:, i]) for i in coordinates}
-    values = {i: x for i, x in values.items() if 1 < len(x) <= MOST_VALUES}
+    valid, values = scattered[np.isfinite(log_joint(density, scattered))].round(), {}
+    for block in blocks:
+        for i in range(block.span.start, block.span.stop):
+            drawn = np.arange(2.0) if block.binary else np.unique(valid[:, i])
+            if len(drawn) and (len(drawn) <= MOST_VALUES or block.size <= MOST_MOVED):
+                values[i] = drawn[:: -(-len(drawn) // MOST_VALUES)]
     return values if sum(len(x) - 1 for x in values.values()) <= MOST_CHANGES else {}
+
+
+def _extreme(values: dict[int, Array], end: int) -> list[Change]:
+    """Return the changes that take every coordinate to its first or its last value."""
+    return [(i, x[end]) for i, x in values.items()]
+
+
+def _with(point: Array, changes: Iterable[Change]) -> Array:
+    """Return the point after the changes. The last change to a coordinate is the one that holds."""
+    point = point.copy()
+    for coordinate, value in changes:
+        point[coordinate] = value
+    return point
+
+
+def _with_mass(states: Sequence[State]) -> list[State]:
+    """Return the states that are not negligible beside the heaviest."""
+    floor = max(map(LOG_MASS, states)) + np.log(NEGLIGIBLE)
+    return [state for state in states if state.log_mass > floor]
 
 
 class _Search:
     """The `states` that have been fitted so far, keyed by the values of their held coordinates."""
 
     def __init__(
-        self, density: Density, values: dict[int, Array], is_free: Array, sds: Array, budget: Budget
+        self,
+        density: Density,
+        values: dict[int, Array],
+        is_held: Array,
+        draws: Array,
+        budget: Budget,
     ) -> None:
         self.density, self.values, self.budget = density, values, budget
-        is_small = density.structure.mask(
-            lambda block: block.size <= MOST_MOVED and not block.discrete
-        )
-        self.free, self.held = np.flatnonzero(is_free), np.flatnonzero(~is_free)
-        moved = np.flatnonzero(is_small & ~is_free)[:MOST_MOVED].tolist()
-        self.steps = {i: STEPS * sds[i] for i in moved}
+        self.free, self.held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+        self.starts = draws[:: -(-len(draws) // affordable(density, N_STARTS, 8)), self.free]
         self.states: dict[tuple[float, ...], State] = {}
+        structure, sds = density.structure, Affine.around(draws).sd
+        is_moved = is_held & structure.mask(lambda x: x.size <= MOST_MOVED and not x.binary)
+        self.counts = [i for i in values if is_moved[i]]
+        moved = np.flatnonzero(is_moved & ~structure.discrete)[:MOST_MOVED].tolist()
+        self.steps, self.sds = {i: STEPS * sds[i] for i in moved}, sds[self.free]
 
-    def fitted(self, point: Array, widths: Array) -> State:
-        """Return the state of the point, which Newton's method fits if it is new."""
-        if (key := tuple(point[self.held])) not in self.states:
-            section = _Section(self.density, point, self.free)
-            start = Affine.diagonal(point[self.free], NARROWED * widths)
-            mode = newton(section, start, self.budget, ROUGH)
-            self.states[key] = State(section.completed(mode.center[None])[0], self.free, mode)
+    def fitted(self, point: Array, sds: Array) -> State:
+        """Fit the state of the point by Newton's method, and keep the heaviest of its fits."""
+        section, key = _Section(self.density, point, self.free), tuple(point[self.held])
+        start = Affine.diagonal(point[self.free], NARROWED * np.minimum(sds, self.sds))
+        mode = newton(section, start, self.budget, ROUGH)
+        state = State(section.completed(mode.center[None])[0], self.free, mode)
+        self.states[key] = max(state, self.states.get(key, state), key=LOG_MASS)
         return self.states[key]
 
+    def explored(self, point: Array) -> State:
+        """Fit a state from many starts, since what it switches on may have several maxima.
+
+        An example is the position of a peak, whose draws follow its prior while the peak is off.
+        """
+        section = _Section(self.density, point, self.free)
+        starts = np.vstack([point[self.free], self.density.initial_point[self.free], self.starts])
+        spread = Affine.diagonal(starts[0], self.sds)
+        ends, logps = ascend(section, starts, spread, STEPS_WITHOUT_MODE, self.budget)
+        return self.fitted(section.completed(ends)[logps.argmax()], self.sds)
+
     def changed(self, state: State, changes: Iterable[Change]) -> State:
-        """Return the state after the changes, or the same state if the search must end."""
+        """Return the state after the changes, or the same state if they cannot be tried."""
+        point = _with(state.point, changes)
+        if known := self.states.get(tuple(point[self.held])):
+            return known
         if len(self.states) >= MOST_FITS or self.budget.expired:
             return state
-        point = state.point.copy()
-        for coordinate, value in changes:
-            point[coordinate] = value
-        return self.fitted(point, state.mode.affine.sd)
+        is_allowed = self.density.log_densities(point[None])[0][0] > -np.inf
+        return self.fitted(point, state.mode.affine.sd) if is_allowed else state
 
     def distinct(self, states: Iterable[State]) -> list[State]:
         """Return the heaviest of the states with each set of discrete values, heaviest first."""
@@ -176,25 +218,29 @@ class _Search:
         return sorted(best.values(), key=LOG_MASS, reverse=True)
 
     def tops(self, home: State) -> list[State]:
-        """Return the ends of climbs from `home`, from the extreme states, and from near the best.
+        """Return the ends of climbs from `home`, from the extreme states, and from near those ends.
 
-        With indicators, the extreme states give forward selection and backward elimination. The
-        latter finds predictors that matter only together. Then each predictor of the best state is
-        barred in turn, which finds those that can stand in for it.
+        With indicators, the extreme states give backward elimination and forward selection. The
+        former finds predictors that matter only together. Then each chosen predictor is barred in
+        turn, which finds those that can stand in for it, and those that are useless without it.
         """
-        lowest, highest = ([(i, x[end]) for i, x in self.values.items()] for end in (0, -1))
-        starts = home, self.changed(home, highest), self.changed(home, lowest)
-        tops = [self.climbed(start) for start in starts]
-        best = max(tops, key=LOG_MASS)
-        removals = ((i, value) for i, value in lowest if best.point[i] != value)
-        return tops + [self.climbed(self.changed(best, [x]), barred=x[0]) for x in removals]
+        lowest = _extreme(self.values, 0)
+        singles = [[(i, v)] for i, x in self.values.items() for v in x if v != home.point[i]]
+        moves = [_extreme(self.values, -1), lowest, *(singles * (len(singles) <= FEW_CHANGES))]
+        starts = [home, *(self.explored(_with(home.point, changes)) for changes in moves)]
+        tops = self.distinct(map(self.climbed, starts))
+        removals = [(top, x) for top in _with_mass(tops) for x in lowest if top.point[x[0]] != x[1]]
+        return tops + [self.climbed(self.changed(top, [x]), barred=x[0]) for top, x in removals]
 
     def climbed(self, state: State, barred: int | None = None) -> State:
         """Make the changes that raise the mass, to any coordinate that is not `barred`."""
-        changes = [(i, value) for i, x in self.values.items() if i != barred for value in x]
-        while (better := self._step(state := self.tuned(state), changes)) is not state:
+        while True:
+            state = self.tuned(state)
+            changes = [(i, value) for i, x in self.values.items() for value in x]
+            changes += [(i, state.point[i] + hop) for i in self.counts for hop in HOPS]
+            if (better := self._step(state, [x for x in changes if x[0] != barred])) is state:
+                return state
             state = better
-        return state
 
     def tuned(self, state: State) -> State:
         """Move the hyperparameters for as long as that raises the mass."""

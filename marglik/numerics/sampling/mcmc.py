@@ -135,8 +135,9 @@ class Moves:
     def settle(self, density: Density, points: Array, budget: Budget) -> float:
         """Sweep until the switches have shared out the points; return the fraction left to move.
 
-        An imbalance by the Laplace approximations may be real, or may be their own error. Its real
-        part falls by a factor of e each time that the lesser state's points have been replaced.
+        An imbalance by the Laplace approximations may be true, or may be their own error. A true
+        one falls by a factor of e with each turnover, in which the lesser state's points leave,
+        as many others enter, and the imbalance itself crosses over.
         """
         switches, turnovers = self.switches, np.zeros(len(self.switches))
         for n_sweeps in itertools.count():

@@ -131,13 +131,14 @@ def temper(
 ) -> Run:
     """Carry particles from the prior to the posterior, raising the likelihood to a power beta.
 
-    Switches between discrete states are found at the posterior, unless an `earlier` run has them.
+    Switches between discrete states are found at the posterior. Until then, those of an `earlier`
+    run serve.
     """
     size = island_size(density)
     if budget.target_se >= COARSE_SE:
         size = max(size // 2, min(SIZES.values()))
     size = budget.within(size, SIZE_SHARE, FEWEST_PARTICLES)
-    first = points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
+    start = points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
     moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng, budget)
     moves.switches = earlier.moves.switches if earlier else []
     log_likelihood = log_likelihood_of(density, points)
@@ -158,8 +159,8 @@ def temper(
 
         before = scipy.stats.rankdata(log_likelihood[chosen[: moves.n_pilots]])
         moves.tune(tempered := Tempered(density, beta), points)
-        if beta == 1 and not earlier:
-            moves.switches = find_switches(density, points[: moves.n_pilots], first, budget)
+        if beta == 1:
+            moves.switches = find_switches(density, points[: moves.n_pilots], start, budget)
         for _ in range(MAX_SWEEPS):
             moves.sweep(tempered, points)
             log_likelihood = log_likelihood_of(density, points)

@@ -17,11 +17,14 @@ from scipy.special import softmax
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density
+from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.optimize.stepwise import State, heavy_states
 
 # The factor by which a coordinate's sd must differ between two states for it to be rescaled. The
 # other coordinates are only shifted.
 RESCALED = 2.0
+# The shift, in sds, from which two states need a switch even if no coordinate is rescaled.
+SHIFTED = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,9 @@ class Switch:
     Attributes
     ----------
     centers
-        The highest point of the state.
+        The highest point of each state.
     shares
-        The state's share of the mass of both, by their Laplace approximations.
+        Each state's share of the mass of both, by their Laplace approximations.
     differing
         The discrete coordinates in which the states differ.
     rescaled
@@ -52,10 +55,9 @@ class Switch:
     def between(cls, first: State, second: State, is_discrete: Array) -> Switch:
         """Return the switch between two states."""
         centers, free = np.array([first.point, second.point]), first.free
-        affines = first.mode.affine, second.mode.affine
-        is_rescaled = np.abs(np.log(affines[0].sd / affines[1].sd)) > np.log(RESCALED)
+        is_rescaled = _is_rescaled(first.mode, second.mode)
         axes = np.zeros((*centers.shape, is_rescaled.sum()))
-        for side, affine in enumerate(affines):
+        for side, affine in enumerate([first.mode.affine, second.mode.affine]):
             axes[side, free] = affine.scale @ np.linalg.qr(affine.scale[is_rescaled].T).Q
         differing = np.flatnonzero(is_discrete & (centers[0] != centers[1]))
         shares = softmax([first.log_mass, second.log_mass])
@@ -85,14 +87,25 @@ def find_switches(density: Density, draws: Array, scattered: Array, budget: Budg
     """
     with budget.checking():
         states = heavy_states(density, draws, scattered, budget.with_overtime())
-    return [Switch.between(states[0], other, density.structure.discrete) for other in states[1:]]
+    far = (state for state in states[1:] if _are_far_apart(states[0].mode, state.mode))
+    return [Switch.between(states[0], state, density.structure.discrete) for state in far]
+
+
+def _are_far_apart(first: Mode, second: Mode) -> bool:
+    """Whether the continuous coordinates differ so much that ordinary moves would seldom cross."""
+    is_shifted = np.abs(first.center - second.center) > SHIFTED * first.affine.sd
+    return bool(is_shifted.any() or _is_rescaled(first, second).any())
+
+
+def _is_rescaled(first: Mode, second: Mode) -> Array:
+    return np.abs(np.log(first.affine.sd / second.affine.sd)) > np.log(RESCALED)
 
 
 def imbalances(switches: Sequence[Switch], points: Array) -> Array:
     """Return the fraction of the points that each switch must move to give its states their due.
 
-    The odds of two states may depend on the other discrete values. So only the points that are in
-    one of the switches' states count, and they must match it wherever any two of those differ.
+    The odds of two states may depend on the other discrete values. So a point counts as being in
+    a state only if the two agree in every coordinate that any of the switches changes.
     """
     varied = np.unique(np.concatenate([switch.differing for switch in switches]))
     values = points[:, varied].round()

@@ -64,8 +64,24 @@ class Shrunk(Collapsed):
         """Return the regression at θ with fine nodes, or None if it has no likelihood there."""
         if (likelihood := self.regression.likelihood(theta)) is None:
             return None
+        return self._at_midpoints(likelihood, PILOT_NODES)
+
+    def log_constant(self, theta: Array) -> float:
+        """Return what must be added to the filter's log estimate at θ to give the log density."""
+        likelihood = self._read(theta)
+        return likelihood.log_mass if isinstance(likelihood, Likelihood) else -np.inf
+
+    def in_strata(self, theta: Array, strata: Sequence[Stratum]) -> Array:
+        """Return the smooth approximation of the log density at θ, within each of the strata."""
+        likelihood = self._read(theta)
+        if not isinstance(likelihood, Likelihood):
+            return np.full(len(strata), -np.inf)
+        mixed = self._at_midpoints(likelihood)
+        return likelihood.log_mass + by_moments([stratum.of(mixed) for stratum in strata])
+
+    def _at_midpoints(self, likelihood: Likelihood, n_nodes: int = N_NODES) -> Mixed:
         shifts = np.full(self.regression.size, 0.5)
-        return _mixed(likelihood, Mixtures.of(self.regression, likelihood, shifts, PILOT_NODES))
+        return _mixed(likelihood, Mixtures.of(self.regression, likelihood, shifts, n_nodes))
 
     def evaluate(self, points: Array, draws: bool = True) -> Iterator[Evaluation]:
         at_once = max(1, ELEMENTS // (len(self.strata) * self.regression.n_gaussian**2))
@@ -92,8 +108,8 @@ class Shrunk(Collapsed):
 
     def _smooth(self, likelihoods: Sequence[Likelihood]) -> Iterator[Evaluation]:
         """Yield the approximation by moments for each of the likelihoods."""
-        shifts, (whole,) = np.full(self.regression.size, 0.5), self.strata
-        mixed = [whole.of(_mixed(x, Mixtures.of(self.regression, x, shifts))) for x in likelihoods]
+        (whole,) = self.strata
+        mixed = [whole.of(self._at_midpoints(likelihood)) for likelihood in likelihoods]
         for likelihood, log_density in zip(likelihoods, by_moments(mixed), strict=True):
             yield Evaluation(likelihood.log_prior, likelihood.log_mass + log_density, self._cold)
 

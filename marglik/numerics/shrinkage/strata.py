@@ -125,6 +125,7 @@ class Piloted(NamedTuple):
         """Run a pilot, and put the large coefficients last.
 
         By then the small ones have explained most of their errors, and the weights vary least.
+        Those that are held small go first, so that no earlier coefficient counts on their help.
         """
         logs, nodes = filtered([(mixed, stratum)] * N_RUNS, PILOT_PARTICLES, rng)
         variances = mixed.variances[np.arange(nodes.shape[1]), nodes]
@@ -132,8 +133,14 @@ class Piloted(NamedTuple):
         typical = np.median(variances, axis=0)
         means = typical * np.linalg.solve(mixed.covariances + np.diag(typical), mixed.estimates)
         means[means**2 * mixed.precisions < LARGE**2] = 0
-        ordered = stratum._replace(order=np.argsort(sizes))
+        is_held = (stratum.high < np.inf) & (means == 0)
+        ordered = stratum._replace(order=np.lexsort((sizes, ~is_held)))
         return cls(ordered, log_mean(logs)[0], typical, means, nodes)
+
+    def divided(self, coefficient: int, mixed: Mixed) -> tuple[Stratum, Stratum]:
+        """Return the part of the stratum in which a large coefficient is small, and the rest."""
+        limit = self.variances[coefficient] / SMALLER / mixed.covariances[coefficient, coefficient]
+        return self.stratum.divided(coefficient, limit)
 
     def blind_spots(self, mixed: Mixed) -> BlindSpots:
         """Return the parts of the stratum that its filter seldom visits."""
@@ -233,11 +240,21 @@ def _division(
     mixed: Mixed, piloted: Piloted, log_total: float, n_particles: int, rng: np.random.Generator
 ) -> tuple[Stratum, Stratum] | None:
     """Divide the stratum at the coefficient that hides the most mass, if any hides some."""
-    limits = piloted.variances / SMALLER / mixed.covariances.diagonal()
+    hiding, _ = hidden_masses(mixed, piloted, log_total, n_particles, rng)
+    if not len(hiding):
+        return None
+    small, rest = piloted.divided(hiding[0], mixed)
+    return small.starting_with(hiding[0]), rest
+
+
+def hidden_masses(
+    mixed: Mixed, piloted: Piloted, log_total: float, n_particles: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return the large coefficients that hide mass, and their shares of the total, most first."""
 
     def runs(large: Array, n_runs: int) -> list[Array]:
         """The log mass with each coefficient held small, when it is first and when it is not."""
-        small = [piloted.stratum.divided(j, limits[j])[0] for j in large]
+        small = [piloted.divided(j, mixed)[0] for j in large]
         first = [stratum.starting_with(j) for stratum, j in zip(small, large, strict=True)]
         return [
             filtered([(mixed, x) for x in strata] * n_runs, n, rng)[0].reshape(n_runs, -1)
@@ -245,15 +262,13 @@ def _division(
             for strata, n in ((first, PILOT_PARTICLES), (small, n_particles))
         ]
 
-    suspects = np.flatnonzero(piloted.means)
+    suspects, missed = np.flatnonzero(piloted.means), np.empty(0)
     for n_runs, least in (1, SUSPICIOUS), (N_CONFIRMING, LEAST_SET):
         if len(suspects):
             missed = _missed_mass(*runs(suspects, n_runs))
-            suspects = suspects[np.argsort(-missed)[: np.sum(missed > least)]]
-    if not len(suspects):
-        return None
-    small, rest = piloted.stratum.divided(worst := suspects[0], limits[worst])
-    return small.starting_with(worst), rest
+            kept = np.argsort(-missed)[: np.sum(missed > least)]
+            suspects, missed = suspects[kept], missed[kept]
+    return suspects, missed
 
 
 def _missed_mass(first: Array, usual: Array) -> Array:

@@ -96,6 +96,58 @@ def test_the_search_fits_a_poisson_regression_that_overflows_within_its_prior():
     assert searched_from_the_empty_set(model)[0].log_mass == pytest.approx(truth, abs=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("prior", "law"),
+    [
+        (lambda: pm.Poisson("order", 1), stats.poisson(1)),
+        (lambda: pm.DiscreteUniform("order", 0, 99), stats.randint(0, 100)),
+    ],
+    ids=["beyond the prior's draws", "among many values"],
+)
+def test_the_order_of_a_polynomial_is_found(prior, law):
+    x = np.polynomial.legendre.legvander(np.linspace(-1, 1, 60), 11)
+    y = np.random.default_rng(0).normal(9 * x[:, 9])
+    with pm.Model() as model:
+        pm.Normal(
+            "y", x @ (pm.Normal("b", 0, SLAB, shape=12) * (pt.arange(12) < prior())), observed=y
+        )
+    covariances = (SLAB**2 * x[:, :order] @ x[:, :order].T + np.eye(60) for order in range(100))
+    logs = [stats.multivariate_normal.logpdf(y, cov=c) for c in covariances]
+    bridged(model, logsumexp(logs + law.logpmf(np.arange(100))))
+
+
+@pytest.mark.slow
+def test_a_peak_that_may_be_absent_is_found_wherever_it_lies():
+    x, places = np.linspace(0, 10, 60), np.linspace(0, 10, 501)
+
+    def peak(place):
+        return np.exp(-(((x - place) / 0.4) ** 2))
+
+    y = np.random.default_rng(0).normal(3 * peak(8))
+    with pm.Model() as model:
+        height = pm.Bernoulli("z", 0.5) * pm.Normal("b", 0, SLAB)
+        pm.Normal("y", height * peak(pm.Uniform("place", 0, 10)), 1, observed=y)
+    covariances = (SLAB**2 * np.outer(peak(place), peak(place)) + np.eye(60) for place in places)
+    present = logsumexp(
+        [stats.multivariate_normal.logpdf(y, cov=c) for c in covariances], b=1 / 501
+    )
+    absent = stats.norm.logpdf(y).sum()
+    assert present > absent
+    bridged(model, np.logaddexp(present, absent) - np.log(2))
+
+
+def test_the_search_reaches_rates_whose_vague_prior_leaves_them_near_zero():
+    with pm.Model() as model:
+        differ = pm.Bernoulli("differ", 0.5)
+        common, first, second = (pm.Gamma(name, 0.001, 0.001) for name in "abc")
+        rates = pt.switch(differ, pt.stack([first, second]), common)
+        pm.Poisson("y", rates, observed=[200, 400])
+    assert searched_from_the_empty_set(model)[0].point[:3] == pytest.approx(
+        [1, 0, np.log(200)], abs=0.5
+    )
+
+
 def centred():
     return selected(pm.LogNormal("tau", np.log(SLAB), 1))
 

@@ -131,6 +131,33 @@ def test_the_scouts_find_an_effect_that_shows_only_without_the_other_predictors(
     estimated(*very_sparse(*data()))
 
 
+@pytest.mark.slow
+def test_a_pair_that_may_or_may_not_matter_is_weighed_against_the_empty_set():
+    """The set without the pair is only found if the one of them that is held small comes first."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 10))
+    x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
+    estimated(*very_sparse(20 * x, orthogonal_noise(x, rng) + 6.6 * (x[:, 0] - x[:, 1])))
+
+
+@pytest.mark.slow
+def test_a_smaller_set_that_needs_more_noise_is_not_missed():
+    """The total alone outweighs the total with its six items, but not at the latter's noise."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 7))
+    own, x[:, 6] = x[:, 6].copy(), x[:, :6].sum(axis=1) / 6**0.5 + 0.2 * x[:, 6]
+    x, y = 20 * x, orthogonal_noise(x, rng) + 2 * x[:, 6] + own
+    with pm.Model() as model:
+        b = switched_off(pm.Bernoulli("z", 0.5, shape=7))
+        pm.Normal("y", x @ b, pm.LogNormal("noise", 0, 1), observed=y)
+    grid, step = np.linspace(-0.5, 1, 31, retstep=True)
+    logs = [log_likelihoods(x / np.e**u, y / np.e**u, 0.0)[1] - 100 * u for u in grid]
+    truth = logsumexp(logs + stats.norm.logpdf(grid)[:, None], b=step / 2**7)
+    result = marglik.estimate(model, random_seed=1, progressbar=False, target_se=0.05)
+    assert result.reliable
+    assert result.value == pytest.approx(truth, abs=4 * result.se)
+
+
 def test_forward_selection_keeps_a_pair_that_matters_by_its_difference_for_last():
     x, y = pair_that_matters_by_its_difference()
     mixed = Mixed(np.linalg.lstsq(x, y)[0], np.linalg.inv(x.T @ x), None, None)

@@ -39,6 +39,8 @@ MOST_MOVED = 4
 STEPS = np.array([-2.0, -0.5, 0.5, 2.0])
 # The most states that are fitted.
 MOST_FITS = 3000
+# The heaviest states whose predictors are barred in turn, besides those at which a climb ended.
+MOST_BARRED = 4
 # The most states that are returned, besides those at which a climb ended.
 MOST_KEPT = 32
 # The draws from which the continuous coordinates climb in a starting state.
@@ -224,13 +226,24 @@ class _Search:
         former finds predictors that matter only together. Then each chosen predictor is barred in
         turn, which finds those that can stand in for it, and those that are useless without it.
         """
-        lowest = _extreme(self.values, 0)
         singles = [[(i, v)] for i, x in self.values.items() for v in x if v != home.point[i]]
-        moves = [_extreme(self.values, -1), lowest, *(singles * (len(singles) <= FEW_CHANGES))]
+        moves = [
+            _extreme(self.values, -1),
+            _extreme(self.values, 0),
+            *(singles * (len(singles) <= FEW_CHANGES)),
+        ]
         starts = [home, *(self.explored(_with(home.point, changes)) for changes in moves)]
         tops = self.distinct(map(self.climbed, starts))
-        removals = [(top, x) for top in _with_mass(tops) for x in lowest if top.point[x[0]] != x[1]]
-        return tops + [self.climbed(self.changed(top, [x]), barred=x[0]) for top, x in removals]
+        return tops + self._without_each(_with_mass(tops)) + self._without_each(self._heaviest())
+
+    def _heaviest(self) -> list[State]:
+        return _with_mass(self.distinct(self.states.values())[:MOST_BARRED])
+
+    def _without_each(self, states: Sequence[State]) -> list[State]:
+        """Return the ends of climbs from the states, with each chosen predictor barred in turn."""
+        lowest = _extreme(self.values, 0)
+        removals = [(state, x) for state in states for x in lowest if state.point[x[0]] != x[1]]
+        return [self.climbed(self.changed(state, [x]), barred=x[0]) for state, x in removals]
 
     def climbed(self, state: State, barred: int | None = None) -> State:
         """Make the changes that raise the mass, to any coordinate that is not `barred`."""

@@ -14,7 +14,7 @@ from marglik.compat import Array
 from marglik.numerics.optimize.newton import PROBE, Mode
 from marglik.numerics.shrinkage.density import Shrunk
 from marglik.numerics.shrinkage.filters import Mixed
-from marglik.numerics.shrinkage.strata import SUSPICIOUS, Piloted, hidden_masses
+from marglik.numerics.shrinkage.strata import SUSPICIOUS, Piloted, Stratum, hidden_masses
 
 # The fractions of a Newton step that are tried. For the log of the noise, a whole one overshoots.
 LENGTHS = 0.6 ** np.arange(6)
@@ -39,23 +39,18 @@ def missed_elsewhere(
     height = density.log_constant(top.center) + np.logaddexp.reduce(
         [x.log_integral for x in strata]
     )
-    for piloted in strata:
-        rivals = _rivals_peaks(density, mixed, piloted, top, height)
-        for theta in (*(mode.center for mode in modes[1:]), *rivals):
+    for rivals in filter(None, (piloted.rivals(mixed) for piloted in strata)):
+        peaks = _peaks(density, [rival.small for rival in rivals], top, height)
+        for theta in (*(mode.center for mode in modes[1:]), *peaks):
             if there := density.pilot(theta):
                 log_total = height - density.log_constant(theta)
-                _, masses = hidden_masses(there, piloted, log_total, n_particles, rng)
+                _, masses = hidden_masses(there, rivals, log_total, n_particles, rng)
                 largest = masses.max(initial=largest)
     return largest
 
 
-def _rivals_peaks(
-    density: Shrunk, mixed: Mixed, piloted: Piloted, top: Mode, height: float
-) -> Iterator[Array]:
-    """Yield the θ that suits the data with each large coefficient held small, if that has mass."""
-    rivals = [piloted.divided(j, mixed)[0].starting_with(j) for j in np.flatnonzero(piloted.means)]
-    if not rivals:
-        return
+def _peaks(density: Shrunk, rivals: Sequence[Stratum], top: Mode, height: float) -> Iterator[Array]:
+    """Yield the θ that best suits each rival, if it is new and the rival may have mass there."""
     nearby = top.affine.to_x(PROBE * np.eye(density.dim + 1, density.dim, -1))
     logs = np.array([density.in_strata(theta, rivals) for theta in nearby])
     slopes, seen = ((logs[1:] - logs[0]) / PROBE).T, [np.zeros(density.dim)]

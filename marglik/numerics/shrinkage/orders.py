@@ -13,15 +13,17 @@ def by_significance(mixed: Mixed) -> Array:
     return np.argsort(mixed.estimates**2 / mixed.covariances.diagonal())
 
 
-def by_forward_selection(mixed: Mixed) -> Array:
+def by_forward_selection(mixed: Mixed, barred: Array | None = None) -> Array:
     """Return the reverse of the order in which the predictors explain most of what is left.
 
     It suits an effect that shows only once the other predictors are left out, such as that of a
     total beside its items. Predictors are chosen in pairs, since two of them may matter only by
-    their difference.
+    their difference. Any that are `barred` are never chosen, and come first.
     """
     gram = np.linalg.inv(mixed.covariances)
-    slopes, left, chosen = gram @ mixed.estimates, np.arange(len(gram)), list[int]()
+    barred = np.empty(0, dtype=int) if barred is None else barred
+    left, chosen = np.delete(np.arange(len(gram)), barred), list[int]()
+    slopes, gram = gram[left] @ mixed.estimates, gram[np.ix_(left, left)]
     while len(left) > 1:
         sds = np.sqrt(gram.diagonal())
         z, r = slopes / sds, gram / np.outer(sds, sds) - np.eye(len(left))
@@ -33,4 +35,4 @@ def by_forward_selection(mixed: Mixed) -> Array:
         slopes = slopes[rest] - slopes[pair] @ fit
         gram = gram[np.ix_(rest, rest)] - gram[np.ix_(rest, pair)] @ fit
         chosen, left = [*chosen, *left[pair]], left[rest]
-    return np.array([*chosen, *left])[::-1]
+    return np.array([*chosen, *left, *barred])[::-1]

@@ -76,6 +76,10 @@ class Stratum(NamedTuple):
         """Whether variances, as multiples of those of the estimates, lie within the limits."""
         return (self.low <= relative) & (relative < self.high)
 
+    def is_held(self, means: Array) -> Array:
+        """Whether each coefficient is held small, given the `means` of the large ones."""
+        return (self.high < np.inf) & (means == 0)
+
     def of(self, mixed: Mixed) -> Mixed:
         """Return the regression in this order, without the nodes that lie outside the limits."""
         order, relative = self.order, mixed.variances.T / mixed.covariances.diagonal()
@@ -107,6 +111,17 @@ def filtered(
     return logs, np.take_along_axis(nodes, places, axis=1)
 
 
+class Rival(NamedTuple):
+    """The part of a stratum in which one large coefficient is small, and the `rest` of it.
+
+    In the order of `small` that coefficient comes first, and in that of `usual` it keeps its place.
+    """
+
+    small: Stratum
+    usual: Stratum
+    rest: Stratum
+
+
 class Piloted(NamedTuple):
     """A stratum and its log integral, with the coefficients' typical prior `variances` within it.
 
@@ -133,14 +148,22 @@ class Piloted(NamedTuple):
         typical = np.median(variances, axis=0)
         means = typical * np.linalg.solve(mixed.covariances + np.diag(typical), mixed.estimates)
         means[means**2 * mixed.precisions < LARGE**2] = 0
-        is_held = (stratum.high < np.inf) & (means == 0)
-        ordered = stratum._replace(order=np.lexsort((sizes, ~is_held)))
+        ordered = stratum._replace(order=np.lexsort((sizes, ~stratum.is_held(means))))
         return cls(ordered, log_mean(logs)[0], typical, means, nodes)
 
-    def divided(self, coefficient: int, mixed: Mixed) -> tuple[Stratum, Stratum]:
-        """Return the part of the stratum in which a large coefficient is small, and the rest."""
-        limit = self.variances[coefficient] / SMALLER / mixed.covariances[coefficient, coefficient]
-        return self.stratum.divided(coefficient, limit)
+    def rivals(self, mixed: Mixed) -> list[Rival]:
+        """Return two rivals for each large coefficient, which filter the others in two orders.
+
+        One is the stratum's own. The other is that of forward selection, which puts last any
+        predictor that can stand in for the coefficient.
+        """
+        limits, rivals = self.variances / SMALLER / mixed.covariances.diagonal(), list[Rival]()
+        held = np.flatnonzero(self.stratum.is_held(self.means))
+        for j in np.flatnonzero(self.means):
+            small, rest = self.stratum.divided(j, limits[j])
+            selected = small._replace(order=by_forward_selection(mixed, np.append(held, j)))
+            rivals += [Rival(x, small, rest) for x in (small.starting_with(j), selected)]
+        return rivals
 
     def blind_spots(self, mixed: Mixed) -> BlindSpots:
         """Return the parts of the stratum that its filter seldom visits."""
@@ -228,7 +251,8 @@ def stratified(
             return None
         log_total = np.logaddexp.reduce([x.log_integral for x in (*pending, *done)])
         piloted = pending.pop()
-        parts = _division(mixed, piloted, log_total, n_particles, rng)
+        hiding, _ = hidden_masses(mixed, piloted.rivals(mixed), log_total, n_particles, rng)
+        parts = (hiding[0].small, hiding[0].rest) if hiding else None
         if parts := parts or scouts.division(mixed, piloted, log_total, n_particles):
             pending += [Piloted.of(mixed, part, rng) for part in parts]
         else:
@@ -236,38 +260,27 @@ def stratified(
     return done
 
 
-def _division(
-    mixed: Mixed, piloted: Piloted, log_total: float, n_particles: int, rng: np.random.Generator
-) -> tuple[Stratum, Stratum] | None:
-    """Divide the stratum at the coefficient that hides the most mass, if any hides some."""
-    hiding, _ = hidden_masses(mixed, piloted, log_total, n_particles, rng)
-    if not len(hiding):
-        return None
-    small, rest = piloted.divided(hiding[0], mixed)
-    return small.starting_with(hiding[0]), rest
-
-
 def hidden_masses(
-    mixed: Mixed, piloted: Piloted, log_total: float, n_particles: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Return the large coefficients that hide mass, and their shares of the total, most first."""
+    mixed: Mixed,
+    rivals: Sequence[Rival],
+    log_total: float,
+    n_particles: int,
+    rng: np.random.Generator,
+) -> tuple[list[Rival], Array]:
+    """Return the rivals that hold mass which the usual order misses, and its share, most first."""
 
-    def runs(large: Array, n_runs: int) -> list[Array]:
-        """The log mass with each coefficient held small, when it is first and when it is not."""
-        small = [piloted.divided(j, mixed)[0] for j in large]
-        first = [stratum.starting_with(j) for stratum, j in zip(small, large, strict=True)]
-        return [
-            filtered([(mixed, x) for x in strata] * n_runs, n, rng)[0].reshape(n_runs, -1)
-            - log_total
-            for strata, n in ((first, PILOT_PARTICLES), (small, n_particles))
-        ]
+    def runs(strata: list[Stratum], n: int, n_runs: int) -> Array:
+        logs, _ = filtered([(mixed, stratum) for stratum in strata] * n_runs, n, rng)
+        return logs.reshape(n_runs, -1) - log_total
 
-    suspects, missed = np.flatnonzero(piloted.means), np.empty(0)
+    suspects, missed = list(rivals), np.empty(0)
     for n_runs, least in (1, SUSPICIOUS), (N_CONFIRMING, LEAST_SET):
-        if len(suspects):
-            missed = _missed_mass(*runs(suspects, n_runs))
+        if suspects:
+            first = runs([rival.small for rival in suspects], PILOT_PARTICLES, n_runs)
+            usual = runs([rival.usual for rival in suspects], n_particles, n_runs)
+            missed = _missed_mass(first, usual)
             kept = np.argsort(-missed)[: np.sum(missed > least)]
-            suspects, missed = suspects[kept], missed[kept]
+            suspects, missed = [suspects[i] for i in kept], missed[kept]
     return suspects, missed
 
 

@@ -27,7 +27,7 @@ from marglik.numerics.shrinkage.density import Shrunk
 from marglik.numerics.shrinkage.elsewhere import missed_elsewhere
 from marglik.numerics.shrinkage.filters import Mixed
 from marglik.numerics.shrinkage.recognition import find_regression, variables
-from marglik.numerics.shrinkage.strata import LEAST_SET, Piloted, Scouts, stratified
+from marglik.numerics.shrinkage.strata import Piloted, Scouts, stratified
 from marglik.numerics.structure import Structure
 from marglik.results import Check
 from marglik.routes.collapsed import N_CHECKED, NO_MODE, SEARCH_SHARE, TIME_SHARE
@@ -41,6 +41,9 @@ ENOUGH_SD = 0.3
 FEW_STRATA = 4
 # The most strata. Each independent choice between sets of predictors doubles their number.
 MOST_STRATA = 16
+# The error that is added where several sets of predictors were found, since a lesser one may have
+# been missed. On nearly collinear designs, such a set holds up to four times this mass.
+LESSER_SET = 0.01
 # The limit on `ignored_slope`. With more, a run of the filter seldom reaches a ridge's far end.
 STEEPEST = 6.0
 # The fraction of the time left after the search in which the particles and the strata are chosen.
@@ -81,8 +84,8 @@ def integrate(problem: Problem) -> Integral | Check | None:
     density.restrict()
     unseen = next(check.value for check in checks if check.name == UNSEEN)
     result = reduced.integrate(density, found, rng, budget).widened(unseen)
-    if len(density.strata) > 1:  # Beside the sets that were found, a lesser one is likely.
-        result = result.widened(LEAST_SET)
+    if len(density.strata) > 1:
+        result = result.widened(LESSER_SET)
     with budget.checking():
         draws = [(x[~layout.is_latent], x[layout.is_latent]) for x in result.draws[:N_CHECKED]]
         n_wrong = sum(not regression.explains(*draw) for draw in draws)

@@ -125,19 +125,40 @@ def test_weak_effects_that_a_later_twin_could_explain_are_not_missed(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("data", [total_beside_its_items, pair_that_matters_by_its_difference])
-def test_the_scouts_find_an_effect_that_shows_only_without_the_other_predictors(data, monkeypatch):
+def test_an_effect_that_shows_only_without_the_other_predictors_is_found(data, monkeypatch):
     """The filter is made to start in the order of the estimates, where it cannot see the effect."""
     monkeypatch.setattr("marglik.numerics.shrinkage.density.by_forward_selection", by_significance)
     estimated(*very_sparse(*data()))
 
 
+def on_few_factors(seed):
+    """Return data whose ten predictors are nearly combinations of a few, so that many sets fit."""
+    rng, n_factors = np.random.default_rng(seed), 3 + seed % 6
+    x = rng.normal(size=(100, n_factors)) @ rng.normal(size=(n_factors, 10))
+    x += 0.1 * rng.normal(size=x.shape)
+    x /= x.std(axis=0)
+    return 20 * x, rng.normal(x[:, :3] @ rng.normal(0, 1, 3))
+
+
 @pytest.mark.slow
-def test_a_pair_that_may_or_may_not_matter_is_weighed_against_the_empty_set():
+@pytest.mark.parametrize("seed", [8, 47, 50, 78, 85])
+def test_the_sets_that_stand_in_for_the_best_are_found(seed):
+    """The last of these data need the scouts, and the others need the rivals' forward selection."""
+    model, truth = very_sparse(*on_few_factors(seed))
+    result = marglik.estimate(model, random_seed=1, progressbar=False)
+    assert result.reliable
+    assert result.value == pytest.approx(truth, abs=max(4 * result.se, 0.005))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_pair_that_may_or_may_not_matter_is_weighed_against_the_empty_set(direction):
     """The set without the pair is only found if the one of them that is held small comes first."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 10))
     x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
-    estimated(*very_sparse(20 * x, orthogonal_noise(x, rng) + 6.6 * (x[:, 0] - x[:, 1])))
+    y = orthogonal_noise(x, rng) + 6.2 * (x[:, 0] - x[:, 1])
+    estimated(*very_sparse(20 * x[:, ::direction], y))
 
 
 @pytest.mark.slow
@@ -146,7 +167,7 @@ def test_a_smaller_set_that_needs_more_noise_is_not_missed():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 7))
     own, x[:, 6] = x[:, 6].copy(), x[:, :6].sum(axis=1) / 6**0.5 + 0.2 * x[:, 6]
-    x, y = 20 * x, orthogonal_noise(x, rng) + 2 * x[:, 6] + own
+    x, y = 20 * x, orthogonal_noise(x, rng) + 2 * x[:, 6] + 1.18 * own
     with pm.Model() as model:
         b = switched_off(pm.Bernoulli("z", 0.5, shape=7))
         pm.Normal("y", x @ b, pm.LogNormal("noise", 0, 1), observed=y)

@@ -27,8 +27,10 @@ from marglik.numerics.optimize.maxima import NEGLIGIBLE, STEPS_WITHOUT_MODE
 from marglik.numerics.optimize.newton import Accuracy, Mode, newton
 from marglik.numerics.proposals.affine import Affine
 
-# The most values of one coordinate that are taken from its prior draws.
+# The most values of a coordinate in a large array that is searched.
 MOST_VALUES = 32
+# The values that the small variables share, evenly spaced among those that their prior draws take.
+SHARED_VALUES = 150
 # The further changes of a count or a position, which also reach values that the prior seldom draws.
 HOPS = np.outer([1, -1], 2.0 ** np.arange(5)).ravel()
 # The most single changes from one state. A model with more is not searched.
@@ -136,11 +138,13 @@ def _values(density: Density, scattered: Array) -> dict[int, Array]:
     if not (blocks := [x for x in structure.blocks if x.discrete and not x.missing]):
         return {}
     valid, values = scattered[np.isfinite(log_joint(density, scattered))].round(), {}
+    n_small = sum(x.size for x in blocks if x.size <= MOST_MOVED and not x.binary)
+    most = max(MOST_VALUES, SHARED_VALUES // max(n_small, 1))
     for block in blocks:
         for i in range(block.span.start, block.span.stop):
             drawn = np.arange(2.0) if block.binary else np.unique(valid[:, i])
             if len(drawn) and (len(drawn) <= MOST_VALUES or block.size <= MOST_MOVED):
-                values[i] = drawn[:: -(-len(drawn) // MOST_VALUES)]
+                values[i] = drawn[:: -(-len(drawn) // most)]
     return values if sum(len(x) - 1 for x in values.values()) <= MOST_CHANGES else {}
 
 

@@ -53,6 +53,8 @@ SPIKE = 1e-200
 N_IN_ORDER = 6
 # The scouts that take them in random orders.
 N_AT_RANDOM = 12
+# The scouts that follow forward selection among a random half of the predictors.
+N_ON_HALVES = 24
 # The sds of its estimate by which a coefficient moves in `ignored_slope`.
 MOVE = 2.0
 
@@ -200,11 +202,14 @@ class Scouts(NamedTuple):
 
     @classmethod
     def of(cls, mixed: Mixed, rng: np.random.Generator) -> Scouts:
-        """Run the filter in three kinds of order. The masses of each kind estimate the integral."""
+        """Run the filter in four kinds of order. The masses of each kind estimate the integral."""
+        size = len(mixed.estimates)
+        barred = (rng.permutation(size)[: size // 2] for _ in range(N_ON_HALVES))
         kinds = [
+            [by_forward_selection(mixed, half) for half in barred],
             [by_significance(mixed)] * N_IN_ORDER,
             [by_forward_selection(mixed)] * N_IN_ORDER,
-            [rng.permutation(len(mixed.estimates)) for _ in range(N_AT_RANDOM)],
+            [rng.permutation(size) for _ in range(N_AT_RANDOM)],
         ]
         pairs = [(mixed, Stratum.whole(order)) for orders in kinds for order in orders]
         logs, nodes = filtered(pairs, PILOT_PARTICLES, rng)

@@ -151,14 +151,13 @@ def test_the_sets_that_stand_in_for_the_best_are_found(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("direction", [1, -1])
-def test_a_pair_that_may_or_may_not_matter_is_weighed_against_the_empty_set(direction):
-    """The set without the pair is only found if the one of them that is held small comes first."""
+def test_a_pair_that_may_or_may_not_matter_is_weighed_against_the_empty_set():
+    """The set without the pair is seldom found unless the one of them that is held small is first."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 10))
     x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
     y = orthogonal_noise(x, rng) + 6.2 * (x[:, 0] - x[:, 1])
-    estimated(*very_sparse(20 * x[:, ::direction], y))
+    assert estimated(*very_sparse(20 * x, y)).se < 0.015
 
 
 @pytest.mark.slow

@@ -125,7 +125,7 @@ def heavy_states(density: Density, draws: Array, scattered: Array, budget: Budge
         return []
     search = _Search(density, values, is_held, draws, budget)
     home = search.explored(point)
-    others = [*search.tops(home), *search.distinct(search.states.values())[:MOST_KEPT]]
+    others = [*search.tops(home), *search.heaviest(MOST_KEPT)]
     return search.distinct(map(search.tuned, search.distinct([home, *_with_mass(others)])))
 
 
@@ -231,17 +231,16 @@ class _Search:
         turn, which finds those that can stand in for it, and those that are useless without it.
         """
         singles = [[(i, v)] for i, x in self.values.items() for v in x if v != home.point[i]]
-        moves = [
-            _extreme(self.values, -1),
-            _extreme(self.values, 0),
-            *(singles * (len(singles) <= FEW_CHANGES)),
-        ]
+        moves = [_extreme(self.values, -1), _extreme(self.values, 0)]
+        moves += singles if len(singles) <= FEW_CHANGES else []
         starts = [home, *(self.explored(_with(home.point, changes)) for changes in moves)]
         tops = self.distinct(map(self.climbed, starts))
-        return tops + self._without_each(_with_mass(tops)) + self._without_each(self._heaviest())
+        tops += self._without_each(_with_mass(tops))
+        return tops + self._without_each(_with_mass(self.heaviest(MOST_BARRED)))
 
-    def _heaviest(self) -> list[State]:
-        return _with_mass(self.distinct(self.states.values())[:MOST_BARRED])
+    def heaviest(self, n: int) -> list[State]:
+        """Return the `n` heaviest of the distinct states that have been fitted."""
+        return self.distinct(self.states.values())[:n]
 
     def _without_each(self, states: Sequence[State]) -> list[State]:
         """Return the ends of climbs from the states, with each chosen predictor barred in turn."""

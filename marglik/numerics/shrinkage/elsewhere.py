@@ -36,9 +36,8 @@ def missed_elsewhere(
     θ has a similar width under any set of predictors.
     """
     largest, top = 0.0, modes[0]
-    height = density.log_constant(top.center) + np.logaddexp.reduce(
-        [x.log_integral for x in strata]
-    )
+    log_integral = np.logaddexp.reduce([piloted.log_integral for piloted in strata])
+    height = density.log_constant(top.center) + log_integral
     for rivals in filter(None, (piloted.rivals(mixed) for piloted in strata)):
         peaks = _peaks(density, [rival.small for rival in rivals], top, height)
         for theta in (*(mode.center for mode in modes[1:]), *peaks):
@@ -58,9 +57,7 @@ def _peaks(density: Shrunk, rivals: Sequence[Stratum], top: Mode, height: float)
     for rival, start, slope in zip(rivals, logs[0], slopes, strict=True):
         if start + slope @ slope / 2 > floor and slope @ slope > SEEN**2:
             steps = np.outer(LENGTHS, slope)
-            reached = np.concatenate(
-                [density.in_strata(x, [rival]) for x in top.affine.to_x(steps)]
-            )
+            reached = np.ravel([density.in_strata(x, [rival]) for x in top.affine.to_x(steps)])
             best = steps[reached.argmax()]
             if reached.max() > floor and np.linalg.norm(best - seen, axis=1).min() > SEEN:
                 seen.append(best)

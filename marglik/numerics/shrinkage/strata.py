@@ -161,7 +161,7 @@ class Piloted(NamedTuple):
         """
         limits, rivals = self.variances / SMALLER / mixed.covariances.diagonal(), list[Rival]()
         held = np.flatnonzero(self.stratum.is_held(self.means))
-        for j in np.flatnonzero(self.means):
+        for j in np.flatnonzero(self.means).tolist():
             small, rest = self.stratum.divided(j, limits[j])
             selected = small._replace(order=by_forward_selection(mixed, np.append(held, j)))
             rivals += [Rival(x, small, rest) for x in (small.starting_with(j), selected)]

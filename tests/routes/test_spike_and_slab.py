@@ -152,7 +152,7 @@ def test_the_sets_that_stand_in_for_the_best_are_found(seed):
 
 @pytest.mark.slow
 def test_a_pair_that_may_or_may_not_matter_is_weighed_against_the_empty_set():
-    """The set without the pair is seldom found unless the one of them that is held small is first."""
+    """The empty set is seldom found unless the predictor that is held small comes first."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 10))
     x[:, 1] = x[:, 0] + 0.1 * x[:, 1]

@@ -39,7 +39,7 @@ MOST_CHANGES = 300
 MOST_MOVED = 4
 # The steps of a hyperparameter, in its posterior sds.
 STEPS = np.array([-2.0, -0.5, 0.5, 2.0])
-# The most states that are fitted.
+# The most fits of states.
 MOST_FITS = 3000
 # The heaviest states whose predictors are barred in turn, besides those at which a climb ended.
 MOST_BARRED = 4
@@ -182,6 +182,7 @@ class _Search:
         self.free, self.held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
         self.starts = draws[:: -(-len(draws) // affordable(density, N_STARTS, 8)), self.free]
         self.states: dict[tuple[float, ...], State] = {}
+        self.n_fits = 0
         structure, sds = density.structure, Affine.around(draws).sd
         is_moved = is_held & structure.mask(lambda x: x.size <= MOST_MOVED and not x.binary)
         self.counts = [i for i in values if is_moved[i]]
@@ -192,7 +193,7 @@ class _Search:
         """Fit the state of the point by Newton's method, and keep the heaviest of its fits."""
         section, key = _Section(self.density, point, self.free), tuple(point[self.held])
         start = Affine.diagonal(point[self.free], NARROWED * np.minimum(sds, self.sds))
-        mode = newton(section, start, self.budget, ROUGH)
+        mode, self.n_fits = newton(section, start, self.budget, ROUGH), self.n_fits + 1
         state = State(section.completed(mode.center[None])[0], self.free, mode)
         self.states[key] = max(state, self.states.get(key, state), key=LOG_MASS)
         return self.states[key]
@@ -211,10 +212,12 @@ class _Search:
     def changed(self, state: State, changes: Iterable[Change]) -> State:
         """Return the state after the changes, or the same state if they cannot be tried."""
         point = _with(state.point, changes)
-        if known := self.states.get(tuple(point[self.held])):
+        known = self.states.get(tuple(point[self.held]))
+        # A fit that failed from a poor start gets another from a good one.
+        if known and (known.mode.regular or not state.mode.regular):
             return known
-        if len(self.states) >= MOST_FITS or self.budget.expired:
-            return state
+        if self.n_fits >= MOST_FITS or self.budget.expired:
+            return known or state
         is_allowed = self.density.log_densities(point[None])[0][0] > -np.inf
         return self.fitted(point, state.mode.affine.sd) if is_allowed else state
 

@@ -37,6 +37,8 @@ class Switch:
         The highest point of each state.
     shares
         Each state's share of the mass of both, by their Laplace approximations.
+    is_regular
+        Whether both states have a smooth maximum. If not, the shares mean nothing.
     differing
         The discrete coordinates in which the states differ.
     rescaled
@@ -47,6 +49,7 @@ class Switch:
 
     centers: Array
     shares: Array
+    is_regular: bool
     differing: Array
     rescaled: Array
     axes: Array
@@ -61,7 +64,8 @@ class Switch:
             axes[side, free] = affine.scale @ np.linalg.qr(affine.scale[is_rescaled].T).Q
         differing = np.flatnonzero(is_discrete & (centers[0] != centers[1]))
         shares = softmax([first.log_mass, second.log_mass])
-        return cls(centers, shares, differing, free[is_rescaled], axes)
+        is_regular = first.mode.regular and second.mode.regular
+        return cls(centers, shares, is_regular, differing, free[is_rescaled], axes)
 
     def holds(self, side: int, points: Array) -> Array:
         """Return a mask of the points whose differing coordinates are those of one state."""
@@ -112,4 +116,5 @@ def imbalances(switches: Sequence[Switch], points: Array) -> Array:
     is_in = np.array([(values == x.centers[:, None, varied]).all(axis=2) for x in switches])
     counts, shares = is_in.sum(axis=2), np.array([switch.shares for switch in switches])
     surplus = counts[:, 0] - shares[:, 0] * counts.sum(axis=1)
+    surplus = np.where([switch.is_regular for switch in switches], surplus, 0)
     return np.abs(surplus) / max(is_in.any(axis=(0, 1)).sum(), 1)

@@ -13,7 +13,7 @@ from marglik.estimators._shared import as_estimate, by_route
 from marglik.frontend import Target
 from marglik.frontend.trace import read_trace
 from marglik.numerics.budget import Budget
-from marglik.numerics.diagnostics import conflict, unvisited
+from marglik.numerics.diagnostics import conflict
 from marglik.numerics.diagnostics.mixing import Trace
 from marglik.numerics.integral import USE_AUTO, Integral
 from marglik.numerics.monte_carlo import tail_checks
@@ -21,7 +21,7 @@ from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.fitting import whitening
 from marglik.numerics.proposals.mixture import Mixture, lightest_df
-from marglik.numerics.sampling import bridge
+from marglik.numerics.sampling import bridge, unvisited
 from marglik.numerics.sampling.posterior import Draws, Sampler, log_mean_of_chains, of_trace
 from marglik.results import Check, Estimate
 from marglik.routes.route import Route

@@ -6,10 +6,11 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.density import or_zero_density
-from marglik.numerics.diagnostics import conflict, unvisited
+from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import USE_AUTO, Integral
 from marglik.numerics.monte_carlo import effective_size, weighted_mean
 from marglik.numerics.problem import Problem
+from marglik.numerics.sampling import unvisited
 from marglik.results import Check
 from marglik.routes.route import Route
 

@@ -132,9 +132,8 @@ def _to_visit_blind_spots(
     spots = [piloted.blind_spots(mixed) for piloted in strata]
     most = max(TOLERATED, min(budget.target_se / 2, SMALL_LOSS))
     for n_particles in (n for n in PARTICLES if n >= fewest):
-        missed = elsewhere + shares @ [
-            x.missed_by(n_particles * reduced.FEWEST_COSTLY) for x in spots
-        ]
+        n_paths = n_particles * reduced.FEWEST_COSTLY
+        missed = elsewhere + shares @ [x.missed_by(n_paths) for x in spots]
         if missed <= most:
             break
     return n_particles, Check.at_most(UNSEEN, missed, most, ADVICE)

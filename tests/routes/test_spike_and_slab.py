@@ -162,7 +162,7 @@ def test_a_pair_that_may_or_may_not_matter_is_weighed_against_the_empty_set():
 
 @pytest.mark.slow
 def test_a_smaller_set_that_needs_more_noise_is_not_missed():
-    """The total alone outweighs the total with its six items, but not at the latter's noise."""
+    """The total alone holds much of the mass, but almost none at the noise of the full set."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 7))
     own, x[:, 6] = x[:, 6].copy(), x[:, :6].sum(axis=1) / 6**0.5 + 0.2 * x[:, 6]

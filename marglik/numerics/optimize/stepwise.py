@@ -29,7 +29,8 @@ from marglik.numerics.proposals.affine import Affine
 
 # The most values of a coordinate in a large array that is searched.
 MOST_VALUES = 32
-# The values that the small variables share, evenly spaced among those that their prior draws take.
+# The number of values that are tried for all the small discrete variables together. If a
+# coordinate's prior draws take more than its part of these, they are thinned evenly.
 SHARED_VALUES = 150
 # The further changes of a count or a position, which also reach values that the prior seldom draws.
 HOPS = np.outer([1, -1], 2.0 ** np.arange(5)).ravel()
@@ -45,9 +46,9 @@ MOST_FITS = 3000
 MOST_BARRED = 4
 # The most states that are returned, besides those at which a climb ended.
 MOST_KEPT = 32
-# The draws from which the continuous coordinates climb in a starting state.
+# The number of draws from which the continuous coordinates are fitted where a climb starts.
 N_STARTS = 64
-# The most single changes that each get a starting state, as the values of a model index do.
+# If there are at most this many single changes, as for a model index, a climb starts from each.
 FEW_CHANGES = 8
 # The fraction of the known sds at which a fit starts its finite differences. Newton's method
 # lengthens short ones in a single step, but is slow to shorten those that overflow.

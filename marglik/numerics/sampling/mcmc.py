@@ -135,13 +135,15 @@ class Moves:
     def settle(self, density: Density, points: Array, budget: Budget) -> float:
         """Sweep until the switches have shared out the points; return the fraction left to move.
 
-        An imbalance by the Laplace approximations may be true, or may be their own error. A true
-        one falls by a factor of e with each turnover, in which the lesser state's points leave,
-        as many others enter, and the imbalance itself crosses over.
+        The shares come from Laplace approximations, so an imbalance may only be their error. A true
+        imbalance falls by a factor of e with each turnover. In one turnover, enough points cross to
+        empty the lesser state, to fill it again, and to remove the imbalance.
         """
+        if not self.switches:
+            return 0.0
         switches, turnovers = self.switches, np.zeros(len(self.switches))
         for n_sweeps in itertools.count():
-            gaps = imbalances(switches, points) if switches else turnovers
+            gaps = imbalances(switches, points)
             left = gaps * np.exp(-turnovers)
             if not (left > TOLERATED).any() or n_sweeps == MAX_SETTLING or budget.expired:
                 break
@@ -151,7 +153,7 @@ class Moves:
                 self._offer(density, particles, switches[i])
                 crossed = np.mean(before != switches[i].holds(0, points))
                 turnovers[i] += crossed / (2 * switches[i].shares.min() + gaps[i])
-        return float(left.max(initial=0))
+        return float(left.max())
 
     def cost(self, density: Density) -> float:
         """Roughly the work of one sweep of one particle. A gradient counts as three values."""
@@ -174,6 +176,7 @@ class Moves:
         particles.offer(trial, log_joint(density, trial), correction, self.rng)
 
     def _offer(self, density: Density, particles: Particles, move: Flow | Switch) -> None:
+        """Offer the particles the points to which a flow or a switch maps them."""
         trial, log_jacobian = move.propose(particles.points, self.rng)
         particles.offer(trial, log_joint(density, trial), log_jacobian, self.rng)
 

@@ -72,7 +72,10 @@ class Switch:
         return (points[:, self.differing].round() == self.centers[side, self.differing]).all(axis=1)
 
     def propose(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Move the points that are in either state; return all points, and the log Jacobian."""
+        """Move the points that are in either state; return all points, and the log Jacobian.
+
+        The map is not random. It takes `rng` only so that it can be called as a `Flow` is.
+        """
         moved, log_jacobian = points.copy(), np.zeros(len(points))
         centers, axes = self.centers, self.axes
         log_volumes = np.linalg.slogdet(axes[:, self.rescaled]).logabsdet

@@ -154,10 +154,10 @@ class Piloted(NamedTuple):
         return cls(ordered, log_mean(logs)[0], typical, means, nodes)
 
     def rivals(self, mixed: Mixed) -> list[Rival]:
-        """Return two rivals for each large coefficient, which filter the others in two orders.
+        """Return two rivals for each large coefficient, which differ in the order of the others.
 
-        One is the stratum's own. The other is that of forward selection, which puts last any
-        predictor that can stand in for the coefficient.
+        The first keeps the stratum's own order. The second follows forward selection, which puts
+        last any predictor that can stand in for the coefficient.
         """
         limits, rivals = self.variances / SMALLER / mixed.covariances.diagonal(), list[Rival]()
         held = np.flatnonzero(self.stratum.is_held(self.means))

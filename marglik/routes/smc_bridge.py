@@ -9,14 +9,21 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from marglik.numerics.diagnostics import conflict
 from marglik.numerics.integral import DISAGREE, SMALL_LOSS, TOLERATED, Integral, agreement
 from marglik.numerics.problem import Problem
+from marglik.numerics.proposals.fitting import whitening
+from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.bridge import GAP_TO_IMPORTANCE
 from marglik.numerics.sampling.chains import bridge_particles, fit_to_pilots
 from marglik.numerics.sampling.smc import Rebased, Run, pooled, starting_density, temper
 from marglik.results import Check
 from marglik.routes.route import Route
+
+# The ratio of a missed mass to a run's evidence, above which the run's own mass hardly counts.
+DWARFS = 100.0
 
 
 def integrate(problem: Problem) -> Integral:
@@ -41,11 +48,10 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
     start, first, sought = starting_density(problem), None, conflict.Missed()
     modes, run = problem.search.modes, None
     while True:
-        run = temper(start, rng, budget, run)
+        run = temper(start, rng, budget, run, problem.survey.rugged)
         if run.beta < 1:
             return run, None, ()
         smc = pooled([run], rng)
-        mixture, proposal = fit_to_pilots(density, run, modes, rng, budget.share(0.75))
         with budget.checking():
             known = problem.thorough.search.modes
             missed = conflict.beyond_draws(problem, run.points, smc.value, known)
@@ -55,8 +61,13 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
             if still.failures(0) and not still.reached_by(density, run.points, smc.value):
                 missed = still
         if missed.failures(0) and first is None and not budget.expired:
+            if missed.share > DWARFS:  # The particles hold too little mass to repay a close fit.
+                mixture = Mixture((whitening(run.points),), np.ones(1))
+            else:
+                mixture, _ = fit_to_pilots(density, run, modes, rng, budget.share(0.75))
             mixture, sought = missed.covered(mixture), missed
         else:
+            mixture, proposal = fit_to_pilots(density, run, modes, rng, budget.share(0.75))
             is_futile = partial(_calls_for_restart, smc) if first is None else lambda _: False
             bridge = bridge_particles(density, run, proposal, rng, budget.share(0.75), is_futile)
             bridge = allowing_for(bridge, missed)

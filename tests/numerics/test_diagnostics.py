@@ -75,7 +75,7 @@ def test_holding_a_scale_small_finds_the_mean_that_its_spread_explained_away():
     density = Toy(lambda x: normal(y, x[:, 2:], 0.01), 12, 1.0, blocks, log_prior)
     sds = np.r_[0.2, 0.8, np.full(10, 0.01)]
     draws = np.r_[2, 0.8, y] + sds * np.random.default_rng(0).normal(size=(1000, 12))
-    centres = [component.center[1] for component in missed(density, draws, 0).components]
+    centres = [mode.center[1] for mode in missed(density, draws, 0).maxima]
     assert max(centres) > 6
 
 
@@ -142,5 +142,5 @@ def test_a_component_that_would_rather_explain_an_outlier_is_found():
     draws = np.random.default_rng(0).normal(0, 0.5, (2000, 1))
     near = on_grid(lambda x: log_joint(density, x[:, None]), -2, 2)
     missed = conflict.beyond_draws(problem_of(density), draws, near)
-    assert missed.components[0].center == pytest.approx(32, abs=1)
+    assert missed.maxima[0].center == pytest.approx(32, abs=1)
     assert missed.failures(0.01)

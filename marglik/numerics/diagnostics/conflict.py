@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import hadamard
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
@@ -68,6 +68,9 @@ STRAYS = 0.05
 STARVED = 0.1
 # The most of the evidence that a sampler may lose in known modes, if there may be unknown ones.
 MOST_LOST = 0.1
+# The most weight that a new proposal places by the masses that were found. The rest allows for
+# their errors.
+MOST_COVERED = 0.9
 MISSED = "posterior mass that was missed"
 
 # A region takes points and their log joint densities, and returns a mask of those that lie in it.
@@ -82,7 +85,7 @@ _FOLLOWS = np.concatenate([hadamard(16), -hadamard(16)]) > 0
 class Missed:
     """Maxima that a sample did not reach, and their mass beside the sample's evidence."""
 
-    components: tuple[Affine, ...] = ()
+    maxima: tuple[Mode, ...] = ()
     log_mass: float = -np.inf
     log_evidence: float = 0.0
     unseen: Region | None = None
@@ -96,9 +99,15 @@ class Missed:
         return float(np.exp(self.log_mass - self.log_evidence))
 
     def covered(self, proposal: Mixture) -> Mixture:
-        """The proposal, with half of its weight moved to these maxima."""
-        df = DF + len(self.components[0].center)
-        return replace(proposal.joined(list(self.components), 0.5), df=df)
+        """The proposal, with at least half of its weight moved to these maxima."""
+        share = np.clip(expit(self.log_mass - self.log_evidence), 0.5, MOST_COVERED)
+        by_mass = softmax([mode.log_mass for mode in self.maxima])
+        weights = MOST_COVERED * by_mass + (1 - MOST_COVERED) / len(by_mass)
+        return Mixture(
+            (*proposal.components, *(mode.affine for mode in self.maxima)),
+            np.append((1 - share) * proposal.weights, share * weights),
+            DF + len(self.maxima[0].center),
+        )
 
     def reached_by(self, density: Density, draws: Array, log_evidence: float) -> bool:
         """Whether a new sample has at least half the draws that the missed mass calls for.
@@ -142,8 +151,8 @@ def beyond_draws(
         if not is_lacking(starved := _starved(problem, draws, log_evidence, modes)):
             return outside
     larger = max(outside, starved, key=lambda missed: missed.log_mass)
-    components, checks = outside.components + starved.components, outside.checks + starved.checks
-    return replace(larger, components=components, checks=checks)
+    maxima, checks = outside.maxima + starved.maxima, outside.checks + starved.checks
+    return replace(larger, maxima=maxima, checks=checks)
 
 
 def _starved(problem: Problem, draws: Array, log_evidence: float, modes: Sequence[Mode]) -> Missed:
@@ -158,7 +167,7 @@ def _starved(problem: Problem, draws: Array, log_evidence: float, modes: Sequenc
         for mode in modes
         if mode.holds(draws, radius).mean() < STARVED * np.exp(min(mode.log_mass - log_evidence, 0))
     ]
-    if len(modes) < 2 or not starved:
+    if not starved:
         return Missed()
 
     def unseen(points: Array, logps: Array) -> Array:
@@ -248,7 +257,7 @@ def _measured(problem: Problem, found: list[Mode], unseen: Region, log_evidence:
         logps = log_joint(density, points := proposal.draw(n, problem.rng))
         batch = np.where(unseen(points, logps), logps - proposal.log_density(points), -np.inf)
         log_mass, se = log_mean(log_weights := np.append(log_weights, batch))
-        missed = Missed(components, log_mass, log_evidence, unseen, se=se)
+        missed = Missed(tuple(heaviest), log_mass, log_evidence, unseen, se=se)
         if se < MASS_SE or missed.share <= TOLERATED or budget.expired:
             break
     return missed

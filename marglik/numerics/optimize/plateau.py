@@ -57,8 +57,12 @@ def with_plateau_peaks(
         lambda block: block.in_likelihood and not block.discrete
     )
     promised = np.median(slopes, axis=0) * np.median(np.abs(probes - probes[::-1]), axis=0)
-    rugged = flat & _is_rugged(density, probes, log_likelihood, promised)
-    flat &= (promised < FLAT) | rugged
+    suspects = np.flatnonzero(flat & _slope_is_fleeting(density, probes, gradients))
+    suspects = suspects[np.argsort(-promised[suspects])][:MAX_FLAT]
+    changes = [_change_along(i, density, probes, log_likelihood) for i in suspects]
+    rugged = suspects[promised[suspects] > RUGGED * np.array(changes)]
+    flat &= promised < FLAT
+    flat[rugged] = True
     if not 0 < flat.sum() <= MAX_FLAT:
         return survey
     starts = survey.starts(rng)
@@ -67,7 +71,7 @@ def with_plateau_peaks(
     prior = Marginals.of(survey.points[np.isfinite(survey.log_prior)][:, flat])
     # On a plateau all climbs leave the other coordinates alike. Among ripples each climb fits them
     # to its own ripple, such as by a phase, and the true peak shows only with some of those values.
-    bases = ends if rugged.any() else ends[[logps.argmax()]]
+    bases = ends if len(rugged) else ends[[logps.argmax()]]
     most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
     most = budget.within(most, PLATEAU_SHARE, FEW) // len(bases)
     budget, size = budget.share(0.5), affordable(density, BATCH, FEW)
@@ -86,21 +90,28 @@ def with_plateau_peaks(
 
     peaks, counts = zip(*map(scan, bases), strict=True)
     checks = (budget.in_time(),) if min(counts) < most else ()
-    return replace(survey, plateau_peaks=np.vstack(peaks), n_scanned=sum(counts), checks=checks)
+    return replace(
+        survey,
+        plateau_peaks=np.vstack(peaks),
+        n_scanned=sum(counts),
+        rugged=tuple(rugged),
+        checks=checks,
+    )
 
 
-def _is_rugged(density: Density, probes: Array, before: Array, promised: Array) -> Array:
-    """A mask of the coordinates along which the log likelihood changes far less than `promised`.
+def _slope_is_fleeting(density: Density, probes: Array, gradients: Array) -> Array:
+    """A mask of the coordinates whose slope changes by half of its size over a short distance.
 
-    Each coordinate is moved to its value at another of the `probes`, whose log likelihoods were
-    `before`. That is done only for those that promise more than moving all the coordinates brings,
-    which a smooth likelihood seldom does.
+    That holds for every rugged coordinate, however little of the likelihood it accounts for. One
+    batch of gradients thus spares most other coordinates a test of their own.
     """
-    rugged = np.zeros(density.dim, dtype=bool)
-    suspects = np.flatnonzero(promised > 2 * np.median(np.abs(before - before[::-1])))
-    for coordinate in suspects[:MAX_FLAT]:
-        moved = probes.copy()
-        moved[:, coordinate] = probes[::-1, coordinate]
-        change = np.median(np.abs(density.log_densities(moved)[1] - before))
-        rugged[coordinate] = promised[coordinate] > RUGGED * change
-    return rugged
+    nearby = probes + (probes[::-1] - probes) / RUGGED
+    changes = density.gradients(nearby, 0.0, 1.0)[2] - gradients
+    return np.mean(np.abs(changes) < np.abs(gradients) / 2, axis=0) < 0.5
+
+
+def _change_along(coordinate: int, density: Density, probes: Array, before: Array) -> float:
+    """The median change in the log likelihood when one coordinate takes another probe's value."""
+    moved = probes.copy()
+    moved[:, coordinate] = probes[::-1, coordinate]
+    return float(np.median(np.abs(density.log_densities(moved)[1] - before)))

@@ -51,6 +51,7 @@ class Survey:
     from_prior: bool
     plateau_peaks: Array
     n_scanned: int = 0
+    rugged: tuple[int, ...] = ()  # the coordinates in which the likelihood has many ripples
     checks: tuple[Check, ...] = ()  # one that fails, if time cut that scan short
 
     @property

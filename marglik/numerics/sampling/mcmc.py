@@ -95,6 +95,7 @@ class Moves:
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
         self.donors, self.flows = pilots.copy(), list[Flow]()
         self.switches: list[Switch] = []
+        self.rugged: tuple[int, ...] = ()  # the coordinates in which the likelihood has ripples
         self.marginals = Marginals.of(pilots)
 
     def tune(self, density: Density, points: Array) -> None:
@@ -102,10 +103,11 @@ class Moves:
         self.donors = pilots = points[: self.n_pilots].copy()
         self.marginals = Marginals.of(pilots)
         if len(self.smooth):
-            gradients = log_joint_and_gradient(density, pilots)[1]
-            self.metric = self.metric.score_matched(
-                pilots[:, self.smooth], gradients[:, self.smooth]
-            )
+            gradients = log_joint_and_gradient(density, pilots)[1][:, self.smooth]
+            self.metric = self.metric.score_matched(pilots[:, self.smooth], gradients)
+            if self.rugged:
+                is_rugged = np.isin(self.smooth, self.rugged)
+                self.metric = within_a_ripple(self.metric, gradients, is_rugged)
         if len(self.smooth) and self.seeks_flows:
             far = pilots[outlying(pilots)]  # a lesser mode can have a funnel of its own
             spreads = map(Affine.around, [pilots, far] if len(far) >= FEWEST_FAR else [pilots])
@@ -228,3 +230,17 @@ class Moves:
         usual = WALK / np.sqrt(chosen.sum(axis=1)) * 1.5 * 0.1 ** rng.random(n)
         length = np.where(rng.random(n) < FULL_SHARE, 1.0, usual)
         return length[:, None] * chosen * (first - second)
+
+
+def within_a_ripple(metric: Affine, gradients: Array, is_rugged: Array) -> Affine:
+    """Return the metric, with each rugged coordinate no wider than its gradients imply.
+
+    Score matching puts the width of such a coordinate between that of one ripple and that of them
+    all. It would then force short steps on every coordinate, and still cross few ripples. Walks and
+    redraws cross them at less cost. On one Gaussian peak, the metric is left as it is.
+    """
+    slopes = np.nan_to_num(gradients, posinf=0, neginf=0).std(axis=0)
+    # A Gaussian's slope has an sd of one over the coordinate's conditional sd.
+    excess = slopes / np.linalg.norm(metric.inverse, axis=0)
+    factors = np.where(is_rugged & (excess > 1), excess, 1)
+    return Affine(metric.center, metric.scale / factors[:, None])

@@ -127,12 +127,17 @@ def island_size(density: Density) -> int:
 
 
 def temper(
-    density: Density, rng: np.random.Generator, budget: Budget, earlier: Run | None = None
+    density: Density,
+    rng: np.random.Generator,
+    budget: Budget,
+    earlier: Run | None = None,
+    rugged: tuple[int, ...] = (),
 ) -> Run:
     """Carry particles from the prior to the posterior, raising the likelihood to a power beta.
 
     Switches between discrete states are found at the posterior. Until then, those of an `earlier`
-    run serve.
+    run serve. The `rugged` coordinates, in which the likelihood has many ripples, are also
+    taken from that run, if there is one.
     """
     size = island_size(density)
     if budget.target_se >= COARSE_SE:
@@ -141,6 +146,7 @@ def temper(
     start = points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
     moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng, budget)
     moves.switches = earlier.moves.switches if earlier else []
+    moves.rugged = earlier.moves.rugged if earlier else rugged
     log_likelihood = log_likelihood_of(density, points)
     log_evidences = np.zeros(N_ISLANDS)
     beta = variance = 0.0

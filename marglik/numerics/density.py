@@ -199,6 +199,33 @@ class Wrapper:
 
 
 @dataclass(frozen=True, eq=False)
+class Section(Wrapper):
+    """The density as a function of the coordinates `free`, with the others held at `point`."""
+
+    point: Array
+    free: Array
+
+    @property
+    def dim(self) -> int:
+        return len(self.free)
+
+    def completed(self, points: Array) -> Array:
+        """Return the points with the held coordinates filled in."""
+        whole = np.tile(self.point, (len(points), 1))
+        whole[:, self.free] = points
+        return whole
+
+    def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
+        return self.inner.log_densities(self.completed(points), rows)
+
+    def gradients(
+        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        *parts, gradient = self.inner.gradients(self.completed(points), prior, likelihood, rows)
+        return parts[0], parts[1], gradient[:, self.free]
+
+
+@dataclass(frozen=True, eq=False)
 class Normalised(Wrapper):
     """A density whose prior is divided by its mass."""
 

@@ -18,7 +18,7 @@ from marglik.numerics.optimize.multistart import (
     find_modes,
     n_starts,
 )
-from marglik.numerics.optimize.plateau import with_plateau_peaks
+from marglik.numerics.optimize.plateau import with_scan
 from marglik.numerics.optimize.survey import FEW, MOST_POINTS, Survey, survey
 from marglik.numerics.rounding import truncated
 
@@ -69,10 +69,10 @@ class Problem:
 
     @cached_property
     def survey(self) -> Survey:
-        """Points all over the prior, with the peaks on any plateau of the likelihood."""
+        """Points all over the prior, with a scan of any plateau or ripples of the likelihood."""
         if not 0 < self.given.dim <= MAX_DIM:
             return self._first_look
-        return with_plateau_peaks(self.density, self._first_look, self.rng, self.budget)
+        return with_scan(self.density, self._first_look, self.rng, self.budget)
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -91,22 +91,27 @@ class Problem:
 
     @cached_property
     def search(self) -> ModeSearch:
-        """The modes, which are looked for when first wanted."""
-        survey, budget = self.survey, self.budget.with_evaluations(SEARCH_SHARE)
-        return find_modes(self.density, survey, self.rng, budget)
+        """The modes, which are looked for when first wanted.
+
+        An inconclusive search may show ripples that the survey could not see. They are then
+        scanned, the scan is added to the `survey`, and the search is made again.
+        """
+        density, survey, rng = self.density, self.survey, self.rng
+        budget = self.budget.with_evaluations(SEARCH_SHARE)
+        search = find_modes(density, survey, rng, budget)
+        if search.check.passed or survey.scan or density.structure.discrete.any() or budget.expired:
+            return search
+        vars(self)["survey"] = survey = with_scan(density, survey, rng, budget, search.ends)
+        return find_modes(density, survey, rng, budget) if survey.scan else search
 
     @property
     def notes(self) -> list[str]:
         """Notes on how narrow a peak could have been missed, given a plateau or several modes.
 
-        By the rule of three, n points miss a fraction 3/n of the prior once in twenty times.
+        By the rule of three, n starts miss a fraction 3/n of the prior once in twenty times.
         """
-        if n := self.survey.n_scanned:
-            return [
-                "The likelihood is flat over most of the prior, or has many ripples. The search "
-                f"tried {n:,} points of the prior, and may have missed a peak that covers less "
-                f"than {3 / n:.0e} of it; narrow the prior if you expect such a peak."
-            ]
+        if scan := self.survey.scan:
+            return [scan.note]
         search = vars(self).get("search")
         if search is None or self.density.structure.discrete.any():
             return []

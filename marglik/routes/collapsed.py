@@ -12,8 +12,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from marglik.compat import Array
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
+from marglik.numerics.diagnostics.ripples import Ripples, find_ripples
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner
 from marglik.numerics.latent.candidates import has_many_latents, may_have_effects
@@ -63,19 +65,46 @@ def integrate(problem: Problem) -> Integral | Check:
             1,
             "The model has no group effects, time series or spatial field to integrate out.",
         )
-    return with_layout(problem.layout, problem.rng, problem.budget.share(TIME_SHARE))
+    layout, rng, budget = problem.layout, problem.rng, problem.budget.share(TIME_SHARE)
+    if isinstance(result := with_layout(layout, rng, budget), Check):
+        return result
+    ripples = ripples_around(problem, result)
+    result = with_ripples(result, ripples)
+    if result.reliable or not (ripples and ripples.starts):
+        return result
+    again = with_layout(layout, rng, budget, starts=ripples.starts)
+    return with_ripples(again, ripples) if isinstance(again, Integral) else result
+
+
+def ripples_around(problem: Problem, result: Integral) -> Ripples | None:
+    """Scan the global parameters, if they have ripples among which a search could get lost."""
+    budget = problem.budget.with_overtime()
+    with budget.checking():
+        return find_ripples(problem.given, result.draws[0], problem.rng, budget)
+
+
+def with_ripples(result: Integral, ripples: Ripples | None) -> Integral:
+    """Add the checks and the note of a scan, if there was one."""
+    if ripples is None:
+        return result
+    scan = ripples.scan
+    return result.checked(ripples.check(result.draws), *scan.checks, notes=[scan.note])
 
 
 def with_layout(
-    layout: Layout, rng: np.random.Generator, budget: Budget, levels: Sequence[float] = (WIDE,)
+    layout: Layout,
+    rng: np.random.Generator,
+    budget: Budget,
+    levels: Sequence[float] = (WIDE,),
+    starts: Sequence[Array] = (),
 ) -> Integral | Check:
-    """Do as `integrate` does, for given latent variables, whose scales widen to the `levels`."""
+    """Return the integral for given latents. `Nesting.of` explains the `levels` and `starts`."""
     if not layout.quadratic:
         # Only annealing follows the gradient. It is used where there are no groups to integrate.
         anneals = not (layout.groups and not layout.groups.border.any())
         theta, u = layout.point[~layout.is_latent], layout.point[layout.is_latent]
         layout.terms.compile_ahead(theta, u, with_gradients=anneals)
-    if nesting := Nesting.of(layout, rng, budget.share(SEARCH_SHARE), levels=levels):
+    if nesting := Nesting.of(layout, rng, budget.share(SEARCH_SHARE), levels=levels, starts=starts):
         return sample(nesting, rng, budget)
     return NO_MODE
 

@@ -30,7 +30,14 @@ from marglik.numerics.shrinkage.recognition import find_regression, variables
 from marglik.numerics.shrinkage.strata import Piloted, Scouts, stratified
 from marglik.numerics.structure import Structure
 from marglik.results import Check
-from marglik.routes.collapsed import N_CHECKED, NO_MODE, SEARCH_SHARE, TIME_SHARE
+from marglik.routes.collapsed import (
+    N_CHECKED,
+    NO_MODE,
+    SEARCH_SHARE,
+    TIME_SHARE,
+    ripples_around,
+    with_ripples,
+)
 from marglik.routes.route import Route
 
 # The numbers of particles that are tried, in turn.
@@ -92,7 +99,8 @@ def integrate(problem: Problem) -> Integral | Check | None:
     checks.append(Check.at_most("latents that only looked Gaussian", n_wrong, 0, NOT_GAUSSIAN))
     names = quoted(block.name for block in layout.latent)
     note = f"The entries of {names} were integrated out by a mixture Kalman filter."
-    return result.checked(*checks, *found.checks, notes=[note])
+    result = result.checked(*checks, *found.checks, notes=[note])
+    return with_ripples(result, ripples_around(problem, result))
 
 
 def _tuned(

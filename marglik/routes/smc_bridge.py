@@ -48,7 +48,7 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
     start, first, sought = starting_density(problem), None, conflict.Missed()
     modes, run = problem.search.modes, None
     while True:
-        run = temper(start, rng, budget, run, problem.survey.rugged)
+        run = temper(start, rng, budget, run, problem.survey.scan)
         if run.beta < 1:
             return run, None, ()
         smc = pooled([run], rng)

@@ -51,12 +51,12 @@ def test_a_peak_on_a_plateau_is_found_and_the_narrowest_is_named():
 def test_a_plateau_that_there_was_no_time_to_scan_is_flagged():
     density = Toy(lambda x: np.logaddexp(0, normal(x, 1, 0.002).sum(axis=1, keepdims=True) + 6), 2)
     hurried = problem_of(density).with_budget(Budget(deadline=0))
-    assert hurried.survey.n_scanned
+    assert hurried.survey.scan
     assert "searches cut short" in failed(routes.solve(hurried.with_budget(Budget())))
 
 
 def test_a_slope_is_no_plateau():
-    assert problem_of(Toy(lambda x: normal(x, 1))).survey.n_scanned == 0
+    assert problem_of(Toy(lambda x: normal(x, 1))).survey.scan is None
 
 
 def test_more_starts_find_a_narrower_peak():

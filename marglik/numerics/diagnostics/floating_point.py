@@ -40,7 +40,7 @@ def inspect(
     result = with_rounding(
         density, _with_nan_check(density, survey, result, rng) if survey else result
     )
-    result = result.checked(*survey.checks) if survey else result
+    result = result.checked(*survey.scan.checks) if survey and survey.scan else result
     if survey and survey.from_prior and survey.clipped.any():
         result = result.checked(_beyond_floating_point(density, survey, result.value))
     if density.structure.improper:

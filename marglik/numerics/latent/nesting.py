@@ -51,18 +51,25 @@ class Nesting:
         budget: Budget,
         by_laplace: bool = False,
         levels: Sequence[float] = (WIDE,),
+        starts: Sequence[Array] = (),
     ) -> Nesting | None:
         """Search for the modes of θ, and return the approximation, or None if no mode is found.
 
-        The `levels` say how far the search widens the scales of the latents.
+        The `levels` say how far the search widens the scales of the latents. If `starts` are given,
+        which are points of the whole model, the search begins there.
         """
         widened = partial(with_wide_scales, levels=levels, n_latent=layout.is_latent.sum())
+        thetas = [start[~layout.is_latent] for start in starts]
         densities = [Collapsed(layout, rng, budget)] if by_laplace else _smooth(layout, rng, budget)
         for density in densities:
             if not isinstance(density.conditional(density.initial_point), Conditional):
                 return None
             exact = Collapsed(layout, rng, budget) if density.has_gradient else None
-            found = outline(density, rng, budget, exact, widened) if density.dim else Outline(())
+            found = (
+                outline(density, rng, budget, exact, widened, thetas)
+                if density.dim
+                else Outline(())
+            )
             if found:
                 density.lift_deadline()
                 theta = found.modes[0].center if found.modes else density.initial_point

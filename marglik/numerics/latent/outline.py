@@ -7,7 +7,7 @@ at which the latents' scales are wide, and the mirror images of the modes that i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -67,17 +67,20 @@ def outline(
     budget: Budget,
     exact: Density | None = None,
     widened: Callable[[Maxima], Iterator[Array]] = with_wide_scales,
+    starts: Sequence[Array] = (),
 ) -> Outline | None:
     """Return the modes and tails of a density, or None if its highest point is no smooth maximum.
 
     Symmetries are read from the `exact` density, if the density that is climbed has an error that
-    would hide them. `widened` yields the starts at which scales are wide.
+    would hide them. `widened` yields the starts at which scales are wide. Any `starts` that are
+    given take the place of the prior's draws.
     """
     budget.report("Searching for modes", 0)
     draws = density.draw_prior(max(N_DRAWS, 2 * (budget.n_starts or 0)), rng).points
     points = _within_reach(density, draws, rng)
     maxima = MaximaUpToSigns(density, exact or density, Affine.around(points), rng, budget)
-    kinds = _from_prior(maxima, points), _from_likelihood(maxima), widened(maxima), maxima.images()
+    first = starts or _from_prior(maxima, points)
+    kinds = first, _from_likelihood(maxima), widened(maxima), maxima.images()
     for start in chain(*kinds):
         if maxima.are_too_many or (maxima.found and budget.expired):
             break

@@ -1,9 +1,8 @@
-"""Random search over a plateau of the likelihood, where no slope leads to a peak.
+"""Finding the coordinates in which no slope leads to a peak, so that they must be scanned.
 
-For example, the likelihood of a source's location changes only near a sensor. The flat coordinates
-are drawn many times from their priors, while the others stay at their best values. A rugged
-coordinate, such as an unknown period, is searched in the same way, since its slope leads only to
-the nearest of thousands of ripples.
+For example, the likelihood of a source's location changes only near a sensor, and that of a
+transit's time changes only in steps. Such a coordinate is flat. A coordinate such as an unknown
+period is rugged, since its slope leads only to the nearest of thousands of ripples.
 """
 
 from __future__ import annotations
@@ -14,104 +13,94 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import WORK, Density, affordable, log_joint
-from marglik.numerics.optimize.lbfgs import ascend
+from marglik.numerics.density import Density, affordable, log_joint
+from marglik.numerics.optimize.scan import MAX_SCANNED, Kinds, scan
 from marglik.numerics.optimize.survey import FEW, Survey
-from marglik.numerics.proposals.affine import Affine
-from marglik.numerics.proposals.marginals import Marginals
 
 # A coordinate is flat if its median slope changes the log likelihood by less than this many nats
 # over a typical distance between prior draws.
 FLAT = 1e-3
-# A coordinate is rugged if its slope promises this many times the change that moving it brings.
-RUGGED = 20.0
-# The most flat coordinates. In more, no affordable number of points would come near a peak.
-MAX_FLAT = 8
-# The most points that are tried on the plateau.
-MOST_POINTS = 2**20
-# The most points that are evaluated at once.
-BATCH = 2**14
-# The steps of L-BFGS that bring the other coordinates near their best values.
-STEPS = 30
-# The share of max_evaluations for the points at which the slopes are measured.
+# The most points at which the slopes are measured.
+N_PROBES = 128
+# The share of max_evaluations for those points.
 PROBES_SHARE = 0.002
-# The share of max_evaluations for the points on the plateau.
-PLATEAU_SHARE = 0.2
+# The points along a coordinate in each test for ripples, and the fewest turns that pass it. Among
+# ripples, two points in three are turns, and one coordinate in a thousand fails the first test.
+# That test is cheap, and the second leaves out a coordinate with under a dozen peaks.
+TURNS = {16: 5, 64: 26}
+# The most coordinates that are tested for ripples.
+MOST_TESTED = 64
+# The share of max_evaluations for the first test.
+TEST_SHARE = 0.01
 
 
 @np.errstate(all="ignore")
-def with_plateau_peaks(
-    density: Density, survey: Survey, rng: np.random.Generator, budget: Budget
+def with_scan(
+    density: Density,
+    survey: Survey,
+    rng: np.random.Generator,
+    budget: Budget,
+    ends: Array | None = None,
 ) -> Survey:
-    """Return the survey, with the highest of many random points on any plateau that it shows."""
+    """Return the survey with a scan of its flat and rugged coordinates, if it has any.
+
+    At draws of the prior, the misfit of the other coordinates can hide the ripples. So the `ends`
+    of a search that failed may be given, and ripples are then looked for from the highest of them.
+    """
     if not density.has_gradient:
         return survey
-    n_probes = budget.within(affordable(density, 128, FEW), PROBES_SHARE, FEW)
+    prior_draws = survey.points[np.isfinite(survey.log_prior)]
+    if ends is None:
+        highest = survey.points[survey.log_joint.argmax()]
+    else:
+        highest = ends[log_joint(density, ends).argmax()]
+    n_first = min(TURNS)
+    n_points = affordable(density, MOST_TESTED * n_first, MAX_SCANNED * n_first)
+    n_tested = budget.within(n_points, TEST_SHARE) // n_first
+    # A period or a position is seldom part of a long vector, so the small variables come first.
+    blocks = sorted((b for b in density.structure.blocks if not b.discrete), key=lambda b: b.size)
+    tested = [i for block in blocks for i in range(density.dim)[block.span]][:n_tested]
+    kinds = Kinds(rugged_among(density, np.array(tested, dtype=int), highest, prior_draws))
+    if ends is None:
+        kinds = _with_flat(kinds, density, survey, budget)
+    if not 0 < len(kinds.coordinates) <= MAX_SCANNED:
+        return survey
+    starts = survey.starts(rng) if ends is None else ends
+    return replace(survey, scan=scan(density, kinds, starts, prior_draws, rng, budget))
+
+
+def rugged_among(density: Density, coordinates: Array, point: Array, prior_draws: Array) -> Array:
+    """Return those `coordinates` along which the density turns many times between rise and fall.
+
+    Each is moved in turn from the `point` to its values in some of the `prior_draws`.
+    """
+    for n_points, fewest in TURNS.items():
+        if not len(coordinates):
+            break
+        values = np.sort(prior_draws[:n_points, coordinates], axis=0).T
+        lines = np.tile(point, (*values.shape, 1))
+        lines[np.arange(len(coordinates)), :, coordinates] = values
+        logps = log_joint(density, lines.reshape(-1, density.dim)).reshape(values.shape)
+        coordinates = coordinates[np.array(list(map(_n_turns, logps))) >= fewest]
+    return coordinates
+
+
+def _n_turns(logps: Array) -> int:
+    """Count the changes between rise and fall, leaving out the steps that are nearly level."""
+    steps = np.diff(logps[np.isfinite(logps)])
+    return int(np.count_nonzero(np.diff(steps[np.abs(steps) > FLAT] > 0)))
+
+
+def _with_flat(kinds: Kinds, density: Density, survey: Survey, budget: Budget) -> Kinds:
+    """Add the flat coordinates, unless there would then be too many to scan."""
+    n_probes = budget.within(affordable(density, N_PROBES, FEW), PROBES_SHARE, FEW)
     probes = survey.points[np.isfinite(survey.log_joint)][:n_probes]
-    _, log_likelihood, gradients = density.gradients(probes, 0.0, 1.0)
-    slopes = np.abs(gradients)
+    slopes = np.abs(density.gradients(probes, 0.0, 1.0)[2])
     # An entry with no slope anywhere, in a variable that has some, is one that no datum reads.
     is_read = (slopes > 0).any(axis=0)
     is_read |= density.structure.mask(lambda block: not is_read[block.span].any())
-    flat = is_read & density.structure.mask(
-        lambda block: block.in_likelihood and not block.discrete
-    )
+    is_read &= density.structure.mask(lambda block: block.in_likelihood and not block.discrete)
     promised = np.median(slopes, axis=0) * np.median(np.abs(probes - probes[::-1]), axis=0)
-    suspects = np.flatnonzero(flat & _slope_is_fleeting(density, probes, gradients))
-    suspects = suspects[np.argsort(-promised[suspects])][:MAX_FLAT]
-    changes = [_change_along(i, density, probes, log_likelihood) for i in suspects]
-    rugged = suspects[promised[suspects] > RUGGED * np.array(changes)]
-    flat &= promised < FLAT
-    flat[rugged] = True
-    if not 0 < flat.sum() <= MAX_FLAT:
-        return survey
-    starts = survey.starts(rng)
-    n_climbs = budget.within(FEW, PROBES_SHARE)
-    ends, logps = ascend(density, starts[:n_climbs], Affine.around(starts), STEPS, budget)
-    prior = Marginals.of(survey.points[np.isfinite(survey.log_prior)][:, flat])
-    # On a plateau all climbs leave the other coordinates alike. Among ripples each climb fits them
-    # to its own ripple, such as by a phase, and the true peak shows only with some of those values.
-    bases = ends if len(rugged) else ends[[logps.argmax()]]
-    most = min(MOST_POINTS, 16 * WORK // (density.cost + density.dim))
-    most = budget.within(most, PLATEAU_SHARE, FEW) // len(bases)
-    budget, size = budget.share(0.5), affordable(density, BATCH, FEW)
-
-    def scan(base: Array) -> tuple[Array, int]:
-        """Return the highest points that differ from `base` on the plateau, and the count tried."""
-        peaks, logps, tried = starts[:0], np.empty(0), 0
-        # The fewest and the most draws are equal, so no error is asked for; `float` stands in.
-        for n in budget.batches("Searching", float, most, most, size):
-            points = np.tile(base, (n, 1))
-            points[:, flat] = prior.draw(n, rng)
-            peaks, logps = np.vstack([peaks, points]), np.append(logps, log_joint(density, points))
-            highest = np.argsort(-logps)[: FEW // len(bases)]
-            peaks, logps, tried = peaks[highest], logps[highest], tried + n
-        return peaks, tried
-
-    peaks, counts = zip(*map(scan, bases), strict=True)
-    checks = (budget.in_time(),) if min(counts) < most else ()
-    return replace(
-        survey,
-        plateau_peaks=np.vstack(peaks),
-        n_scanned=sum(counts),
-        rugged=tuple(rugged),
-        checks=checks,
-    )
-
-
-def _slope_is_fleeting(density: Density, probes: Array, gradients: Array) -> Array:
-    """A mask of the coordinates whose slope changes by half of its size over a short distance.
-
-    That holds for every rugged coordinate, however little of the likelihood it accounts for. One
-    batch of gradients thus spares most other coordinates a test of their own.
-    """
-    nearby = probes + (probes[::-1] - probes) / RUGGED
-    changes = density.gradients(nearby, 0.0, 1.0)[2] - gradients
-    return np.mean(np.abs(changes) < np.abs(gradients) / 2, axis=0) < 0.5
-
-
-def _change_along(coordinate: int, density: Density, probes: Array, before: Array) -> float:
-    """The median change in the log likelihood when one coordinate takes another probe's value."""
-    moved = probes.copy()
-    moved[:, coordinate] = probes[::-1, coordinate]
-    return float(np.median(np.abs(density.log_densities(moved)[1] - before)))
+    flat = np.flatnonzero(is_read & (promised < FLAT))
+    both = kinds._replace(flat=flat, stepped=flat[~slopes[:, flat].any(axis=0)])
+    return both if len(both.coordinates) <= MAX_SCANNED else kinds

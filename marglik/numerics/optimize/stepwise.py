@@ -12,7 +12,6 @@ neck of their funnel. They are moved in steps, as the discrete coordinates are.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
@@ -20,7 +19,7 @@ import numpy as np
 
 from marglik.compat import Array
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density, Parts, Wrapper, affordable, log_joint
+from marglik.numerics.density import Density, Section, affordable, log_joint
 from marglik.numerics.optimize.hyperparameters import hyperparameters
 from marglik.numerics.optimize.lbfgs import ascend
 from marglik.numerics.optimize.maxima import NEGLIGIBLE, STEPS_WITHOUT_MODE
@@ -81,33 +80,6 @@ class State(NamedTuple):
     def log_mass(self) -> float:
         """The Laplace approximation of the state's log mass."""
         return float(np.nan_to_num(self.mode.log_mass, nan=-np.inf, neginf=-np.inf))
-
-
-@dataclass(frozen=True, eq=False)
-class _Section(Wrapper):
-    """The density as a function of the coordinates `free`, with the others held at `point`."""
-
-    point: Array
-    free: Array
-
-    @property
-    def dim(self) -> int:
-        return len(self.free)
-
-    def completed(self, points: Array) -> Array:
-        """Return the points with the held coordinates filled in."""
-        whole = np.tile(self.point, (len(points), 1))
-        whole[:, self.free] = points
-        return whole
-
-    def log_densities(self, points: Array, rows: Array | None = None) -> Parts:
-        return self.inner.log_densities(self.completed(points), rows)
-
-    def gradients(
-        self, points: Array, prior: float = 1.0, likelihood: float = 1.0, rows: Array | None = None
-    ) -> tuple[Array, Array, Array]:
-        *parts, gradient = self.inner.gradients(self.completed(points), prior, likelihood, rows)
-        return parts[0], parts[1], gradient[:, self.free]
 
 
 @np.errstate(all="ignore")
@@ -192,7 +164,7 @@ class _Search:
 
     def fitted(self, point: Array, sds: Array) -> State:
         """Fit the state of the point by Newton's method, and keep the heaviest of its fits."""
-        section, key = _Section(self.density, point, self.free), tuple(point[self.held])
+        section, key = Section(self.density, point, self.free), tuple(point[self.held])
         start = Affine.diagonal(point[self.free], NARROWED * np.minimum(sds, self.sds))
         mode, self.n_fits = newton(section, start, self.budget, ROUGH), self.n_fits + 1
         state = State(section.completed(mode.center[None])[0], self.free, mode)
@@ -204,7 +176,7 @@ class _Search:
 
         An example is the position of a peak, whose draws follow its prior while the peak is off.
         """
-        section = _Section(self.density, point, self.free)
+        section = Section(self.density, point, self.free)
         starts = np.vstack([point[self.free], self.density.initial_point[self.free], self.starts])
         spread = Affine.diagonal(starts[0], self.sds)
         ends, logps = ascend(section, starts, spread, STEPS_WITHOUT_MODE, self.budget)

@@ -13,8 +13,8 @@ import numpy as np
 from marglik.compat import Array
 from marglik.errors import EvidenceError, quoted
 from marglik.numerics.density import Density, PriorDraws, affordable, or_zero_density
+from marglik.numerics.optimize.scan import Scan
 from marglik.numerics.splitting import within_region
-from marglik.results import Check
 
 # The points in one round of the survey.
 N_POINTS = 512
@@ -41,7 +41,7 @@ class Survey:
     """Dispersed points with their raw densities. At least one has a finite joint density.
 
     They are prior draws, apart from the `clipped` ones, if `from_prior` is true. Where the
-    likelihood has a plateau, `plateau_peaks` are the highest of `n_scanned` further points.
+    likelihood has a plateau or ripples, there is also a `scan` of many further points.
     """
 
     points: Array
@@ -49,10 +49,12 @@ class Survey:
     log_likelihood: Array
     clipped: Array
     from_prior: bool
-    plateau_peaks: Array
-    n_scanned: int = 0
-    rugged: tuple[int, ...] = ()  # the coordinates in which the likelihood has many ripples
-    checks: tuple[Check, ...] = ()  # one that fails, if time cut that scan short
+    scan: Scan | None = None
+
+    @property
+    def peaks(self) -> Array:
+        """The highest points of the scan, of which there are none without one."""
+        return np.vstack([self.scan.highest, self.scan.summits]) if self.scan else self.points[:0]
 
     @property
     def log_joint(self) -> Array:
@@ -60,12 +62,12 @@ class Survey:
         return or_zero_density(self.log_prior + self.log_likelihood)
 
     def starts(self, rng: np.random.Generator) -> Array:
-        """Return starts of finite density: any plateau peaks, the highest few, then others."""
+        """Return starts of finite density: any scanned peaks, the highest few, then others."""
         log_joint = self.log_joint
         order = np.argsort(-log_joint)[: np.isfinite(log_joint).sum()]
         order = order[: max(FEW, len(order) * 3 // 4)]  # the lowest are slow to come back
         order = np.concatenate([order[:FEW], rng.permutation(order[FEW:])])
-        return np.concatenate([self.plateau_peaks, self.points[order]])
+        return np.concatenate([self.peaks, self.points[order]])
 
 
 @np.errstate(all="ignore")
@@ -102,7 +104,7 @@ def survey(
     if not n_finite:
         raise _no_density(density, rounds[0][0], MAX_ROUNDS * size)
     points, log_prior, log_likelihood, clipped = map(np.concatenate, zip(*rounds, strict=True))
-    return Survey(points, log_prior, log_likelihood, clipped, from_prior, points[:0])
+    return Survey(points, log_prior, log_likelihood, clipped, from_prior)
 
 
 def _no_density(density: Density, points: Array, n_tried: int) -> EvidenceError:

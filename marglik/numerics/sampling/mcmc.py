@@ -2,8 +2,9 @@
 
 No single move suits every posterior, so a sweep applies several. Hamiltonian moves follow the
 gradient. Random walks by differential evolution need no gradient. Flows travel along funnels (see
-`noncentring.py`). Redraws of one coordinate cross between its modes. Switches change discrete
-coordinates together with those that depend on them (see `switches.py`).
+`noncentring.py`). Redraws of one coordinate cross between its modes. Jumps lead to the narrow peaks
+that a scan has found (see `optimize/scan.py`). Switches change discrete coordinates together with
+those that depend on them (see `switches.py`).
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, log_joint, log_joint_and_gradient
 from marglik.numerics.integral import TOLERATED
+from marglik.numerics.optimize.scan import Scan
 from marglik.numerics.proposals.affine import Affine, outlying
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import Proposal
@@ -81,11 +83,14 @@ class Moves:
         rng: np.random.Generator,
         budget: Budget | None = None,
         mode: Affine | None = None,
+        scan: Scan | None = None,
     ) -> None:
-        self.rng, self.n_pilots = rng, len(pilots)
+        self.rng, self.n_pilots, self.scan = rng, len(pilots), scan
         search_cost = cost_of_search(density)
         self.seeks_flows = not budget or budget.within(search_cost, FLOWS_SHARE, 0) == search_cost
         self.smooth = np.flatnonzero(~density.structure.discrete & density.has_gradient)
+        if scan:  # A trajectory would stumble at each step of a staircase.
+            self.smooth = np.setdiff1d(self.smooth, scan.kinds.stepped)
         # Trajectories end at a constraint's walls, along which only walks can move.
         n_rough = density.dim if density.relaxed else density.dim - len(self.smooth)
         self.n_walks = min(2 + 3 * n_rough, MAX_WALKS) if n_rough else 1
@@ -95,7 +100,6 @@ class Moves:
         self.step_size = 0.8 / max(len(self.smooth), 1) ** 0.25
         self.donors, self.flows = pilots.copy(), list[Flow]()
         self.switches: list[Switch] = []
-        self.rugged: tuple[int, ...] = ()  # the coordinates in which the likelihood has ripples
         self.marginals = Marginals.of(pilots)
 
     def tune(self, density: Density, points: Array) -> None:
@@ -105,8 +109,8 @@ class Moves:
         if len(self.smooth):
             gradients = log_joint_and_gradient(density, pilots)[1][:, self.smooth]
             self.metric = self.metric.score_matched(pilots[:, self.smooth], gradients)
-            if self.rugged:
-                is_rugged = np.isin(self.smooth, self.rugged)
+            if self.scan:
+                is_rugged = np.isin(self.smooth, self.scan.kinds.rugged)
                 self.metric = within_a_ripple(self.metric, gradients, is_rugged)
         if len(self.smooth) and self.seeks_flows:
             far = pilots[outlying(pilots)]  # a lesser mode can have a funnel of its own
@@ -128,7 +132,9 @@ class Moves:
         for maps, most in (self.flows, MAX_FLOWS), (self.switches, MAX_SWITCHES):
             for i in rng.permutation(len(maps))[:most]:
                 self._offer(density, particles, maps[i])
-        for coordinate in rng.permutation(self.marginals.irregular)[:MAX_REDRAWS]:
+        if self.scan:
+            self.jump(density, particles, self.scan.proposal, self.scan.coordinates)
+        for coordinate in rng.permutation(self._redrawn)[:MAX_REDRAWS]:
             self._redraw(density, particles, coordinate)
         for coordinate in rng.permutation(np.flatnonzero(density.structure.discrete))[:MAX_REDRAWS]:
             self._redraw_discrete(density, particles, coordinate)
@@ -159,22 +165,33 @@ class Moves:
 
     def cost(self, density: Density) -> float:
         """Roughly the work of one sweep of one particle. A gradient counts as three values."""
-        n_redraws = min(
-            len(self.marginals.irregular) + density.structure.discrete.sum(), MAX_REDRAWS
-        )
+        n_redraws = min(len(self._redrawn) + density.structure.discrete.sum(), MAX_REDRAWS)
         n_gradients = self._n_leaps + 1 if len(self.smooth) else 0
         n_maps = min(len(self.flows), MAX_FLOWS) + min(len(self.switches), MAX_SWITCHES)
-        n_values = 3 * n_gradients + self.n_walks + n_maps + n_redraws
+        n_values = 3 * n_gradients + self.n_walks + n_maps + n_redraws + bool(self.scan)
         return n_values * (density.cost + density.dim)
+
+    @property
+    def _redrawn(self) -> Array:
+        """The continuous coordinates that are redrawn one at a time."""
+        irregular = self.marginals.irregular
+        return np.union1d(irregular, self.scan.kinds.stepped) if self.scan else irregular
 
     @property
     def _n_leaps(self) -> int:
         return int(np.clip(np.ceil(TRAJECTORY / self.step_size), 2, MAX_LEAPS))
 
-    def jump(self, density: Density, particles: Particles, proposal: Proposal) -> None:
-        """Make an independence move from `proposal`, which carries particles between modes."""
-        trial = proposal.draw(len(particles.points), self.rng)
-        correction = proposal.log_density(particles.points) - proposal.log_density(trial)
+    def jump(
+        self,
+        density: Density,
+        particles: Particles,
+        proposal: Proposal,
+        coordinates: Array | slice = slice(None),
+    ) -> None:
+        """Make an independence move in the `coordinates`, which carries particles between modes."""
+        trial, old = particles.points.copy(), particles.points[:, coordinates]
+        new = trial[:, coordinates] = proposal.draw(len(trial), self.rng)
+        correction = proposal.log_density(old) - proposal.log_density(new)
         particles.offer(trial, log_joint(density, trial), correction, self.rng)
 
     def _offer(self, density: Density, particles: Particles, move: Flow | Switch) -> None:

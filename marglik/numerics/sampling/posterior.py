@@ -142,8 +142,8 @@ class Sampler:
             ]
             self._moves = Moves(density, self._points, rng, budget, search.modes[0].affine)
         else:
-            start, rugged = smc.starting_density(problem), problem.survey.rugged
-            run = smc.temper(start, rng, budget.share(TEMPERING_SHARE), rugged=rugged)
+            start, scan = smc.starting_density(problem), problem.survey.scan
+            run = smc.temper(start, rng, budget.share(TEMPERING_SHARE), scan=scan)
             self._points = run.points[np.linspace(0, len(run.points) - 1, n_chains).astype(int)]
             self._moves, self._start_checks = run.moves, smc.pooled([run], rng).checks
         for done in range(N_WARM_UP):

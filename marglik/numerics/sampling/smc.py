@@ -18,6 +18,7 @@ from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, PriorDraws, Tempered, Wrapper, or_zero_density
 from marglik.numerics.integral import Integral
 from marglik.numerics.monte_carlo import effective_size, log_mean, log_sum, resample
+from marglik.numerics.optimize.scan import Scan
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.mixture import Mixture
 from marglik.numerics.sampling.mcmc import Moves
@@ -131,22 +132,21 @@ def temper(
     rng: np.random.Generator,
     budget: Budget,
     earlier: Run | None = None,
-    rugged: tuple[int, ...] = (),
+    scan: Scan | None = None,
 ) -> Run:
     """Carry particles from the prior to the posterior, raising the likelihood to a power beta.
 
     Switches between discrete states are found at the posterior. Until then, those of an `earlier`
-    run serve. The `rugged` coordinates, in which the likelihood has many ripples, are also
-    taken from that run, if there is one.
+    run serve. The moves visit the peaks of the `scan`, or of that run's scan.
     """
     size = island_size(density)
     if budget.target_se >= COARSE_SE:
         size = max(size // 2, min(SIZES.values()))
     size = budget.within(size, SIZE_SHARE, FEWEST_PARTICLES)
     start = points = np.nan_to_num(density.draw_prior(N_ISLANDS * size, rng).points)
-    moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng, budget)
+    scan = earlier.moves.scan if earlier else scan
+    moves = Moves(density, points[: N_PILOT_ISLANDS * size], rng, budget, scan=scan)
     moves.switches = earlier.moves.switches if earlier else []
-    moves.rugged = earlier.moves.rugged if earlier else rugged
     log_likelihood = log_likelihood_of(density, points)
     log_evidences = np.zeros(N_ISLANDS)
     beta = variance = 0.0

@@ -23,7 +23,7 @@ from marglik.numerics.density import Density, Tempered, affordable, log_joint
 from marglik.numerics.integral import TOLERATED, USE_AUTO
 from marglik.numerics.monte_carlo import log_mean
 from marglik.numerics.optimize.lbfgs import ascend
-from marglik.numerics.optimize.newton import Mode, widths_by_bisection
+from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.optimize.survey import EXTREME
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.affine import Affine, outlying
@@ -336,6 +336,15 @@ def _squeezed(density: Density, affine: Affine, near: Array, budget: Budget) -> 
 
 
 def _outline(density: Density, affine: Affine, logp: float) -> Mode:
-    """Return a mode whose widths are the distances at which the log density falls by 1 nat."""
-    widths = widths_by_bisection(density, affine.center, logp, affine.scale.T)
-    return Mode(affine.stretched(widths), logp, regular=False)
+    """Return a mode whose widths are the distances at which the log density falls by 1 nat.
+
+    They are found by bisection along each coordinate, which needs no smooth maximum.
+    """
+    low, high = np.full(density.dim, -20.0), np.full(density.dim, 12.0)
+    for _ in range(7):
+        middle = (low + high) / 2
+        shifts = affine.scale.T * np.exp(middle)[:, None]
+        around = log_joint(density, affine.center + np.concatenate([shifts, -shifts]))
+        inside = around.reshape(2, -1).max(axis=0) > logp - 1
+        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+    return Mode(affine.stretched(np.exp(low)), logp, regular=False)

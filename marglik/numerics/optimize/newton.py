@@ -222,19 +222,3 @@ def _is_quadratic(density: Density, affine: Affine, logp: float) -> bool:
     falls = logp - log_joint(density, affine.center + PROBE * np.concatenate([axes, -axes]))
     ratio = falls.reshape(2, -1).mean(axis=0) / (PROBE**2 / 2)
     return bool(np.all((ratio > QUADRATIC_RATIOS[0]) & (ratio < QUADRATIC_RATIOS[1])))
-
-
-def widths_by_bisection(density: Density, center: Array, logp: float, axes: Array) -> Array:
-    """Return the multiple of each row of `axes` at which the log density has fallen by 1 nat.
-
-    It is `logp` at the `center`. The side on which it falls more slowly counts, and the maximum
-    need not be smooth.
-    """
-    low, high = np.full(len(axes), -20.0), np.full(len(axes), 12.0)
-    for _ in range(7):
-        middle = (low + high) / 2
-        shifts = axes * np.exp(middle)[:, None]
-        around = log_joint(density, center + np.concatenate([shifts, -shifts]))
-        inside = around.reshape(2, -1).max(axis=0) > logp - 1
-        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
-    return np.exp(low)

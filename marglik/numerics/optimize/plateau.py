@@ -92,7 +92,7 @@ def _n_turns(logps: Array) -> int:
 
 
 def _with_flat(kinds: Kinds, density: Density, survey: Survey, budget: Budget) -> Kinds:
-    """Add the flat coordinates, unless there would then be too many to scan."""
+    """Add the flat coordinates, unless there would then be too many, and mark the stepped ones."""
     n_probes = budget.within(affordable(density, N_PROBES, FEW), PROBES_SHARE, FEW)
     probes = survey.points[np.isfinite(survey.log_joint)][:n_probes]
     slopes = np.abs(density.gradients(probes, 0.0, 1.0)[2])
@@ -101,6 +101,6 @@ def _with_flat(kinds: Kinds, density: Density, survey: Survey, budget: Budget) -
     is_read |= density.structure.mask(lambda block: not is_read[block.span].any())
     is_read &= density.structure.mask(lambda block: block.in_likelihood and not block.discrete)
     promised = np.median(slopes, axis=0) * np.median(np.abs(probes - probes[::-1]), axis=0)
-    flat = np.flatnonzero(is_read & (promised < FLAT))
-    both = kinds._replace(flat=flat, stepped=flat[~slopes[:, flat].any(axis=0)])
-    return both if len(both.coordinates) <= MAX_SCANNED else kinds
+    both = kinds._replace(flat=np.flatnonzero(is_read & (promised < FLAT)))
+    kinds = both if len(both.coordinates) <= MAX_SCANNED else kinds
+    return kinds._replace(stepped=kinds.coordinates[~slopes[:, kinds.coordinates].any(axis=0)])

@@ -16,7 +16,7 @@ from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import WORK, Density, affordable, log_joint
 from marglik.numerics.optimize.lbfgs import ascend
-from marglik.numerics.optimize.newton import Mode, widths_by_bisection
+from marglik.numerics.optimize.newton import Mode
 from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.proposals.marginals import Marginals
 from marglik.numerics.proposals.mixture import DFS, Mixture
@@ -44,6 +44,8 @@ PER_BASE = 8
 MOST_PEAKS = 16
 # The distance, in widths of a peak, within which another point is on the same peak.
 SAME_PEAK = 2.0
+# The widths that a peak may be given, as fractions of the prior's spread.
+WIDTHS = 2.0 ** np.arange(-24, 0.1, 0.5)
 
 
 class Kinds(NamedTuple):
@@ -177,9 +179,20 @@ def _distinct_peaks(
     pending, peaks = np.ones(len(ends), dtype=bool), dict[int, Mode]()
     while pending.any() and len(peaks) < MOST_PEAKS:
         i = int(pending.argmax())
-        widths = np.minimum(widths_by_bisection(density, ends[i], logps[i], axes), 1)
+        widths = _widths(density, ends[i], logps[i], axes)
         shape = Affine.diagonal(ends[i, coordinates], widths * spread.sd[coordinates])
         peaks[i] = Mode(shape, logps[i], regular=False)
         pending &= ~peaks[i].holds(ends[:, coordinates], SAME_PEAK)
         pending[i] = False
     return peaks
+
+
+def _widths(density: Density, summit: Array, logp: float, axes: Array) -> Array:
+    """Return how far along each row of `axes` the log density stays within 1 nat of `logp`.
+
+    The wider side counts. The steps go outwards, since a bisection could land on another peak.
+    """
+    shifts = np.multiply.outer(WIDTHS, np.concatenate([axes, -axes]))
+    logps = log_joint(density, summit + shifts.reshape(-1, len(summit)))
+    is_inside = np.logical_and.accumulate(logps.reshape(len(WIDTHS), 2, -1) > logp - 1)
+    return WIDTHS[np.maximum(is_inside.sum(axis=0).max(axis=0) - 1, 0)]

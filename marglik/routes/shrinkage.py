@@ -85,11 +85,10 @@ def integrate(problem: Problem) -> Integral | Check | None:
         return NO_MODE
     smooth.lift_deadline()
 
-    density, checks = _tuned(smooth, found.modes, rng, budget.share(TUNING_SHARE))
+    density, checks, unseen = _tuned(smooth, found.modes, rng, budget.share(TUNING_SHARE))
     if failed := next((check for check in checks if not check.passed), None):
         return failed
     density.restrict()
-    unseen = next(check.value for check in checks if check.name == UNSEEN)
     result = reduced.integrate(density, found, rng, budget).widened(unseen)
     if len(density.strata) > 1:
         result = result.widened(LESSER_SET)
@@ -105,28 +104,31 @@ def integrate(problem: Problem) -> Integral | Check | None:
 
 def _tuned(
     density: Shrunk, modes: Sequence[Mode], rng: np.random.Generator, budget: Budget
-) -> tuple[Shrunk, list[Check]]:
-    """Return the density with enough particles and strata at the first mode, and their checks."""
+) -> tuple[Shrunk, list[Check], float]:
+    """Choose enough particles and strata at the first mode.
+
+    Returns the density that has them, their checks, and the share of the mass that they may miss.
+    """
     theta = modes[0].center if modes else density.initial_point
     budget.report("Choosing the inner integral", 0)
     if (mixed := density.pilot(theta)) is None:
-        return density, [NO_MODE]
+        return density, [NO_MODE], 0.0
     whole = Piloted.of(mixed, density.strata[0], rng)
     if not (slope := _slope_check(mixed, [whole])).passed:
-        return density, [slope]
+        return density, [slope], 0.0
     tuned, sd = _with_enough_particles(density, [whole], PARTICLES[0], theta, budget)
     few, scouts = min(tuned.n_particles, PARTICLES[1]), Scouts.of(mixed, rng)
     for n_particles, most in (few, FEW_STRATA), (tuned.n_particles, MOST_STRATA):
         if strata := stratified(mixed, whole, scouts, n_particles, most, rng, budget):
             break
     else:
-        return tuned, [Check.at_most("sets of predictors", np.inf, MOST_STRATA, ADVICE)]
+        return tuned, [Check.at_most("sets of predictors", np.inf, MOST_STRATA, ADVICE)], 0.0
     elsewhere = missed_elsewhere(density, mixed, strata, modes, n_particles, rng) if modes else 0.0
     fewest, unseen = _to_visit_blind_spots(mixed, strata, n_particles, elsewhere, budget)
     if unseen.passed and (len(strata) > 1 or fewest > tuned.n_particles):
         tuned, sd = _with_enough_particles(density, strata, fewest, theta, budget)
     spread = Check.at_most("sd of the inner log integral", sd, LARGEST_SD, ADVICE)
-    return tuned, [_slope_check(mixed, strata), spread, unseen]
+    return tuned, [_slope_check(mixed, strata), spread, unseen], unseen.value
 
 
 def _to_visit_blind_spots(

@@ -176,6 +176,21 @@ def test_the_bridge_from_particles_is_right(tempered, rng):
     assert_near(chains.bridge_particles(density, tempered, proposal, rng, Budget()), truth)
 
 
+@pytest.mark.parametrize(("target_se", "se", "goes_on"), [(0.01, 0.02, False), (0.05, 0.1, True)])
+def test_the_bridge_settles_for_twice_its_target_only_if_that_is_small(
+    tempered, rng, monkeypatch, target_se, se, goes_on
+):
+    density = regression()[0]
+    _, proposal = chains.fit_to_pilots(density, tempered, (), rng, Budget())
+    jumps, jump, solve = [], Moves.jump, chains.bridge.solve
+    monkeypatch.setattr(Moves, "jump", lambda *x: jumps.append(jump(*x)))
+    monkeypatch.setattr(chains.bridge, "solve", lambda *x: replace(solve(*x), se=se))
+    monkeypatch.setattr(chains, "USUAL_SWEEPS", chains.MIN_SWEEPS)
+    monkeypatch.setattr(chains, "MAX_SWEEPS", 2 * chains.MIN_SWEEPS)
+    chains.bridge_particles(density, tempered, proposal, rng, Budget(target_se))
+    assert (len(jumps) > chains.MIN_SWEEPS) == goes_on
+
+
 def test_chains_that_had_no_time_to_move_are_flagged(tempered, rng):
     density = regression()[0]
     _, proposal = chains.fit_to_pilots(density, tempered, (), rng, Budget())

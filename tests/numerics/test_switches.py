@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from densities import Toy, normal
+from densities import Toy, normal, problem_of
 from scipy import stats
 
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import log_joint
 from marglik.numerics.proposals.fitting import fit_mixture
 from marglik.numerics.sampling.mcmc import Moves
+from marglik.numerics.sampling.posterior import some_draws
 from marglik.numerics.sampling.switches import find_switches, imbalances
 from marglik.numerics.structure import Block
 
@@ -62,6 +63,15 @@ def test_settling_gives_each_state_its_share():
     assert imbalances(moves.switches, points) == pytest.approx(SHARES[1], abs=0.01)
     assert moves.settle(DENSITY, points, Budget()) < 0.005
     assert points[:, 0].round().mean() == pytest.approx(SHARES[1], abs=0.04)
+
+
+@pytest.mark.parametrize(("left", "is_flagged"), [(0.01, False), (0.3, True)])
+def test_draws_are_flagged_if_their_states_have_not_settled(monkeypatch, left, is_flagged):
+    monkeypatch.setattr(Moves, "settle", lambda *_: left)
+    density = Toy(lambda x: -(x**2), 3, 1.0, BLOCKS)
+    with np.errstate(all="ignore"):
+        _, checks = some_draws(problem_of(density), 100, 1.0)
+    assert any(check.name == "mass in unvisited states" for check in checks) == is_flagged
 
 
 def test_what_a_useless_switch_cannot_move_is_reported():

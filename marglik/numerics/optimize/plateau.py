@@ -47,8 +47,6 @@ def with_scan(
     At draws of the prior, the misfit of the other coordinates can hide the ripples. So the `ends`
     of a search that failed may be given, and ripples are then looked for from the highest of them.
     """
-    if not density.has_gradient:
-        return survey
     prior_draws = survey.points[np.isfinite(survey.log_prior)]
     if ends is None:
         highest = survey.points[survey.log_joint.argmax()]
@@ -61,7 +59,7 @@ def with_scan(
     blocks = sorted((b for b in density.structure.blocks if not b.discrete), key=lambda b: b.size)
     tested = [i for block in blocks for i in range(density.dim)[block.span]][:n_tested]
     kinds = Kinds(rugged_among(density, np.array(tested, dtype=int), highest, prior_draws))
-    if ends is None:
+    if ends is None and density.has_gradient:
         kinds = _with_flat(kinds, density, survey, budget)
     if not 0 < len(kinds.coordinates) <= MAX_SCANNED:
         return survey

@@ -16,12 +16,12 @@ import numpy as np
 from marglik.compat import Array
 from marglik.numerics.density import Tempered, affordable, log_joint
 from marglik.numerics.diagnostics.mixing import Trace
-from marglik.numerics.integral import N_DRAWS, Integral
+from marglik.numerics.integral import N_DRAWS, SMALL_LOSS, Integral
 from marglik.numerics.monte_carlo import KEPT_ELEMENTS, resample
 from marglik.numerics.optimize.multistart import refuse_large
 from marglik.numerics.problem import Problem
 from marglik.numerics.proposals.mixture import truncated_weights
-from marglik.numerics.sampling import smc
+from marglik.numerics.sampling import smc, unvisited
 from marglik.numerics.sampling.importance import on_modes
 from marglik.numerics.sampling.mcmc import Moves
 from marglik.results import Check
@@ -145,7 +145,9 @@ class Sampler:
             start, scan = smc.starting_density(problem), problem.survey.scan
             run = smc.temper(start, rng, budget.share(TEMPERING_SHARE), scan=scan)
             self._points = run.points[np.linspace(0, len(run.points) - 1, n_chains).astype(int)]
-            self._moves, self._start_checks = run.moves, smc.pooled([run], rng).checks
+            # Draws have no error bar that could allow for states which are still filling.
+            unsettled = unvisited.beyond_limit(run.unsettled, SMALL_LOSS)
+            self._moves, self._start_checks = run.moves, smc.pooled([run], rng).checks + unsettled
         for done in range(N_WARM_UP):
             budget.report("Warming up the chains", done / N_WARM_UP)
             if budget.expired:

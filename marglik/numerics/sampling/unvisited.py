@@ -31,6 +31,11 @@ def failures(problem: Problem, result: Integral) -> tuple[Check, ...]:
         logps = log_joint(density, draws)
         share = max(_excess_flow(density, draws, logps, x, problem.rng) for x in switches)
     limit = max(TOLERATED, (result.se or 0) / 2)
+    return beyond_limit(share, limit)
+
+
+def beyond_limit(share: float, limit: float) -> tuple[Check, ...]:
+    """Return a failed check if more than the `limit` of the draws belongs in other states."""
     check = Check.at_most("mass in unvisited states", share, limit, ADVICE)
     return () if check.passed else (check,)
 

@@ -33,7 +33,8 @@ class Problem:
     """What the routes share, so that none repeats another's search.
 
     The survey, the layout and the search are each computed on first use and then kept. They draw
-    from `rng`, so their results depend on the order in which they are first used.
+    from `rng`, so their results depend on the order in which they are first used. The search may
+    add a scan to the survey, so read the survey after it.
     """
 
     given: Density

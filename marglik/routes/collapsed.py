@@ -15,10 +15,12 @@ import numpy as np
 from marglik.compat import Array
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
-from marglik.numerics.diagnostics.ripples import Ripples, find_ripples
+from marglik.numerics.density import Density
+from marglik.numerics.diagnostics.ripples import find_ripples
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner
 from marglik.numerics.latent.candidates import has_many_latents, may_have_effects
+from marglik.numerics.latent.collapsed import Collapsed
 from marglik.numerics.latent.curvature import Dense
 from marglik.numerics.latent.laplace import Conditional
 from marglik.numerics.latent.layout import Layout
@@ -68,27 +70,29 @@ def integrate(problem: Problem) -> Integral | Check:
     layout, rng, budget = problem.layout, problem.rng, problem.budget.share(TIME_SHARE)
     if isinstance(result := with_layout(layout, rng, budget), Check):
         return result
-    ripples = ripples_around(problem, result)
-    result = with_ripples(result, ripples)
-    if result.reliable or not (ripples and ripples.starts):
+    marginal = Collapsed(layout, rng)
+    result, starts = with_ripples(problem, result, marginal, layout)
+    if result.reliable or not starts:
         return result
-    again = with_layout(layout, rng, budget, starts=ripples.starts)
-    return with_ripples(again, ripples) if isinstance(again, Integral) else result
+    again = with_layout(layout, rng, budget, starts=starts)
+    return result if isinstance(again, Check) else with_ripples(problem, again, marginal, layout)[0]
 
 
-def ripples_around(problem: Problem, result: Integral) -> Ripples | None:
-    """Scan the global parameters, if they have ripples among which a search could get lost."""
-    budget = problem.budget.with_overtime()
+def with_ripples(
+    problem: Problem, result: Integral, marginal: Density, layout: Layout
+) -> tuple[Integral, list[Array]]:
+    """Scan the global parameters if they have many peaks, among which a search could get lost.
+
+    `marginal` is their density. Returns the result with the checks and the note of any scan, and
+    the points from which a second search would do better.
+    """
+    rng, budget = problem.rng, problem.budget.with_overtime()
     with budget.checking():
-        return find_ripples(problem.given, result.draws[0], problem.rng, budget)
-
-
-def with_ripples(result: Integral, ripples: Ripples | None) -> Integral:
-    """Add the checks and the note of a scan, if there was one."""
-    if ripples is None:
-        return result
-    scan = ripples.scan
-    return result.checked(ripples.check(result.draws), *scan.checks, notes=[scan.note])
+        if not (ripples := find_ripples(problem.given, result.draws[0], rng, budget)):
+            return result, []
+        check = ripples.check(result.draws, marginal, ~layout.is_latent, rng, budget)
+    checks = check, *ripples.scan.checks, budget.in_time()
+    return result.checked(*checks, notes=[ripples.scan.note]), ripples.starts
 
 
 def with_layout(

@@ -23,7 +23,7 @@ from marglik.numerics.walks.density import Filtered
 from marglik.numerics.walks.forward import Forward
 from marglik.numerics.walks.walk import FAVOURED, Walk
 from marglik.results import Check
-from marglik.routes.collapsed import SEARCH_SHARE, TIME_SHARE, ripples_around, with_ripples
+from marglik.routes.collapsed import SEARCH_SHARE, TIME_SHARE, with_ripples
 from marglik.routes.route import Route
 
 # The most times that the grids are made finer.
@@ -83,7 +83,7 @@ def integrate(problem: Problem) -> Integral | Check | None:
     names = quoted(block.name for block in layout.latent)
     note = f"The entries of {names} were integrated out by the forward algorithm, on a grid."
     result = result.widened(change).checked(*checks, *found.checks, notes=[note])
-    return with_ripples(result, ripples_around(problem, result))
+    return with_ripples(problem, result, density.unrestricted(), layout)[0]
 
 
 def _change_on_finer_grid(density: Filtered, theta: Array) -> float:

@@ -35,7 +35,6 @@ from marglik.routes.collapsed import (
     NO_MODE,
     SEARCH_SHARE,
     TIME_SHARE,
-    ripples_around,
     with_ripples,
 )
 from marglik.routes.route import Route
@@ -99,7 +98,7 @@ def integrate(problem: Problem) -> Integral | Check | None:
     names = quoted(block.name for block in layout.latent)
     note = f"The entries of {names} were integrated out by a mixture Kalman filter."
     result = result.checked(*checks, *found.checks, notes=[note])
-    return with_ripples(result, ripples_around(problem, result))
+    return with_ripples(problem, result, smooth, layout)[0]
 
 
 def _tuned(

@@ -61,7 +61,7 @@ def temper_and_bridge(problem: Problem) -> tuple[Run, Integral | None, tuple[Che
             if still.failures(0) and not still.reached_by(density, run.points, smc.value):
                 missed = still
         if missed.failures(0) and first is None and not budget.expired:
-            if missed.share > DWARFS:  # The particles hold too little mass to repay a close fit.
+            if missed.share > DWARFS:  # A rough fit will do for what holds so little of the mass.
                 mixture = Mixture((whitening(run.points),), np.ones(1))
             else:
                 mixture, _ = fit_to_pilots(density, run, modes, rng, budget.share(0.75))

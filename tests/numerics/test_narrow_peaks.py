@@ -45,7 +45,7 @@ def test_a_peak_on_a_plateau_is_found_and_the_narrowest_is_named():
     density = Toy(lambda x: np.logaddexp(0, normal(x, 1, 0.002).sum(axis=1, keepdims=True) + 6), 2)
     result = routes.solve(problem_of(density))
     assert_near(result, np.logaddexp(0, 6 + 2 * normal(1.0)))
-    assert "covers less than 3e-06" in result.notes[0]
+    assert "covers less than 5e-05" in result.notes[0]
 
 
 def test_a_plateau_that_there_was_no_time_to_scan_is_flagged():

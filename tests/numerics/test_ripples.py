@@ -79,18 +79,41 @@ def test_the_metric_narrows_to_one_ripple_and_leaves_a_gaussian_alone():
     assert narrowed.sd == pytest.approx(metric.sd * [0.01, 1], rel=0.02)
 
 
+def examined(rows, at, absorbed=0.0):
+    """The ripples of a position beside ten latents, and their check on draws near `at`.
+
+    In the marginal density, the latents have `absorbed` that fraction of the likelihood.
+    """
+    blocks = Block("position", slice(0, 1), ()), Block("effects", slice(1, 11), (10,))
+    rng, marginal = np.random.default_rng(0), Toy(lambda x: (1 - absorbed) * rows(x))
+    draws = rng.normal(at, 1e-4, (100, 11))
+    ripples = find_ripples(Toy(rows, 11, blocks=blocks), draws[0], rng, Budget())
+    return ripples, ripples.check(draws, marginal, np.arange(11) == 0, rng, Budget())
+
+
 @pytest.mark.parametrize(
     ("height", "at", "passes", "n_starts"),
     [(30, 0.5, True, 1), (30, 0, False, 1), (6, 0.5, False, 0)],
 )
 def test_draws_on_one_ripple_pass_only_if_it_dwarfs_the_others(height, at, passes, n_starts):
-    blocks = Block("position", slice(0, 1), ()), Block("effects", slice(1, 11), (10,))
-    density = Toy(lambda x: with_ripples(x, height), 11, blocks=blocks)
-    draws = np.random.default_rng(0).normal(at, 1e-4, (100, 11))
-    ripples = find_ripples(density, draws[0], np.random.default_rng(0), Budget())
-    assert ripples.check(draws).passed == passes
-    assert len(ripples.starts) == n_starts
-    assert all(start[0] == pytest.approx(0.5, abs=1e-3) for start in ripples.starts)
+    ripples, check = examined(lambda x: with_ripples(x, height), at)
+    assert check.passed == passes
+    assert [start[0] for start in ripples.starts] == pytest.approx([0.5] * n_starts, abs=1e-3)
+
+
+@pytest.mark.parametrize(("absorbed", "passes"), [(0.2, True), (0.9, False)])
+def test_latents_that_absorb_a_signal_could_hide_a_rival(absorbed, passes):
+    """The peak leads by 40 nats in the marginal density, however much is absorbed."""
+    _, check = examined(lambda x: with_ripples(x, 40 / (1 - absorbed)), 0.5, absorbed)
+    assert check.passed == passes
+
+
+def test_every_copy_of_a_phase_is_listed():
+    ripples, check = examined(lambda x: 50 * np.cos(10 * x[:, :1]), 0.0)
+    copies = {round(peak.center[0] * 10 / (2 * np.pi)) for peak in ripples.scan.peaks}
+    assert copies >= set(range(-3, 4))
+    assert not check.passed
+    assert not ripples.starts
 
 
 @pytest.mark.parametrize(("log_mass", "share"), [(-3, 0.5), (np.log(3), 0.75), (20, 0.9)])

@@ -3,12 +3,16 @@
 Each model is Gaussian given the position, so its evidence is a sum over a fine grid of positions.
 """
 
+import warnings
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from cases import assert_right, run
 from scipy import special, stats
+
+import marglik
 
 # The prior sd of the signal's amplitude.
 AMPLITUDE_SD = 5.0
@@ -84,3 +88,46 @@ def test_group_effects_are_integrated_out_only_if_one_peak_holds_the_mass(
     covariance = np.eye(len(x)) + (group == group[:, None])
     assert_right(result, given_background(y, covariance, x, shape), 0.15)
     assert result.method == f"auto ({route})"
+
+
+def assert_right_or_flagged(define, truth, seed):
+    with warnings.catch_warnings(action="ignore", category=marglik.UnreliableWarning):
+        result = run(define, target_se=0.05, random_seed=seed, max_seconds=12)
+    assert not result.reliable or abs(result.value - truth) < 4 * result.se + 0.005, (result, truth)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trend_that_absorbs_a_second_line_does_not_pass_for_the_evidence(seed):
+    rng, x = np.random.default_rng(seed), np.linspace(0, 1, 150)
+
+    def broad_line(x, at, xp):
+        return line(x / 6, at / 6, xp)
+
+    lines = 3 * broad_line(x, 0.3, np) + 3 * broad_line(x, 0.7, np)
+    y = rng.normal(np.cumsum(rng.normal(0, 0.3, len(x))) + lines, 0.1)
+
+    def define():
+        trend = pt.cumsum(pm.Normal("steps", 0, 0.3, shape=len(x)))
+        pm.Normal("y", trend + signal(x, broad_line), 0.1, observed=y)
+
+    times = 1 + np.arange(len(x))
+    covariance = 0.09 * np.minimum.outer(times, times) + 0.01 * np.eye(len(x))
+    assert_right_or_flagged(define, given_background(y, covariance, x, broad_line), seed)
+
+
+@pytest.mark.slow
+def test_every_copy_of_a_phase_with_a_vague_prior_is_counted():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(15), 10)
+    x = rng.uniform(0, 2 * np.pi, len(group))
+    y = rng.normal(rng.normal(size=15)[group] + np.sin(x + 1))
+
+    def define():
+        season = pt.sin(x + pm.Normal("phase", 0, 10))
+        pm.Normal("y", pm.Normal("effects", shape=15)[group] + season, 1, observed=y)
+
+    # Wrapped onto one period, so wide a prior is uniform.
+    phases = np.linspace(0, 2 * np.pi, 500, endpoint=False)[:, None]
+    noise = stats.multivariate_normal(cov=np.eye(len(x)) + (group == group[:, None]))
+    truth = special.logsumexp(noise.logpdf(y - np.sin(x + phases))) - np.log(len(phases))
+    assert_right(run(define, target_se=0.05), truth, 0.1)

@@ -68,9 +68,10 @@ STRAYS = 0.05
 STARVED = 0.1
 # The most of the evidence that a sampler may lose in known modes, if there may be unknown ones.
 MOST_LOST = 0.1
-# The most weight that a new proposal places by the masses that were found. The rest allows for
-# their errors.
+# The most weight that a new proposal gives to the missed mass, in case that is overstated.
 MOST_COVERED = 0.9
+# The fraction of that weight which the missed maxima share evenly, since their masses are rough.
+EVEN_SHARE = 0.1
 MISSED = "posterior mass that was missed"
 
 # A region takes points and their log joint densities, and returns a mask of those that lie in it.
@@ -102,7 +103,7 @@ class Missed:
         """The proposal, with at least half of its weight moved to these maxima."""
         share = np.clip(expit(self.log_mass - self.log_evidence), 0.5, MOST_COVERED)
         by_mass = softmax([mode.log_mass for mode in self.maxima])
-        weights = MOST_COVERED * by_mass + (1 - MOST_COVERED) / len(by_mass)
+        weights = (1 - EVEN_SHARE) * by_mass + EVEN_SHARE / len(by_mass)
         return Mixture(
             (*proposal.components, *(mode.affine for mode in self.maxima)),
             np.append((1 - share) * proposal.weights, share * weights),

@@ -1,8 +1,11 @@
 """Looking for ripples in the global parameters of a model whose latents were integrated out.
 
 The search for the modes of those parameters can afford few starts. Along an unknown period or
-position, it ends on one of thousands of ripples and sees no other. So the parameters are scanned
-in the joint density, which is cheap, with the latents held at a posterior draw.
+position, it ends on one of many peaks and may see no other. So the parameters are scanned in the
+joint density, which is cheap, with the latents held at a posterior draw.
+
+Those latents have adapted to the peak that was found, and so the scan overstates its lead. The
+rival peaks are therefore climbed in the marginal density, in which the latents are integrated out.
 """
 
 from __future__ import annotations
@@ -15,19 +18,26 @@ from marglik.compat import Array
 from marglik.numerics.budget import Budget
 from marglik.numerics.density import Density, Section, affordable
 from marglik.numerics.integral import TOLERATED, USE_AUTO
-from marglik.numerics.optimize.plateau import TURNS, rugged_among
-from marglik.numerics.optimize.scan import MAX_SCANNED, SAME_PEAK, Kinds, Scan, scan
+from marglik.numerics.optimize.maxima import COSTLY, Maxima
+from marglik.numerics.optimize.multistart import MAX_MODES
+from marglik.numerics.optimize.newton import Mode
+from marglik.numerics.optimize.plateau import N_ALONG, rugged_among
+from marglik.numerics.optimize.scan import MAX_SCANNED, MOST_PEAKS, SAME_PEAK, Kinds, Scan, scan
 from marglik.numerics.optimize.survey import N_POINTS
+from marglik.numerics.proposals.affine import Affine
 from marglik.numerics.structure import Block
 from marglik.results import Check
 
-# The fewest entries of a variable that is held. A scan could not cover so many coordinates.
-FEWEST_HELD = MAX_SCANNED + 1
-# The most peaks from which a route may start again. With more, many others matter as well.
-MOST_STARTS = 4
+# The fewest turns between rise and fall that call for a scan. Three peaks make this many, and a
+# search from so few starts can miss one of three.
+FEWEST_TURNS = 5
+# The highest peaks without draws that are climbed in the marginal density.
+N_RIVALS = 3
+# The height, in nats, of the tallest ripples that noise alone makes among thousands.
+NOISE_HEIGHT = 7.0
 ADVICE = (
-    "The posterior has many narrow peaks, as for a weak signal of unknown period or position, and "
-    f"some of them were missed; narrow the prior of that parameter, or {USE_AUTO}"
+    "The posterior has many peaks, as it has for an unknown period, phase or position, and some of "
+    f"them may have been missed; narrow the prior of that parameter, or {USE_AUTO}"
 )
 
 
@@ -39,32 +49,69 @@ class Ripples:
     scan: Scan
 
     @property
-    def _log_bounds(self) -> Array:
-        """For each peak, the log mass if the whole prior were as high as it, over the highest's.
-
-        That bounds the mass of this peak together with all the lower ones.
-        """
-        highest = self.scan.peaks[0]
-        heights = np.array([peak.log_density for peak in self.scan.peaks]) - highest.log_density
-        return heights + self.scan.spread.log_det - highest.affine.log_det
+    def starts(self) -> list[Array]:
+        """Whole points on the peaks that may hold mass, or none if there are too many of those."""
+        heights = np.array([peak.log_density for peak in self.scan.peaks])
+        n = np.sum(heights - heights[0] + self._log_count > np.log(TOLERATED))
+        return list(self.section.completed(self.scan.summits[:n])) if n <= MAX_MODES else []
 
     @property
-    def starts(self) -> list[Array]:
-        """Whole points on the peaks that matter, or none if there are too many of them."""
-        n = np.sum(self._log_bounds > np.log(TOLERATED))
-        return list(self.section.completed(self.scan.summits[:n])) if n <= MOST_STARTS else []
+    def _log_count(self) -> float:
+        """The log of the number of peaks. If the list is full, they may fill the whole prior."""
+        peaks = self.scan.peaks
+        if len(peaks) < MOST_PEAKS:
+            return float(np.log(len(peaks)))
+        return max(self.scan.spread.log_det - peaks[0].affine.log_det, np.log(len(peaks)))
 
-    def check(self, draws: Array) -> Check:
-        """Check that the peaks which the `draws` do not reach can hold little mass."""
-        scanned = draws[:, self.section.free[self.scan.coordinates]]
-        is_missed = np.array([not x.holds(scanned, SAME_PEAK).any() for x in self.scan.peaks])
-        is_missed[-1] |= len(is_missed) > MOST_STARTS  # It stands for those not listed.
-        bound = np.exp(self._log_bounds[is_missed].max(initial=-np.inf))
-        return Check.at_most("bound on the mass in other ripples", bound, TOLERATED, ADVICE)
+    @np.errstate(all="ignore")
+    def check(
+        self,
+        draws: Array,
+        marginal: Density,
+        is_global: Array,
+        rng: np.random.Generator,
+        budget: Budget,
+    ) -> Check:
+        """Check that the peaks which the `draws` do not reach can hold little mass.
+
+        `marginal` is the density of the global parameters, and `is_global` is a mask of them.
+        """
+        peaks, summits = self.scan.peaks, self.section.completed(self.scan.summits)[:, is_global]
+        thetas, scanned = draws[:, is_global], draws[:, self.section.free[self.scan.coordinates]]
+        missed = [i for i, peak in enumerate(peaks) if not peak.holds(scanned, SAME_PEAK).any()]
+
+        def climbed(start: Array) -> Mode:
+            # The spread only limits the first steps, which the climb then scales for itself.
+            maxima = Maxima(
+                marginal, Affine.diagonal(start, thetas.std(axis=0)), COSTLY, rng, budget
+            )
+            maxima.climb(start[None])
+            return maxima.found[0]
+
+        # A peak of the joint density need not be one of the marginal, and may lead to the draws.
+        radius = np.sqrt(marginal.dim) + 1
+        ends = {i: climbed(summits[i]) for i in dict.fromkeys(missed[:N_RIVALS] + missed[-1:])}
+        rivals = {
+            i: x for i, x in ends.items() if not (x.regular and x.holds(thetas, radius).any())
+        }
+        share = 0.0
+        if rivals:
+            home, lowest = climbed(thetas[0]).log_density, max(rivals)
+            lead = home - rivals[lowest].log_density
+            # The latents absorb a rival's signal as they would this peak's. So the scan shrinks a
+            # rival's height by the factor by which it overstates the lead, and noise may hide it.
+            overstated = np.fmax(
+                np.divide(peaks[0].log_density - peaks[lowest].log_density, lead), 1
+            )
+            hidden = rivals[lowest].log_density + NOISE_HEIGHT * (overstated - 1)
+            highest = np.max([hidden, *(rival.log_density for rival in rivals.values())])
+            share = float(np.exp(highest - home + self._log_count))
+        return Check.at_most("mass that other peaks may hold", share, TOLERATED, ADVICE)
 
 
 def _is_held(block: Block) -> bool:
-    return block.size >= FEWEST_HELD
+    """Whether a variable has more entries than a scan could cover."""
+    return block.size > MAX_SCANNED
 
 
 @np.errstate(all="ignore")
@@ -83,10 +130,10 @@ def find_ripples(
         drawn = density.draw_prior(n, rng, held).points[:, section.free]
         return np.where(np.isnan(drawn), point + rng.normal(size=drawn.shape), drawn)
 
-    rugged = rugged_among(section, np.arange(section.dim), point, from_prior(max(TURNS)))
+    rugged = rugged_among(section, np.arange(section.dim), point, from_prior(N_ALONG), FEWEST_TURNS)
     if not len(rugged := rugged[:MAX_SCANNED]):
         return None
-    drawn = from_prior(affordable(density, N_POINTS, max(TURNS)))
+    drawn = from_prior(affordable(density, N_POINTS, N_ALONG))
     starts = np.tile(point, (len(drawn), 1))
     starts[1:, rugged] = drawn[1:, rugged]
     return Ripples(section, scan(section, Kinds(rugged), starts, drawn, rng, budget))

@@ -24,13 +24,19 @@ FLAT = 1e-3
 N_PROBES = 128
 # The share of max_evaluations for those points.
 PROBES_SHARE = 0.002
-# The points along a coordinate in each test for ripples, and the fewest turns that pass it. Among
-# ripples, two points in three are turns, and one coordinate in a thousand fails the first test.
-# That test is cheap, and the second leaves out a coordinate with under a dozen peaks.
-TURNS = {16: 5, 64: 26}
+# The points along a coordinate at which the density is evaluated, to count how often it turns
+# between rise and fall. Among fine ripples, it turns at two points in three.
+N_ALONG = 64
+# The fewest turns of a rugged coordinate, which takes over a dozen peaks. The search for modes
+# can find a smaller number by itself.
+FEWEST_TURNS = 26
+# The points of a cheap first count, which rules out most coordinates.
+N_FIRST = 16
+# The fewest turns in that count. Fine ripples make fewer less than once in a thousand times.
+FEWEST_FIRST = 3
 # The most coordinates that are tested for ripples.
 MOST_TESTED = 64
-# The share of max_evaluations for the first test.
+# The share of max_evaluations for their first count.
 TEST_SHARE = 0.01
 
 
@@ -52,9 +58,8 @@ def with_scan(
         highest = survey.points[survey.log_joint.argmax()]
     else:
         highest = ends[log_joint(density, ends).argmax()]
-    n_first = min(TURNS)
-    n_points = affordable(density, MOST_TESTED * n_first, MAX_SCANNED * n_first)
-    n_tested = budget.within(n_points, TEST_SHARE) // n_first
+    n_points = affordable(density, MOST_TESTED * N_FIRST, MAX_SCANNED * N_FIRST)
+    n_tested = budget.within(n_points, TEST_SHARE) // N_FIRST
     # A period or a position is seldom part of a long vector, so the small variables come first.
     blocks = sorted((b for b in density.structure.blocks if not b.discrete), key=lambda b: b.size)
     tested = [i for block in blocks for i in range(density.dim)[block.span]][:n_tested]
@@ -67,12 +72,18 @@ def with_scan(
     return replace(survey, scan=scan(density, kinds, starts, prior_draws, rng, budget))
 
 
-def rugged_among(density: Density, coordinates: Array, point: Array, prior_draws: Array) -> Array:
-    """Return those `coordinates` along which the density turns many times between rise and fall.
+def rugged_among(
+    density: Density,
+    coordinates: Array,
+    point: Array,
+    prior_draws: Array,
+    n_turns: int = FEWEST_TURNS,
+) -> Array:
+    """Return those `coordinates` along which the density turns at least `n_turns` times.
 
     Each is moved in turn from the `point` to its values in some of the `prior_draws`.
     """
-    for n_points, fewest in TURNS.items():
+    for n_points, fewest in (N_FIRST, FEWEST_FIRST), (N_ALONG, n_turns):
         if not len(coordinates):
             break
         values = np.sort(prior_draws[:n_points, coordinates], axis=0).T

@@ -32,14 +32,14 @@ BATCH = 2**14
 POINTS_SHARE = 0.2
 # The most bases, which are the sets of values at which the other coordinates are held.
 N_BASES = 16
-# The share of max_evaluations that gives the number of bases, if that makes them fewer.
+# There are no more bases than this share of max_evaluations.
 BASES_SHARE = 0.002
 # The steps of L-BFGS that bring the other coordinates near their best values.
 STEPS = 30
 # The slices of the prior, each of which offers its highest point. A tall peak thus hides no others.
 N_SLICES = 64
-# The most of those points that are climbed for each base.
-PER_BASE = 8
+# How many of each base's best points are climbed. As many again are the best over all the bases.
+PER_BASE = 4
 # The most peaks that are kept.
 MOST_PEAKS = 16
 # The distance, in widths of a peak, within which another point is on the same peak.
@@ -78,7 +78,7 @@ class Scan:
     Attributes
     ----------
     highest
-        The highest points, several of which may be on one peak.
+        The highest points, as many as there were bases. Several may be on one peak.
     peaks
         The highest distinct peaks, in order of height, as Gaussians in the scanned coordinates.
     summits
@@ -86,7 +86,7 @@ class Scan:
     spread
         Where the prior of the scanned coordinates lies, and how widely.
     checks
-        One that fails, if time cut the scan short.
+        This holds a failed check if time cut the scan short, and is otherwise empty.
     """
 
     kinds: Kinds
@@ -104,11 +104,15 @@ class Scan:
 
     @property
     def note(self) -> str:
-        """How narrow a peak would be missed once in twenty times, by the rule of three."""
+        """How narrow a peak would be missed once in twenty times, by the rule of three.
+
+        A peak may show with only one of the bases, so only the points of one base count.
+        """
+        narrowest = 3 * len(self.highest) / self.n_points
         return (
             "The likelihood is flat over most of the prior, or has many ripples. The search tried "
             f"{self.n_points:,} points of the prior, and may have missed a peak that covers less "
-            f"than {3 / self.n_points:.0e} of it; narrow the prior if you expect such a peak."
+            f"than {narrowest:.0e} of it; narrow the prior if you expect such a peak."
         )
 
     @cached_property
@@ -140,23 +144,29 @@ def scan(
     edges = np.quantile(prior_draws[:, coordinates[0]], np.arange(1, N_SLICES) / N_SLICES)
     scanning, size = budget.share(0.5), affordable(density, BATCH, N_BASES)
 
-    def around(base: Array) -> tuple[Array, int]:
-        """Return the highest points that differ from `base` in the scan, and the count tried."""
+    def best_of_slices(points: Array, logps: Array) -> tuple[Array, Array]:
+        """Return the highest of the points in each slice, highest first, with their densities."""
+        order = np.argsort(-logps)
+        slices = np.searchsorted(edges, points[order, coordinates[0]])
+        kept = order[np.sort(np.unique(slices, return_index=True)[1])]
+        return points[kept], logps[kept]
+
+    def around(base: Array) -> tuple[Array, Array, int]:
+        """Scan with one base, and return the best of the slices and the count of points tried."""
         best, logps, tried = bases[:0], np.empty(0), 0
-        # The fewest and the most draws are equal, so no error is asked for; `float` stands in.
+        # The count is fixed, so `batches` never calls its argument for the error.
         for n in scanning.batches("Searching", float, most, most, size):
             points = np.tile(base, (n, 1))
             points[:, coordinates] = prior.draw(n, rng)
-            best, logps = np.vstack([best, points]), np.append(logps, log_joint(density, points))
-            order = np.argsort(-logps)
-            slices = np.searchsorted(edges, best[order, coordinates[0]])
-            kept = order[np.sort(np.unique(slices, return_index=True)[1])[:PER_BASE]]
-            best, logps, tried = best[kept], logps[kept], tried + n
-        return best, tried
+            logps = np.append(logps, log_joint(density, points))
+            (best, logps), tried = best_of_slices(np.vstack([best, points]), logps), tried + n
+        return best, logps, tried
 
-    found, counts = zip(*map(around, bases), strict=True)
+    found, heights, counts = zip(*map(around, bases), strict=True)
     checks = (scanning.in_time(),) if min(counts) < most else ()
-    ends, logps = ascend(density, np.vstack(found), spread, STEPS, budget)
+    overall, _ = best_of_slices(np.vstack(found), np.concatenate(heights))
+    candidates = np.vstack([overall[: PER_BASE * len(bases)], *(x[:PER_BASE] for x in found)])
+    ends, logps = ascend(density, candidates, spread, STEPS, budget)
     order = np.argsort(-logps)
     ends, logps = ends[order], logps[order]
     peaks = _distinct_peaks(density, coordinates, ends, logps, spread)

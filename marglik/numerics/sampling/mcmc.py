@@ -252,9 +252,9 @@ class Moves:
 def within_a_ripple(metric: Affine, gradients: Array, is_rugged: Array) -> Affine:
     """Return the metric, with each rugged coordinate no wider than its gradients imply.
 
-    Score matching puts the width of such a coordinate between that of one ripple and that of them
-    all. It would then force short steps on every coordinate, and still cross few ripples. Walks and
-    redraws cross them at less cost. On one Gaussian peak, the metric is left as it is.
+    Score matching makes such a coordinate many ripples wide. The step size would then have to
+    shrink, which slows every other coordinate. Walks, redraws and jumps cross the ripples at less
+    cost. On one Gaussian peak, the metric is left as it is.
     """
     slopes = np.nan_to_num(gradients, posinf=0, neginf=0).std(axis=0)
     # A Gaussian's slope has an sd of one over the coordinate's conditional sd.

@@ -15,8 +15,6 @@ import numpy as np
 from marglik.compat import Array
 from marglik.errors import quoted
 from marglik.numerics.budget import Budget
-from marglik.numerics.density import Density
-from marglik.numerics.diagnostics.ripples import find_ripples
 from marglik.numerics.integral import N_DRAWS, Integral
 from marglik.numerics.latent import inner
 from marglik.numerics.latent.candidates import has_many_latents, may_have_effects
@@ -30,6 +28,7 @@ from marglik.numerics.optimize.scales import WIDE
 from marglik.numerics.problem import Problem
 from marglik.numerics.sampling import reduced
 from marglik.results import Check
+from marglik.routes.other_peaks import with_ripples
 from marglik.routes.route import Route
 
 # The most coefficients of a regression that importance sampling takes first. With more, their
@@ -76,23 +75,6 @@ def integrate(problem: Problem) -> Integral | Check:
         return result
     again = with_layout(layout, rng, budget, starts=starts)
     return result if isinstance(again, Check) else with_ripples(problem, again, marginal, layout)[0]
-
-
-def with_ripples(
-    problem: Problem, result: Integral, marginal: Density, layout: Layout
-) -> tuple[Integral, list[Array]]:
-    """Scan the global parameters if they have many peaks, among which a search could get lost.
-
-    `marginal` is their density. Returns the result with the checks and the note of any scan, and
-    the points from which a second search would do better.
-    """
-    rng, budget = problem.rng, problem.budget.with_overtime()
-    with budget.checking():
-        if not (ripples := find_ripples(problem.given, result.draws[0], rng, budget)):
-            return result, []
-        check = ripples.check(result.draws, marginal, ~layout.is_latent, rng, budget)
-    checks = check, *ripples.scan.checks, budget.in_time()
-    return result.checked(*checks, notes=[ripples.scan.note]), ripples.starts
 
 
 def with_layout(

@@ -23,7 +23,8 @@ from marglik.numerics.walks.density import Filtered
 from marglik.numerics.walks.forward import Forward
 from marglik.numerics.walks.walk import FAVOURED, Walk
 from marglik.results import Check
-from marglik.routes.collapsed import SEARCH_SHARE, TIME_SHARE, with_ripples
+from marglik.routes.collapsed import SEARCH_SHARE, TIME_SHARE
+from marglik.routes.other_peaks import with_ripples
 from marglik.routes.route import Route
 
 # The most times that the grids are made finer.

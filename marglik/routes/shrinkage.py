@@ -30,13 +30,8 @@ from marglik.numerics.shrinkage.recognition import find_regression, variables
 from marglik.numerics.shrinkage.strata import Piloted, Scouts, stratified
 from marglik.numerics.structure import Structure
 from marglik.results import Check
-from marglik.routes.collapsed import (
-    N_CHECKED,
-    NO_MODE,
-    SEARCH_SHARE,
-    TIME_SHARE,
-    with_ripples,
-)
+from marglik.routes.collapsed import N_CHECKED, NO_MODE, SEARCH_SHARE, TIME_SHARE
+from marglik.routes.other_peaks import with_ripples
 from marglik.routes.route import Route
 
 # The numbers of particles that are tried, in turn.

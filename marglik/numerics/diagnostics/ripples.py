@@ -31,7 +31,8 @@ from marglik.results import Check
 # The fewest turns between rise and fall that call for a scan. Three peaks make this many, and a
 # search from so few starts can miss one of three.
 FEWEST_TURNS = 5
-# The highest peaks without draws that are climbed in the marginal density.
+# How many of the highest peaks without draws are climbed in the marginal density. The lowest such
+# peak is climbed too.
 N_RIVALS = 3
 # The height, in nats, of the tallest ripples that noise alone makes among thousands.
 NOISE_HEIGHT = 7.0
@@ -57,7 +58,11 @@ class Ripples:
 
     @property
     def _log_count(self) -> float:
-        """The log of the number of peaks. If the list is full, they may fill the whole prior."""
+        """The log of the number of peaks.
+
+        The scan lists only so many. If its list is full, the number is taken to be that of the
+        peaks which would fit side by side in the prior.
+        """
         peaks = self.scan.peaks
         if len(peaks) < MOST_PEAKS:
             return float(np.log(len(peaks)))
@@ -88,25 +93,34 @@ class Ripples:
             maxima.climb(start[None])
             return maxima.found[0]
 
-        # A peak of the joint density need not be one of the marginal, and may lead to the draws.
+        # A peak of the joint density need not be a peak of the marginal. The climb from it may then
+        # end among the draws, and in that case it is no rival.
         radius = np.sqrt(marginal.dim) + 1
         ends = {i: climbed(summits[i]) for i in dict.fromkeys(missed[:N_RIVALS] + missed[-1:])}
         rivals = {
             i: x for i, x in ends.items() if not (x.regular and x.holds(thetas, radius).any())
         }
-        share = 0.0
-        if rivals:
-            home, lowest = climbed(thetas[0]).log_density, max(rivals)
-            lead = home - rivals[lowest].log_density
-            # The latents absorb a rival's signal as they would this peak's. So the scan shrinks a
-            # rival's height by the factor by which it overstates the lead, and noise may hide it.
-            overstated = np.fmax(
-                np.divide(peaks[0].log_density - peaks[lowest].log_density, lead), 1
-            )
-            hidden = rivals[lowest].log_density + NOISE_HEIGHT * (overstated - 1)
-            highest = np.max([hidden, *(rival.log_density for rival in rivals.values())])
-            share = float(np.exp(highest - home + self._log_count))
+        share = self._share_of(rivals, climbed(thetas[0])) if rivals else 0.0
         return Check.at_most("mass that other peaks may hold", share, TOLERATED, ADVICE)
+
+    def _share_of(self, rivals: dict[int, Mode], sampled: Mode) -> float:
+        """Return the mass that the other peaks may hold, as a multiple of the `sampled` peak's.
+
+        All of these are maxima of the marginal density. The `rivals` are keyed by their places in
+        the scan's list of peaks, and every other peak is taken to be as high as the best of them.
+
+        A further rival may be hidden, because the held latents have absorbed its signal. Their
+        power to absorb shows in how much the scan overstates the lead of the highest peak over the
+        lowest rival. The scan shrinks a hidden rival's height by the same factor, so one that looks
+        like noise in the scan may really be that many times as high as noise.
+        """
+        peaks, lowest = self.scan.peaks, max(rivals)
+        lead_in_scan = peaks[0].log_density - peaks[lowest].log_density
+        true_lead = sampled.log_density - rivals[lowest].log_density
+        overstated = np.fmax(np.divide(lead_in_scan, true_lead), 1)
+        hidden = rivals[lowest].log_density + NOISE_HEIGHT * (overstated - 1)
+        highest = np.max([hidden, *(rival.log_density for rival in rivals.values())])
+        return float(np.exp(highest - sampled.log_density + self._log_count))
 
 
 def _is_held(block: Block) -> bool:

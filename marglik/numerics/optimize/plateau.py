@@ -27,8 +27,8 @@ PROBES_SHARE = 0.002
 # The points along a coordinate at which the density is evaluated, to count how often it turns
 # between rise and fall. Among fine ripples, it turns at two points in three.
 N_ALONG = 64
-# The fewest turns of a rugged coordinate, which takes over a dozen peaks. The search for modes
-# can find a smaller number by itself.
+# The fewest turns of a rugged coordinate. It takes over a dozen peaks to make so many, and the
+# search for modes can find fewer peaks than that without a scan.
 FEWEST_TURNS = 26
 # The points of a cheap first count, which rules out most coordinates.
 N_FIRST = 16

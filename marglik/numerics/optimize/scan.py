@@ -38,7 +38,8 @@ BASES_SHARE = 0.002
 STEPS = 30
 # The slices of the prior, each of which offers its highest point. A tall peak thus hides no others.
 N_SLICES = 64
-# How many of each base's best points are climbed. As many again are the best over all the bases.
+# How many of each base's best points are climbed. The same total is also chosen from the slices of
+# all the bases together, which brings in peaks that are lower.
 PER_BASE = 4
 # The most peaks that are kept.
 MOST_PEAKS = 16
